@@ -1,0 +1,1 @@
+//! Locations and credentials become object stores, with durable local writes.

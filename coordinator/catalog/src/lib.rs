@@ -1,0 +1,1 @@
+//! Named objects, authorization and the commit queue.

@@ -1,0 +1,1 @@
+//! The front doors: Flight SQL, gRPC jobs and HTTP.

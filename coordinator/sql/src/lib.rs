@@ -1,0 +1,1 @@
+//! SQL statements: parse, resolve, plan and run.

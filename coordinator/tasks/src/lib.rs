@@ -1,0 +1,1 @@
+//! Leased background work: ingest jobs.

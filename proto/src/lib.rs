@@ -1,0 +1,1 @@
+//! Protocol buffers: the public job API, plan nodes and stored records.

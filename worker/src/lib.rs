@@ -1,0 +1,1 @@
+//! The operators that read and write Parquet, and the worker's service.
