@@ -1,0 +1,91 @@
+#!/bin/sh
+# Makes the named tools available, installing those that are missing into the tools folder. No root is needed.
+#
+#   scripts/tools.sh [protoc] [etcd] [minio] [java] [trino] [peers] [linters]
+#
+# A program on PATH is used as it is. Otherwise it comes from conda-forge and is linked into TOOLS/bin, or failing
+# that from apt-get or Homebrew. `peers` and `linters` are virtual environments, TOOLS/peers and TOOLS/linters.
+set -eu
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/calve/tools
+python=${PYTHON:-python3}
+PATH=$tools/bin:$PATH
+mkdir -p "$tools/bin"
+
+say() { echo "tools: $*" >&2; }
+die() { say "$@"; exit 1; }
+have() { command -v "$1" >/dev/null 2>&1; }
+
+apt_install() {
+    have apt-get || return 1
+    if [ "$(id -u)" = 0 ]; then as_root=; elif have sudo; then as_root=sudo; else return 1; fi
+    say "installing $* with apt-get"
+    $as_root apt-get update -qq && $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y "$@"
+}
+
+# venv NAME REQUIREMENTS: keeps TOOLS/NAME in step with a requirements file.
+venv() {
+    cmp -s "$2" "$tools/$1/requirements.txt" && "$tools/$1/bin/python" -c '' 2>/dev/null && return
+    "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null ||
+        { say "Python 3.11 or later is needed: install it, or name it in PYTHON"; return 1; }
+    "$python" -c 'import ensurepip' 2>/dev/null || apt_install python3-venv ||
+        { say "$python cannot make virtual environments: install python3-venv"; return 1; }
+    say "installing the Python packages of ${2#"$root"/} into $tools/$1"
+    "$python" -m venv "$tools/$1" &&
+        "$tools/$1/bin/python" -m pip install --quiet --disable-pip-version-check -r "$2" &&
+        cp "$2" "$tools/$1/requirements.txt"
+}
+
+# conda_install NAME SPEC...: makes the conda-forge environment TOOLS/NAME.
+conda_install() {
+    prefix=$tools/$1
+    shift
+    say "installing $* from conda-forge into $prefix"
+    rm -rf "$prefix"
+    for client in micromamba mamba conda; do
+        if have "$client"; then
+            "$client" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
+            return
+        fi
+    done
+    venv rattler "$root/scripts/requirements-conda.txt" &&
+        "$tools/rattler/bin/python" "$root/scripts/conda_install.py" "$prefix" "$@"
+}
+
+link() { [ -x "$1" ] && ln -sf "$1" "$tools/bin/"; }
+
+# install PROGRAM CONDA_SPEC APT_PACKAGES BREW_FORMULA. An empty APT_PACKAGES means that Debian has none.
+install() {
+    conda_install "$1" "$2" && { link "$tools/$1/lib/jvm/bin/$1" || link "$tools/$1/bin/$1"; } && return
+    # shellcheck disable=SC2086 # a list of packages
+    [ -n "$3" ] && apt_install $3 && return
+    if have brew; then
+        say "installing $4 with Homebrew"
+        brew install "$4" >&2 && link "$(brew --prefix "$4")/bin/$1" && return
+    fi
+    die "could not install $1: put it on PATH (conda-forge: $2, Homebrew: $4${3:+, Debian: $3}) and try again"
+}
+
+# Spark 3.5 does not run on later releases.
+have_java_17() { java -version 2>&1 | grep -q 'version "17[."]'; }
+
+for tool in "$@"; do
+    case $tool in
+    protoc) have protoc || install protoc libprotobuf "protobuf-compiler libprotobuf-dev" protobuf ;;
+    etcd) have etcd || install etcd etcd etcd-server etcd ;;
+    minio) have minio || install minio minio-server "" minio ;;
+    java)
+        have_java_17 || install java openjdk=17 openjdk-17-jre-headless openjdk@17
+        hash -r
+        have_java_17 || die "the first java on PATH is not Java 17: link Java 17 as $tools/bin/java"
+        ;;
+    trino)
+        [ -f "$tools/trino/installed" ] || { conda_install trino trino-server=434 && touch "$tools/trino/installed"; } ||
+            die "could not install trino-server from conda-forge"
+        ;;
+    peers) venv peers "$root/tests/requirements.txt" || die "could not install the Python peers" ;;
+    linters) venv linters "$root/scripts/requirements-lint.txt" || die "could not install the Python linters" ;;
+    *) die "unknown tool '$tool': choose from protoc, etcd, minio, java, trino, peers and linters" ;;
+    esac
+done

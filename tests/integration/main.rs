@@ -1,0 +1,1 @@
+//! Tests of the `calve` program as real processes.
