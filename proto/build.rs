@@ -1,1 +1,13 @@
-fn main(){}
+//! Compiles every `.proto` file under `calve/`.
+
+use std::error::Error;
+use std::path::PathBuf;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=calve");
+    let files = glob::glob("calve/**/*.proto")?.collect::<Result<Vec<_>, _>>()?;
+    tonic_prost_build::configure()
+        .file_descriptor_set_path(PathBuf::from(std::env::var("OUT_DIR")?).join("descriptors.bin"))
+        .compile_protos(&files, &[PathBuf::from(".")])?;
+    Ok(())
+}

@@ -1,1 +1,26 @@
 //! Protocol buffers: the public job API, plan nodes and stored records.
+
+pub use calve::plan::v1 as plan;
+pub use calve::store::v1 as store;
+pub use calve::v1;
+
+/// The descriptors of every message and service, for gRPC reflection.
+pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+// Generated code names other packages by relative path, so the modules mirror the packages.
+#[allow(clippy::all, unreachable_pub)]
+mod calve {
+    pub mod v1 {
+        tonic::include_proto!("calve.v1");
+    }
+    pub mod plan {
+        pub mod v1 {
+            tonic::include_proto!("calve.plan.v1");
+        }
+    }
+    pub mod store {
+        pub mod v1 {
+            tonic::include_proto!("calve.store.v1");
+        }
+    }
+}
