@@ -1,0 +1,1 @@
+"""Processes, services and peer engines, shared by the Python tests and the benchmark."""

@@ -1,0 +1,134 @@
+"""The `calve` program that `CALVE_BIN` names: its commands, its servers, and sessions on them through ADBC."""
+
+import json
+import os
+import subprocess
+import urllib.request
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from adbc_driver_flightsql import dbapi
+
+from harness import services
+from harness.process import environment, service
+
+
+def binary() -> Path:
+    if "CALVE_BIN" not in os.environ:
+        raise RuntimeError("CALVE_BIN must name the calve executable; `make test` and `make bench` set it")
+    return Path(os.environ["CALVE_BIN"]).resolve()
+
+
+def cli(
+    *args: str | Path,
+    check: bool = True,
+    stdin: str = "",
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+) -> subprocess.CompletedProcess[str]:
+    """Runs `calve ARGS` to its end. With `check`, a failure raises an error that holds its standard error."""
+    done = subprocess.run(
+        [binary(), *args], input=stdin, capture_output=True, encoding="utf-8", env=environment(env), cwd=cwd
+    )
+    if check and done.returncode != 0:
+        raise RuntimeError(f"calve {' '.join(map(str, args))} exited with {done.returncode}:\n{done.stderr}")
+    return done
+
+
+@dataclass(frozen=True)
+class Session:
+    """A connection whose current database is `database`."""
+
+    connection: dbapi.Connection
+    database: str
+
+    def query(self, sql: str, parameters: Any = None) -> pa.Table:
+        """Runs any statement and fetches its whole result."""
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql, parameters)
+            return cursor.fetch_arrow_table()
+
+    def rows(self, sql: str, parameters: Any = None) -> list[tuple[Any, ...]]:
+        return rows(self.query(sql, parameters))
+
+    def append(self, table: str, data: pa.Table) -> None:
+        """Adds rows to a table in one commit, by bulk ingest."""
+        with self.connection.cursor() as cursor:
+            cursor.adbc_ingest(table, data, mode="append")
+
+    def metadata_location(self, table: str) -> str:
+        [(information,)] = self.rows(f"SELECT SYSTEM$GET_ICEBERG_TABLE_INFORMATION('{table}')")
+        return str(json.loads(information)["metadataLocation"])
+
+
+def rows(table: pa.Table) -> list[tuple[Any, ...]]:
+    return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+
+
+@dataclass(frozen=True)
+class Server:
+    """A running `calve serve`, `calve coordinator` or `calve worker`."""
+
+    url: str
+    http: str
+    log: Path
+
+    def connect(self, **options: Any) -> dbapi.Connection:
+        return dbapi.connect(self.url, autocommit=True, **options)
+
+    @contextmanager
+    def session(self, database: str = "main") -> Iterator[Session]:
+        """A new session in `database`, which is made if need be."""
+        with self.connect() as connection:
+            session = Session(connection, database)
+            session.query(f"CREATE DATABASE IF NOT EXISTS {database}")
+            session.query(f"USE {database}")
+            yield session
+
+    def counter(self, name: str) -> float:
+        """A counter of `/metrics`, summed over its labels."""
+        without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with without_proxy.open(f"{self.http}/metrics", timeout=60) as response:
+            lines = response.read().decode().splitlines()
+        values = [float(line.split()[-1]) for line in lines if line.startswith((f"{name} ", f"{name}{{"))]
+        if not values:
+            raise LookupError(f"{self.http}/metrics has no {name}")
+        return sum(values)
+
+
+@contextmanager
+def server(*args: str | Path, log: Path, env: Mapping[str, str] | None = None) -> Iterator[Server]:
+    """Runs `calve ARGS` on free loopback ports for the length of the block."""
+    with service(
+        lambda ports: [binary(), *args, "--listen", f"127.0.0.1:{ports[0]}", "--http", f"127.0.0.1:{ports[1]}"],
+        ports=2,
+        ready="calve: listening on grpc://",
+        log=log,
+        env=env,
+    ) as ports:
+        yield Server(f"grpc://127.0.0.1:{ports[0]}", f"http://127.0.0.1:{ports[1]}", log)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    coordinator: Server
+    workers: list[Server]
+    s3: services.S3
+
+
+@contextmanager
+def cluster(folder: Path, workers: int = 2) -> Iterator[Cluster]:
+    """Runs etcd, an S3 server that holds the warehouse, a coordinator and workers. Their logs are in `folder`."""
+    with ExitStack() as stack:
+        etcd = stack.enter_context(services.etcd(folder))
+        s3 = stack.enter_context(services.s3(folder))
+
+        def start(name: str, *args: str) -> Server:
+            return stack.enter_context(server(*args, "--etcd", etcd, log=folder / f"{name}.log", env=s3.env))
+
+        coordinator = start("coordinator", "coordinator", "--warehouse", f"s3://{s3.bucket}/warehouse")
+        yield Cluster(coordinator, [start(f"worker-{n}", "worker", "--threads", "2") for n in range(workers)], s3)

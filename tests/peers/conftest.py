@@ -1,0 +1,63 @@
+"""Fixtures of the peer tests. `harness.calve` defines their types, and `cli`, which runs one `calve` command.
+
+For the whole run:
+
+    server       a `Server`: `calve serve` on the folder `warehouse`, with `.url`, `.connect()` and `.counter(name)`
+    cluster      a `Cluster` on etcd and S3: `.coordinator` (a `Server`), two `.workers` and `.s3`
+    duck         a DuckDB connection with the Iceberg extension
+
+For one test, each in a new database named `.database`:
+
+    db           a `Session` on `server`: `.connection` (ADBC), `.query(sql)`, `.rows(sql)`, `.append(table, data)`
+                 and `.metadata_location(table)`
+    cluster_db   the same on `cluster`, with every plan spread over the workers
+
+A test that needs a server of its own uses `with harness.calve.server("serve", "--warehouse", folder, log=file)`.
+"""
+
+import uuid
+
+import pytest
+
+import harness.duck
+from harness import calve
+
+
+def new_name():
+    return f"test_{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(scope="session")
+def warehouse(tmp_path_factory):
+    return tmp_path_factory.mktemp("serve") / "warehouse"
+
+
+@pytest.fixture(scope="session")
+def server(warehouse):
+    with calve.server("serve", "--warehouse", warehouse, log=warehouse.with_name("serve.log")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with calve.cluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def duck(tmp_path_factory):
+    with harness.duck.connect(tmp_path_factory.mktemp("duckdb")) as connection:
+        yield connection
+
+
+@pytest.fixture
+def db(server):
+    with server.session(new_name()) as session:
+        yield session
+
+
+@pytest.fixture
+def cluster_db(cluster):
+    with cluster.coordinator.session(new_name()) as session:
+        session.query("SET distribute = 'always'")
+        yield session
