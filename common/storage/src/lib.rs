@@ -1,1 +1,15 @@
-//! Locations and credentials become object stores, with durable local writes.
+//! Turns a location and credentials into an object store, and makes local writes durable.
+
+mod error;
+mod local;
+mod location;
+mod marker;
+mod options;
+mod remote;
+mod storage;
+
+pub use error::{Error, Result};
+pub use location::{is_within, local_path, normalize, redact};
+pub use marker::Marker;
+pub use options::StorageOptions;
+pub use storage::{FileInfo, Storage};

@@ -1,0 +1,160 @@
+//! The one place where a location is resolved, and whole-object operations whose errors name it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+use crate::local::DurableLocal;
+use crate::location::{Location, redact};
+use crate::remote::{self, Web};
+use crate::{Error, Result, StorageOptions};
+
+/// Access to every location that this process can name. Clones share their connections.
+#[derive(Debug, Clone)]
+pub struct Storage(Arc<Inner>);
+
+struct Inner {
+    options: StorageOptions,
+    io: Handle,
+    local: Arc<dyn ObjectStore>,
+    buckets: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+    web: Mutex<Option<Web>>,
+}
+
+/// The stores are left out, since they would print their credentials.
+impl std::fmt::Debug for Inner {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.options.fmt(f)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FileInfo {
+    pub location: String,
+    pub size: u64,
+    pub modified_ms: i64,
+}
+
+impl FileInfo {
+    fn new(location: String, meta: &ObjectMeta) -> Self {
+        Self { location, size: meta.size, modified_ms: meta.last_modified.timestamp_millis() }
+    }
+}
+
+impl Storage {
+    /// All HTTP runs on `io`, where busy query threads cannot starve it.
+    pub fn new(options: StorageOptions, io: Handle) -> Self {
+        let local = Arc::new(DurableLocal::new());
+        Self(Arc::new(Inner { options, io, local, buckets: Mutex::default(), web: Mutex::default() }))
+    }
+
+    /// The I/O runtime.
+    pub fn io(&self) -> &Handle {
+        &self.0.io
+    }
+
+    pub fn resolve(&self, location: &str) -> Result<(Arc<dyn ObjectStore>, Path)> {
+        match Location::parse(location)? {
+            Location::Local(path) => Ok((self.0.local.clone(), path)),
+            Location::S3 { .. } if !self.0.options.has_credentials() => {
+                Err(Error::NoCredentials { location: redact(location) })
+            }
+            Location::S3 { bucket, key } => {
+                // `object_store` panics on the first request to an endpoint that is not a URL.
+                if let Some(endpoint) = self.0.options.endpoint()
+                    && !matches!(Location::parse(endpoint), Ok(Location::Http(_)) if !endpoint.contains(' '))
+                {
+                    return Err(Error::invalid(location, "AWS_ENDPOINT_URL must be an http:// or https:// URL"));
+                }
+                Ok((self.bucket(bucket).map_err(|error| Error::invalid(location, error))?, key))
+            }
+            Location::Http(url) => {
+                self.web().and_then(|web| web.open(url)).map_err(|error| Error::invalid(location, error))
+            }
+        }
+    }
+
+    fn bucket(&self, name: &str) -> object_store::Result<Arc<dyn ObjectStore>> {
+        let mut buckets = self.0.buckets.lock();
+        if let Some(store) = buckets.get(name) {
+            return Ok(store.clone());
+        }
+        let store = remote::s3(name, &self.0.options, &self.0.io)?;
+        buckets.insert(name.to_owned(), store.clone());
+        Ok(store)
+    }
+
+    fn web(&self) -> object_store::Result<Web> {
+        let mut web = self.0.web.lock();
+        match &*web {
+            Some(web) => Ok(web.clone()),
+            None => Ok(web.insert(Web::new(&self.0.io)?).clone()),
+        }
+    }
+
+    fn resolve_writable(&self, location: &str) -> Result<(Arc<dyn ObjectStore>, Path)> {
+        match Location::parse(location)? {
+            Location::Http(_) => Err(Error::ReadOnly { location: redact(location) }),
+            _ => self.resolve(location),
+        }
+    }
+
+    /// Reads a whole object into memory.
+    pub async fn read(&self, location: &str) -> Result<Bytes> {
+        let (store, path) = self.resolve(location)?;
+        async { store.get(&path).await?.bytes().await }.await.map_err(|error| Error::at(location, &error))
+    }
+
+    /// Writes an object durably, and never over one that exists.
+    pub async fn write_new(&self, location: &str, bytes: Bytes) -> Result<()> {
+        let (store, path) = self.resolve_writable(location)?;
+        let written = store.put_opts(&path, bytes.into(), PutMode::Create.into()).await;
+        written.map(drop).map_err(|error| Error::at(location, &error))
+    }
+
+    /// A directory is [`Error::NotFound`], as it is on S3.
+    pub async fn head(&self, location: &str) -> Result<FileInfo> {
+        let (store, path) = self.resolve(location)?;
+        let meta = store.head(&path).await.map_err(|error| Error::at(location, &error))?;
+        Ok(FileInfo::new(location.to_owned(), &meta))
+    }
+
+    /// Every file under a directory, at any depth and in no order, spelled as `directory` is.
+    pub fn list(&self, directory: &str) -> BoxStream<'static, Result<FileInfo>> {
+        let resolved = match Location::parse(directory) {
+            Ok(Location::Http(_)) => Err(Error::invalid(directory, "a URL cannot be listed; name each file")),
+            _ => self.resolve(directory),
+        };
+        let (store, prefix) = match resolved {
+            Ok(resolved) => resolved,
+            Err(error) => return stream::iter([Err(error)]).boxed(),
+        };
+        let base = directory.strip_suffix('/').unwrap_or(directory).to_owned();
+        let directory = directory.to_owned();
+        store
+            .list(Some(&prefix))
+            .map_ok(move |meta| {
+                let key = meta.location.as_ref();
+                let relative = key.strip_prefix(prefix.as_ref()).unwrap_or(key).trim_start_matches('/');
+                FileInfo::new(format!("{base}/{relative}"), &meta)
+            })
+            .map_err(move |error| Error::at(&directory, &error))
+            .boxed()
+    }
+
+    /// Deleting what is not there succeeds.
+    pub async fn delete(&self, location: &str) -> Result<()> {
+        let (store, path) = self.resolve_writable(location)?;
+        match store.delete(&path).await.map_err(|error| Error::at(location, &error)) {
+            Err(Error::NotFound { .. }) => Ok(()),
+            other => other,
+        }
+    }
+}
