@@ -5,6 +5,7 @@ For the whole run:
     server       a `Server`: `calve serve` on the folder `warehouse`, with `.url`, `.connect()` and `.counter(name)`
     cluster      a `Cluster` on etcd and S3: `.coordinator` (a `Server`), two `.workers` and `.s3`
     duck         a DuckDB connection with the Iceberg extension
+    spark        a Spark session with Iceberg, for tables on local disk
 
 For one test, each in a new database named `.database`:
 
@@ -20,6 +21,7 @@ import uuid
 import pytest
 
 import harness.duck
+import harness.spark
 from harness import calve
 
 
@@ -48,6 +50,12 @@ def cluster(tmp_path_factory):
 def duck(tmp_path_factory):
     with harness.duck.connect(tmp_path_factory.mktemp("duckdb")) as connection:
         yield connection
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    with harness.spark.session(tmp_path_factory.mktemp("spark")) as session:
+        yield session
 
 
 @pytest.fixture

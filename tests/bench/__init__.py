@@ -1,0 +1,1 @@
+"""Measures Calve beside DuckDB and DataFusion, on the same data in one run."""

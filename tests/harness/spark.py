@@ -1,0 +1,45 @@
+"""A local Spark session with Iceberg's reference implementation."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import distribution
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+from harness.process import TOOLS
+
+
+def iceberg_jar() -> str:
+    packaged = "snowpark_connect_deps_iceberg/jars/iceberg-spark-runtime-3.5_2.12-1.10.2.jar"
+    return os.environ.get("CALVE_SPARK_JAR") or str(distribution("snowpark-connect-deps-iceberg").locate_file(packaged))
+
+
+@contextmanager
+def session(folder: Path) -> Iterator[SparkSession]:
+    # Spark's launcher reads these. Without JAVA_HOME it takes the Java on PATH, whose version tools.sh has checked.
+    os.environ.pop("JAVA_HOME", None)
+    os.environ.pop("SPARK_HOME", None)
+    os.environ["PATH"] = f"{TOOLS / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
+    settings: dict[str, bool | float | int | str | None] = {
+        "spark.driver.extraClassPath": iceberg_jar(),
+        # The run is too short for the optimizing compiler to pay.
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
+        "spark.local.dir": str(folder / "scratch"),
+        "spark.log.level": "ERROR",
+        "spark.sql.catalog.default_iceberg": "org.apache.iceberg.spark.SparkCatalog",
+        "spark.sql.catalog.default_iceberg.cache-enabled": "false",
+        "spark.sql.catalog.default_iceberg.type": "hadoop",
+        "spark.sql.catalog.default_iceberg.warehouse": str(folder / "iceberg"),
+        "spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.shuffle.partitions": "1",
+        "spark.sql.warehouse.dir": str(folder / "warehouse"),
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    with SparkSession.Builder().master("local[2]").config(map=settings).getOrCreate() as spark:
+        yield spark

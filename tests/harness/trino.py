@@ -1,0 +1,58 @@
+"""A one-node Trino server with the Iceberg connector, on loopback."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import trino.dbapi
+
+from harness.process import TOOLS, Command, service
+
+PREFIX = TOOLS / "trino"
+HOME = PREFIX / "opt" / "trino-server"
+
+
+@contextmanager
+def connect(folder: Path) -> Iterator[Any]:
+    """Starts Trino and gives a connection whose schema, `iceberg.peers`, can register tables on local disk."""
+    if not HOME.exists():
+        raise FileNotFoundError("Trino is not installed: run `scripts/tools.sh trino`")
+    for name in ("plugin", "catalog", "metastore"):
+        (folder / name).mkdir()
+    # Loading every plugin would take minutes.
+    (folder / "plugin" / "iceberg").symlink_to(HOME / "plugin" / "iceberg")
+    catalog = {
+        "connector.name": "iceberg",
+        "iceberg.catalog.type": "TESTING_FILE_METASTORE",
+        "iceberg.register-table-procedure.enabled": "true",
+        "hive.metastore.catalog.dir": (folder / "metastore").as_uri(),
+    }
+    _write_properties(folder / "catalog" / "iceberg.properties", catalog)
+
+    def command(ports: list[int]) -> Command:
+        config = {
+            "coordinator": "true",
+            "node.environment": "test",
+            "node.bind-ip": "127.0.0.1",
+            "node.internal-address": "127.0.0.1",
+            "http-server.http.port": str(ports[0]),
+            "http-server.log.enabled": "false",
+            "discovery.uri": f"http://127.0.0.1:{ports[0]}",
+            "plugin.dir": str(folder / "plugin"),
+            "catalog.config-dir": str(folder / "catalog"),
+        }
+        _write_properties(folder / "config.properties", config)
+        java = [str(PREFIX / "bin" / "java"), "-Xmx2G", "-XX:TieredStopAtLevel=1", "-Djdk.attach.allowAttachSelf=true"]
+        return [*java, f"-Dconfig={folder}/config.properties", "-cp", f"{HOME}/lib/*", "io.trino.server.TrinoServer"]
+
+    with (
+        service(command, ports=1, ready="SERVER STARTED", log=folder / "trino.log") as ports,
+        trino.dbapi.connect("127.0.0.1", ports[0], "test", catalog="iceberg", schema="peers", timezone="UTC") as client,
+    ):
+        client.cursor().execute("CREATE SCHEMA peers").fetchall()
+        yield client
+
+
+def _write_properties(path: Path, properties: dict[str, str]) -> None:
+    path.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
