@@ -1,1 +1,32 @@
-//! The Apache Iceberg table format.
+//! The Apache Iceberg table format, versions 1 to 3: bytes in, bytes out, with no I/O and no query engine.
+
+pub mod arrow;
+mod avro;
+mod error;
+mod layout;
+mod manifest;
+mod metadata;
+pub mod metrics;
+pub mod properties;
+mod prune;
+mod schema;
+mod snapshot;
+mod value;
+
+pub use error::{Error, Result};
+pub use layout::{
+    NullOrder, PartitionField, PartitionSpec, PartitionSpecBuilder, SortDirection, SortField, SortOrder, Transform,
+};
+pub use manifest::{
+    ColumnMetrics, DataFile, EntryStatus, FieldSummary, FileContent, FileFormat, ManifestContent, ManifestEntry,
+    ManifestFile, Metrics, NewManifest, read_manifest, read_manifest_list, write_manifest, write_manifest_list,
+};
+pub use metadata::{
+    FormatVersion, MAIN_BRANCH, MetadataLogEntry, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef, TableChange,
+    TableMetadata, TableRequirement, TableUpdate,
+};
+pub use properties::Properties;
+pub use prune::{ColumnStats, IndexedColumn, IndexedFile, ManifestFilter, ManifestIndex, Op, Predicate};
+pub use schema::{Field, ListType, MapType, PrimitiveType, Schema, StructType, Type};
+pub use snapshot::{AddedFiles, NewSnapshot, SnapshotDraft};
+pub use value::Datum;

@@ -1,0 +1,119 @@
+//! Turns incoming data into what the Parquet writer stores.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, ListArray, MapArray, StructArray, new_null_array,
+};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::{filter, nullif};
+use arrow::datatypes::{DataType, Fields};
+
+use super::convert::{cast, convert, decoded, is_convertible};
+use super::defaults::repeat_default;
+use super::storage_field;
+use crate::error::excerpt;
+use crate::{Error, Field, Result, Type};
+
+/// Converts a column to the type of [`storage_field`], or says which value or field does not fit.
+///
+/// Struct fields are matched by name. Numbers are rounded half away from zero, and times down, where the column keeps
+/// fewer digits.
+pub fn conform(array: &ArrayRef, table_field: &Field) -> Result<ArrayRef> {
+    conform_to(array, None, table_field, storage_field(table_field)?.data_type(), &table_field.name)
+}
+
+/// Rows that are null in `parent` come out null, whatever lay hidden in them.
+fn conform_to(
+    array: &ArrayRef,
+    parent: Option<&NullBuffer>,
+    field: &Field,
+    to: &DataType,
+    path: &str,
+) -> Result<ArrayRef> {
+    let mut array = decoded(array)?;
+    if let Some(parent) = parent.filter(|_| array.logical_null_count() < array.len()) {
+        array = nullif(&array, &BooleanArray::new(!parent.inner(), None))?;
+    }
+    if field.required && array.logical_null_count() > parent.map_or(0, NullBuffer::null_count) {
+        return Err(Error::column(path, "it is required (NOT NULL), and a row has no value for it"));
+    }
+    if array.logical_null_count() == array.len() {
+        return Ok(new_null_array(to, array.len()));
+    }
+    let inner = |values: &ArrayRef, offsets, child: &Field, to| {
+        let values = visible_items(values, offsets, array.nulls())?;
+        conform_to(&values, None, child, to, &format!("{path}.{}", child.name))
+    };
+    use DataType as D;
+    match (array.data_type(), &field.field_type, to) {
+        (from, Type::Primitive(primitive), _) if is_convertible(from, to) => convert(&array, primitive, to, path),
+        (D::Struct(_), Type::Struct(wanted), D::Struct(to)) => {
+            conform_struct(array.as_struct(), &wanted.fields, to, path)
+        }
+        (
+            D::List(item) | D::LargeList(item) | D::ListView(item) | D::LargeListView(item) | D::FixedSizeList(item, _),
+            Type::List(wanted),
+            D::List(to),
+        ) => {
+            let plain = cast(&array, &D::List(item.clone()))?;
+            let list = plain.as_list::<i32>();
+            let values = inner(list.values(), list.offsets(), &wanted.element, to.data_type())?;
+            let offsets = visible_offsets(list.offsets(), array.nulls());
+            Ok(Arc::new(ListArray::try_new(to.clone(), offsets, values, array.nulls().cloned())?))
+        }
+        (D::Map(..), Type::Map(wanted), D::Map(entries, _)) if let D::Struct(pair) = entries.data_type() => {
+            let map = array.as_map();
+            let keys = inner(map.keys(), map.offsets(), &wanted.key, pair[0].data_type())?;
+            let values = inner(map.values(), map.offsets(), &wanted.value, pair[1].data_type())?;
+            let pairs = StructArray::try_new(pair.clone(), vec![keys, values], None)?;
+            let offsets = visible_offsets(map.offsets(), map.nulls());
+            Ok(Arc::new(MapArray::try_new(entries.clone(), offsets, pairs, map.nulls().cloned(), false)?))
+        }
+        (from, wanted, _) => {
+            let (from, wanted) = (excerpt(&from.to_string()), excerpt(&wanted.to_string()));
+            Err(Error::column(path, format!("it has type {wanted}, and cannot hold values of type {from}")))
+        }
+    }
+}
+
+fn conform_struct(array: &StructArray, wanted: &[Field], to: &Fields, path: &str) -> Result<ArrayRef> {
+    let mut sources = vec![None; wanted.len()];
+    for (given, column) in array.fields().iter().zip(array.columns()) {
+        let name = given.name();
+        let fail = |problem| Err(Error::column(&format!("{path}.{name}"), problem));
+        let candidates: Vec<usize> = match wanted.iter().position(|field| field.name == *name) {
+            Some(exact) => vec![exact],
+            None => (0..wanted.len()).filter(|at| wanted[*at].name.to_lowercase() == name.to_lowercase()).collect(),
+        };
+        match candidates[..] {
+            [] => return fail("the table has no such field"),
+            [at] if sources[at].is_none() => sources[at] = Some(column.clone()),
+            [_] => return fail("the data has this field more than once"),
+            _ => return fail("it matches several fields that differ only in letter case; spell it exactly"),
+        }
+    }
+    let mut columns = Vec::new();
+    for ((field, to), source) in wanted.iter().zip(to).zip(sources) {
+        let default = || repeat_default(field, |field| field.write_default.as_ref(), to.data_type(), array.len());
+        let source = source.map_or_else(default, Ok)?;
+        columns.push(conform_to(&source, array.nulls(), field, to.data_type(), &format!("{path}.{}", field.name))?);
+    }
+    Ok(Arc::new(StructArray::try_new_with_length(to.clone(), columns, array.nulls().cloned(), array.len())?))
+}
+
+/// The items of the lists that are not null. Slicing and nulls can leave others in the array, which must not be judged.
+fn visible_items(values: &ArrayRef, offsets: &OffsetBuffer<i32>, nulls: Option<&NullBuffer>) -> Result<ArrayRef> {
+    let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+    let values = values.slice(start, end - start);
+    let Some(nulls) = nulls else { return Ok(values) };
+    let mut visible = BooleanBufferBuilder::new(values.len());
+    offsets.lengths().zip(nulls).for_each(|(length, valid)| visible.append_n(length, valid));
+    Ok(filter(&values, &BooleanArray::new(visible.finish(), None))?)
+}
+
+/// The offsets into [`visible_items`].
+fn visible_offsets(offsets: &OffsetBuffer<i32>, nulls: Option<&NullBuffer>) -> OffsetBuffer<i32> {
+    let length = |(row, length)| if nulls.is_some_and(|nulls| nulls.is_null(row)) { 0 } else { length };
+    OffsetBuffer::from_lengths(offsets.lengths().enumerate().map(length))
+}

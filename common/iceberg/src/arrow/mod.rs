@@ -1,0 +1,19 @@
+//! Iceberg's types as Arrow's, and columns converted between the two forms that Calve uses.
+//!
+//! The *storage* form is what Parquet files hold: Iceberg's names, nullability and field ids at every depth. The *SQL*
+//! form is what queries see: no field ids, and nested types spelled as query functions produce them, so that a column
+//! and a computed value of one type are equal in Arrow's eyes.
+
+mod conform;
+mod convert;
+mod defaults;
+mod evolve;
+mod infer;
+mod schema;
+
+pub use conform::conform;
+pub use defaults::{initial_default, write_default};
+pub use evolve::evolve;
+pub use infer::schema_from_arrow;
+pub(crate) use schema::primitive_data_type;
+pub use schema::{field_id, sql_field, sql_schema, storage_field, storage_schema};

@@ -1,0 +1,100 @@
+//! Arrow schemas for an Iceberg schema.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field as ArrowField, Schema as ArrowSchema, TimeUnit};
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+
+use crate::{Error, Field, PrimitiveType, Result, Schema, Type};
+
+pub(super) const EXTENSION_NAME: &str = "ARROW:extension:name";
+pub(super) const UUID_EXTENSION: &str = "arrow.uuid";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Sql,
+    Storage,
+}
+
+/// The schema of the table's Parquet files.
+pub fn storage_schema(schema: &Schema) -> Result<ArrowSchema> {
+    Ok(ArrowSchema::new(schema.fields().iter().map(storage_field).collect::<Result<Vec<_>>>()?))
+}
+
+/// The schema that queries see.
+pub fn sql_schema(schema: &Schema) -> Result<ArrowSchema> {
+    Ok(ArrowSchema::new(schema.fields().iter().map(sql_field).collect::<Result<Vec<_>>>()?))
+}
+
+/// A top-level column of [`storage_schema`].
+pub fn storage_field(field: &Field) -> Result<ArrowField> {
+    arrow_field(field, Form::Storage, None)
+}
+
+/// A top-level column of [`sql_schema`].
+pub fn sql_field(field: &Field) -> Result<ArrowField> {
+    arrow_field(field, Form::Sql, None)
+}
+
+/// The field id that a Parquet file gives a field.
+pub fn field_id(field: &ArrowField) -> Option<i32> {
+    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
+}
+
+/// The type of a top-level column, if Calve can handle it.
+pub(crate) fn primitive_data_type(primitive: &PrimitiveType) -> Option<DataType> {
+    use PrimitiveType as P;
+    let utc = || Some("+00:00".into());
+    Some(match primitive {
+        P::Boolean => DataType::Boolean,
+        P::Int => DataType::Int32,
+        P::Long => DataType::Int64,
+        P::Float => DataType::Float32,
+        P::Double => DataType::Float64,
+        P::Decimal { precision, scale } => DataType::Decimal128(*precision, (*scale).try_into().ok()?),
+        P::Date => DataType::Date32,
+        P::Time => DataType::Time64(TimeUnit::Microsecond),
+        P::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
+        P::Timestamptz => DataType::Timestamp(TimeUnit::Microsecond, utc()),
+        P::TimestampNs => DataType::Timestamp(TimeUnit::Nanosecond, None),
+        P::TimestamptzNs => DataType::Timestamp(TimeUnit::Nanosecond, utc()),
+        P::String => DataType::Utf8View,
+        P::Uuid => DataType::FixedSizeBinary(16),
+        P::Fixed(length) => DataType::FixedSizeBinary((*length).try_into().ok()?),
+        P::Binary => DataType::BinaryView,
+        P::Unknown => DataType::Null,
+        P::Variant | P::Geometry { .. } | P::Geography { .. } => return None,
+    })
+}
+
+/// `parent` is the dotted name of the field that holds this one.
+fn arrow_field(field: &Field, form: Form, parent: Option<&str>) -> Result<ArrowField> {
+    let path = parent.map_or_else(|| field.name.clone(), |parent| format!("{parent}.{}", field.name));
+    let child = |child| arrow_field(child, form, Some(&path));
+    let name = |sql, storage| if form == Form::Sql { sql } else { storage };
+    let data_type = match &field.field_type {
+        Type::Primitive(primitive) => match primitive_data_type(primitive) {
+            Some(DataType::Utf8View) if parent.is_some() => DataType::Utf8,
+            Some(DataType::BinaryView) if parent.is_some() => DataType::Binary,
+            // A column of type `unknown` has to be left out of data files, which the writer cannot do yet.
+            Some(data_type) if data_type != DataType::Null || form == Form::Sql => data_type,
+            Some(_) => return Err(Error::Unsupported(format!("writing column \"{path}\" of type {primitive}"))),
+            None => return Err(Error::Unsupported(format!("column \"{path}\" of type {primitive}"))),
+        },
+        Type::Struct(inner) => DataType::Struct(inner.fields.iter().map(child).collect::<Result<_>>()?),
+        Type::List(list) => DataType::List(Arc::new(child(&list.element)?.with_name(name("item", "element")))),
+        Type::Map(map) => {
+            let key = child(&map.key)?.with_name("key").with_nullable(false);
+            let pair = vec![key, child(&map.value)?.with_name("value")];
+            DataType::Map(Arc::new(ArrowField::new_struct(name("entries", "key_value"), pair, false)), false)
+        }
+    };
+    let mut arrow = ArrowField::new(&field.name, data_type, !field.required || (form == Form::Sql && parent.is_some()));
+    if form == Form::Storage {
+        arrow.metadata_mut().insert(PARQUET_FIELD_ID_META_KEY.into(), field.id.to_string());
+    }
+    if field.field_type == Type::Primitive(PrimitiveType::Uuid) {
+        arrow.metadata_mut().insert(EXTENSION_NAME.into(), UUID_EXTENSION.into());
+    }
+    Ok(arrow)
+}

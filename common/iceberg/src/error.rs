@@ -1,0 +1,62 @@
+//! What can go wrong with a table's files, definitions and values.
+
+use std::fmt::Display;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The crate reads bytes, not files, so the caller adds the file's name to the `Corrupt` errors.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("invalid table metadata: {0}")]
+    CorruptMetadata(String),
+    #[error("invalid manifest or manifest list: {0}")]
+    CorruptManifest(String),
+    /// Valid Iceberg that Calve cannot handle yet.
+    #[error("{0} is not supported")]
+    Unsupported(String),
+    /// A column's definition, or the data offered for it.
+    #[error("column \"{column}\": {problem}")]
+    Column { column: String, problem: String },
+    #[error("invalid schema: {0}")]
+    Schema(String),
+    #[error("invalid partitioning: {0}")]
+    Partition(String),
+    #[error("{value} is not a valid {expected}")]
+    Value { value: String, expected: String },
+    #[error("table property '{name}' cannot be '{value}': expected {expected}")]
+    Property { name: String, value: String, expected: String },
+    /// The table has moved on since the change was prepared. Preparing it again may succeed.
+    #[error("the table changed meanwhile: {0}")]
+    Conflict(String),
+    /// A change that is wrong whatever the table's state.
+    #[error("invalid table update: {0}")]
+    Update(String),
+    #[error(transparent)]
+    Arrow(#[from] arrow::error::ArrowError),
+}
+
+impl Error {
+    pub(crate) fn column(column: &str, problem: impl Display) -> Self {
+        Self::Column { column: column.to_owned(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn value(value: impl Display, expected: impl Display) -> Self {
+        Self::Value { value: excerpt(&value.to_string()), expected: expected.to_string() }
+    }
+
+    pub(crate) fn manifest(reason: impl Display) -> Self {
+        Self::CorruptManifest(reason.to_string())
+    }
+
+    pub(crate) fn metadata(reason: impl Display) -> Self {
+        Self::CorruptMetadata(reason.to_string())
+    }
+}
+
+/// Shortens a value for a message, which has to fit a gRPC trailer.
+pub(crate) fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}

@@ -1,0 +1,10 @@
+//! How rows are spread over files and ordered within them: transforms, partition specs and sort orders.
+
+mod kernels;
+mod partition;
+mod sort;
+mod transform;
+
+pub use partition::{PartitionField, PartitionSpec, PartitionSpecBuilder};
+pub use sort::{NullOrder, SortDirection, SortField, SortOrder};
+pub use transform::Transform;

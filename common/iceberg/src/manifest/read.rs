@@ -1,0 +1,195 @@
+//! Reads manifests of any format version, by field id.
+
+use super::write::Tally;
+use super::{
+    ColumnMetrics, DataFile, EntryStatus, FileContent, FileFormat, ManifestContent, ManifestEntry, ManifestFile,
+    Metrics,
+};
+use crate::avro::{Container, Decoder, Shape};
+use crate::{Datum, Error, PartitionSpec, Result, TableMetadata};
+
+/// Every entry, deleted ones too, with what it inherits from `manifest` filled in. `spec` is the manifest's own.
+pub fn read_manifest(bytes: &[u8], manifest: &ManifestFile, spec: &PartitionSpec) -> Result<Vec<ManifestEntry>> {
+    let mut entries = Vec::new();
+    for_each_entry(bytes, manifest, spec, |entry| {
+        entries.push(entry);
+        Ok(())
+    })?;
+    Ok(entries)
+}
+
+/// Like [`read_manifest`], without holding the entries.
+pub(crate) fn for_each_entry(
+    bytes: &[u8],
+    manifest: &ManifestFile,
+    spec: &PartitionSpec,
+    mut each: impl FnMut(ManifestEntry) -> Result<()>,
+) -> Result<()> {
+    let (mut next_row_id, mut live) = (manifest.first_row_id, 0);
+    Container::open(bytes)?.for_each(|decoder, shape| {
+        let mut entry = decode_entry(decoder, shape, spec)?;
+        if (entry.file.content == FileContent::Data) != (manifest.content == ManifestContent::Data) {
+            return Err(Error::manifest("it mixes data files and delete files"));
+        }
+        inherit(&mut entry, manifest, &mut next_row_id)?;
+        live += i64::from(entry.is_live());
+        each(entry)
+    })?;
+    // An Avro file that is cut between two blocks is still well formed.
+    match manifest.live_files() {
+        Some(listed) if live < listed => {
+            Err(Error::manifest(format!("it holds {live} live files, and the manifest list says {listed}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl ManifestFile {
+    /// Describes a manifest that an early v1 snapshot names directly, with no manifest list.
+    pub fn from_manifest(path: &str, bytes: &[u8], snapshot_id: i64, metadata: &TableMetadata) -> Result<Self> {
+        let spec_id = Container::open(bytes)?.header("partition-spec-id").unwrap_or("0");
+        let spec = metadata.required_spec(spec_id.parse().map_err(Error::manifest)?)?;
+        let (path, length) = (path.into(), bytes.len() as i64);
+        let manifest = Self { path, length, spec_id: spec.spec_id, added_snapshot_id: snapshot_id, ..Self::default() };
+        let mut tally = Tally::default();
+        for_each_entry(bytes, &manifest, spec, |entry| tally.add(&entry))?;
+        Ok(tally.describe(manifest))
+    }
+}
+
+fn inherit(entry: &mut ManifestEntry, manifest: &ManifestFile, next_row_id: &mut Option<i64>) -> Result<()> {
+    entry.snapshot_id.get_or_insert(manifest.added_snapshot_id);
+    // Sequence number 0 marks a manifest written under v1, where every entry has 0.
+    if entry.status == EntryStatus::Added || manifest.sequence_number == 0 {
+        entry.sequence_number.get_or_insert(manifest.sequence_number);
+        entry.file_sequence_number.get_or_insert(manifest.sequence_number);
+    }
+    if !entry.is_live() {
+        return Ok(());
+    }
+    present(entry.sequence_number, "sequence_number of an existing file")?;
+    if let (None, Some(next)) = (entry.file.first_row_id, next_row_id) {
+        entry.file.first_row_id = Some(*next);
+        *next = next.checked_add(entry.file.record_count).ok_or_else(|| Error::manifest("its row ids overflow"))?;
+    }
+    Ok(())
+}
+
+fn decode_entry(decoder: &mut Decoder, shape: &Shape, spec: &PartitionSpec) -> Result<ManifestEntry> {
+    let (mut status, mut snapshot_id, mut sequence_number, mut file_sequence_number) = (None, None, None, None);
+    let mut file = None;
+    decoder.record(shape, |decoder, id, shape| {
+        match id {
+            0 => status = decoder.long(shape)?,
+            1 => snapshot_id = decoder.long(shape)?,
+            2 => file = Some(decode_file(decoder, shape, spec)?),
+            3 => sequence_number = decoder.long(shape)?,
+            4 => file_sequence_number = decoder.long(shape)?,
+            _ => decoder.skip(shape)?,
+        }
+        Ok(())
+    })?;
+    let status = match present(status, "status")? {
+        0 => EntryStatus::Existing,
+        1 => EntryStatus::Added,
+        2 => EntryStatus::Deleted,
+        other => return Err(Error::Unsupported(format!("manifest entry status {other}"))),
+    };
+    Ok(ManifestEntry { status, snapshot_id, sequence_number, file_sequence_number, file: present(file, "data_file")? })
+}
+
+pub(super) fn decode_file(decoder: &mut Decoder, shape: &Shape, spec: &PartitionSpec) -> Result<DataFile> {
+    let mut file = DataFile { spec_id: spec.spec_id, ..DataFile::default() };
+    let (mut path, mut format, mut record_count, mut size) = (None, None, None, None);
+    let mut partition = Vec::new();
+    decoder.record(shape, |decoder, id, shape| {
+        let metrics = &mut file.metrics;
+        let bound = |decoder: &mut Decoder, shape: &Shape| Ok(decoder.bytes(shape)?.map(Vec::from));
+        let count = |decoder: &mut Decoder, shape: &Shape| decoder.long(shape);
+        match id {
+            100 => path = decoder.string(shape)?,
+            101 => format = decoder.string(shape)?,
+            102 => decoder.record(shape, |decoder, id, shape| decoder.datum(shape).map(|v| partition.push((id, v))))?,
+            103 => record_count = decoder.long(shape)?,
+            104 => size = decoder.long(shape)?,
+            108 => decode_metric(decoder, shape, metrics, 117, count, |column| &mut column.size)?,
+            109 => decode_metric(decoder, shape, metrics, 119, count, |column| &mut column.value_count)?,
+            110 => decode_metric(decoder, shape, metrics, 121, count, |column| &mut column.null_count)?,
+            137 => decode_metric(decoder, shape, metrics, 138, count, |column| &mut column.nan_count)?,
+            125 => decode_metric(decoder, shape, metrics, 126, bound, |column| &mut column.lower_bound)?,
+            128 => decode_metric(decoder, shape, metrics, 129, bound, |column| &mut column.upper_bound)?,
+            131 => refuse_encryption(decoder, shape)?,
+            132 => decoder.array(shape, |decoder, shape| decoder.long(shape).map(|v| file.split_offsets.extend(v)))?,
+            134 => {
+                file.content = match decoder.long(shape)?.unwrap_or(0) {
+                    0 => FileContent::Data,
+                    1 => FileContent::PositionDeletes,
+                    2 => FileContent::EqualityDeletes,
+                    other => return Err(Error::Unsupported(format!("file content type {other}"))),
+                }
+            }
+            135 => decoder.array(shape, |decoder, shape| decoder.int(shape).map(|id| file.equality_ids.extend(id)))?,
+            140 => file.sort_order_id = decoder.int(shape)?,
+            142 => file.first_row_id = decoder.long(shape)?,
+            143 => file.referenced_data_file = decoder.string(shape)?.map(String::from),
+            144 => file.content_offset = decoder.long(shape)?,
+            145 => file.content_size = decoder.long(shape)?,
+            _ => decoder.skip(shape)?,
+        }
+        Ok(())
+    })?;
+    let format = present(format, "file_format")?;
+    Ok(DataFile {
+        path: present(path, "file_path")?.into(),
+        format: (FileFormat::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(format)))
+            .ok_or_else(|| Error::Unsupported(format!("the file format '{format}'")))?,
+        partition: arrange(partition, spec)?,
+        record_count: present(record_count.filter(|count| *count >= 0), "valid record_count")?,
+        size: present(size.filter(|size| *size >= 0), "valid file_size_in_bytes")?,
+        ..file
+    })
+}
+
+/// Puts partition values in the spec's order. Early v1 writers did not keep the ids stable, only the positions.
+fn arrange(values: Vec<(i32, Option<Datum>)>, spec: &PartitionSpec) -> Result<Vec<Option<Datum>>> {
+    let find = |id| values.iter().find(|(found, _)| *found == id).map(|(_, value)| value.clone());
+    match spec.fields.iter().map(|field| find(field.field_id)).collect() {
+        Some(arranged) => Ok(arranged),
+        None if values.len() == spec.fields.len() => Ok(values.into_iter().map(|(_, value)| value).collect()),
+        None => Err(Error::manifest(format!("its partition values do not fit partition spec {}", spec.spec_id))),
+    }
+}
+
+/// Reads one map by field id into one member of each column's metrics.
+fn decode_metric<T>(
+    decoder: &mut Decoder,
+    shape: &Shape,
+    metrics: &mut Metrics,
+    key_id: i32,
+    read: impl Fn(&mut Decoder, &Shape) -> Result<Option<T>>,
+    member: impl Fn(&mut ColumnMetrics) -> &mut Option<T>,
+) -> Result<()> {
+    decoder.array(shape, |decoder, pair| {
+        let (mut key, mut value) = (None, None);
+        decoder.record(pair, |decoder, id, shape| match id {
+            _ if id == key_id => decoder.int(shape).map(|read| key = read),
+            _ if id == key_id + 1 => read(decoder, shape).map(|read| value = read),
+            _ => decoder.skip(shape),
+        })?;
+        if let Some(field_id) = key {
+            *member(metrics.entry(field_id)) = value;
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn refuse_encryption(decoder: &mut Decoder, key_metadata: &Shape) -> Result<()> {
+    match decoder.bytes(key_metadata)? {
+        None | Some([]) => Ok(()),
+        Some(_) => Err(Error::Unsupported("table encryption".into())),
+    }
+}
+
+pub(super) fn present<T>(value: Option<T>, name: &str) -> Result<T> {
+    value.ok_or_else(|| Error::manifest(format!("an entry has no {name}")))
+}

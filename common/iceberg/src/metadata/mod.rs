@@ -1,0 +1,271 @@
+//! Table metadata: one model for every format version. The versions differ only in `codec`.
+
+mod apply;
+mod change;
+mod codec;
+mod snapshot;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+pub use change::{TableChange, TableRequirement, TableUpdate};
+use serde::{Deserialize, Serialize};
+pub use snapshot::{MAIN_BRANCH, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef};
+use uuid::Uuid;
+
+use crate::{Error, PartitionField, PartitionSpec, PrimitiveType, Properties, Result, Schema, SortOrder, properties};
+
+/// JSON fields that this model does not interpret, kept so that a commit does not lose them.
+type OtherFields = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "i64", into = "i64")]
+pub enum FormatVersion {
+    V1 = 1,
+    V2 = 2,
+    V3 = 3,
+}
+
+impl TryFrom<i64> for FormatVersion {
+    type Error = Error;
+
+    fn try_from(number: i64) -> Result<Self> {
+        match number {
+            1 => Ok(Self::V1),
+            2 => Ok(Self::V2),
+            3 => Ok(Self::V3),
+            _ => Err(Error::Unsupported(format!("Iceberg format version {number}"))),
+        }
+    }
+}
+
+impl From<FormatVersion> for i64 {
+    fn from(version: FormatVersion) -> Self {
+        version as Self
+    }
+}
+
+impl fmt::Display for FormatVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        i64::from(*self).fmt(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct MetadataLogEntry {
+    pub timestamp_ms: i64,
+    pub metadata_file: String,
+}
+
+/// One state of a table. [`Self::apply`] gives the next.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableMetadata {
+    format_version: FormatVersion,
+    uuid: Uuid,
+    location: String,
+    last_sequence_number: i64,
+    last_updated_ms: i64,
+    last_column_id: i32,
+    last_partition_id: i32,
+    next_row_id: i64,
+    schemas: Vec<Arc<Schema>>,
+    current_schema: Arc<Schema>,
+    specs: Vec<Arc<PartitionSpec>>,
+    default_spec: Arc<PartitionSpec>,
+    sort_orders: Vec<Arc<SortOrder>>,
+    default_sort_order: Arc<SortOrder>,
+    properties: Properties,
+    snapshots: Vec<Arc<Snapshot>>,
+    /// The current snapshot is the head of `main`.
+    refs: BTreeMap<String, SnapshotRef>,
+    snapshot_log: Vec<SnapshotLogEntry>,
+    metadata_log: Vec<MetadataLogEntry>,
+    other: OtherFields,
+}
+
+impl TableMetadata {
+    /// A new, empty table. Field ids are kept as given, since the spec and the sort order refer to them.
+    pub fn create(
+        schema: Schema,
+        spec: PartitionSpec,
+        sort_order: SortOrder,
+        location: impl Into<String>,
+        mut properties: Properties,
+        format_version: FormatVersion,
+        now_ms: i64,
+    ) -> Result<Self> {
+        if let Some(asked) = properties::take_format_version(&mut properties)?.filter(|v| *v != format_version) {
+            return Err(Error::Update(format!("format versions {asked} and {format_version} were both asked for")));
+        }
+        properties::validate(&properties)?;
+        schema.validate(format_version)?;
+        spec.validate(&schema)?;
+        sort_order.validate(&schema)?;
+        let schema = Arc::new(schema.with_id(0));
+        let spec = Arc::new(PartitionSpec { spec_id: 0, ..spec });
+        let sort_order = Arc::new(SortOrder { order_id: i32::from(!sort_order.is_unsorted()), ..sort_order });
+        Ok(Self {
+            format_version,
+            uuid: Uuid::new_v4(),
+            location: location.into().trim_end_matches('/').to_owned(),
+            last_sequence_number: 0,
+            last_updated_ms: now_ms,
+            last_column_id: schema.highest_field_id(),
+            last_partition_id: spec.highest_field_id(),
+            next_row_id: 0,
+            schemas: vec![schema.clone()],
+            current_schema: schema,
+            specs: vec![spec.clone()],
+            default_spec: spec,
+            sort_orders: vec![sort_order.clone()],
+            default_sort_order: sort_order,
+            properties,
+            snapshots: Vec::new(),
+            refs: BTreeMap::new(),
+            snapshot_log: Vec::new(),
+            metadata_log: Vec::new(),
+            other: OtherFields::new(),
+        })
+    }
+
+    pub fn format_version(&self) -> FormatVersion {
+        self.format_version
+    }
+
+    /// Nil for an early v1 table that has none.
+    pub fn uuid(&self) -> Uuid {
+        self.uuid
+    }
+
+    pub fn location(&self) -> &str {
+        &self.location
+    }
+
+    pub fn last_sequence_number(&self) -> i64 {
+        self.last_sequence_number
+    }
+
+    pub fn last_updated_ms(&self) -> i64 {
+        self.last_updated_ms
+    }
+
+    pub fn last_column_id(&self) -> i32 {
+        self.last_column_id
+    }
+
+    pub fn last_partition_id(&self) -> i32 {
+        self.last_partition_id
+    }
+
+    /// 0 before format version 3.
+    pub fn next_row_id(&self) -> i64 {
+        self.next_row_id
+    }
+
+    pub fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
+    pub fn current_schema(&self) -> &Arc<Schema> {
+        &self.current_schema
+    }
+
+    pub fn schemas(&self) -> &[Arc<Schema>] {
+        &self.schemas
+    }
+
+    pub fn schema(&self, id: i32) -> Option<&Arc<Schema>> {
+        self.schemas.iter().find(|schema| schema.id() == id)
+    }
+
+    pub fn default_spec(&self) -> &Arc<PartitionSpec> {
+        &self.default_spec
+    }
+
+    pub fn specs(&self) -> &[Arc<PartitionSpec>] {
+        &self.specs
+    }
+
+    pub fn spec(&self, id: i32) -> Option<&Arc<PartitionSpec>> {
+        self.specs.iter().find(|spec| spec.spec_id == id)
+    }
+
+    pub fn default_sort_order(&self) -> &Arc<SortOrder> {
+        &self.default_sort_order
+    }
+
+    pub fn sort_order(&self, id: i32) -> Option<&Arc<SortOrder>> {
+        self.sort_orders.iter().find(|order| order.order_id == id)
+    }
+
+    pub fn current_snapshot(&self) -> Option<&Arc<Snapshot>> {
+        self.snapshot_of_ref(MAIN_BRANCH)
+    }
+
+    pub fn snapshots(&self) -> &[Arc<Snapshot>] {
+        &self.snapshots
+    }
+
+    pub fn snapshot(&self, id: i64) -> Option<&Arc<Snapshot>> {
+        self.snapshots.iter().rev().find(|snapshot| snapshot.snapshot_id == id)
+    }
+
+    pub fn refs(&self) -> &BTreeMap<String, SnapshotRef> {
+        &self.refs
+    }
+
+    /// The head of a branch, or the snapshot of a tag.
+    pub fn snapshot_of_ref(&self, name: &str) -> Option<&Arc<Snapshot>> {
+        self.snapshot(self.refs.get(name)?.snapshot_id)
+    }
+
+    pub fn snapshot_log(&self) -> &[SnapshotLogEntry] {
+        &self.snapshot_log
+    }
+
+    pub fn metadata_log(&self) -> &[MetadataLogEntry] {
+        &self.metadata_log
+    }
+
+    /// A random, positive id that no snapshot of the table has.
+    pub fn new_snapshot_id(&self) -> i64 {
+        loop {
+            let id = rand::random_range(1..=i64::MAX);
+            if self.snapshot(id).is_none() {
+                return id;
+            }
+        }
+    }
+
+    /// A fresh location for [`Self::to_bytes`], numbered after the file that it replaces.
+    pub fn next_file_location(&self, previous: Option<&str>) -> Result<String> {
+        let number = |path: &str| {
+            let name = path.rsplit('/').next()?;
+            name.trim_start_matches('v').split(['-', '.']).next()?.parse::<u32>().ok()?.checked_add(1)
+        };
+        let suffix = if properties::gzip_metadata(&self.properties)? { ".gz" } else { "" };
+        let name = format!("{:05}-{}{suffix}.metadata.json", previous.and_then(number).unwrap_or(0), Uuid::new_v4());
+        Ok(self.metadata_file_location(&name))
+    }
+
+    /// Where a metadata file, manifest list or manifest of this name belongs.
+    pub fn metadata_file_location(&self, name: &str) -> String {
+        format!("{}/metadata/{name}", self.location.trim_end_matches('/'))
+    }
+
+    pub(crate) fn required_spec(&self, id: i32) -> Result<&Arc<PartitionSpec>> {
+        self.spec(id).ok_or_else(|| Error::metadata(format!("there is no partition spec {id}")))
+    }
+
+    /// The types of a spec's fields. An old spec's source column may be left only in an old schema.
+    pub(crate) fn partition_types(&self, spec: &PartitionSpec) -> Result<Vec<PrimitiveType>> {
+        let result_type = |field: &PartitionField| {
+            let mut schemas = [&self.current_schema].into_iter().chain(self.schemas.iter().rev());
+            let schema = schemas.find(|schema| schema.field_by_id(field.source_id).is_some());
+            field.result_type(schema.unwrap_or(&self.current_schema))
+        };
+        spec.fields.iter().map(result_type).collect()
+    }
+}

@@ -1,0 +1,87 @@
+//! Snapshots, and the branches and tags that name them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::OtherFields;
+
+pub const MAIN_BRANCH: &str = "main";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Snapshot {
+    pub snapshot_id: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_snapshot_id: Option<i64>,
+    /// 0 for a snapshot made under format version 1.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub sequence_number: i64,
+    pub timestamp_ms: i64,
+    /// Absent only where `manifests` is present.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manifest_list: Option<String>,
+    /// Early v1 writers named the manifests here. See [`crate::ManifestFile::from_manifest`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manifests: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub summary: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema_id: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_row_id: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub added_rows: Option<i64>,
+    #[serde(flatten)]
+    pub other: OtherFields,
+}
+
+fn is_zero(number: &i64) -> bool {
+    *number == 0
+}
+
+impl Snapshot {
+    pub fn operation(&self) -> Option<&str> {
+        self.summary.get("operation").map(String::as_str)
+    }
+
+    /// A number from the summary, such as `total-records`.
+    pub fn summary_count(&self, name: &str) -> Option<i64> {
+        self.summary.get(name)?.parse().ok().filter(|count| *count >= 0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct SnapshotRef {
+    pub snapshot_id: i64,
+    #[serde(rename = "type")]
+    pub kind: RefKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_snapshots_to_keep: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_snapshot_age_ms: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_ref_age_ms: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RefKind {
+    Branch,
+    Tag,
+}
+
+impl SnapshotRef {
+    pub fn new(kind: RefKind, snapshot_id: i64) -> Self {
+        Self { snapshot_id, kind, min_snapshots_to_keep: None, max_snapshot_age_ms: None, max_ref_age_ms: None }
+    }
+}
+
+/// The moment at which a snapshot became the current one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct SnapshotLogEntry {
+    pub timestamp_ms: i64,
+    pub snapshot_id: i64,
+}

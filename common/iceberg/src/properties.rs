@@ -1,0 +1,155 @@
+//! The table properties that Calve honours, with their defaults and checks.
+
+use std::collections::BTreeMap;
+
+use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
+
+use crate::error::excerpt;
+use crate::{Error, FormatVersion, Result};
+
+pub type Properties = BTreeMap<String, String>;
+
+pub const FORMAT_VERSION: &str = "format-version";
+pub const TARGET_FILE_SIZE: &str = "write.target-file-size-bytes";
+pub const COMPRESSION_CODEC: &str = "write.parquet.compression-codec";
+pub const COMPRESSION_LEVEL: &str = "write.parquet.compression-level";
+pub const ROW_GROUP_SIZE: &str = "write.parquet.row-group-size-bytes";
+pub const PAGE_SIZE: &str = "write.parquet.page-size-bytes";
+pub const METRICS_DEFAULT: &str = "write.metadata.metrics.default";
+/// Followed by a column's dotted name.
+pub const METRICS_COLUMN_PREFIX: &str = "write.metadata.metrics.column.";
+pub const METRICS_MAX_COLUMNS: &str = "write.metadata.metrics.max-inferred-column-defaults";
+pub const METADATA_COMPRESSION: &str = "write.metadata.compression-codec";
+pub const PREVIOUS_VERSIONS_MAX: &str = "write.metadata.previous-versions-max";
+pub const MANIFEST_MERGE_ENABLED: &str = "commit.manifest-merge.enabled";
+pub const MANIFEST_MIN_COUNT: &str = "commit.manifest.min-count-to-merge";
+pub const MANIFEST_TARGET_SIZE: &str = "commit.manifest.target-size-bytes";
+pub(crate) const ENCRYPTION_KEY_ID: &str = "encryption.key-id";
+
+/// Checks every property that Calve honours. Others belong to other engines, and are kept as they are.
+pub fn validate(properties: &Properties) -> Result<()> {
+    if properties.contains_key(ENCRYPTION_KEY_ID) {
+        return Err(Error::Unsupported(format!("table encryption ('{ENCRYPTION_KEY_ID}')")));
+    }
+    read(properties, FORMAT_VERSION, "a format version upgrade, since this is not a stored property", |_| None::<()>)?;
+    target_file_size(properties)?;
+    parquet_compression(properties)?;
+    row_group_size(properties)?;
+    page_size(properties)?;
+    gzip_metadata(properties)?;
+    previous_versions_max(properties)?;
+    manifest_merge(properties)?;
+    metrics_max_columns(properties)?;
+    let mut modes =
+        properties.keys().filter(|name| *name == METRICS_DEFAULT || name.starts_with(METRICS_COLUMN_PREFIX));
+    modes.try_for_each(|name| metrics_mode(properties, name).map(drop))
+}
+
+/// Removes `format-version`, which picks a new table's version and is not stored.
+pub fn take_format_version(properties: &mut Properties) -> Result<Option<FormatVersion>> {
+    let version = read(properties, FORMAT_VERSION, "1, 2 or 3", |text| text.parse::<i64>().ok()?.try_into().ok())?;
+    properties.remove(FORMAT_VERSION);
+    Ok(version)
+}
+
+/// The size in bytes at which a writer starts a new data file.
+pub fn target_file_size(properties: &Properties) -> Result<usize> {
+    number(properties, TARGET_FILE_SIZE, 1, 512 << 20)
+}
+
+/// In bytes.
+pub fn row_group_size(properties: &Properties) -> Result<usize> {
+    number(properties, ROW_GROUP_SIZE, 1, 128 << 20)
+}
+
+/// In bytes.
+pub fn page_size(properties: &Properties) -> Result<usize> {
+    number(properties, PAGE_SIZE, 1, 1 << 20)
+}
+
+/// The codec and level for data files. As in other engines, a codec without levels takes no notice of one.
+pub fn parquet_compression(properties: &Properties) -> Result<Compression> {
+    let codec = read(properties, COMPRESSION_CODEC, "zstd, snappy, gzip, lz4, brotli or uncompressed", |text| {
+        Some(match text {
+            "zstd" => Compression::ZSTD(ZstdLevel::default()),
+            "snappy" => Compression::SNAPPY,
+            "gzip" => Compression::GZIP(GzipLevel::default()),
+            // Parquet deprecates its first LZ4 codec, whose framing readers disagree on.
+            "lz4" | "lz4_raw" => Compression::LZ4_RAW,
+            "brotli" => Compression::BROTLI(BrotliLevel::default()),
+            "uncompressed" | "none" => Compression::UNCOMPRESSED,
+            _ => return None,
+        })
+    })?
+    .unwrap_or(Compression::ZSTD(ZstdLevel::default()));
+    let levels = "a level of the codec: 1 to 22 for zstd, 0 to 9 for gzip, 0 to 11 for brotli";
+    let levelled = read(properties, COMPRESSION_LEVEL, levels, |text| {
+        Some(match codec {
+            Compression::ZSTD(_) => Compression::ZSTD(ZstdLevel::try_new(text.parse().ok()?).ok()?),
+            Compression::GZIP(_) => Compression::GZIP(GzipLevel::try_new(text.parse().ok()?).ok()?),
+            Compression::BROTLI(_) => Compression::BROTLI(BrotliLevel::try_new(text.parse().ok()?).ok()?),
+            other => other,
+        })
+    })?;
+    Ok(levelled.unwrap_or(codec))
+}
+
+pub(crate) fn gzip_metadata(properties: &Properties) -> Result<bool> {
+    let parse = |text: &str| ["none", "gzip"].contains(&text).then_some(text == "gzip");
+    Ok(read(properties, METADATA_COMPRESSION, "none or gzip", parse)?.unwrap_or(false))
+}
+
+pub(crate) fn previous_versions_max(properties: &Properties) -> Result<usize> {
+    Ok(number(properties, PREVIOUS_VERSIONS_MAX, 0, 100)?.max(1))
+}
+
+pub(crate) struct ManifestMerge {
+    pub(crate) enabled: bool,
+    pub(crate) min_count: usize,
+    pub(crate) target_size: usize,
+}
+
+pub(crate) fn manifest_merge(properties: &Properties) -> Result<ManifestMerge> {
+    Ok(ManifestMerge {
+        enabled: read(properties, MANIFEST_MERGE_ENABLED, "true or false", |text| text.parse().ok())?.unwrap_or(true),
+        min_count: number(properties, MANIFEST_MIN_COUNT, 0, 100)?,
+        target_size: number(properties, MANIFEST_TARGET_SIZE, 1, 8 << 20)?,
+    })
+}
+
+/// How much a manifest records about a column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MetricsMode {
+    None,
+    Counts,
+    /// Counts and bounds, with strings and binaries cut to this length.
+    Bounds(usize),
+}
+
+pub(crate) fn metrics_mode(properties: &Properties, name: &str) -> Result<Option<MetricsMode>> {
+    read(properties, name, "none, counts, truncate(length) or full", |text| match text {
+        "none" => Some(MetricsMode::None),
+        "counts" => Some(MetricsMode::Counts),
+        "full" => Some(MetricsMode::Bounds(usize::MAX)),
+        _ => {
+            let length = text.strip_prefix("truncate(")?.strip_suffix(')')?.parse().ok()?;
+            (length > 0).then_some(MetricsMode::Bounds(length))
+        }
+    })
+}
+
+/// How many columns get metrics when the table sets no default mode.
+pub(crate) fn metrics_max_columns(properties: &Properties) -> Result<usize> {
+    number(properties, METRICS_MAX_COLUMNS, 0, 100)
+}
+
+fn number(properties: &Properties, name: &str, least: i64, default: usize) -> Result<usize> {
+    let parse = |text: &str| text.parse::<i64>().ok().filter(|number| *number >= least)?.try_into().ok();
+    Ok(read(properties, name, &format!("a whole number of at least {least}"), parse)?.unwrap_or(default))
+}
+
+/// Letter case does not matter, but spaces do: other engines would fail on a value that we had trimmed.
+fn read<T>(all: &Properties, name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+    let invalid = |value| Error::Property { name: name.into(), value: excerpt(value), expected: expected.into() };
+    all.get(name).map(|value| parse(&value.to_ascii_lowercase()).ok_or_else(|| invalid(value))).transpose()
+}

@@ -1,0 +1,153 @@
+//! One attempt at a new snapshot, on one state of the table.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::{AddedFiles, merge, summary};
+use crate::{
+    Error, FormatVersion, ManifestContent, ManifestFile, NewManifest, RefKind, Result, Snapshot, SnapshotRef,
+    TableChange, TableMetadata, TableUpdate, write_manifest_list,
+};
+
+#[derive(Debug)]
+pub struct SnapshotDraft<'a> {
+    metadata: &'a TableMetadata,
+    branch: &'a str,
+    snapshot_id: i64,
+    sequence_number: i64,
+    added: Vec<&'a AddedFiles>,
+    /// The manifests of the files that the branch already has, newest first.
+    kept: Vec<ManifestFile>,
+}
+
+/// Once `manifest_list` is stored, applying `change` makes the snapshot the head of its branch.
+#[derive(Clone, Debug)]
+pub struct NewSnapshot {
+    pub snapshot: Snapshot,
+    pub manifest_list: Vec<u8>,
+    /// What `manifest_list` holds.
+    pub manifests: Vec<ManifestFile>,
+    pub change: TableChange,
+}
+
+impl<'a> SnapshotDraft<'a> {
+    /// Starts an append to `branch`, which is created if need be. `parent_manifests` is the list of the branch's head.
+    pub fn append(
+        metadata: &'a TableMetadata,
+        branch: &'a str,
+        snapshot_id: i64,
+        mut parent_manifests: Vec<ManifestFile>,
+    ) -> Result<Self> {
+        if metadata.refs().get(branch).is_some_and(|head| head.kind == RefKind::Tag) {
+            return Err(Error::Update(format!("'{branch}' is a tag, and only a branch can be written to")));
+        }
+        let sequence_number = match metadata.format_version() {
+            FormatVersion::V1 => Some(0),
+            _ => metadata.last_sequence_number().checked_add(1),
+        };
+        let sequence_number = sequence_number.ok_or_else(|| Error::metadata("`last-sequence-number` overflows"))?;
+        parent_manifests.retain(ManifestFile::may_have_live_files);
+        Ok(Self { metadata, branch, snapshot_id, sequence_number, added: Vec::new(), kept: parent_manifests })
+    }
+
+    /// Adds the files of one write. Several writes can share a snapshot.
+    pub fn add(&mut self, files: &'a AddedFiles) -> Result<()> {
+        if files.table_uuid != self.metadata.uuid() {
+            return Err(Error::Conflict("it was dropped and created again".into()));
+        }
+        if files.v1_snapshot_id.is_some_and(|id| id != self.snapshot_id) {
+            return Err(Error::Update("in format version 1, a manifest is written for one snapshot id".into()));
+        }
+        // Adding a write again, after an attempt that did land, would double its rows.
+        let listed: HashSet<&String> = self.kept.iter().chain(self.new_manifests()).map(|file| &file.path).collect();
+        if let Some(twice) = files.manifests.iter().find(|manifest| listed.contains(&manifest.file.path)) {
+            return Err(Error::Update(format!("{} is already part of the table", twice.file.path)));
+        }
+        self.added.push(files);
+        Ok(())
+    }
+
+    fn new_manifests(&self) -> impl Iterator<Item = &ManifestFile> {
+        self.added.iter().flat_map(|files| &files.manifests).map(|manifest| &manifest.file)
+    }
+
+    /// The groups of the parent's manifests that should each become one. Merging them is optional.
+    pub fn plan_merges(&self) -> Result<Vec<Vec<ManifestFile>>> {
+        merge::plan(self.metadata, &self.kept, &self.new_manifests().collect::<Vec<_>>())
+    }
+
+    /// Replaces a planned group, given the bytes of each of its manifests, with a new manifest to store at `path`.
+    pub fn merge(
+        &mut self,
+        group: &[ManifestFile],
+        contents: &[impl AsRef<[u8]>],
+        path: String,
+    ) -> Result<NewManifest> {
+        let paths: HashSet<&String> = group.iter().map(|manifest| &manifest.path).collect();
+        let in_group = |manifest: &ManifestFile| paths.contains(&manifest.path);
+        let whole = contents.len() == group.len() && self.kept.iter().filter(|m| in_group(m)).count() == group.len();
+        let (Some(position), Some(first), true) = (self.kept.iter().position(in_group), group.first(), whole) else {
+            return Err(Error::Update("the manifests to merge are not those of the parent snapshot".into()));
+        };
+        let sources = group.iter().zip(contents.iter().map(AsRef::as_ref));
+        let merged = merge::rewrite(self.metadata, first.spec_id, first.content, sources, path)?;
+        self.kept.retain(|manifest| !in_group(manifest));
+        self.kept.insert(position, self.adopt(&merged.file));
+        Ok(merged)
+    }
+
+    fn adopt(&self, manifest: &ManifestFile) -> ManifestFile {
+        ManifestFile {
+            added_snapshot_id: self.snapshot_id,
+            sequence_number: self.sequence_number,
+            min_sequence_number: manifest.min_sequence_number.min(self.sequence_number),
+            ..manifest.clone()
+        }
+    }
+
+    /// `notes` go into the summary, beside the counts, which they cannot replace.
+    pub fn finish(self, list_path: String, mut notes: BTreeMap<String, String>, now_ms: i64) -> Result<NewSnapshot> {
+        let Self { metadata, branch, snapshot_id, sequence_number, .. } = self;
+        let mut manifests: Vec<_> = self.new_manifests().map(|manifest| self.adopt(manifest)).collect();
+        manifests.extend(self.kept);
+        let first_row_id = (metadata.format_version() >= FormatVersion::V3).then_some(metadata.next_row_id());
+        let added_rows = first_row_id.map(|first| assign_row_ids(&mut manifests, first)).transpose()?;
+        let parent = metadata.snapshot_of_ref(branch).map(AsRef::as_ref);
+        notes.extend(summary::of_append(parent, &self.added, &manifests));
+        let snapshot = Snapshot {
+            snapshot_id,
+            parent_snapshot_id: parent.map(|parent| parent.snapshot_id),
+            sequence_number,
+            // Later than its parent even by a slow clock, so that time travel can tell them apart.
+            timestamp_ms: now_ms.max(metadata.latest_time().saturating_add(1)),
+            manifest_list: Some(list_path),
+            summary: notes,
+            schema_id: Some(metadata.current_schema().id()),
+            first_row_id,
+            added_rows,
+            ..Snapshot::default()
+        };
+        let head = match metadata.refs().get(branch) {
+            Some(head) => SnapshotRef { snapshot_id, ..head.clone() },
+            None => SnapshotRef::new(RefKind::Branch, snapshot_id),
+        };
+        let add = TableUpdate::AddSnapshot { snapshot: snapshot.clone() };
+        Ok(NewSnapshot {
+            manifest_list: write_manifest_list(metadata.format_version(), &snapshot, &manifests)?,
+            change: TableChange::new(metadata).update(add).set_ref(metadata, branch, Some(head)),
+            snapshot,
+            manifests,
+        })
+    }
+}
+
+/// Gives a range of row ids to each data manifest that has none, and returns how many that took. Existing rows count
+/// too, since those from before an upgrade to v3 have no ids yet.
+fn assign_row_ids(manifests: &mut [ManifestFile], first: i64) -> Result<i64> {
+    let mut next = first;
+    for manifest in manifests.iter_mut().filter(|m| m.content == ManifestContent::Data && m.first_row_id.is_none()) {
+        manifest.first_row_id = Some(next);
+        next = (manifest.live_rows().and_then(|rows| next.checked_add(rows)))
+            .ok_or_else(|| Error::manifest(format!("{} has no usable row count", manifest.path)))?;
+    }
+    next.checked_sub(first).ok_or_else(|| Error::metadata("`next-row-id` overflows"))
+}
