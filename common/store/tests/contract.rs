@@ -134,7 +134,7 @@ async fn a_transaction_is_all_or_nothing(f: Fixture) {
 
 async fn concurrent_increments_lose_nothing(f: Fixture) {
     let mut writers = tokio::task::JoinSet::new();
-    for store in [&f.store, &f.other].into_iter().cycle().take(12).cloned() {
+    for store in [f.store.clone(), f.other.clone()].into_iter().cycle().take(12) {
         writers.spawn(async move {
             loop {
                 let read = store.get("n", None).await.unwrap();

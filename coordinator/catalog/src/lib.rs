@@ -1,1 +1,23 @@
-//! Named objects, authorization and the commit queue.
+//! Databases, schemas and tables: their names, who may touch them, the one commit function, and scan planning.
+
+mod access;
+mod catalog;
+mod commit;
+mod error;
+mod files;
+mod names;
+mod objects;
+mod pins;
+mod readers;
+mod records;
+mod scan;
+mod token;
+
+pub use access::{Action, Principal, Securable};
+pub use catalog::{Catalog, CatalogOptions, Clock, DEFAULT_DATABASE, DEFAULT_SCHEMA};
+pub use commit::{Commit, Committed, CommittedTable, TableChange, Target};
+pub use error::{Error, ErrorKind, Result};
+pub use names::{INFORMATION_SCHEMA, Ident, MAX_NAME_CHARS, ObjectKind, ObjectPath, SchemaPath, TablePath};
+pub use objects::{CreateMode, ObjectId, ObjectInfo, StagedTable, Table, TableDefinition, View};
+pub use scan::{ScanCounts, ScanFile, ScanPlan};
+pub use token::{Settled, TOKEN_LIFETIME, Token};

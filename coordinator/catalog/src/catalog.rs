@@ -1,0 +1,168 @@
+//! Opens the catalog, and ties its store and its warehouse to each other on first use.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::time::{Duration, SystemTime};
+
+use calve_proto::store as pb;
+use calve_storage::{Marker, Storage, local_path, redact};
+use calve_store::{Outcome, Store};
+use uuid::Uuid;
+
+use crate::commit::Queues;
+use crate::files::Files;
+use crate::objects::add_database;
+use crate::readers::Readers;
+use crate::records::{Backoff, Edit, ROOT, ROOT_KEY};
+use crate::{Error, Ident, Principal, Result};
+
+pub const DEFAULT_DATABASE: &str = "main";
+/// The schema that every new database has.
+pub const DEFAULT_SCHEMA: &str = "public";
+
+/// Milliseconds since the Unix epoch.
+pub type Clock = Arc<dyn Fn() -> i64 + Send + Sync>;
+
+#[derive(Clone)]
+pub struct CatalogOptions {
+    pub clock: Clock,
+    /// Past this many snapshots in a table, a commit thins the older ones.
+    pub max_snapshots: usize,
+    /// How often the oldest running statement is published.
+    pub publish_interval: Duration,
+}
+
+impl Default for CatalogOptions {
+    fn default() -> Self {
+        let clock = || SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64);
+        Self { clock: Arc::new(clock), max_snapshots: 500, publish_interval: Duration::from_secs(30) }
+    }
+}
+
+/// Holds only caches and queues, so any number of processes can open one catalog.
+pub struct Catalog {
+    store: Arc<dyn Store>,
+    warehouse: String,
+    marker: Marker,
+    pub(crate) options: CatalogOptions,
+    pub(crate) files: Files,
+    pub(crate) queues: Queues,
+    pub(crate) readers: Arc<Readers>,
+    pub(crate) last_sweep_ms: AtomicI64,
+}
+
+impl Catalog {
+    pub async fn open(store: Arc<dyn Store>, storage: Storage, warehouse: String) -> Result<Arc<Self>> {
+        Self::open_with(store, storage, warehouse, CatalogOptions::default()).await
+    }
+
+    pub async fn open_with(
+        store: Arc<dyn Store>,
+        storage: Storage,
+        warehouse: String,
+        options: CatalogOptions,
+    ) -> Result<Arc<Self>> {
+        let given = calve_storage::normalize(&warehouse);
+        let mut backoff = Backoff::default();
+        let root = loop {
+            match set_up(&store, &storage, &given, &options).await? {
+                Some(root) => break root,
+                None => backoff.pause().await?,
+            }
+        };
+        Ok(Arc::new(Self {
+            readers: Readers::start(store.clone(), storage.io(), options.publish_interval).await?,
+            store,
+            marker: marker_of(&root),
+            warehouse: root.warehouse,
+            options,
+            files: Files::new(storage),
+            queues: Queues::default(),
+            last_sweep_ms: AtomicI64::new(0),
+        }))
+    }
+
+    pub fn store(&self) -> &Arc<dyn Store> {
+        &self.store
+    }
+
+    pub fn storage(&self) -> &Storage {
+        self.files.storage()
+    }
+
+    /// As it was spelled at first use, which is how every table's location starts.
+    pub fn warehouse(&self) -> &str {
+        &self.warehouse
+    }
+
+    pub fn marker(&self) -> &Marker {
+        &self.marker
+    }
+
+    pub(crate) fn now_ms(&self) -> i64 {
+        (self.options.clock)()
+    }
+}
+
+impl fmt::Debug for Catalog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Catalog").field("store", &self.store).field("warehouse", &self.warehouse).finish()
+    }
+}
+
+fn marker_of(root: &pb::CatalogRoot) -> Marker {
+    Marker { catalog_id: root.catalog_id.clone(), epoch: root.epoch }
+}
+
+/// Takes first use one step further, and returns the root once it is complete.
+///
+/// The steps are: the store gets an id; the warehouse gets a marker with that id; the store gets the warehouse's name
+/// and `main.public`. Any process can finish what another began, and a warehouse that cannot be written binds nothing.
+async fn set_up(
+    store: &Arc<dyn Store>,
+    storage: &Storage,
+    given: &str,
+    options: &CatalogOptions,
+) -> Result<Option<pb::CatalogRoot>> {
+    // The marker is read first: whoever wrote it had stored the id before.
+    let mut marker = Marker::read(storage, given).await?;
+    let mut edit = Edit::begin(store).await?;
+    let root = edit.get(&ROOT, ROOT_KEY).await?;
+    if let Some(root) = &root {
+        if root.warehouse.is_empty() {
+            marker = Some(marker_of(root).create(storage, given).await?);
+        } else if !is_same_place(&root.warehouse, given).await {
+            let (store, recorded) = (format!("{store:?}"), root.warehouse.clone());
+            return Err(Error::ForeignStore { store, recorded, given: redact(given) });
+        } else if marker.is_none() {
+            marker = Marker::read(storage, given).await?;
+        }
+    }
+    let next = match (root, marker) {
+        (None, None) => pb::CatalogRoot { catalog_id: Uuid::new_v4().to_string(), epoch: 1, warehouse: String::new() },
+        (Some(root), Some(marker)) if marker == marker_of(&root) => {
+            if !root.warehouse.is_empty() {
+                return Ok(Some(root));
+            }
+            let name = Ident::exact(DEFAULT_DATABASE);
+            add_database(&mut edit, &name, None, &Principal::admin(), (options.clock)()).await?;
+            pb::CatalogRoot { warehouse: given.to_owned(), ..root }
+        }
+        (_, Some(marker)) => {
+            let marker = format!("{} (epoch {})", marker.catalog_id, marker.epoch);
+            return Err(Error::ForeignWarehouse { warehouse: redact(given), marker, store: format!("{store:?}") });
+        }
+        (Some(_), None) => return Err(Error::MarkerMissing { warehouse: redact(given) }),
+    };
+    edit.put(&ROOT, ROOT_KEY.to_owned(), &next);
+    // The next round sees whether this step was taken, here or by another process.
+    let _: Outcome = store.commit(edit.into_txn()).await?;
+    Ok(None)
+}
+
+/// Two spellings of a local directory may differ by a symbolic link.
+async fn is_same_place(recorded: &str, given: &str) -> bool {
+    let real = async |location| tokio::fs::canonicalize(local_path(location)?).await.ok();
+    recorded == given || real(recorded).await.zip(real(given).await).is_some_and(|(a, b)| a == b)
+}

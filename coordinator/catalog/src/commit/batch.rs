@@ -1,0 +1,164 @@
+//! Tries a batch until each of its commits has an answer.
+//!
+//! A batch is either one commit, or several pure appends to one table. So the changes at one position of every member
+//! are to the same table.
+
+use std::sync::Arc;
+
+use calve_store::{Compare, Op, Txn};
+use futures::future::{join_all, try_join_all};
+
+use super::produce::{Produced, Producer};
+use super::queue::Pending;
+use super::swap::{StoreSwap, Swap};
+use super::turn::Turn;
+use super::{Commit, Committed, CommittedTable, TableChange, check};
+use crate::records::{Backoff, Sent, TOKEN, not_applied};
+use crate::{Catalog, Error, ErrorKind, Result, Settled};
+
+/// How many attempts may end in doubt before the tokens are settled instead.
+const MAX_DOUBTS: u32 = 2;
+
+pub(super) async fn run(catalog: Arc<Catalog>, members: Vec<Pending>) {
+    let mut turn = match members.first().and_then(|first| first.commit.queue()) {
+        Some(table) => Some(Turn::wait(&**catalog.store(), table).await),
+        None => None,
+    };
+    let mut batches = vec![members];
+    while let Some(members) = batches.pop() {
+        let mut batch = Batch { catalog: &catalog, members, producers: Vec::new() };
+        let Err(error) = batch.retry(&mut turn).await else { continue };
+        if batch.members.len() > 1 && !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown) {
+            // The fault may be one member's alone.
+            batches.extend(batch.members.into_iter().rev().map(|member| vec![member]));
+        } else {
+            batch.members.into_iter().for_each(|member| member.finish(Err(error.clone())));
+        }
+    }
+    if let Some(turn) = turn {
+        turn.end().await;
+    }
+}
+
+struct Batch<'a> {
+    catalog: &'a Arc<Catalog>,
+    members: Vec<Pending>,
+    /// One for each table. They keep the new manifests from one attempt to the next.
+    producers: Vec<Producer>,
+}
+
+impl Batch<'_> {
+    /// On success every member has had its answer.
+    async fn retry(&mut self, turn: &mut Option<Turn<'_>>) -> Result<()> {
+        let mut backoff = Backoff::default();
+        let (mut doubts, mut lost_before) = (0, false);
+        loop {
+            self.answer_decided_members().await;
+            let Some(first) = self.members.first() else { return Ok(()) };
+            let swap = StoreSwap::begin(self.catalog, first.principal.clone()).await?;
+            match self.attempt(swap).await? {
+                Sent::Applied => return Ok(()),
+                Sent::Rejected => match turn {
+                    Some(turn) if lost_before => turn.ask().await,
+                    _ => lost_before = true,
+                },
+                Sent::InDoubt(cause) => {
+                    self.members.iter_mut().for_each(|member| member.in_doubt = true);
+                    doubts += 1;
+                    if doubts >= MAX_DOUBTS {
+                        return Err(not_applied(cause));
+                    }
+                }
+            }
+            backoff.pause().await?;
+        }
+    }
+
+    /// Takes out the members whose token is settled or whose guards have failed.
+    async fn answer_decided_members(&mut self) {
+        let verdicts = join_all(self.members.iter().map(|member| verdict(self.catalog, &member.commit))).await;
+        for (member, verdict) in std::mem::take(&mut self.members).into_iter().zip(verdicts) {
+            match verdict.transpose() {
+                None => self.members.push(member),
+                Some(result) => {
+                    member.finish(result);
+                    // The manifests list that member's files.
+                    self.producers.clear();
+                }
+            }
+        }
+    }
+
+    async fn attempt(&mut self, mut swap: impl Swap) -> Result<Sent> {
+        let commits: Vec<Arc<Commit>> = self.members.iter().map(|member| member.commit.clone()).collect();
+        let tables = commits.first().map_or(0, |first| first.changes.len());
+        self.producers.resize_with(tables, Producer::default);
+
+        let mut produced = Vec::new();
+        for (position, producer) in self.producers.iter_mut().enumerate() {
+            let changes: Vec<&TableChange> = commits.iter().filter_map(|c| c.changes.get(position)).collect();
+            let Some(first) = changes.first() else { continue };
+            let base = swap.base(&first.target).await?;
+            changes.iter().try_for_each(|change| check::against(change, &base))?;
+            let next = producer.produce(self.catalog, &base, first, &changes).await?;
+            if base.location.as_ref() != Some(&next.location) {
+                swap.point(&first.target, &next.location, &next.metadata).await?;
+            }
+            produced.push(next);
+        }
+
+        let results: Vec<Committed> = commits.iter().map(|commit| result(commit, &produced)).collect();
+        let mut receipts = Txn::default();
+        for (commit, result) in commits.iter().zip(&results) {
+            // Checked as late as can be: a token that expired while it waited may have been swept.
+            commit.token.check_fresh(self.catalog.now_ms())?;
+            receipts.compares.push(Compare::Absent(commit.token.key()));
+            receipts.compares.extend_from_slice(&commit.guards);
+            receipts.ops.push(Op::put(commit.token.key(), TOKEN.encode(&result.clone().into())));
+            receipts.ops.extend_from_slice(&commit.records);
+        }
+        let sent = swap.swap(receipts).await?;
+        match sent {
+            Sent::Applied => {
+                for next in produced {
+                    self.catalog.files.remember_metadata(next.location, next.metadata).await;
+                }
+                self.members.drain(..).zip(results).for_each(|(member, result)| member.finish(Ok(result)));
+            }
+            Sent::Rejected => {
+                self.catalog.files.discard(produced.into_iter().flat_map(|next| next.attempt_files).collect()).await
+            }
+            Sent::InDoubt(_) => {}
+        }
+        Ok(sent)
+    }
+}
+
+/// The answer for a commit that needs no further attempt.
+async fn verdict(catalog: &Catalog, commit: &Commit) -> Result<Option<Committed>> {
+    let store = catalog.store();
+    // The token is read last, because the commit's own records may be what changed a guarded key.
+    let guarded = try_join_all(commit.guards.iter().map(|guard| store.get(guard.key(), None))).await?;
+    if let Some(entry) = store.get(&commit.token.key(), None).await? {
+        return match Settled::decode(&entry)? {
+            Settled::Committed(committed) => Ok(Some(committed)),
+            Settled::Aborted => Err(Error::Aborted(commit.token)),
+        };
+    }
+    let mut guards = commit.guards.iter().zip(guarded);
+    match guards.find(|(guard, entry)| guard.expected() != entry.as_ref().map(|entry| entry.revision)) {
+        Some((guard, _)) => Err(Error::GuardFailed { key: guard.key().to_owned() }),
+        None => Ok(None),
+    }
+}
+
+fn result(commit: &Commit, produced: &[Produced]) -> Committed {
+    let table = |(change, next): (&TableChange, &Produced)| CommittedTable {
+        id: change.target.id().clone(),
+        metadata_location: next.location.clone(),
+        snapshot_id: next.snapshot_id.filter(|_| !change.added.is_empty()),
+        added_files: change.added.len() as u64,
+        added_rows: change.added.iter().map(|file| file.record_count.unsigned_abs()).fold(0, u64::saturating_add),
+    };
+    Committed { tables: commit.changes.iter().zip(produced).map(table).collect() }
+}

@@ -1,0 +1,96 @@
+//! Decides whether a change may be committed, and whether it still fits the table.
+
+use std::collections::HashSet;
+
+use calve_iceberg::{DataFile, FileContent, FileFormat, Schema, TableMetadata, TableUpdate};
+use calve_storage::is_within;
+use calve_store::Op;
+
+use super::swap::Base;
+use super::{Commit, TableChange};
+use crate::records::PREFIX;
+use crate::{Error, Result};
+
+/// What does not depend on the state of any table.
+pub(super) fn shape(commit: &Commit) -> Result<()> {
+    let mut tables = HashSet::new();
+    if !commit.changes.iter().all(|change| tables.insert(change.target.id())) {
+        return Err(Error::InvalidCommit("it changes one table twice"));
+    }
+    if commit.records.iter().map(Op::key).any(|key| key.starts_with(PREFIX)) {
+        return Err(Error::InvalidCommit("its records would overwrite the catalog's own"));
+    }
+    let mut updates = commit.changes.iter().flat_map(|change| &change.updates);
+    if updates.any(|update| matches!(update, TableUpdate::AddSnapshot { .. })) {
+        // The files of a finished snapshot would escape the check on their paths.
+        return Err(Error::InvalidCommit("it adds a finished snapshot; give the files instead"));
+    }
+    Ok(())
+}
+
+pub(super) fn against(change: &TableChange, base: &Base) -> Result<()> {
+    let table = || change.target.path().to_string();
+    for file in &change.added {
+        if let Some(reason) = fault(file, &base.roots) {
+            return Err(Error::InvalidFile { table: table(), path: calve_storage::redact(&file.path), reason });
+        }
+    }
+    let (planned, current) = (&**change.target.metadata(), &*base.metadata);
+    let conflict = |what| Err(Error::ConcurrentChange { table: table(), what });
+    if !change.added.is_empty() && !still_fits(planned.current_schema(), current.current_schema()) {
+        return conflict("required columns");
+    }
+    for update in &change.updates {
+        let changed = match update {
+            TableUpdate::RemoveSnapshots { snapshot_ids } if snapshot_ids.iter().any(|id| base.pinned.contains(id)) => {
+                return Err(Error::InvalidCommit("it removes a pinned snapshot"));
+            }
+            TableUpdate::RemoveSnapshots { .. }
+            | TableUpdate::SetProperties { .. }
+            | TableUpdate::RemoveProperties { .. } => None,
+            TableUpdate::SetSnapshotRef { ref_name, .. } | TableUpdate::RemoveSnapshotRef { ref_name } => {
+                (planned.refs().get(ref_name) != current.refs().get(ref_name)).then_some("branch or tag")
+            }
+            // The others use ids that follow from the definition which they were planned against.
+            _ => (!same_definition(planned, current)).then_some("definition"),
+        };
+        changed.map_or(Ok(()), conflict)?;
+    }
+    Ok(())
+}
+
+fn fault(file: &DataFile, roots: &[String]) -> Option<&'static str> {
+    if !roots.iter().any(|root| is_within(&file.path, root)) {
+        Some("it lies outside the table's location")
+    } else if file.content != FileContent::Data || file.format != FileFormat::Parquet {
+        Some("only Parquet data files can be added")
+    } else {
+        None
+    }
+}
+
+/// Whether rows that were checked against `planned` are valid under `current`, whose required fields they must fill.
+fn still_fits(planned: &Schema, current: &Schema) -> bool {
+    if planned.id() == current.id() {
+        return true;
+    }
+    let mut unchecked: Vec<_> = current.fields().iter().collect();
+    while let Some(field) = unchecked.pop() {
+        match planned.field_by_id(field.id) {
+            Some(before) if field.required && !before.required => return false,
+            Some(_) => unchecked.extend(field.field_type.children()),
+            None if field.required && field.initial_default.is_none() => return false,
+            None => {}
+        }
+    }
+    true
+}
+
+fn same_definition(a: &TableMetadata, b: &TableMetadata) -> bool {
+    let ids = |table: &TableMetadata| {
+        let current = (table.current_schema().id(), table.default_spec().spec_id, table.default_sort_order().order_id);
+        let assigned = (table.last_column_id(), table.last_partition_id(), table.schemas().len(), table.specs().len());
+        (table.format_version(), current, assigned)
+    };
+    ids(a) == ids(b)
+}

@@ -1,0 +1,73 @@
+//! The one function through which tables change.
+//!
+//! A commit waits in its table's [`queue`], and leaves it in a [`batch`]. Each attempt of the batch [`check`]s the
+//! changes against the newest state, has [`produce`] write the next metadata, and then tries the [`swap`].
+
+mod batch;
+mod change;
+mod check;
+mod produce;
+mod queue;
+mod swap;
+mod thin;
+mod turn;
+
+use std::sync::Arc;
+
+pub use change::{Commit, Committed, CommittedTable, TableChange, Target};
+pub(crate) use queue::Queues;
+
+use crate::{Action, Catalog, Error, ObjectPath, Principal, Result, Securable, Settled};
+
+/// Why a commit did not succeed, before its token is settled.
+struct Failure {
+    error: Error,
+    /// Whether a transaction was sent that may have been applied, or may still be.
+    in_doubt: bool,
+}
+
+impl Catalog {
+    /// Commits once, however often it is called with the same token: a repeat returns the first result. Once started,
+    /// it runs to its end even if this future is dropped.
+    ///
+    /// After an error of the kind [`crate::ErrorKind::Unknown`], only [`Catalog::abort`] or a repeat that succeeds
+    /// tells how the write ended. After any other, this call committed nothing.
+    pub async fn commit(self: &Arc<Self>, principal: &Principal, commit: Commit) -> Result<Committed> {
+        for change in &commit.changes {
+            let path = ObjectPath::Table(change.target.path());
+            match &change.target {
+                Target::New(staged) => self.authorize_create(principal, &path, staged.mode)?,
+                Target::Existing(_) => self.authorize(principal, Action::Write, Securable::Object(&path))?,
+            }
+            if !change.updates.is_empty() {
+                self.authorize(principal, Action::Alter, Securable::Object(&path))?;
+            }
+        }
+        if commit.changes.is_empty() {
+            self.authorize(principal, Action::Write, Securable::Catalog)?;
+        }
+        self.storage().io().spawn(self.clone().commit_and_settle(principal.clone(), commit)).await?
+    }
+
+    async fn commit_and_settle(self: Arc<Self>, principal: Principal, commit: Commit) -> Result<Committed> {
+        self.sweep_tokens_when_due();
+        let token = commit.token;
+        let Failure { error, in_doubt } = match queue::submit(&self, principal, commit).await {
+            Ok(committed) => return Ok(committed),
+            Err(failure) => failure,
+        };
+        match error {
+            Error::Aborted(_) => return Err(error),
+            // Whoever took the work over may still commit it under this token.
+            Error::GuardFailed { .. } if !in_doubt => return Err(error),
+            // Nothing is on its way, and the store that could not be reached cannot take an abort either.
+            Error::Store(calve_store::Error::Unavailable { .. }) if !in_doubt => return Err(error),
+            _ => {}
+        }
+        match self.abort(&token).await {
+            Ok(Settled::Committed(committed)) => Ok(committed),
+            Err(unknown) if in_doubt => Err(unknown),
+            Ok(Settled::Aborted) | Err(_) => Err(error),
+        }
+    }
+}

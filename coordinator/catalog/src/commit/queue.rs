@@ -1,0 +1,99 @@
+//! Lines commits up by table, so that writers in one process never race each other.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+use calve_store::{Compare, MAX_TXN_OPS, Op};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::{Commit, Committed, Failure, Target, batch, check};
+use crate::{Catalog, Error, ObjectId, Principal};
+
+/// Left for the table's own comparisons and writes in a batch's transaction.
+const TABLE_OPS: usize = 8;
+
+/// A table has an entry for exactly as long as a task is working through it.
+#[derive(Default)]
+pub(crate) struct Queues(Mutex<HashMap<ObjectId, VecDeque<Pending>>>);
+
+pub(super) struct Pending {
+    pub(super) principal: Principal,
+    pub(super) commit: Arc<Commit>,
+    pub(super) in_doubt: bool,
+    reply: oneshot::Sender<Result<Committed, Failure>>,
+}
+
+impl Pending {
+    pub(super) fn finish(self, result: Result<Committed, Error>) {
+        let _ = self.reply.send(result.map_err(|error| Failure { error, in_doubt: self.in_doubt }));
+    }
+}
+
+pub(super) async fn submit(catalog: &Arc<Catalog>, principal: Principal, commit: Commit) -> Result<Committed, Failure> {
+    check::shape(&commit).map_err(|error| Failure { error, in_doubt: false })?;
+    let token = commit.token;
+    let table = commit.queue().cloned();
+    let (reply, result) = oneshot::channel();
+    let pending = Pending { principal, commit: Arc::new(commit), in_doubt: false, reply };
+    match table {
+        None => batch::run(catalog.clone(), vec![pending]).await,
+        Some(table) => match catalog.queues.0.lock().entry(table.clone()) {
+            Entry::Occupied(queue) => queue.into_mut().push_back(pending),
+            Entry::Vacant(idle) => {
+                idle.insert(VecDeque::from([pending]));
+                tokio::spawn(work_through(catalog.clone(), table));
+            }
+        },
+    }
+    result.await.unwrap_or_else(|_| {
+        let error = Error::OutcomeUnknown { token, cause: "the task that was committing it failed".into() };
+        Err(Failure { error, in_doubt: true })
+    })
+}
+
+async fn work_through(catalog: Arc<Catalog>, table: ObjectId) {
+    while let Some(members) = catalog.queues.next_batch(&table) {
+        // In a task of its own, so that a panic cannot leave the queue without a worker.
+        if let Err(error) = tokio::spawn(batch::run(catalog.clone(), members)).await {
+            tracing::error!(%error, %table, "a commit failed unexpectedly");
+        }
+    }
+}
+
+impl Queues {
+    fn next_batch(&self, table: &ObjectId) -> Option<Vec<Pending>> {
+        let mut queues = self.0.lock();
+        let queue = queues.get_mut(table)?;
+        if queue.is_empty() {
+            queues.remove(table);
+            return None;
+        }
+        let size = batch_size(queue.iter().map(|pending| &*pending.commit));
+        Some(queue.drain(..size).collect())
+    }
+}
+
+/// How many commits from the front can go out as one snapshot, in one transaction. At least one.
+fn batch_size<'a>(waiting: impl Iterator<Item = &'a Commit>) -> usize {
+    let mut tokens = HashSet::new();
+    let (mut guarded, mut written) = (HashSet::new(), HashSet::new());
+    let mut ops = TABLE_OPS;
+    let fits = |commit: &&'a Commit| {
+        let (guards, records) = (commit.guards.iter().map(Compare::key), commit.records.iter().map(Op::key));
+        ops += 1 + guards.len().max(records.len());
+        // Commits that touch each other's keys would behave differently together than one after the other.
+        let independent = tokens.insert(commit.token)
+            && !guards.clone().chain(records.clone()).any(|key| written.contains(key))
+            && !records.clone().any(|key| guarded.contains(key));
+        guarded.extend(guards);
+        written.extend(records);
+        is_pure_append(commit) && independent && ops <= MAX_TXN_OPS
+    };
+    waiting.take_while(fits).count().max(1)
+}
+
+fn is_pure_append(commit: &Commit) -> bool {
+    matches!(&commit.changes[..], [only] if only.updates.is_empty() && matches!(only.target, Target::Existing(_)))
+}

@@ -1,0 +1,118 @@
+//! Moves tables' metadata pointers, which is the moment at which a commit happens.
+
+use std::sync::Arc;
+
+use calve_iceberg::TableMetadata;
+use calve_proto::store as pb;
+use calve_proto::store::catalog_object::Kind;
+use calve_store::Txn;
+
+use super::Target;
+use crate::objects::{add, checked_comment, make_room, table_part};
+use crate::records::{Edit, OBJECT, PINS, Sent, object_key, pins_key, send, tombstone_key};
+use crate::{Catalog, Error, ObjectPath, Principal, Result, StagedTable};
+
+/// The state of a table that an attempt builds on.
+#[derive(Clone)]
+pub(super) struct Base {
+    pub(super) metadata: Arc<TableMetadata>,
+    /// None for a table that does not exist yet.
+    pub(super) location: Option<String>,
+    pub(super) roots: Vec<String>,
+    pub(super) pinned: Vec<i64>,
+}
+
+/// One attempt's dealings with whatever keeps the pointers.
+pub(super) trait Swap {
+    async fn base(&mut self, target: &Target) -> Result<Base>;
+
+    /// Notes where the table is to point. The metadata there is already durable.
+    async fn point(&mut self, target: &Target, location: &str, metadata: &TableMetadata) -> Result<()>;
+
+    /// Moves all pointers and applies `receipts`, provided that no base has changed. On an error nothing moved.
+    async fn swap(self, receipts: Txn) -> Result<Sent>;
+}
+
+/// The pointers of Calve's own tables, in its store.
+pub(super) struct StoreSwap<'a> {
+    catalog: &'a Catalog,
+    principal: Principal,
+    edit: Edit,
+}
+
+impl<'a> StoreSwap<'a> {
+    pub(super) async fn begin(catalog: &'a Catalog, principal: Principal) -> Result<Self> {
+        Ok(Self { catalog, principal, edit: Edit::begin(catalog.store()).await? })
+    }
+
+    async fn create(&mut self, staged: &StagedTable, location: &str, comment: Option<String>) -> Result<()> {
+        let (path, now_ms) = (ObjectPath::Table(staged.path.clone()), self.catalog.now_ms());
+        let name = make_room(&mut self.edit, &staged.schema_id, &path, staged.mode, &self.principal, now_ms).await?;
+        let root = pb::TableRoot { location: staged.metadata.location().to_owned(), owned: true };
+        let object = pb::CatalogObject {
+            id: staged.id.to_string(),
+            parent_id: staged.schema_id.clone(),
+            name: name.stored(),
+            created_ms: now_ms,
+            owner: self.principal.name().to_owned(),
+            comment,
+            kind: Some(Kind::Table(pb::TableObject { metadata_location: location.to_owned(), roots: vec![root] })),
+        };
+        add(&mut self.edit, &object).await
+    }
+}
+
+impl Swap for StoreSwap<'_> {
+    async fn base(&mut self, target: &Target) -> Result<Base> {
+        let (store, id) = (&self.edit.before, target.id().as_str());
+        match target {
+            // Found by id, so a rename does not matter and a new table of the same name does not count.
+            Target::Existing(table) => {
+                let object = store.live_object(id).await?;
+                let object = object.ok_or_else(|| Error::Dropped(ObjectPath::Table(table.path())))?;
+                let record = table_part(&object)?;
+                let pins = store.get(&PINS, &pins_key(id)).await?.unwrap_or_default().pins;
+                Ok(Base {
+                    metadata: self.catalog.files.metadata(&record.metadata_location).await?,
+                    location: Some(record.metadata_location.clone()),
+                    roots: record.roots.iter().map(|root| root.location.clone()).collect(),
+                    pinned: pins.iter().map(|pin| pin.snapshot_id).collect(),
+                })
+            }
+            Target::New(staged) => {
+                if store.live_object(&staged.schema_id).await?.is_none() {
+                    return Err(Error::Dropped(ObjectPath::Schema(staged.path.parent())));
+                }
+                // Two tables must never share an id and a location.
+                if store.entry(&object_key(id)).await?.or(store.entry(&tombstone_key(id)).await?).is_some() {
+                    return Err(Error::AlreadyExists(ObjectPath::Table(staged.path.clone())));
+                }
+                let roots = vec![staged.metadata.location().to_owned()];
+                Ok(Base { metadata: staged.metadata.clone(), location: None, roots, pinned: Vec::new() })
+            }
+        }
+    }
+
+    async fn point(&mut self, target: &Target, location: &str, metadata: &TableMetadata) -> Result<()> {
+        // A copy in the record saves listings from reading every table's metadata.
+        let comment = checked_comment(metadata.properties().get("comment").cloned())?;
+        match target {
+            Target::New(staged) => self.create(staged, location, comment).await,
+            Target::Existing(table) => {
+                let key = object_key(table.id.as_str());
+                let object = self.edit.get(&OBJECT, &key).await?;
+                let object = object.ok_or_else(|| Error::Dropped(ObjectPath::Table(table.path())))?;
+                let moved = pb::TableObject { metadata_location: location.to_owned(), ..table_part(&object)?.clone() };
+                self.edit.put(&OBJECT, key, &pb::CatalogObject { comment, kind: Some(Kind::Table(moved)), ..object });
+                Ok(())
+            }
+        }
+    }
+
+    async fn swap(self, receipts: Txn) -> Result<Sent> {
+        let mut txn = self.edit.into_txn();
+        txn.compares.extend(receipts.compares);
+        txn.ops.extend(receipts.ops);
+        send(&**self.catalog.store(), txn).await
+    }
+}

@@ -1,0 +1,176 @@
+//! The catalog's errors, and the few kinds that the front doors map to their own codes.
+
+use std::sync::Arc;
+
+use crate::{Action, INFORMATION_SCHEMA, Ident, MAX_NAME_CHARS, ObjectPath, TOKEN_LIFETIME, Token};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ErrorKind {
+    Invalid,
+    NotFound,
+    AlreadyExists,
+    /// Something else got in first. Nothing was changed, and the statement can be run again.
+    Conflict,
+    Denied,
+    Unsupported,
+    Unavailable,
+    Corrupt,
+    /// The write may or may not have happened.
+    Unknown,
+    Internal,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    #[error("{0} does not exist")]
+    NotFound(ObjectPath),
+    #[error("{0} already exists")]
+    AlreadyExists(ObjectPath),
+    #[error("{0} is not empty; drop what it holds first, or use CASCADE")]
+    NotEmpty(ObjectPath),
+    #[error("{name} could mean {fits}; put the name in double quotes")]
+    AmbiguousName { name: Ident, fits: String },
+    #[error("a name must have 1 to {MAX_NAME_CHARS} characters, and the one that starts with {start:?} has {length}")]
+    NameLength { start: String, length: usize },
+    #[error("{INFORMATION_SCHEMA} is reserved for system views; choose another schema")]
+    ReservedName,
+    #[error("a comment may have {limit} bytes, and this one has {length}")]
+    CommentLength { length: usize, limit: usize },
+    #[error("cannot rename {from} to {to}, which is another kind of object")]
+    RenameKind { from: String, to: String },
+    #[error("BASE_LOCATION {location:?} cannot be used: {reason}")]
+    BaseLocation { location: String, reason: &'static str },
+    #[error("user {principal} may not {action} {object}")]
+    Denied { principal: String, action: Action, object: String },
+
+    #[error(
+        "the warehouse {warehouse} belongs to catalog {marker}, and {store} does not hold that catalog; \
+         use the warehouse with the store that created it, or choose an empty warehouse"
+    )]
+    ForeignWarehouse { warehouse: String, marker: String, store: String },
+    #[error(
+        "{store} belongs to the warehouse {recorded}, not {given}; tables name their files by full path, \
+         so a warehouse cannot be moved or copied. Use it at {recorded}, or start with an empty store"
+    )]
+    ForeignStore { store: String, recorded: String, given: String },
+    #[error(
+        "the warehouse {warehouse} has no marker, though its catalog was set up; check that the disk or bucket \
+         is the one that the catalog was created with"
+    )]
+    MarkerMissing { warehouse: String },
+
+    #[error("{0} was dropped or replaced while this statement ran; nothing was written")]
+    Dropped(ObjectPath),
+    #[error("the {what} of table {table} changed while this statement ran; nothing was written, so run it again")]
+    ConcurrentChange { table: String, what: &'static str },
+    #[error("other writers got in first {attempts} times; nothing was written, so try again")]
+    Contended { attempts: u32 },
+    #[error("nothing was committed, because {key} changed: another process has taken over this work")]
+    GuardFailed { key: String },
+    #[error("write {0} was aborted and committed nothing; start it again")]
+    Aborted(Token),
+    #[error("write {token} may or may not have been committed ({cause}); check before you repeat it")]
+    OutcomeUnknown { token: Token, cause: String },
+    #[error("write {0} began more than {hours} hours ago, too long to commit it or to tell how it ended",
+        hours = TOKEN_LIFETIME.as_secs() / 3600)]
+    TokenExpired(Token),
+    #[error("{0:?} is not a write token")]
+    InvalidToken(String),
+    #[error("cannot commit {path} to table {table}: {reason}")]
+    InvalidFile { table: String, path: String, reason: &'static str },
+    #[error("invalid commit: {0}")]
+    InvalidCommit(&'static str),
+    #[error("table {table} has no snapshot {snapshot_id}")]
+    NoSnapshot { table: String, snapshot_id: i64 },
+    #[error("table {table} has {feature}, which Calve does not support")]
+    Unsupported { table: String, feature: String },
+
+    #[error("table {table}: {source}")]
+    Table { table: String, source: Arc<calve_iceberg::Error> },
+    #[error("cannot read {location}: {source}")]
+    File { location: String, source: Arc<calve_iceberg::Error> },
+    #[error("the {what} {location} is missing; restore it, or the table cannot be read")]
+    MissingFile { what: &'static str, location: String },
+    #[error("the catalog is inconsistent: the record {key} is missing or of the wrong kind")]
+    Inconsistent { key: String },
+    #[error(transparent)]
+    Storage(#[from] calve_storage::Error),
+    #[error(transparent)]
+    Store(#[from] calve_store::Error),
+    #[error("a background task of the catalog failed: {0}")]
+    Task(Arc<tokio::task::JoinError>),
+}
+
+impl Error {
+    pub fn kind(&self) -> ErrorKind {
+        use calve_iceberg::Error as Format;
+        use calve_storage::Error as Storage;
+        use calve_store::Error as Store;
+        match self {
+            Self::NotFound(_) | Self::NoSnapshot { .. } => ErrorKind::NotFound,
+            Self::AlreadyExists(_) => ErrorKind::AlreadyExists,
+            Self::NotEmpty(_)
+            | Self::AmbiguousName { .. }
+            | Self::NameLength { .. }
+            | Self::ReservedName
+            | Self::CommentLength { .. }
+            | Self::RenameKind { .. }
+            | Self::BaseLocation { .. }
+            | Self::ForeignWarehouse { .. }
+            | Self::ForeignStore { .. }
+            | Self::MarkerMissing { .. }
+            | Self::InvalidToken(_)
+            | Self::InvalidFile { .. }
+            | Self::InvalidCommit(_) => ErrorKind::Invalid,
+            Self::Denied { .. } => ErrorKind::Denied,
+            Self::Dropped(_)
+            | Self::ConcurrentChange { .. }
+            | Self::Contended { .. }
+            | Self::GuardFailed { .. }
+            | Self::Aborted(_) => ErrorKind::Conflict,
+            Self::OutcomeUnknown { .. } | Self::TokenExpired(_) => ErrorKind::Unknown,
+            Self::Unsupported { .. } => ErrorKind::Unsupported,
+            Self::Table { source, .. } | Self::File { source, .. } if matches!(**source, Format::Unsupported(_)) => {
+                ErrorKind::Unsupported
+            }
+            Self::Table { source, .. } => match **source {
+                Format::Conflict(_) => ErrorKind::Conflict,
+                Format::CorruptMetadata(_) | Format::CorruptManifest(_) => ErrorKind::Corrupt,
+                _ => ErrorKind::Invalid,
+            },
+            Self::File { .. } | Self::MissingFile { .. } | Self::Inconsistent { .. } => ErrorKind::Corrupt,
+            Self::Storage(error) => match error {
+                Storage::InvalidLocation { .. }
+                | Storage::NoCredentials { .. }
+                | Storage::ReadOnly { .. }
+                | Storage::WrongWarehouse { .. } => ErrorKind::Invalid,
+                Storage::NotFound { .. } | Storage::NoBucket { .. } => ErrorKind::NotFound,
+                Storage::AlreadyExists { .. } => ErrorKind::AlreadyExists,
+                Storage::Denied { .. } => ErrorKind::Denied,
+                Storage::Unavailable { .. } => ErrorKind::Unavailable,
+                Storage::BadMarker { .. } => ErrorKind::Corrupt,
+            },
+            Self::Store(error) => match error {
+                Store::Unavailable { .. } => ErrorKind::Unavailable,
+                Store::OutcomeUnknown { .. } => ErrorKind::Unknown,
+                Store::TooOld { .. } | Store::LeaseLapsed => ErrorKind::Conflict,
+                Store::TooLarge { .. } | Store::Invalid { .. } => ErrorKind::Invalid,
+                Store::NewerVersion { .. } => ErrorKind::Unsupported,
+                Store::Corrupt { .. } => ErrorKind::Corrupt,
+            },
+            Self::Task(_) => ErrorKind::Internal,
+        }
+    }
+
+    pub(crate) fn table(table: impl ToString, source: calve_iceberg::Error) -> Self {
+        Self::Table { table: table.to_string(), source: Arc::new(source) }
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::Task(Arc::new(error))
+    }
+}

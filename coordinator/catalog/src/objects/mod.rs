@@ -1,0 +1,104 @@
+//! Databases, schemas and tables, which share one way to be created, listed, renamed and dropped.
+//!
+//! A name entry under the parent's id leads to a record under the object's own id. No key holds a path, so a rename or
+//! a drop is one small transaction however much lies below.
+
+mod ddl;
+mod location;
+mod stage;
+mod tree;
+mod view;
+
+use std::fmt;
+use std::sync::Arc;
+
+use calve_iceberg::TableMetadata;
+use calve_proto::store as pb;
+use calve_store::Revision;
+pub(crate) use ddl::add_database;
+pub use stage::{StagedTable, TableDefinition};
+pub(crate) use tree::{add, make_room};
+pub use view::View;
+
+use crate::records::object_key;
+use crate::{Error, Ident, Result, TablePath};
+
+/// Stays with an object through renames, and is never used again. A table's id is its Iceberg UUID.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectId(pub(crate) String);
+
+impl ObjectId {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ObjectInfo {
+    pub id: ObjectId,
+    pub name: String,
+    pub created_ms: i64,
+    pub owner: String,
+    /// For a table, its `comment` property.
+    pub comment: Option<String>,
+}
+
+impl From<pb::CatalogObject> for ObjectInfo {
+    fn from(object: pb::CatalogObject) -> Self {
+        let pb::CatalogObject { id, name, created_ms, owner, comment, .. } = object;
+        Self { id: ObjectId(id), name, created_ms, owner, comment }
+    }
+}
+
+/// What to do when the name is taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CreateMode {
+    Create,
+    IfNotExists,
+    OrReplace,
+}
+
+/// A table as one [`View`] saw it. The names are the stored spellings.
+#[derive(Debug, Clone)]
+pub struct Table {
+    pub id: ObjectId,
+    pub database: String,
+    pub schema: String,
+    pub name: String,
+    pub metadata: Arc<TableMetadata>,
+    pub metadata_location: String,
+    /// The store revision that last changed this table.
+    pub revision: Revision,
+}
+
+impl Table {
+    pub fn path(&self) -> TablePath {
+        TablePath {
+            database: Ident::exact(&self.database),
+            schema: Ident::exact(&self.schema),
+            table: Ident::exact(&self.name),
+        }
+    }
+}
+
+pub(crate) fn table_part(object: &pb::CatalogObject) -> Result<&pb::TableObject> {
+    match &object.kind {
+        Some(pb::catalog_object::Kind::Table(table)) => Ok(table),
+        _ => Err(Error::Inconsistent { key: object_key(&object.id) }),
+    }
+}
+
+/// Comments are kept in the store, whose records must stay small.
+pub(crate) fn checked_comment(comment: Option<String>) -> Result<Option<String>> {
+    const LIMIT: usize = 64 * 1024;
+    match comment {
+        Some(comment) if comment.len() > LIMIT => Err(Error::CommentLength { length: comment.len(), limit: LIMIT }),
+        comment => Ok(comment),
+    }
+}

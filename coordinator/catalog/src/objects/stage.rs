@@ -1,0 +1,72 @@
+//! Prepares a new table, so that files can be written for it before it exists.
+
+use std::sync::Arc;
+
+use calve_iceberg::{FormatVersion, PartitionSpec, Properties, Schema, SortOrder, TableMetadata};
+
+use super::{checked_comment, location};
+use crate::records::Reader;
+use crate::{Catalog, CreateMode, Error, Ident, ObjectId, ObjectPath, Principal, Result, TablePath};
+
+#[derive(Debug, Clone)]
+pub struct TableDefinition {
+    pub schema: Schema,
+    pub spec: PartitionSpec,
+    pub sort_order: SortOrder,
+    pub properties: Properties,
+    pub format_version: FormatVersion,
+    /// A relative path under the warehouse. The table's location is this with a random suffix.
+    pub base_location: Option<String>,
+}
+
+/// A table that exists once it is committed as [`crate::Target::New`]. Until then nothing records it.
+#[derive(Debug, Clone)]
+pub struct StagedTable {
+    pub id: ObjectId,
+    pub path: TablePath,
+    pub metadata: Arc<TableMetadata>,
+    pub(crate) schema_id: String,
+    pub(crate) mode: CreateMode,
+}
+
+impl Catalog {
+    /// Writes nothing. Gives `None` when IF NOT EXISTS finds the table.
+    pub async fn stage_table(
+        &self,
+        principal: &Principal,
+        path: &TablePath,
+        definition: TableDefinition,
+        mode: CreateMode,
+    ) -> Result<Option<StagedTable>> {
+        let object = ObjectPath::Table(path.clone());
+        self.authorize_create(principal, &object, mode)?;
+        object.check_new()?;
+        let reader = Reader::newest(self.store()).await?;
+        let mut parents = reader.walk(&ObjectPath::Schema(path.parent())).await?.into_iter();
+        let [database, parent] = std::array::from_fn(|_| parents.next().unwrap_or_default());
+        match (reader.child(&parent.object_id, &path.table).await?, mode) {
+            (Some(_), CreateMode::Create) => return Err(Error::AlreadyExists(object)),
+            (Some(_), CreateMode::IfNotExists) => return Ok(None),
+            _ => {}
+        }
+
+        let TableDefinition { schema, spec, sort_order, properties, format_version, base_location } = definition;
+        checked_comment(properties.get("comment").cloned())?;
+        let names = [database.name.clone(), parent.name.clone(), path.table.stored()];
+        let location = location::pick(self.warehouse(), &names, base_location.as_deref())?;
+        let metadata =
+            TableMetadata::create(schema, spec, sort_order, location, properties, format_version, self.now_ms())
+                .map_err(|error| Error::table(path, error))?;
+        Ok(Some(StagedTable {
+            id: ObjectId(metadata.uuid().to_string()),
+            path: TablePath {
+                database: Ident::exact(database.name),
+                schema: Ident::exact(parent.name),
+                table: path.table.clone(),
+            },
+            metadata: Arc::new(metadata),
+            schema_id: parent.object_id,
+            mode,
+        }))
+    }
+}

@@ -1,0 +1,104 @@
+//! The catalog as one statement sees it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use calve_store::Revision;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::table_part;
+use crate::readers::Running;
+use crate::records::{NO_PARENT, Reader};
+use crate::{
+    Action, Catalog, Ident, ObjectId, ObjectInfo, ObjectPath, Principal, Result, SchemaPath, Securable, Table,
+    TablePath,
+};
+
+const CONCURRENT_READS: usize = 32;
+
+/// The catalog at one revision of the store. Keep it, or a clone, until the statement has read its last file: that
+/// tells other processes that those files are in use.
+#[derive(Clone)]
+pub struct View(Arc<Inner>);
+
+struct Inner {
+    catalog: Arc<Catalog>,
+    principal: Principal,
+    reader: Reader,
+    _running: Running,
+}
+
+impl Catalog {
+    pub async fn view(self: &Arc<Self>, principal: &Principal) -> Result<View> {
+        self.authorize(principal, Action::Use, Securable::Catalog)?;
+        let running = self.readers.enter();
+        let reader = Reader::newest(self.store()).await?;
+        Ok(View(Arc::new(Inner { catalog: self.clone(), principal: principal.clone(), reader, _running: running })))
+    }
+}
+
+impl View {
+    pub fn revision(&self) -> Revision {
+        self.0.reader.revision()
+    }
+
+    /// Like every listing, in the order of the lower-case names.
+    pub async fn databases(&self) -> Result<Vec<ObjectInfo>> {
+        self.children(NO_PARENT).await
+    }
+
+    pub async fn database(&self, name: &Ident) -> Result<ObjectInfo> {
+        self.info(self.id(ObjectPath::Database(name.clone())).await?).await
+    }
+
+    pub async fn schemas(&self, database: &Ident) -> Result<Vec<ObjectInfo>> {
+        self.children(&self.id(ObjectPath::Database(database.clone())).await?).await
+    }
+
+    pub async fn schema(&self, path: &SchemaPath) -> Result<ObjectInfo> {
+        self.info(self.id(ObjectPath::Schema(path.clone())).await?).await
+    }
+
+    pub async fn tables(&self, schema: &SchemaPath) -> Result<Vec<ObjectInfo>> {
+        self.children(&self.id(ObjectPath::Schema(schema.clone())).await?).await
+    }
+
+    pub async fn table(&self, path: &TablePath) -> Result<Table> {
+        let Inner { catalog, principal, reader, .. } = &*self.0;
+        let path = ObjectPath::Table(path.clone());
+        catalog.authorize(principal, Action::Read, Securable::Object(&path))?;
+        let mut levels = reader.walk(&path).await?.into_iter();
+        let [database, schema, table] = std::array::from_fn(|_| levels.next().unwrap_or_default());
+        let (object, revision) = reader.object(&table.object_id).await?;
+        let metadata_location = table_part(&object)?.metadata_location.clone();
+        Ok(Table {
+            id: ObjectId(object.id),
+            database: database.name,
+            schema: schema.name,
+            name: table.name,
+            metadata: catalog.files.metadata(&metadata_location).await?,
+            metadata_location,
+            revision,
+        })
+    }
+
+    async fn id(&self, path: ObjectPath) -> Result<String> {
+        self.0.catalog.authorize(&self.0.principal, Action::Use, Securable::Object(&path))?;
+        self.0.reader.id(&path).await
+    }
+
+    async fn info(&self, id: String) -> Result<ObjectInfo> {
+        Ok(self.0.reader.object(&id).await?.0.into())
+    }
+
+    async fn children(&self, parent_id: &str) -> Result<Vec<ObjectInfo>> {
+        let children = self.0.reader.children(parent_id, None).await?;
+        stream::iter(children).map(|child| self.info(child.object_id)).buffered(CONCURRENT_READS).try_collect().await
+    }
+}
+
+impl fmt::Debug for View {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("View").field("principal", &self.0.principal).field("revision", &self.revision()).finish()
+    }
+}

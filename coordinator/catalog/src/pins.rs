@@ -1,0 +1,43 @@
+//! Pins, which keep a snapshot in its table for as long as something depends on it.
+
+use calve_proto::store as pb;
+
+use crate::objects::table_part;
+use crate::records::{PINS, pins_key};
+use crate::{Action, Catalog, Error, ObjectPath, Principal, Result, Securable, Table};
+
+impl Catalog {
+    /// Pins a snapshot for `holder`, in place of the one that it held in this table. `None` releases the pin.
+    pub async fn set_pin(
+        &self,
+        principal: &Principal,
+        table: &Table,
+        holder: &str,
+        snapshot_id: Option<i64>,
+    ) -> Result<()> {
+        let path = &ObjectPath::Table(table.path());
+        self.authorize(principal, Action::Read, Securable::Object(path))?;
+        self.edit(|mut edit| async move {
+            let key = pins_key(table.id.as_str());
+            let mut record = edit.get(&PINS, &key).await?.unwrap_or_default();
+            record.pins.retain(|pin| pin.holder != holder);
+            if let Some(snapshot_id) = snapshot_id {
+                // Reading the table makes this conflict with a commit that removes the snapshot.
+                let object = edit.before.live_object(table.id.as_str()).await?;
+                let object = object.ok_or_else(|| Error::Dropped(path.clone()))?;
+                let metadata = self.files.metadata(&table_part(&object)?.metadata_location).await?;
+                if metadata.snapshot(snapshot_id).is_none() {
+                    return Err(Error::NoSnapshot { table: table.path().to_string(), snapshot_id });
+                }
+                record.pins.push(pb::SnapshotPin { holder: holder.to_owned(), snapshot_id });
+            }
+            if record.pins.is_empty() {
+                edit.delete(key);
+            } else {
+                edit.put(&PINS, key, &record);
+            }
+            Ok((edit, ()))
+        })
+        .await
+    }
+}

@@ -1,0 +1,55 @@
+//! The catalog's keys in the store, and the record that each holds.
+
+mod edit;
+mod reader;
+
+use calve_proto::store as pb;
+use calve_store::RecordType;
+pub(crate) use edit::{Backoff, Edit, Sent, not_applied, send};
+pub(crate) use reader::Reader;
+
+pub(crate) const PREFIX: &str = "catalog/";
+pub(crate) const ROOT_KEY: &str = "catalog/root";
+pub(crate) const TOKENS: &str = "catalog/tokens/";
+pub(crate) const READERS: &str = "catalog/readers/";
+/// The parent id of every database.
+pub(crate) const NO_PARENT: &str = "";
+
+pub(crate) const ROOT: RecordType<pb::CatalogRoot> = RecordType::new("catalog", 1);
+pub(crate) const NAMES: RecordType<pb::NameGroup> = RecordType::new("names", 1);
+pub(crate) const OBJECT: RecordType<pb::CatalogObject> = RecordType::new("object", 1);
+pub(crate) const CHILD_ADDED: RecordType<pb::ChildAdded> = RecordType::new("child-added", 1);
+pub(crate) const TOMBSTONE: RecordType<pb::Tombstone> = RecordType::new("tombstone", 1);
+pub(crate) const TOKEN: RecordType<pb::TokenOutcome> = RecordType::new("token", 1);
+pub(crate) const PINS: RecordType<pb::TablePins> = RecordType::new("pins", 1);
+pub(crate) const TURN: RecordType<pb::Turn> = RecordType::new("turn", 1);
+pub(crate) const READER: RecordType<pb::OldestReader> = RecordType::new("reader", 1);
+
+pub(crate) fn names_prefix(parent_id: &str) -> String {
+    format!("catalog/names/{parent_id}/")
+}
+
+/// The name comes last and is never parsed back, so it needs no escaping.
+pub(crate) fn names_key(parent_id: &str, name: &str) -> String {
+    names_prefix(parent_id) + &name.to_lowercase()
+}
+
+pub(crate) fn object_key(id: &str) -> String {
+    format!("catalog/objects/{id}")
+}
+
+pub(crate) fn child_added_key(parent_id: &str) -> String {
+    format!("catalog/child-added/{parent_id}")
+}
+
+pub(crate) fn tombstone_key(id: &str) -> String {
+    format!("catalog/dropped/{id}")
+}
+
+pub(crate) fn pins_key(table_id: &str) -> String {
+    format!("catalog/pins/{table_id}")
+}
+
+pub(crate) fn turns_prefix(table_id: &str) -> String {
+    format!("catalog/turns/{table_id}/")
+}

@@ -1,0 +1,90 @@
+//! Pruning, and tables that must not be read.
+
+use calve_catalog::{CreateMode, ErrorKind, ScanCounts, Table, TableDefinition};
+use calve_iceberg::{
+    DataFile, Datum, EntryStatus, FileContent, FileFormat, ManifestContent, ManifestEntry, ManifestFile, Op,
+    PartitionSpec, Predicate, Transform, read_manifest_list, write_manifest, write_manifest_list,
+};
+use calve_storage::local_path;
+
+use crate::fixture::*;
+
+#[tokio::test]
+async fn scans_skip_manifests_by_partition_and_files_by_bounds() {
+    let f = Fixture::new().await;
+    let schema = definition().schema;
+    let spec = PartitionSpec::builder(&schema).add(1, Transform::Truncate(100), None).unwrap().build().unwrap();
+    let table = f.create_as("t", TableDefinition { spec, ..definition() }, CreateMode::Create).await;
+    assert!(f.files("t").await.is_empty());
+    for partition in [0, 100, 200] {
+        let files = [partition, partition + 50].map(|low: i64| {
+            let mut file = file(table.metadata.location(), &low.to_string());
+            file.partition = vec![Some(Datum::Long(partition))];
+            let metrics = file.metrics.entry(1);
+            [metrics.lower_bound, metrics.upper_bound] = [low, low + 49].map(|n| Some(n.to_le_bytes().to_vec()));
+            file
+        });
+        commit(&f.catalog, append_files(&table, files.into())).await.unwrap();
+    }
+    let predicate = Predicate::Compare { field_id: 1, op: Op::Eq, value: Datum::Long(160) };
+    let plan = f.other.plan_scan(&f.table("t").await.unwrap(), &predicate).await.unwrap();
+    assert_eq!(plan.counts, ScanCounts { manifests_kept: 1, manifests_skipped: 2, files_kept: 1, files_skipped: 5 });
+    assert!(plan.files[0].file().path.ends_with("/150"));
+}
+
+/// A table with one file, its manifest list's location, and that list, which nobody has read yet.
+async fn unread_table(f: &Fixture) -> (Table, String, Vec<ManifestFile>) {
+    commit(&f.catalog, append(&f.create("t").await, "a")).await.unwrap();
+    let table = f.table("t").await.unwrap();
+    let list = table.metadata.current_snapshot().unwrap().manifest_list.clone().unwrap();
+    let manifests = read_manifest_list(&std::fs::read(local_path(&list).unwrap()).unwrap()).unwrap();
+    (table, list, manifests)
+}
+
+#[tokio::test]
+async fn a_corrupt_or_missing_file_is_named() {
+    let f = Fixture::new().await;
+    let (table, list, manifests) = unread_table(&f).await;
+    for location in [&list, &manifests[0].path] {
+        let path = local_path(location).unwrap();
+        let whole = std::fs::read(&path).unwrap();
+        for damaged in [Some(&whole[..whole.len() - 20]), Some(&[][..]), None] {
+            match damaged {
+                Some(bytes) => std::fs::write(&path, bytes).unwrap(),
+                None => std::fs::remove_file(&path).unwrap(),
+            }
+            let error = f.other.plan_scan(&table, &Predicate::True).await.unwrap_err();
+            assert!(error.kind() == ErrorKind::Corrupt && error.to_string().contains(location), "{error}");
+        }
+        std::fs::write(&path, whole).unwrap();
+    }
+    assert_eq!(f.files("t").await, ["a"]);
+}
+
+#[tokio::test]
+async fn delete_files_and_other_formats_are_refused_by_name() {
+    for (content, manifest_content, format, named) in [
+        (FileContent::PositionDeletes, ManifestContent::Deletes, FileFormat::Parquet, "delete files"),
+        (FileContent::Data, ManifestContent::Data, FileFormat::Orc, "ORC data files"),
+    ] {
+        let f = Fixture::new().await;
+        let (table, list, mut manifests) = unread_table(&f).await;
+        let (metadata, snapshot) = (&table.metadata, table.metadata.current_snapshot().unwrap());
+        let entry = ManifestEntry {
+            status: EntryStatus::Added,
+            snapshot_id: Some(snapshot.snapshot_id),
+            sequence_number: Some(1),
+            file_sequence_number: Some(1),
+            file: DataFile { content, format, ..file(metadata.location(), "foreign") },
+        };
+        let location = metadata.metadata_file_location("foreign.avro");
+        let manifest = write_manifest(metadata, 0, manifest_content, [entry], location.clone()).unwrap();
+        std::fs::write(local_path(&location).unwrap(), manifest.bytes).unwrap();
+        manifests.push(manifest.file);
+        let bytes = write_manifest_list(metadata.format_version(), snapshot, &manifests).unwrap();
+        std::fs::write(local_path(&list).unwrap(), bytes).unwrap();
+
+        let error = f.other.plan_scan(&table, &Predicate::True).await.unwrap_err();
+        assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains(named), "{error}");
+    }
+}
