@@ -237,6 +237,30 @@ async fn etcd_skips_a_dead_member_and_names_a_dead_cluster() {
 }
 
 #[tokio::test]
+async fn a_transaction_that_etcd_never_answers_has_an_unknown_outcome() {
+    let f = Fixture::etcd().await;
+    let upstream = f.etcd.as_ref().unwrap().url().trim_start_matches("http://").to_owned();
+    let proxy = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = proxy.local_addr().unwrap().to_string();
+    let (mute, muted) = tokio::sync::oneshot::channel::<()>();
+    tokio::spawn(async move {
+        let (mut client, _) = proxy.accept().await.unwrap();
+        let mut server = tokio::net::TcpStream::connect(upstream).await.unwrap();
+        tokio::select! {
+            biased;
+            _ = muted => {}
+            _ = tokio::io::copy_bidirectional(&mut client, &mut server) => {}
+        }
+        tokio::io::copy(&mut client, &mut server).await
+    });
+    let store = EtcdStore::connect(&[address]).await.unwrap();
+    drop(mute);
+    let error = store.commit(Txn::new([], [Op::put("k", "landed")])).await.unwrap_err();
+    assert!(matches!(error, Error::OutcomeUnknown { .. }), "{error}");
+    assert_eq!(f.value("k", None).await.as_deref(), Some("landed"));
+}
+
+#[tokio::test]
 async fn a_fresh_sqlite_file_opens_many_times_at_once() {
     for _ in 0..5 {
         let dir = tempfile::tempdir().unwrap();

@@ -44,6 +44,18 @@ fn metadata_size(metadata: &TableMetadata) -> usize {
     4096 + properties + 256 * (fields.min(100_000) + metadata.metadata_log().len()) + 2048 * metadata.snapshots().len()
 }
 
+/// Avro has no end mark, so a list that was cut between two blocks shows only in what its snapshot counted.
+fn whole_list(bytes: &[u8], data_files: Option<i64>) -> calve_iceberg::Result<Vec<ManifestFile>> {
+    let list = read_manifest_list(bytes)?;
+    let listed = list.iter().try_fold(0i64, |sum, manifest| sum.checked_add(manifest.live_files()?));
+    match listed.zip(data_files) {
+        Some((listed, counted)) if listed < counted => Err(calve_iceberg::Error::CorruptManifest(format!(
+            "it lists {listed} files, and its snapshot has {counted}"
+        ))),
+        _ => Ok(list),
+    }
+}
+
 impl Files {
     pub(crate) fn new(storage: Storage) -> Self {
         Self { storage, metadata: weighed(METADATA_BYTES), lists: weighed(LIST_BYTES), indexes: weighed(INDEX_BYTES) }
@@ -90,7 +102,9 @@ impl Files {
             let feature = "a snapshot without a manifest list".to_owned();
             return Err(Error::Unsupported { table: table.to_owned(), feature });
         };
-        let load = self.load("manifest list", location, read_manifest_list, |list| 512 * (list.len() + 1));
+        let data_files = snapshot.summary_count("total-data-files");
+        let decode = move |bytes: &[u8]| whole_list(bytes, data_files);
+        let load = self.load("manifest list", location, decode, |list| 512 * (list.len() + 1));
         Ok(self.lists.try_get_with_by_ref(location, Box::pin(load)).await.map_err(Arc::unwrap_or_clone)?.0)
     }
 

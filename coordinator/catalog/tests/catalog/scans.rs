@@ -48,7 +48,9 @@ async fn a_corrupt_or_missing_file_is_named() {
     for location in [&list, &manifests[0].path] {
         let path = local_path(location).unwrap();
         let whole = std::fs::read(&path).unwrap();
-        for damaged in [Some(&whole[..whole.len() - 20]), Some(&[][..]), None] {
+        // The header ends with the same 16 bytes as every block, and on its own it is valid Avro.
+        let header = whole.windows(16).position(|bytes| whole.ends_with(bytes)).unwrap() + 16;
+        for damaged in [Some(&whole[..whole.len() - 20]), Some(&whole[..header]), Some(&[][..]), None] {
             match damaged {
                 Some(bytes) => std::fs::write(&path, bytes).unwrap(),
                 None => std::fs::remove_file(&path).unwrap(),
