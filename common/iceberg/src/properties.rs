@@ -31,7 +31,14 @@ pub fn validate(properties: &Properties) -> Result<()> {
     if properties.contains_key(ENCRYPTION_KEY_ID) {
         return Err(Error::Unsupported(format!("table encryption ('{ENCRYPTION_KEY_ID}')")));
     }
-    read(properties, FORMAT_VERSION, "a format version upgrade, since this is not a stored property", |_| None::<()>)?;
+    if properties.contains_key(FORMAT_VERSION) {
+        return Err(Error::Unsupported(format!("changing the table property '{FORMAT_VERSION}'")));
+    }
+    // Whoever sets these counts on them, and Calve would write Parquet under the table's location regardless.
+    if let Some(name) = ["write.data.path", "write.metadata.path"].iter().find(|name| properties.contains_key(**name)) {
+        return Err(Error::Unsupported(format!("the table property '{name}'")));
+    }
+    read(properties, "write.format.default", "parquet", |text| (text == "parquet").then_some(()))?;
     target_file_size(properties)?;
     parquet_compression(properties)?;
     row_group_size(properties)?;

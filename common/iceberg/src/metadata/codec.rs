@@ -162,7 +162,9 @@ impl Document {
                 return Err(Error::metadata(format!("current-snapshot-id {current} is not the head of branch main")));
             }
         }
-        let v3 = self.format_version >= FormatVersion::V3;
+        // Early v3 writers did not track row ids.
+        let row_id_ends = self.snapshots.iter().flatten().filter_map(|s| s.first_row_id?.checked_add(s.added_rows?));
+        let next_row_id = self.next_row_id.or_else(|| row_id_ends.max()).unwrap_or(0);
         let metadata = TableMetadata {
             format_version: self.format_version,
             uuid: required(self.table_uuid, "table-uuid")?,
@@ -171,7 +173,7 @@ impl Document {
             last_updated_ms: self.last_updated_ms,
             last_column_id: self.last_column_id,
             last_partition_id: required(self.last_partition_id, "last-partition-id")?,
-            next_row_id: if v3 { required(self.next_row_id, "next-row-id")? } else { 0 },
+            next_row_id,
             current_schema: chosen(&schemas, Schema::id, self.current_schema_id, "current-schema-id")?,
             schemas,
             default_spec: chosen(&specs, |spec| spec.spec_id, self.default_spec_id, "default-spec-id")?,

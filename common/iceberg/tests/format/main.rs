@@ -1,0 +1,12 @@
+//! Tests of the table format through its public API.
+#![cfg(test)]
+
+mod columns;
+mod corpus;
+mod layout;
+mod manifests;
+mod metadata;
+mod metrics;
+mod pruning;
+mod snapshots;
+mod table;
