@@ -1,1 +1,24 @@
-//! The operators that read and write Parquet, and the worker's service.
+//! What runs where the data is: the scan, the writer, SQL functions, and the worker's service.
+//!
+//! Embedded, these operators run in the coordinator's own process. Nothing here sees the catalog.
+
+pub mod cluster;
+mod codec;
+pub mod functions;
+pub mod metrics;
+mod panic;
+mod runtime;
+pub mod scan;
+pub mod source;
+pub mod write;
+
+pub use cluster::{Directory, Registration, service};
+pub use panic::catch_panics;
+pub use runtime::{Limits, Runtime};
+
+use datafusion::error::DataFusionError;
+
+/// Passes on an error of Calve's own. In one process its type survives; between two, its text does.
+fn external(error: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}

@@ -1,1 +1,22 @@
 //! SQL statements: parse, resolve, plan and run.
+//!
+//! A statement is parsed once into a typed [`Statement`]. [`Engine::describe`] tells its result's shape without
+//! effect, and [`Engine::execute`] runs it, in this process or on the workers.
+
+mod engine;
+mod error;
+mod parse;
+mod query;
+mod result;
+mod run;
+mod semantics;
+mod session;
+mod statements;
+mod table;
+
+pub use engine::{Description, Engine, Outcome};
+pub use error::{Error, Result};
+pub use parse::{Statement, is_complete, split};
+pub use result::{Rows, table_schema};
+pub use run::Progress;
+pub use session::Session;

@@ -1,0 +1,146 @@
+//! Why a statement failed, in words for its author.
+
+use arrow::error::ArrowError;
+use calve_catalog::ErrorKind;
+use datafusion::error::DataFusionError;
+use datafusion::sql::sqlparser::parser::ParserError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("syntax error: {0}")]
+    Syntax(String),
+    #[error("the statement is too large: {0}")]
+    TooLarge(String),
+    #[error("{0} is not supported")]
+    Unsupported(String),
+    #[error("invalid {option}: {reason}")]
+    Option { option: String, reason: String },
+    #[error("{0} is given twice")]
+    Repeated(String),
+    #[error("table {table} has no column {column}")]
+    NoColumn { table: String, column: String },
+    #[error("{given} {} given for {expected} {} of table {table}", plural(*given, "value is", "values are"), plural(*expected, "column", "columns"))]
+    ColumnCount { table: String, expected: usize, given: usize },
+    #[error("column {column} is required, and is given no value")]
+    MissingValue { column: String },
+    #[error("row {row} of VALUES: {source}")]
+    InRow { row: usize, source: Box<Error> },
+    #[error("the statement has {expected} {}, and {given} {} bound", plural(*expected, "parameter", "parameters"), plural(*given, "is", "are"))]
+    Parameters { expected: usize, given: usize },
+    #[error("no worker is available; start one with `calve worker`")]
+    NoWorker,
+    #[error("worker {address} stopped answering: {source}")]
+    WorkerLost { address: String, source: Box<Error> },
+    #[error("the writers took {received} rows, but their files hold {written}; nothing was committed")]
+    RowsLost { received: u64, written: u64 },
+    #[error(transparent)]
+    Catalog(#[from] calve_catalog::Error),
+    #[error(transparent)]
+    Format(#[from] calve_iceberg::Error),
+    #[error("{}", describe(.0))]
+    Query(DataFusionError),
+}
+
+pub(crate) fn plural<N: PartialEq + From<u8>>(count: N, one: &'static str, many: &'static str) -> &'static str {
+    if count == N::from(1) { one } else { many }
+}
+
+impl Error {
+    pub(crate) fn unsupported(what: impl ToString) -> Self {
+        Self::Unsupported(what.to_string())
+    }
+
+    pub(crate) fn option(option: impl ToString, reason: impl ToString) -> Self {
+        Self::Option { option: option.to_string(), reason: reason.to_string() }
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Unsupported(_) | Self::Format(calve_iceberg::Error::Unsupported { .. }) => ErrorKind::Unsupported,
+            Self::NoWorker | Self::WorkerLost { .. } => ErrorKind::Unavailable,
+            Self::RowsLost { .. } => ErrorKind::Internal,
+            Self::InRow { source, .. } => source.kind(),
+            Self::Catalog(error) => error.kind(),
+            Self::Query(error) => match error.find_root() {
+                DataFusionError::External(cause) => cause.downcast_ref::<Self>().map_or(ErrorKind::Invalid, Self::kind),
+                DataFusionError::NotImplemented(_) => ErrorKind::Unsupported,
+                DataFusionError::ParquetError(_) => ErrorKind::Corrupt,
+                DataFusionError::ObjectStore(_) | DataFusionError::IoError(_) => ErrorKind::Unavailable,
+                DataFusionError::Internal(_) | DataFusionError::ExecutionJoin(_) => ErrorKind::Internal,
+                _ => ErrorKind::Invalid,
+            },
+            _ => ErrorKind::Invalid,
+        }
+    }
+}
+
+/// DataFusion's error without the names of the layers that it passed through.
+fn describe(error: &DataFusionError) -> String {
+    match error {
+        DataFusionError::Shared(inner) => describe(inner),
+        DataFusionError::Diagnostic(_, inner) => describe(inner),
+        DataFusionError::Collection(errors) => errors.first().map(describe).unwrap_or_default(),
+        // Of the contexts, only Calve's own speak to users; the others name a rule of the optimizer.
+        DataFusionError::Context(context, inner) if context.contains(' ') && !context.starts_with("Optimizer rule") => {
+            format!("{context}: {}", describe(inner))
+        }
+        DataFusionError::Context(_, inner) => describe(inner),
+        DataFusionError::External(cause) => cause.downcast_ref().map_or_else(|| cause.to_string(), describe),
+        DataFusionError::ArrowError(cause, _) => match cause.as_ref() {
+            ArrowError::DivideByZero => "division by zero".to_owned(),
+            ArrowError::ArithmeticOverflow(what) => {
+                format!("overflow: {}", what.trim_start_matches("Overflow happened on: "))
+            }
+            ArrowError::CastError(what) | ArrowError::ParseError(what) | ArrowError::InvalidArgumentError(what) => {
+                what.clone()
+            }
+            other => other.to_string(),
+        },
+        DataFusionError::NotImplemented(what) => format!("not supported: {what}"),
+        DataFusionError::ResourcesExhausted(what) => format!("out of memory; raise --memory-limit ({what})"),
+        other => other.message().into_owned(),
+    }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        match error {
+            DataFusionError::External(cause) => match cause.downcast::<Self>() {
+                Ok(own) => *own,
+                Err(cause) => Self::Query(DataFusionError::External(cause)),
+            },
+            other => Self::Query(other),
+        }
+    }
+}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        Self::External(Box::new(error))
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        Self::Query(error.into())
+    }
+}
+
+impl From<calve_store::Error> for Error {
+    fn from(error: calve_store::Error) -> Self {
+        Self::Catalog(error.into())
+    }
+}
+
+impl From<ParserError> for Error {
+    fn from(error: ParserError) -> Self {
+        match error {
+            ParserError::TokenizerError(what) | ParserError::ParserError(what) => Self::Syntax(what),
+            ParserError::RecursionLimitExceeded => {
+                Self::TooLarge(format!("it nests more than {} deep", crate::parse::MAX_NESTING))
+            }
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! A position in a statement's tokens, with the small steps that every statement's grammar is made of.
+
+use calve_catalog::Ident;
+use datafusion::sql::sqlparser::ast::Query;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::{MAX_NESTING, Name};
+use crate::{Error, Result};
+
+pub(super) struct Cursor {
+    parser: Parser<'static>,
+}
+
+impl Cursor {
+    pub(super) fn new(tokens: Vec<TokenWithSpan>) -> Self {
+        // The library counts about two levels for each that a person would.
+        Self {
+            parser: Parser::new(&GenericDialect)
+                .with_recursion_limit(2 * MAX_NESTING + 8)
+                .with_tokens_with_locations(tokens),
+        }
+    }
+
+    pub(super) fn peek(&self, ahead: usize) -> &Token {
+        &self.parser.peek_nth_token_ref(ahead).token
+    }
+
+    pub(super) fn advance(&mut self) {
+        self.parser.advance_token();
+    }
+
+    /// The unquoted word so many tokens ahead, in upper case.
+    pub(super) fn word(&self, ahead: usize) -> Option<String> {
+        match self.peek(ahead) {
+            Token::Word(word) if word.quote_style.is_none() => Some(word.value.to_uppercase()),
+            _ => None,
+        }
+    }
+
+    /// Whether these words, separated by spaces, come next.
+    pub(super) fn at(&self, words: &str) -> bool {
+        words.split(' ').enumerate().all(|(ahead, word)| self.word(ahead).as_deref() == Some(word))
+    }
+
+    pub(super) fn accept(&mut self, words: &str) -> bool {
+        let found = self.at(words);
+        if found {
+            words.split(' ').for_each(|_| self.advance());
+        }
+        found
+    }
+
+    pub(super) fn expect(&mut self, words: &str) -> Result<()> {
+        if self.accept(words) { Ok(()) } else { Err(self.expected(words)) }
+    }
+
+    pub(super) fn at_token(&self, token: &Token) -> bool {
+        self.peek(0) == token
+    }
+
+    pub(super) fn accept_token(&mut self, token: &Token) -> bool {
+        self.parser.consume_token(token)
+    }
+
+    pub(super) fn expect_token(&mut self, token: &Token) -> Result<()> {
+        if self.accept_token(token) { Ok(()) } else { Err(self.expected(&token.to_string())) }
+    }
+
+    pub(super) fn at_end(&self) -> bool {
+        matches!(self.peek(0), Token::EOF | Token::SemiColon)
+    }
+
+    pub(super) fn at_query(&self) -> bool {
+        let parentheses = (0..=MAX_NESTING).take_while(|&ahead| self.peek(ahead) == &Token::LParen).count();
+        // A column may be called `values`, as in `INSERT INTO t (values) ...`.
+        let is_column = matches!(self.peek(parentheses + 1), Token::Comma | Token::RParen);
+        !is_column && matches!(self.word(parentheses).as_deref(), Some("SELECT" | "WITH" | "VALUES" | "FROM"))
+    }
+
+    pub(super) fn query(&mut self) -> Result<Box<Query>> {
+        Ok(self.parser.parse_query()?)
+    }
+
+    pub(super) fn expected(&self, what: &str) -> Error {
+        let found = self.parser.peek_token_ref();
+        Error::Syntax(format!("Expected: {what}, found: {found}{}", found.span.start))
+    }
+
+    /// Refuses the next word by name. Anything else is bad syntax.
+    pub(super) fn unsupported_word(&self, after: &str, expected: &str) -> Error {
+        self.word(0).map_or_else(|| self.expected(expected), |word| Error::Unsupported(format!("{after} {word}")))
+    }
+
+    pub(super) fn ident(&mut self) -> Result<Ident> {
+        let Token::Word(word) = self.peek(0) else { return Err(self.expected("a name")) };
+        let ident = Ident { value: word.value.clone(), quoted: word.quote_style.is_some() };
+        self.advance();
+        Ok(ident)
+    }
+
+    pub(super) fn dotted(&mut self) -> Result<Name> {
+        let mut parts = vec![self.ident()?];
+        while self.accept_token(&Token::Period) {
+            parts.push(self.ident()?);
+        }
+        Ok(Name(parts))
+    }
+
+    /// The name of an object, which may also be written as a string.
+    pub(super) fn name(&mut self) -> Result<Name> {
+        match self.peek(0) {
+            Token::SingleQuotedString(_) => Name::parse(&self.string()?),
+            _ => self.dotted(),
+        }
+    }
+
+    pub(super) fn string(&mut self) -> Result<String> {
+        let text = match self.peek(0) {
+            Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) => text.clone(),
+            Token::DollarQuotedString(text) => text.value.clone(),
+            _ => return Err(self.expected("a string in single quotes")),
+        };
+        self.advance();
+        Ok(text)
+    }
+
+    pub(super) fn number<N: std::str::FromStr>(&mut self) -> Result<N> {
+        let Token::Number(digits, _) = self.peek(0) else { return Err(self.expected("a number")) };
+        let number = digits.parse().map_err(|_| self.expected("a smaller whole number"))?;
+        self.advance();
+        Ok(number)
+    }
+
+    /// An option's value as text: a string, a number or a word.
+    pub(super) fn value(&mut self) -> Result<String> {
+        match self.peek(0) {
+            Token::Word(_) => Ok(self.ident()?.value),
+            Token::Number(..) => self.number(),
+            _ => self.string(),
+        }
+    }
+
+    /// Items in parentheses, separated by commas. One after the last is fine.
+    pub(super) fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.expect_token(&Token::LParen)?;
+        let mut items = Vec::new();
+        loop {
+            items.push(item(self)?);
+            let separated = self.accept_token(&Token::Comma);
+            if self.accept_token(&Token::RParen) {
+                return Ok(items);
+            }
+            if !separated {
+                return Err(self.expected("a comma or )"));
+            }
+        }
+    }
+}

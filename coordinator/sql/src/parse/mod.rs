@@ -1,0 +1,176 @@
+//! Text becomes a typed statement. Queries and expressions are `sqlparser`'s; everything around them is parsed here.
+
+mod cursor;
+mod objects;
+mod script;
+mod show;
+mod table;
+mod tokens;
+mod types;
+
+use std::fmt;
+use std::sync::Arc;
+
+use calve_catalog::Ident;
+use datafusion::sql::sqlparser::ast::{self, Query};
+use datafusion::sql::sqlparser::tokenizer::Token;
+use itertools::Itertools;
+
+use crate::{Error, Result};
+use cursor::Cursor;
+
+pub(crate) use objects::ObjectStatement;
+pub use script::{is_complete, split};
+pub(crate) use show::{Scope, Show, Subject};
+pub(crate) use table::{CreateTable, TableSource};
+pub(crate) use tokens::MAX_NESTING;
+pub(crate) use types::{field_text, parse_type, string_text, type_text};
+
+#[derive(Debug, Clone)]
+pub struct Statement {
+    pub(crate) kind: Arc<Kind>,
+    /// The highest parameter number.
+    pub(crate) parameters: usize,
+}
+
+#[derive(Debug)]
+pub(crate) enum Kind {
+    Query(Arc<Query>),
+    Explain {
+        query: Arc<Query>,
+        analyze: bool,
+    },
+    Show(Show),
+    Insert(Insert),
+    CreateTable(CreateTable),
+    Object(ObjectStatement),
+    /// Session settings; no value means the default.
+    Set(Vec<(String, Option<String>)>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Insert {
+    pub(crate) table: Name,
+    /// Empty for all, in order.
+    pub(crate) columns: Vec<Ident>,
+    pub(crate) source: Box<Query>,
+}
+
+/// A dotted name, as written.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Name(pub(crate) Vec<Ident>);
+
+impl Statement {
+    /// Parses exactly one statement.
+    pub fn parse(sql: &str) -> Result<Self> {
+        let (tokens, parameters) = tokens::read(sql)?;
+        let time_travel = tokens::has_time_travel(&tokens);
+        let mut cursor = Cursor::new(tokens);
+        let parsed = statement(&mut cursor).and_then(|kind| {
+            let mut ended = false;
+            while cursor.accept_token(&Token::SemiColon) {
+                ended = true;
+            }
+            match cursor.at_end() {
+                true => Ok(kind),
+                false if ended => Err(Error::unsupported("more than one statement in a call")),
+                false => Err(cursor.expected("the end of the statement")),
+            }
+        });
+        match parsed {
+            Err(Error::Syntax(_)) if time_travel => Err(Error::unsupported("time travel (AT, BEFORE, AS OF, CHANGES)")),
+            parsed => Ok(Self { kind: Arc::new(parsed?), parameters }),
+        }
+    }
+
+    /// Whether the statement only reads, and gives rows.
+    pub fn returns_rows(&self) -> bool {
+        matches!(*self.kind, Kind::Query(_) | Kind::Explain { .. } | Kind::Show(_))
+    }
+}
+
+/// Statements that other systems have, so that they are refused by name rather than as bad syntax.
+const UNSUPPORTED: [&str; 19] = [
+    "BEGIN", "CALL", "COMMENT", "COMMIT", "COPY", "DELETE", "DETECT", "GRANT", "LIST", "MERGE", "PUT", "REMOVE",
+    "REVOKE", "ROLLBACK", "START", "TRUNCATE", "UNDROP", "UPDATE", "ANALYZE",
+];
+
+fn statement(cursor: &mut Cursor) -> Result<Kind> {
+    if cursor.at_query() {
+        return Ok(Kind::Query(cursor.query()?.into()));
+    }
+    if let Some(word) = UNSUPPORTED.iter().find(|word| cursor.at(word)) {
+        return Err(Error::unsupported(word));
+    }
+    if cursor.accept("EXPLAIN") {
+        let analyze = cursor.accept("ANALYZE");
+        if !cursor.at_query() {
+            return Err(cursor.unsupported_word("EXPLAIN", "a query"));
+        }
+        Ok(Kind::Explain { query: cursor.query()?.into(), analyze })
+    } else if cursor.accept("INSERT") {
+        insert(cursor).map(Kind::Insert)
+    } else if cursor.accept("CREATE") {
+        objects::create(cursor)
+    } else if cursor.accept("DROP") {
+        objects::drop(cursor).map(Kind::Object)
+    } else if cursor.accept("ALTER SESSION SET") || cursor.accept("SET SESSION") || cursor.accept("SET") {
+        objects::settings(cursor, true)
+    } else if cursor.accept("ALTER SESSION UNSET") || cursor.accept("RESET") || cursor.accept("UNSET") {
+        objects::settings(cursor, false)
+    } else if cursor.accept("ALTER") {
+        objects::alter(cursor).map(Kind::Object)
+    } else if cursor.accept("USE") {
+        objects::use_(cursor).map(Kind::Object)
+    } else if cursor.accept("SHOW") {
+        show::show(cursor).map(Kind::Show)
+    } else if cursor.accept("DESCRIBE") || cursor.accept("DESC") {
+        show::describe(cursor).map(Kind::Show)
+    } else {
+        Err(cursor.expected("a statement, such as SELECT, INSERT, CREATE or SHOW"))
+    }
+}
+
+fn insert(cursor: &mut Cursor) -> Result<Insert> {
+    if !cursor.accept("INTO") {
+        return Err(cursor.unsupported_word("INSERT", "INTO"));
+    }
+    cursor.accept("TABLE");
+    let table = cursor.name()?;
+    let columns =
+        if cursor.at_query() || !cursor.at_token(&Token::LParen) { Vec::new() } else { cursor.list(Cursor::ident)? };
+    if !cursor.at_query() {
+        return Err(cursor.unsupported_word("INSERT with", "VALUES or a query"));
+    }
+    let source = cursor.query()?;
+    if let Some(clause) = ["ON CONFLICT", "ON DUPLICATE KEY", "RETURNING"].iter().find(|clause| cursor.at(clause)) {
+        return Err(Error::unsupported(clause));
+    }
+    Ok(Insert { table, columns, source })
+}
+
+pub(crate) fn ident(ident: &ast::Ident) -> Ident {
+    Ident { value: ident.value.clone(), quoted: ident.quote_style.is_some() }
+}
+
+impl Name {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        let whole = || {
+            let mut cursor = Cursor::new(tokens::read(text).ok()?.0);
+            cursor.dotted().ok().filter(|_| cursor.at_end())
+        };
+        let hint = "put a part with special characters in double quotes";
+        whole().ok_or_else(|| Error::Syntax(format!("'{text}' is not a name; {hint}")))
+    }
+
+    pub(crate) fn of(name: &ast::ObjectName) -> Result<Self> {
+        let parts = name.0.iter().map(|part| part.as_ident().map(ident).ok_or_else(|| Error::unsupported(name)));
+        Ok(Self(parts.try_collect()?))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().format(".").fmt(f)
+    }
+}

@@ -1,0 +1,99 @@
+//! `SHOW` and `DESCRIBE`.
+
+use super::Name;
+use super::cursor::Cursor;
+use crate::{Error, Result};
+
+#[derive(Debug)]
+pub(crate) struct Show {
+    pub(crate) subject: Subject,
+    /// A pattern for the names, in any letter case.
+    pub(crate) like: Option<String>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Subject {
+    Databases,
+    Schemas(Scope),
+    Tables(Scope),
+    Columns(Name),
+    Properties(Name),
+    CreateTable(Name),
+    Parameters,
+    Workers,
+}
+
+/// Where to look. No name means the session's own database or schema.
+#[derive(Debug)]
+pub(crate) enum Scope {
+    Account,
+    Database(Option<Name>),
+    Schema(Option<Name>),
+}
+
+pub(super) fn describe(cursor: &mut Cursor) -> Result<Show> {
+    if cursor.at_query() || (cursor.word(1).is_some() && !cursor.accept("ICEBERG TABLE") && !cursor.at("TABLE")) {
+        return Err(cursor.unsupported_word("DESCRIBE", "a table"));
+    }
+    cursor.accept("TABLE");
+    Ok(Show { subject: Subject::Columns(cursor.name()?), like: None })
+}
+
+pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
+    if cursor.accept("CREATE TABLE") || cursor.accept("CREATE ICEBERG TABLE") {
+        return Ok(Show { subject: Subject::CreateTable(cursor.name()?), like: None });
+    }
+    if cursor.accept("TBLPROPERTIES") {
+        return Ok(Show { subject: Subject::Properties(cursor.name()?), like: None });
+    }
+    cursor.accept("ICEBERG");
+    let noun =
+        cursor.word(0).ok_or_else(|| cursor.expected("TABLES, SCHEMAS, DATABASES, COLUMNS, PARAMETERS or WORKERS"))?;
+    cursor.advance();
+    // Snowflake has the pattern before the scope, and Trino after.
+    let mut like = pattern(cursor)?;
+    let has_scope = cursor.accept("IN") || cursor.accept("FROM");
+    let subject = match noun.as_str() {
+        "DATABASES" | "CATALOGS" if !has_scope => Subject::Databases,
+        "WORKERS" if !has_scope => Subject::Workers,
+        "PARAMETERS" if !has_scope || cursor.accept("SESSION") => Subject::Parameters,
+        "SCHEMAS" => match scope(cursor, has_scope, Scope::Database)? {
+            Scope::Schema(_) => return Err(Error::unsupported("SHOW SCHEMAS IN SCHEMA")),
+            scope => Subject::Schemas(scope),
+        },
+        "TABLES" | "OBJECTS" => Subject::Tables(scope(cursor, has_scope, Scope::Schema)?),
+        "COLUMNS" if has_scope => {
+            cursor.accept("TABLE");
+            Subject::Columns(cursor.name()?)
+        }
+        "COLUMNS" => return Err(cursor.expected("IN and a table")),
+        _ if has_scope => return Err(cursor.unsupported_word(&format!("SHOW {noun} IN"), "a name")),
+        _ => return Err(Error::Unsupported(format!("SHOW {noun}"))),
+    };
+    if like.is_none() {
+        like = pattern(cursor)?;
+    }
+    if !cursor.at_end() {
+        return Err(cursor.unsupported_word("SHOW with", "the end of the statement"));
+    }
+    Ok(Show { subject, like })
+}
+
+fn pattern(cursor: &mut Cursor) -> Result<Option<String>> {
+    cursor.accept("LIKE").then(|| cursor.string()).transpose()
+}
+
+fn scope(cursor: &mut Cursor, has_scope: bool, usual: fn(Option<Name>) -> Scope) -> Result<Scope> {
+    let level = if !has_scope {
+        return Ok(usual(None));
+    } else if cursor.accept("ACCOUNT") {
+        return Ok(Scope::Account);
+    } else if cursor.accept("DATABASE") {
+        Scope::Database
+    } else if cursor.accept("SCHEMA") {
+        Scope::Schema
+    } else {
+        usual
+    };
+    Ok(level((!cursor.at_end() && !cursor.at("LIKE")).then(|| cursor.name()).transpose()?))
+}

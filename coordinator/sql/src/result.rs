@@ -1,0 +1,69 @@
+//! Rows as clients get them: in plain Arrow types, under a schema that is known before the statement runs.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use calve_catalog::Table;
+use calve_worker::functions::{is_uuid, uuid_field};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+
+use crate::Result;
+
+pub struct Rows {
+    pub schema: SchemaRef,
+    pub batches: BoxStream<'static, Result<RecordBatch>>,
+}
+
+impl From<RecordBatch> for Rows {
+    fn from(batch: RecordBatch) -> Self {
+        Self { schema: batch.schema(), batches: stream::iter([Ok(batch)]).boxed() }
+    }
+}
+
+/// A table's columns as clients see them.
+pub fn table_schema(table: &Table) -> Result<SchemaRef> {
+    let schema = calve_iceberg::arrow::sql_schema(table.metadata.current_schema())?;
+    Ok(Arc::new(Schema::new(schema.fields().iter().map(plain_field).collect::<Vec<_>>())))
+}
+
+/// A column of a result. It is always nullable: the optimizer may prove otherwise for one run and not for the next,
+/// and drivers reject a stream whose schema is not the one announced.
+pub(crate) fn column(name: &str, field: &FieldRef) -> Field {
+    plain_field(field).with_name(name).with_nullable(true)
+}
+
+/// JDBC drivers in use fail on views and dictionaries.
+fn plain_field(field: &FieldRef) -> Field {
+    let plain = match is_uuid(field) {
+        true => uuid_field(field.name()),
+        false => Field::new(field.name(), plain_type(field.data_type()), true),
+    };
+    plain.with_nullable(field.is_nullable())
+}
+
+fn plain_type(data_type: &DataType) -> DataType {
+    let child = |field| Arc::new(plain_field(field));
+    match data_type {
+        DataType::Utf8View => DataType::Utf8,
+        DataType::BinaryView => DataType::Binary,
+        DataType::Dictionary(_, values) => plain_type(values),
+        DataType::RunEndEncoded(_, values) => plain_type(values.data_type()),
+        DataType::List(item) | DataType::ListView(item) => DataType::List(child(item)),
+        DataType::LargeList(item) | DataType::LargeListView(item) => DataType::LargeList(child(item)),
+        DataType::FixedSizeList(item, length) => DataType::FixedSizeList(child(item), *length),
+        DataType::Map(entries, sorted) => DataType::Map(child(entries), *sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(child).collect()),
+        other => other.clone(),
+    }
+}
+
+pub(crate) fn present(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let columns = batch.columns().iter().zip(schema.fields());
+    let columns = columns.map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
+    let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns.collect::<Result<_, _>>()?, &rows)?)
+}

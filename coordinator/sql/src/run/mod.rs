@@ -1,0 +1,114 @@
+//! Runs a plan, in this process or on the workers, and again on those that are left when one dies.
+
+mod distribute;
+mod site;
+mod write;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use calve_proto::plan::Context;
+use calve_worker::catch_panics;
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::future::join_all;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+
+use crate::{Engine, Error, Result, Session};
+
+pub(crate) use distribute::route;
+pub(crate) use site::Site;
+pub use write::Progress;
+pub(crate) use write::{Input, write};
+
+const MOST_ATTEMPTS: usize = 3;
+
+/// One attempt at running a plan, on the workers that are live when it begins.
+pub(crate) struct Attempt<'a> {
+    engine: &'a Engine,
+    session: &'a Session,
+    state: SessionState,
+    pub(crate) site: Arc<Site>,
+    number: usize,
+}
+
+impl<'a> Attempt<'a> {
+    pub(crate) async fn first(engine: &'a Engine, session: &'a Session, state: SessionState) -> Result<Self> {
+        let workers = match &engine.workers {
+            Some(directory) => Some(directory.members().await?),
+            None => None,
+        };
+        let site = Site::new(workers, engine.runtime.limits().threads, session.always_distributes());
+        Ok(Self::at(engine, session, state, site, 1))
+    }
+
+    fn at(engine: &'a Engine, session: &'a Session, mut state: SessionState, site: Site, number: usize) -> Self {
+        let site = Arc::new(site);
+        state.config_mut().set_extension(Arc::clone(&site));
+        state.config_mut().options_mut().execution.target_partitions = site.streams_per_node();
+        Self { engine, session, state, site, number }
+    }
+
+    /// The next attempt, if this one failed because a worker died. Otherwise the error.
+    ///
+    /// By the time that it arrives, a broken connection between two workers is only text. So the workers are asked.
+    pub(crate) async fn after(self, error: Error) -> Result<Self> {
+        let workers = self.site.workers();
+        let urls = workers.iter().map(Site::url).collect::<Result<Vec<_>, _>>()?;
+        let answers = join_all(urls.iter().map(|url| self.engine.runtime.channels().answers(url))).await;
+        let (mut live, mut lost) = (Vec::new(), None);
+        for (worker, answers) in workers.iter().zip(answers) {
+            if answers { live.push(worker.clone()) } else { lost = Some(worker.address.clone()) }
+        }
+        match lost {
+            None => Err(error),
+            Some(address) if live.is_empty() || self.number == MOST_ATTEMPTS => {
+                Err(Error::WorkerLost { address, source: Box::new(error) })
+            }
+            Some(address) => {
+                tracing::warn!("worker {address} does not answer; running the statement again without it");
+                let site =
+                    Site::new(Some(live), self.engine.runtime.limits().threads, self.session.always_distributes());
+                Ok(Self::at(self.engine, self.session, self.state, site, self.number + 1))
+            }
+        }
+    }
+
+    /// Optimizes an analyzed plan, and plans its scans, as for one node.
+    pub(crate) async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        let optimized = self.state.optimizer().optimize(plan.clone(), &self.state, |_, _| ())?;
+        Ok(self.state.query_planner().create_physical_plan(&optimized, &self.state).await?)
+    }
+
+    /// Cuts a plan into stages for the workers, if there are any and it needs them.
+    pub(crate) async fn place(&self, plan: Arc<dyn ExecutionPlan>, with_metrics: bool) -> Result<Placed> {
+        let mut config = self.state.config().clone();
+        let plan = if self.engine.workers.is_some() {
+            let (catalog, marker) = (&self.engine.catalog, self.engine.catalog.marker());
+            let context = Context {
+                warehouse: catalog.warehouse().to_owned(),
+                catalog_id: marker.catalog_id.clone(),
+                epoch: marker.epoch,
+                time_zone: self.session.time_zone().to_owned(),
+            };
+            distribute::distribute(plan, &mut config, &self.site, &context, with_metrics).await?
+        } else {
+            plan
+        };
+        Ok(Placed { plan, context: Arc::new(TaskContext::from(&self.state).with_session_config(config)) })
+    }
+}
+
+/// A plan that is ready to run.
+pub(crate) struct Placed {
+    pub(crate) plan: Arc<dyn ExecutionPlan>,
+    context: Arc<TaskContext>,
+}
+
+impl Placed {
+    pub(crate) fn start(&self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        Ok(catch_panics(execute_stream(Arc::clone(&self.plan), Arc::clone(&self.context))?).err_into().boxed())
+    }
+}

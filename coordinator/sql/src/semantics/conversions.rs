@@ -1,0 +1,168 @@
+//! Conversions between types, where DataFusion's would lose values or fail on good ones.
+//!
+//! Where two types meet it prefers decimals to doubles, which have no NaN, and nanoseconds to microseconds, which
+//! end in 2262. It knows no UUIDs, and its casts cut off fractions and forget the session's time zone.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, FieldRef, TimeUnit};
+use calve_worker::functions::{is_uuid, to_uuid, uuid_to_text};
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result, not_impl_err};
+use datafusion::functions::datetime::to_local_time;
+use datafusion::functions::math::round;
+use datafusion::logical_expr::expr::{Between, Case, Cast, InList, InSubquery, TryCast};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Union, cast,
+};
+
+use super::rewrite_expressions;
+use crate::session::UTC;
+
+#[derive(Debug)]
+pub(super) struct Conversions;
+
+/// What values that meet are converted to.
+#[derive(Clone, PartialEq)]
+enum Common {
+    Uuid,
+    Type(DataType),
+}
+
+fn is_text(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8)
+}
+
+/// For each of these fields, the conversion that it needs before DataFusion looks for their common type.
+fn conversions(fields: &[FieldRef]) -> Vec<Option<Common>> {
+    let types = || fields.iter().map(|field| field.data_type());
+    let float = types().filter(|data_type| data_type.is_floating()).max_by_key(|float| float.primitive_width());
+    let micros = types().filter(|data_type| matches!(data_type, DataType::Timestamp(TimeUnit::Microsecond, _))).max();
+    let has_uuid = fields.iter().any(|field| is_uuid(field));
+    let conversion = |data_type: &DataType| match data_type {
+        text if is_text(text) && has_uuid => Some(Common::Uuid),
+        DataType::Decimal128(..) | DataType::Decimal256(..) => float.cloned().map(Common::Type),
+        DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
+            micros.map(|_| Common::Type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone())))
+        }
+        other if is_text(other) || other == &DataType::Date32 => micros.cloned().map(Common::Type),
+        _ => None,
+    };
+    types().map(conversion).collect()
+}
+
+fn convert(expr: Expr, to: Common) -> Expr {
+    match to {
+        Common::Uuid => to_uuid().call(vec![expr]),
+        Common::Type(data_type) => cast(expr, data_type),
+    }
+}
+
+/// Converts expressions that are compared with each other, or are alternatives for one value.
+pub(super) fn unify<'a>(exprs: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> bool {
+    // An expression without a type is reported by whoever needs it.
+    let typed = exprs.into_iter().filter_map(|expr| Some((expr.to_field(schema).ok()?.1, expr)));
+    let (fields, exprs): (Vec<_>, Vec<_>) = typed.unzip();
+    let needed = exprs.into_iter().zip(conversions(&fields)).filter_map(|(expr, to)| Some((expr, to?)));
+    needed.map(|(expr, to)| *expr = convert(std::mem::take(expr), to)).count() > 0
+}
+
+pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+    let changed = match &mut expr {
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom,
+            right,
+        }) => unify([&mut **left, right], schema),
+        Expr::Between(Between { expr, low, high, .. }) => unify([&mut **expr, low, high], schema),
+        Expr::InList(InList { expr, list, .. }) => unify(list.iter_mut().chain([&mut **expr]), schema),
+        Expr::InSubquery(InSubquery { expr, subquery, .. }) => {
+            let inner = subquery.subquery.schema().fields().iter().take(1).cloned();
+            let mut needed = conversions(&inner.chain([expr.to_field(schema)?.1]).collect::<Vec<_>>());
+            if let Some(Some(to)) = needed.pop() {
+                **expr = convert(std::mem::take(expr), to);
+            }
+            subquery.subquery = convert_columns(Arc::clone(&subquery.subquery), needed)?;
+            true
+        }
+        Expr::Case(Case { expr, when_then_expr, else_expr }) => {
+            let (whens, thens): (Vec<_>, Vec<_>) =
+                when_then_expr.iter_mut().map(|(when, then)| (&mut **when, &mut **then)).unzip();
+            unify(whens.into_iter().chain(expr.as_deref_mut()), schema)
+                | unify(thens.into_iter().chain(else_expr.as_deref_mut()), schema)
+        }
+        Expr::ScalarFunction(call)
+            if matches!(call.name(), "coalesce" | "nvl" | "nullif" | "greatest" | "least" | "make_array") =>
+        {
+            unify(&mut call.args, schema)
+        }
+        Expr::Cast(Cast { expr: operand, field }) if is_uuid(field) && is_text(&operand.get_type(schema)?) => {
+            return Ok(Transformed::yes(convert(std::mem::take(operand), Common::Uuid)));
+        }
+        Expr::TryCast(TryCast { field, .. }) if is_uuid(field) => return not_impl_err!("TRY_CAST to UUID"),
+        Expr::Cast(Cast { expr: operand, field }) | Expr::TryCast(TryCast { expr: operand, field }) => {
+            prepare_cast(operand, field.data_type(), schema)
+        }
+        _ => false,
+    };
+    Ok(Transformed::new_transformed(expr, changed))
+}
+
+/// Changes a cast's operand so that Arrow's cast gives SQL's answer.
+fn prepare_cast(operand: &mut Expr, to: &DataType, schema: &DFSchema) -> bool {
+    let Ok((_, from)) = operand.to_field(schema) else { return false };
+    let function = match (from.data_type(), to) {
+        (_, to) if is_uuid(&from) && is_text(to) => uuid_to_text(),
+        (DataType::Float32 | DataType::Float64 | DataType::Decimal128(_, 1..), to) if to.is_integer() => round(),
+        (DataType::Timestamp(_, Some(zone)), DataType::Timestamp(_, None)) if zone.as_ref() != UTC => to_local_time(),
+        (from, DataType::Timestamp(TimeUnit::Microsecond, zone)) if from.is_integer() => {
+            *operand = cast(
+                cast(std::mem::take(operand), DataType::Int64),
+                DataType::Timestamp(TimeUnit::Second, zone.clone()),
+            );
+            return true;
+        }
+        _ => return false,
+    };
+    *operand = function.call(vec![std::mem::take(operand)]);
+    true
+}
+
+fn convert_columns(plan: Arc<LogicalPlan>, needed: Vec<Option<Common>>) -> Result<Arc<LogicalPlan>> {
+    if needed.iter().all(Option::is_none) {
+        return Ok(plan);
+    }
+    let columns = plan.schema().columns().into_iter().zip(needed).map(|(column, to)| match to {
+        Some(to) => convert(Expr::Column(column.clone()), to).alias_qualified(column.relation, column.name),
+        None => Expr::Column(column),
+    });
+    Ok(Arc::new(LogicalPlanBuilder::from(Arc::clone(&plan)).project(columns)?.build()?))
+}
+
+pub(super) fn rewrite_node(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let plan = match rewrite_expressions(plan, rewrite)?.data {
+        LogicalPlan::Union(union) => {
+            let mut needed = vec![Vec::new(); union.inputs.len()];
+            for column in 0..union.schema.fields().len() {
+                let fields: Vec<_> =
+                    union.inputs.iter().filter_map(|input| input.schema().fields().get(column).cloned()).collect();
+                needed.iter_mut().zip(conversions(&fields)).for_each(|(input, to)| input.push(to));
+            }
+            if needed.iter().flatten().all(Option::is_none) {
+                return Ok(Transformed::yes(LogicalPlan::Union(union)));
+            }
+            let inputs = union.inputs.into_iter().zip(needed).map(|(input, needed)| convert_columns(input, needed));
+            LogicalPlan::Union(Union::try_new_with_loose_types(inputs.collect::<Result<_>>()?)?)
+        }
+        LogicalPlan::Join(mut join) => {
+            let mut both = join.left.schema().as_ref().clone();
+            both.merge(join.right.schema());
+            join.on.iter_mut().for_each(|(left, right)| _ = unify([left, right], &both));
+            LogicalPlan::Join(join)
+        }
+        other => other,
+    };
+    // A conversion may have changed the type of a column, here or below.
+    Ok(Transformed::yes(plan.recompute_schema()?))
+}

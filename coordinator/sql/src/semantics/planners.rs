@@ -1,0 +1,61 @@
+//! Hooks in DataFusion's SQL planner, for what decides a column's type before any rule runs.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, FieldRef};
+use calve_iceberg::Field;
+use calve_iceberg::arrow::sql_field;
+use calve_worker::functions::divide;
+use datafusion::common::{DFSchema, Result};
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, TypePlanner};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
+
+use super::conversions::unify;
+use crate::Error;
+use crate::parse::parse_type;
+
+#[derive(Debug)]
+pub(super) struct Operators;
+
+impl ExprPlanner for Operators {
+    fn plan_binary_op(&self, mut expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        use BinaryOperator::{Divide, Eq, Gt, GtEq, Lt, LtEq, NotEq};
+        match expr.op {
+            Divide => return Ok(PlannerResult::Planned(divide().call(vec![expr.left, expr.right]))),
+            Eq | NotEq | Lt | LtEq | Gt | GtEq => _ = unify([&mut expr.left, &mut expr.right], schema),
+            _ => (),
+        }
+        Ok(PlannerResult::Original(expr))
+    }
+}
+
+/// A type in a cast means what it means in `CREATE TABLE`.
+#[derive(Debug)]
+pub(crate) struct Types {
+    time_zone: Option<Arc<str>>,
+}
+
+impl Types {
+    pub(crate) fn new(options: &ConfigOptions) -> Self {
+        Self { time_zone: options.execution.time_zone.as_deref().map(Arc::from) }
+    }
+}
+
+impl TypePlanner for Types {
+    fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
+        let parsed = match parse_type(&sql_type.to_string()) {
+            Ok(parsed) => parsed,
+            Err(error) if matches!(sql_type, ast::DataType::Custom(..)) => return Err(error.into()),
+            // Queries also have types that tables do not, such as intervals.
+            Err(_) => return Ok(None),
+        };
+        let field = sql_field(&Field::new(0, "", parsed, false)).map_err(Error::from)?;
+        Ok(Some(Arc::new(match *field.data_type() {
+            DataType::Timestamp(unit, Some(_)) => {
+                field.with_data_type(DataType::Timestamp(unit, self.time_zone.clone()))
+            }
+            _ => field,
+        })))
+    }
+}

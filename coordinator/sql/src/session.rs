@@ -1,0 +1,138 @@
+//! What a client carries from one statement to the next. It is plain data, so any coordinator can serve it.
+
+use std::collections::BTreeMap;
+
+use arrow::array::timezone::Tz;
+use calve_catalog::{
+    DEFAULT_DATABASE, DEFAULT_SCHEMA, Ident, ObjectKind, ObjectPath, Principal, SchemaPath, TablePath,
+};
+
+use crate::parse::Name;
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Session {
+    pub principal: Principal,
+    pub database: String,
+    pub schema: String,
+    /// The settings that differ from their defaults, by their names in lower case.
+    pub settings: BTreeMap<String, String>,
+}
+
+pub(crate) struct Setting {
+    pub(crate) name: &'static str,
+    pub(crate) default: &'static str,
+    pub(crate) description: &'static str,
+    /// The value as it is kept, or what a value should look like.
+    check: fn(&str) -> Result<String, &'static str>,
+}
+
+const TIMEZONE: Setting = Setting {
+    name: "timezone",
+    default: "UTC",
+    description: "The zone in which TIMESTAMP_LTZ values are shown, and read where they name none",
+    check: |zone| match zone.parse::<Tz>() {
+        _ if zone.eq_ignore_ascii_case("UTC") => Ok("UTC".to_owned()),
+        Ok(_) => Ok(zone.to_owned()),
+        Err(_) => Err("give a zone such as 'Europe/Paris' or '+02:00'"),
+    },
+};
+
+const DISTRIBUTE: Setting = Setting {
+    name: "distribute",
+    default: "auto",
+    description: "'auto' gives a statement as many workers as its size is worth; 'always' gives it all",
+    check: |mode| match mode.to_lowercase() {
+        mode if mode == "auto" || mode == "always" => Ok(mode),
+        _ => Err("give 'auto' or 'always'"),
+    },
+};
+
+pub(crate) const SETTINGS: [Setting; 2] = [DISTRIBUTE, TIMEZONE];
+
+/// How Arrow's types spell UTC throughout Calve.
+pub(crate) const UTC: &str = "+00:00";
+
+impl Session {
+    pub fn new(principal: Principal) -> Self {
+        Self {
+            principal,
+            database: DEFAULT_DATABASE.to_owned(),
+            schema: DEFAULT_SCHEMA.to_owned(),
+            settings: BTreeMap::new(),
+        }
+    }
+
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let setting = find(name)?;
+        let kept = (setting.check)(value)
+            .map_err(|hint| Error::option(format!("{} '{value}'", setting.name.to_uppercase()), hint))?;
+        if kept == setting.default {
+            return self.unset(name);
+        }
+        self.settings.insert(setting.name.to_owned(), kept);
+        Ok(())
+    }
+
+    pub fn unset(&mut self, name: &str) -> Result<()> {
+        self.settings.remove(find(name)?.name);
+        Ok(())
+    }
+
+    pub(crate) fn get(&self, setting: &Setting) -> &str {
+        self.settings.get(setting.name).map_or(setting.default, String::as_str)
+    }
+
+    pub(crate) fn time_zone(&self) -> &str {
+        self.settings.get(TIMEZONE.name).map_or(UTC, String::as_str)
+    }
+
+    pub(crate) fn always_distributes(&self) -> bool {
+        self.get(&DISTRIBUTE) == "always"
+    }
+
+    /// The table that a name such as `a.b."C"` means in this session.
+    pub fn table_path(&self, text: &str) -> Result<TablePath> {
+        self.table(&Name::parse(text)?)
+    }
+
+    pub(crate) fn table(&self, name: &Name) -> Result<TablePath> {
+        let [database, schema, table] = self.qualify(name, ObjectKind::Table)?;
+        Ok(TablePath { database, schema, table })
+    }
+
+    pub(crate) fn schema(&self, name: &Name) -> Result<SchemaPath> {
+        let [database, schema] = self.qualify(name, ObjectKind::Schema)?;
+        Ok(SchemaPath { database, schema })
+    }
+
+    pub(crate) fn database(&self, name: &Name) -> Result<Ident> {
+        let [database] = self.qualify(name, ObjectKind::Database)?;
+        Ok(database)
+    }
+
+    pub(crate) fn object(&self, kind: ObjectKind, name: &Name) -> Result<ObjectPath> {
+        Ok(match kind {
+            ObjectKind::Database => ObjectPath::Database(self.database(name)?),
+            ObjectKind::Schema => ObjectPath::Schema(self.schema(name)?),
+            ObjectKind::Table => ObjectPath::Table(self.table(name)?),
+        })
+    }
+
+    pub(crate) fn current_schema(&self) -> SchemaPath {
+        SchemaPath { database: Ident::exact(&self.database), schema: Ident::exact(&self.schema) }
+    }
+
+    fn qualify<const PARTS: usize>(&self, name: &Name, kind: ObjectKind) -> Result<[Ident; PARTS]> {
+        let SchemaPath { database, schema } = self.current_schema();
+        let implied = [database, schema].into_iter().take(PARTS.saturating_sub(name.0.len()));
+        let parts: Vec<_> = implied.chain(name.0.iter().cloned()).collect();
+        let kind = format!("{kind:?}").to_lowercase();
+        parts.try_into().map_err(|_| Error::Syntax(format!("{name} has too many parts for the name of a {kind}")))
+    }
+}
+
+fn find(name: &str) -> Result<&'static Setting> {
+    let setting = SETTINGS.iter().find(|setting| setting.name.eq_ignore_ascii_case(name));
+    setting.ok_or_else(|| Error::unsupported(format!("the setting {}", name.to_uppercase())))
+}

@@ -1,0 +1,75 @@
+//! Each database's `information_schema`: the catalog as tables, with the standard's names for their columns.
+
+use std::sync::Arc;
+
+use calve_catalog::{ObjectPath, TablePath, View};
+use calve_iceberg::{Field, PrimitiveType};
+use datafusion::catalog::{MemTable, TableProvider};
+use itertools::Itertools;
+
+use super::listing::{self, FoundTable, Listing};
+use crate::Result;
+use crate::parse::type_text;
+
+pub(crate) async fn table(view: &View, path: &TablePath) -> Result<Arc<dyn TableProvider>> {
+    let schemas = listing::schemas(view, vec![view.database(&path.database).await?]).await?;
+    let rows = match path.table.stored().as_str() {
+        "databases" => Listing::of(&view.databases().await?)
+            .text("database_name", |info| &info.name)
+            .text("database_owner", |info| &info.owner)
+            .time("created", |info| info.created_ms)
+            .maybe_text("comment", |info| info.comment.as_ref())
+            .finish(),
+        "schemata" => Listing::of(&schemas)
+            .text("catalog_name", |schema| &schema.database)
+            .text("schema_name", |schema| &schema.info.name)
+            .text("schema_owner", |schema| &schema.info.owner)
+            .time("created", |schema| schema.info.created_ms)
+            .maybe_text("comment", |schema| schema.info.comment.as_ref())
+            .finish(),
+        "tables" => in_table(Listing::of(&listing::tables(view, &schemas, |_| true).await?), |found| found)
+            .text("table_type", |_| "BASE TABLE")
+            .text("table_owner", |found| &found.info.owner)
+            .number("row_count", |found| found.total("total-records"))
+            .number("bytes", |found| found.total("total-files-size"))
+            .time("created", |found| found.info.created_ms)
+            .time("last_altered", |found| found.table.metadata.last_updated_ms())
+            .maybe_text("comment", FoundTable::comment)
+            .finish(),
+        "columns" => columns(&listing::tables(view, &schemas, |_| true).await?),
+        _ => Err(calve_catalog::Error::NotFound(ObjectPath::Table(path.clone())).into()),
+    }?;
+    Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?))
+}
+
+fn in_table<'a, T>(listing: Listing<'a, T>, table: fn(&'a T) -> &'a FoundTable) -> Listing<'a, T> {
+    listing
+        .text("table_catalog", |item| &table(item).table.database)
+        .text("table_schema", |item| &table(item).table.schema)
+        .text("table_name", |item| &table(item).table.name)
+}
+
+fn columns(tables: &[FoundTable]) -> Result<arrow::array::RecordBatch> {
+    let of_table =
+        |found| FoundTable::fields(found).iter().zip(1..).map(move |(field, position)| (found, field, position));
+    let digits = |field: &Field| match field.field_type.as_primitive() {
+        Some(&PrimitiveType::Decimal { precision, scale }) => Some((precision.into(), scale.into())),
+        _ => None,
+    };
+    in_table(Listing::of(&tables.iter().flat_map(of_table).collect_vec()), |(found, ..)| found)
+        .text("column_name", |(_, field, _)| &field.name)
+        .number("ordinal_position", |(.., position)| Some(*position))
+        .maybe_text("column_default", |(_, field, _)| field.write_default.as_ref().map(ToString::to_string))
+        .text("is_nullable", |(_, field, _)| if field.required { "NO" } else { "YES" })
+        .text("data_type", |(_, field, _)| type_text(&field.field_type))
+        .number("numeric_precision", |(_, field, _)| digits(field).map(|(precision, _)| precision))
+        .number("numeric_scale", |(_, field, _)| digits(field).map(|(_, scale)| scale))
+        .maybe_text("comment", |(_, field, _)| field.doc.as_ref())
+        .finish()
+}
+
+impl FoundTable {
+    fn fields(&self) -> &[Field] {
+        self.table.metadata.current_schema().fields()
+    }
+}

@@ -1,0 +1,167 @@
+//! `INSERT`: rows go through the writer, and the files are committed once.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use calve_catalog::{Action, Commit, Ident, ObjectPath, Securable, TableChange, Target, Token};
+use calve_iceberg::arrow::{sql_field, write_default};
+use calve_iceberg::{DataFile, Field, PrimitiveType, TableMetadata};
+use calve_worker::functions::is_uuid;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast, lit};
+use datafusion::sql::sqlparser::ast::{self, Value};
+
+use super::values;
+use crate::error::plural;
+use crate::parse::Insert;
+use crate::query::{Bound, Planner, parameter_index, parameter_schema};
+use crate::run::{Input, write};
+use crate::session::UTC;
+use crate::{Engine, Error, Outcome, Result, Session, semantics};
+
+/// Which of the source's columns goes to each of the table's.
+pub(super) struct Assignment<'a> {
+    table: String,
+    pub(super) fields: Vec<(&'a Field, Option<usize>)>,
+}
+
+impl<'a> Assignment<'a> {
+    /// With no `columns`, the source has all of the table's, in order.
+    pub(super) fn new(target: &'a Target, columns: &[Ident]) -> Result<Self> {
+        let (table, all) = (target.path().to_string(), target.metadata().current_schema().fields());
+        let mut fields: Vec<_> =
+            all.iter().enumerate().map(|(index, field)| (field, columns.is_empty().then_some(index))).collect();
+        for (position, name) in columns.iter().enumerate() {
+            let found = name
+                .pick(all, |field| &field.name)?
+                .and_then(|found| fields.iter_mut().find(|(field, _)| field.id == found.id));
+            let (_, source) =
+                found.ok_or_else(|| Error::NoColumn { table: table.clone(), column: name.to_string() })?;
+            if source.replace(position).is_some() {
+                return Err(Error::Repeated(format!("column {name}")));
+            }
+        }
+        match fields.iter().find(|(field, source)| source.is_none() && field.required && field.write_default.is_none())
+        {
+            Some((field, _)) => Err(Error::MissingValue { column: Ident::exact(&field.name).to_string() }),
+            None => Ok(Self { table, fields }),
+        }
+    }
+
+    pub(super) fn check_width(&self, given: usize) -> Result<()> {
+        let expected = self.fields.iter().filter(|(_, source)| source.is_some()).count();
+        if given == expected { Ok(()) } else { Err(Error::ColumnCount { table: self.table.clone(), expected, given }) }
+    }
+
+    /// The query's rows with the table's columns. The writer converts the values, and names those that do not fit.
+    fn project(&self, planner: &Planner<'_>, query: LogicalPlan) -> Result<LogicalPlan> {
+        let schema = Arc::clone(query.schema());
+        let sources = schema.columns();
+        self.check_width(sources.len())?;
+        let column = |&(field, source): &(&Field, Option<usize>)| -> Result<Expr> {
+            let value = match source.and_then(|source| sources.get(source)) {
+                Some(column) => for_column(Expr::Column(column.clone()), &schema, field, planner.session)?,
+                None => lit(ScalarValue::try_from_array(&write_default(field, 1)?, 0)?),
+            };
+            Ok(semantics::settle(&planner.state, value, &schema)?.alias(format!("${}", field.id)))
+        };
+        Ok(LogicalPlanBuilder::from(query)
+            .project(self.fields.iter().map(column).collect::<Result<Vec<_>>>()?)?
+            .build()?)
+    }
+}
+
+/// The conversions to a column that the writer cannot make, since it knows neither the session's time zone nor that
+/// sixteen bytes are a UUID.
+pub(super) fn for_column(value: Expr, schema: &DFSchema, column: &Field, session: &Session) -> Result<Expr> {
+    let (from, zone) = (value.to_field(schema)?.1, session.time_zone());
+    let has_time = from.data_type().is_temporal() || from.data_type().is_string();
+    Ok(match column.field_type.as_primitive() {
+        Some(PrimitiveType::String) if is_uuid(&from) => cast(value, DataType::Utf8View),
+        Some(PrimitiveType::Timestamptz) if has_time && zone != UTC => {
+            cast(value, DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into())))
+        }
+        Some(PrimitiveType::Timestamp)
+            if matches!(from.data_type(), DataType::Timestamp(_, Some(_))) && zone != UTC =>
+        {
+            cast(
+                cast(value, DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into()))),
+                DataType::Timestamp(TimeUnit::Microsecond, None),
+            )
+        }
+        _ => value,
+    })
+}
+
+pub(crate) async fn parameters(engine: &Engine, session: &Session, insert: &Insert, count: usize) -> Result<SchemaRef> {
+    if count == 0 {
+        return Ok(parameter_schema(Vec::new()));
+    }
+    let planner = Planner::new(engine, session).await?;
+    let target = Target::Existing(planner.view.table(&session.table(&insert.table)?).await?);
+    let Some(rows) = values::rows_of(&insert.source) else {
+        return Ok(parameter_schema(planner.parameter_types(&planner.bind(&insert.source).await?, count)?));
+    };
+    let (assignment, mut types) = (Assignment::new(&target, &insert.columns)?, vec![None; count]);
+    for row in rows {
+        for (field, position) in &assignment.fields {
+            if let Some(ast::Expr::Value(value)) = position.and_then(|position| row.get(position))
+                && let Value::Placeholder(id) = &value.value
+                && let Some(slot) = parameter_index(id).and_then(|index| types.get_mut(index))
+            {
+                *slot = Some(Arc::new(sql_field(field)?));
+            }
+        }
+    }
+    Ok(parameter_schema(types))
+}
+
+pub(crate) async fn run(
+    engine: &Engine,
+    session: &Session,
+    insert: &Insert,
+    parameters: Option<&RecordBatch>,
+) -> Result<Outcome> {
+    let planner = Planner::new(engine, session).await?;
+    let target = Target::Existing(planner.view.table(&session.table(&insert.table)?).await?);
+    // The commit checks this too, but by then the files would be written.
+    engine.catalog.authorize(
+        &session.principal,
+        Action::Write,
+        Securable::Object(&ObjectPath::Table(target.path())),
+    )?;
+    let (assignment, source) = (Assignment::new(&target, &insert.columns)?, planner.bind(&insert.source).await?);
+    let files = write_rows(&planner, &source, &assignment, target.metadata(), parameters).await?;
+    let rows = commit(&planner, target, files).await?;
+    Ok(Outcome::Done { message: format!("{rows} {} inserted", plural(rows, "row", "rows")), rows: Some(rows) })
+}
+
+pub(super) async fn write_rows(
+    planner: &Planner<'_>,
+    source: &Bound,
+    assignment: &Assignment<'_>,
+    table: &TableMetadata,
+    parameters: Option<&RecordBatch>,
+) -> Result<Vec<DataFile>> {
+    let write =
+        async |input| write(planner.engine, planner.session, planner.state.clone(), table, &input, &|_| ()).await;
+    let values =
+        values::rows_of(&source.query).map(|rows| values::evaluate(planner, source, rows, assignment, parameters));
+    if let Some(values) = values {
+        return write(Input::Values(values?)).await;
+    }
+    let mut files = Vec::new();
+    for row in 0..parameters.map_or(1, RecordBatch::num_rows) {
+        let query = planner.plan(source, parameters.map(|batch| (batch, row)))?.plan;
+        files.extend(write(Input::Query(Box::new(assignment.project(planner, query)?))).await?);
+    }
+    Ok(files)
+}
+
+/// Returns the number of rows that the files hold.
+pub(super) async fn commit(planner: &Planner<'_>, target: Target, files: Vec<DataFile>) -> Result<u64> {
+    let commit = Commit::new(Token::random(), vec![TableChange::append(target, files)]);
+    let committed = planner.engine.catalog.commit(&planner.session.principal, commit).await?;
+    Ok(committed.tables.iter().map(|table| table.added_rows).sum())
+}

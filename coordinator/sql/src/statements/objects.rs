@@ -1,0 +1,71 @@
+//! Creating databases and schemas; dropping, renaming and using any object.
+
+use calve_catalog::{DEFAULT_SCHEMA, ErrorKind, INFORMATION_SCHEMA, Ident, ObjectKind, ObjectPath, SchemaPath, View};
+
+use crate::parse::{Name, ObjectStatement};
+use crate::{Engine, Outcome, Result, Session};
+
+pub(crate) async fn run(engine: &Engine, session: &mut Session, statement: &ObjectStatement) -> Result<Outcome> {
+    let (catalog, principal) = (&engine.catalog, &session.principal);
+    let created = |path: ObjectPath, is_new| {
+        if is_new { format!("{path} created") } else { format!("{path} already exists; nothing was changed") }
+    };
+    let missing = |path: ObjectPath| format!("{path} does not exist; nothing was changed");
+    Ok(Outcome::done(match statement {
+        ObjectStatement::CreateDatabase { name, mode, comment } => {
+            let name = session.database(name)?;
+            let is_new = catalog.create_database(principal, &name, *mode, comment.clone()).await?;
+            created(ObjectPath::Database(name), is_new)
+        }
+        ObjectStatement::CreateSchema { name, mode, comment } => {
+            let path = session.schema(name)?;
+            let is_new = catalog.create_schema(principal, &path, *mode, comment.clone()).await?;
+            created(ObjectPath::Schema(path), is_new)
+        }
+        ObjectStatement::Drop { kind, name, if_exists, cascade } => {
+            let path = session.object(*kind, name)?;
+            if catalog.drop_object(principal, &path, *if_exists, *cascade).await? {
+                format!("{path} dropped")
+            } else {
+                missing(path)
+            }
+        }
+        ObjectStatement::Rename { kind, name, to, if_exists } => {
+            let from = session.object(*kind, name)?;
+            // What the new name leaves out stays as it is in the old one.
+            let kept = name.0.iter().take(name.0.len().saturating_sub(to.0.len()));
+            let to = session.object(*kind, &Name(kept.chain(&to.0).cloned().collect()))?;
+            match catalog.rename(principal, &from, &to).await {
+                Err(calve_catalog::Error::NotFound(path)) if *if_exists && path.kind() == *kind => missing(from),
+                renamed => renamed.map(|_| format!("{from} renamed to {to}"))?,
+            }
+        }
+        ObjectStatement::Use { kind, name } => {
+            let view = catalog.view(principal).await?;
+            (session.database, session.schema) = resolve(&view, session, *kind, name).await?;
+            format!("using {}", session.current_schema())
+        }
+        ObjectStatement::UseWarehouse => "a warehouse needs no choosing; nothing was changed".to_owned(),
+    }))
+}
+
+/// The stored names of the database and the schema that `USE` means.
+async fn resolve(view: &View, session: &Session, kind: Option<ObjectKind>, name: &Name) -> Result<(String, String)> {
+    if kind == Some(ObjectKind::Schema) || (kind.is_none() && name.0.len() > 1) {
+        return schema(view, session.schema(name)?).await;
+    }
+    let database: Ident = session.database(name)?;
+    match view.database(&database).await {
+        Ok(found) => Ok((found.name, DEFAULT_SCHEMA.to_owned())),
+        Err(error) if kind.is_none() && error.kind() == ErrorKind::NotFound => {
+            schema(view, session.schema(name)?).await.map_err(|_| error.into())
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+async fn schema(view: &View, path: SchemaPath) -> Result<(String, String)> {
+    let database = view.database(&path.database).await?.name;
+    let name = path.schema.stored();
+    Ok((database, if name == INFORMATION_SCHEMA { name } else { view.schema(&path).await?.name }))
+}

@@ -1,0 +1,116 @@
+//! `SHOW` and `DESCRIBE`, with Snowflake's names for their columns.
+
+use arrow::array::{RecordBatch, StringArray};
+use arrow::compute::ilike;
+use calve_catalog::{Ident, View};
+use calve_iceberg::TableMetadata;
+use itertools::Itertools;
+
+use super::definition;
+use super::listing::{self, FoundSchema, Listing};
+use crate::parse::{Scope, Show, Subject, type_text};
+use crate::session::SETTINGS;
+use crate::{Engine, Result, Session};
+
+pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Result<RecordBatch> {
+    let view = engine.catalog.view(&session.principal).await?;
+    let pattern = StringArray::new_scalar(show.like.as_deref().unwrap_or("%"));
+    let wanted = |name: &str| ilike(&StringArray::new_scalar(name), &pattern).is_ok_and(|matches| matches.value(0));
+    match &show.subject {
+        Subject::Databases => {
+            Listing::of(&view.databases().await?.into_iter().filter(|info| wanted(&info.name)).collect_vec())
+                .text("name", |info| &info.name)
+                .time("created_on", |info| info.created_ms)
+                .text("owner", |info| &info.owner)
+                .maybe_text("comment", |info| info.comment.as_ref())
+                .finish()
+        }
+        Subject::Schemas(scope) => Listing::of(
+            &schemas(&view, session, scope).await?.into_iter().filter(|schema| wanted(&schema.info.name)).collect_vec(),
+        )
+        .text("name", |schema| &schema.info.name)
+        .text("database_name", |schema| &schema.database)
+        .time("created_on", |schema| schema.info.created_ms)
+        .text("owner", |schema| &schema.info.owner)
+        .maybe_text("comment", |schema| schema.info.comment.as_ref())
+        .finish(),
+        Subject::Tables(scope) => {
+            Listing::of(&listing::tables(&view, &schemas(&view, session, scope).await?, wanted).await?)
+                .text("name", |found| &found.table.name)
+                .text("database_name", |found| &found.table.database)
+                .text("schema_name", |found| &found.table.schema)
+                .number("rows", |found| found.total("total-records"))
+                .number("bytes", |found| found.total("total-files-size"))
+                .time("created_on", |found| found.info.created_ms)
+                .text("owner", |found| &found.info.owner)
+                .maybe_text("comment", listing::FoundTable::comment)
+                .finish()
+        }
+        Subject::Columns(name) => columns(&view.table(&session.table(name)?).await?.metadata, wanted),
+        Subject::Properties(name) => {
+            Listing::of(&view.table(&session.table(name)?).await?.metadata.properties().iter().collect_vec())
+                .text("key", |(key, _)| key)
+                .text("value", |(_, value)| value)
+                .finish()
+        }
+        Subject::CreateTable(name) => {
+            Listing::of(&[definition::of(&view, session, "TABLE", name).await?]).text("ddl", |text| text).finish()
+        }
+        Subject::Parameters => Listing::of(&SETTINGS.iter().filter(|setting| wanted(setting.name)).collect_vec())
+            .text("key", |setting| setting.name.to_uppercase())
+            .text("value", |setting| session.get(setting))
+            .text("default", |setting| setting.default)
+            .text("level", |setting| if session.settings.contains_key(setting.name) { "SESSION" } else { "" })
+            .text("description", |setting| setting.description)
+            .text("type", |_| "STRING")
+            .finish(),
+        Subject::Workers => {
+            let workers = match &engine.workers {
+                Some(directory) => directory.current_members().await?,
+                None => Vec::new(),
+            };
+            Listing::of(&workers.into_iter().filter(|worker| wanted(&worker.address)).collect_vec())
+                .text("id", |worker| &worker.id)
+                .text("address", |worker| &worker.address)
+                .number("threads", |worker| worker.threads.try_into().ok())
+                .text("version", |worker| &worker.version)
+                .finish()
+        }
+    }
+}
+
+fn columns(table: &TableMetadata, wanted: impl Fn(&str) -> bool) -> Result<RecordBatch> {
+    let (schema, spec) = (table.current_schema(), table.default_spec());
+    Listing::of(&schema.fields().iter().filter(|field| wanted(&field.name)).collect_vec())
+        .text("name", |field| &field.name)
+        .text("type", |field| type_text(&field.field_type))
+        .text("null?", |field| if field.required { "N" } else { "Y" })
+        .maybe_text("partition", |field| {
+            let keys = spec
+                .fields
+                .iter()
+                .filter(|key| schema.lineage(key.source_id).first().is_some_and(|root| root.id == field.id));
+            Some(keys.map(|key| definition::key_text(schema, key.source_id, &key.transform)).join(", "))
+                .filter(|keys| !keys.is_empty())
+        })
+        .maybe_text("comment", |field| field.doc.as_ref())
+        .finish()
+}
+
+async fn schemas(view: &View, session: &Session, scope: &Scope) -> Result<Vec<FoundSchema>> {
+    match scope {
+        Scope::Account => listing::schemas(view, view.databases().await?).await,
+        Scope::Database(name) => {
+            let name =
+                name.as_ref().map_or_else(|| Ok(Ident::exact(&session.database)), |name| session.database(name))?;
+            listing::schemas(view, vec![view.database(&name).await?]).await
+        }
+        Scope::Schema(name) => {
+            let path = name.as_ref().map_or_else(|| Ok(session.current_schema()), |name| session.schema(name))?;
+            Ok(vec![FoundSchema {
+                database: view.database(&path.database).await?.name,
+                info: view.schema(&path).await?,
+            }])
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Workers as a cluster: who is there, how to reach them, and what each serves.
+
+mod channels;
+mod guard;
+mod membership;
+mod service;
+
+pub use channels::Channels;
+pub use membership::{Directory, Member, Registration};
+pub use service::{context_headers, service};

@@ -1,0 +1,86 @@
+//! Carries Calve's plan nodes to workers.
+//!
+//! DataFusion's own Parquet scan would lose its column matching on the way, without an error, so what travels is the
+//! list of file tasks, and each worker builds the Parquet reader itself.
+
+use std::sync::Arc;
+
+use calve_proto::plan::{self as pb, node::Kind};
+use datafusion::common::{Result, internal_err};
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_distributed::DistributedCodec;
+use datafusion_proto::physical_plan::{
+    PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalProtoConverterExtension,
+};
+use datafusion_proto::protobuf::PhysicalExprNode;
+use prost::Message;
+
+use crate::external;
+use crate::scan::{Scan, ScanExec};
+use crate::write::{Layout, RouteExec, WriteExec};
+
+#[derive(Debug)]
+pub(crate) struct Codec;
+
+impl PhysicalExtensionCodec for Codec {
+    fn try_encode(
+        &self,
+        node: Arc<dyn ExecutionPlan>,
+        buf: &mut Vec<u8>,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
+        let kind = if let Some(exec) = node.downcast_ref::<ScanExec>() {
+            let scan = exec.scan();
+            // The converter keeps a join's filter and the scan that it feeds connected.
+            let hints = scan.hints.iter().map(|hint| converter.physical_expr_to_proto(hint, &DistributedCodec));
+            Kind::Scan(pb::Scan {
+                name: scan.name.clone(),
+                columns: serde_json::to_string(&scan.columns).map_err(external)?,
+                tasks: scan.tasks.to_vec(),
+                partitions: scan.partitions as u32,
+                hints: hints.map(|hint| Ok(hint?.encode_to_vec())).collect::<Result<_>>()?,
+                limit: scan.limit.map(|limit| limit as u64),
+                origin: scan.origin.into(),
+            })
+        } else if let Some(route) = node.downcast_ref::<RouteExec>() {
+            Kind::Route(pb::Route { layout: Some(route.layout().to_proto()?) })
+        } else if let Some(write) = node.downcast_ref::<WriteExec>() {
+            Kind::Write(pb::Write { layout: Some(write.layout().to_proto()?) })
+        } else {
+            return internal_err!("{} is not one of Calve's plan nodes", node.name());
+        };
+        pb::Node { kind: Some(kind) }.encode(buf).map_err(external)
+    }
+
+    fn try_decode(
+        &self,
+        buf: &[u8],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        context: &TaskContext,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(match (pb::Node::decode(buf).map_err(external)?.kind, inputs) {
+            (Some(Kind::Scan(node)), []) => {
+                let origin = pb::Origin::try_from(node.origin).map_err(external)?;
+                let columns = serde_json::from_str(&node.columns).map_err(external)?;
+                let mut scan = Scan::new(node.name, origin, columns, node.tasks)?;
+                scan.partitions = node.partitions as usize;
+                scan.limit = node.limit.map(|limit| limit as usize);
+                let context = PhysicalPlanDecodeContext::new(context, &DistributedCodec);
+                for hint in &node.hints {
+                    let hint = PhysicalExprNode::decode(hint.as_slice()).map_err(external)?;
+                    scan.hints.push(converter.proto_to_physical_expr(&hint, &scan.schema, &context)?);
+                }
+                Arc::new(ScanExec::new(scan))
+            }
+            (Some(Kind::Route(pb::Route { layout: Some(layout) })), [input]) => {
+                Arc::new(RouteExec::new(Arc::clone(input), Layout::from_proto(layout)?))
+            }
+            (Some(Kind::Write(pb::Write { layout: Some(layout) })), [input]) => {
+                Arc::new(WriteExec::new(Arc::clone(input), Layout::from_proto(layout)?))
+            }
+            _ => return internal_err!("unknown plan node; do the coordinator and this worker have the same version?"),
+        })
+    }
+}

@@ -1,0 +1,86 @@
+//! What all statements of a process share: storage, memory, spill space, functions and settings.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use calve_storage::Storage;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::execution::{SessionStateBuilder, TaskContext};
+use datafusion_distributed::DistributedExt;
+
+use crate::cluster::Channels;
+use crate::codec::Codec;
+use crate::functions;
+
+#[derive(Debug, Clone)]
+pub struct Limits {
+    pub threads: usize,
+    /// Bytes that operators may hold together. Sorts and aggregates spill past it.
+    pub memory_limit: usize,
+    /// Where they spill; by default the system's temporary folder.
+    pub spill_dir: Option<PathBuf>,
+}
+
+#[derive(Clone)]
+pub struct Runtime {
+    storage: Storage,
+    limits: Limits,
+    env: Arc<RuntimeEnv>,
+    channels: Channels,
+}
+
+impl Runtime {
+    pub fn new(storage: Storage, limits: Limits) -> Result<Self> {
+        let mut env = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(FairSpillPool::new(limits.memory_limit)))
+            .with_metadata_cache_limit((limits.memory_limit / 16).min(256 << 20));
+        if let Some(folder) = &limits.spill_dir {
+            env = env.with_temp_file_path(folder);
+        }
+        Ok(Self { storage, limits, env: env.build_arc()?, channels: Channels::default() })
+    }
+
+    /// The runtime of the process that executes a plan.
+    pub(crate) fn of(context: &TaskContext) -> Result<Arc<Self>> {
+        let runtime = context.session_config().get_extension::<Self>();
+        runtime.ok_or_else(|| internal_datafusion_err!("the session was not configured by Calve's runtime"))
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub fn channels(&self) -> &Channels {
+        &self.channels
+    }
+
+    /// Makes a session able to run Calve's plans. Coordinators and workers both come through here, so a plan means
+    /// the same on either.
+    pub fn configure(&self, mut builder: SessionStateBuilder, time_zone: &str) -> SessionStateBuilder {
+        let config = builder.config().get_or_insert_default();
+        config.set_extension(Arc::new(self.clone()));
+        config.options_mut().execution.target_partitions = self.limits.threads.max(1);
+        config.options_mut().execution.time_zone = Some(time_zone.to_owned());
+        let options = Arc::clone(config.options());
+
+        let scalars = builder.scalar_functions().get_or_insert_default();
+        for function in scalars.iter_mut() {
+            // Functions such as `now` keep the time zone inside them.
+            if let Some(updated) = function.inner().with_updated_config(&options) {
+                *function = Arc::new(updated);
+            }
+        }
+        scalars.extend(functions::scalars());
+        builder.aggregate_functions().get_or_insert_default().push(functions::checked_sum());
+        builder
+            .with_runtime_env(Arc::clone(&self.env))
+            .with_distributed_user_codec(Codec)
+            .with_distributed_channel_resolver(self.channels.clone())
+    }
+}

@@ -1,0 +1,205 @@
+//! The scan as a plan node.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use arrow::array::RecordBatch;
+use calve_proto::plan::{FileTask, file_task::Kind};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, Statistics, internal_err};
+use datafusion::config::ConfigOptions;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, split_conjunction};
+use datafusion::physical_plan::coop::cooperative;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::filter_pushdown::{ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties, StatisticsArgs,
+    apply_expression_roots,
+};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+
+use super::meter::Meter;
+use super::{Pruning, Scan, parquet, tasks};
+use crate::{Runtime, catch_panics, source};
+
+#[derive(Debug)]
+pub struct ScanExec {
+    scan: Arc<Scan>,
+    properties: Arc<PlanProperties>,
+    queue: Arc<Queue>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+/// The packs of tasks not yet begun. Every stream takes the next one, so none idles while work is left.
+#[derive(Debug)]
+struct Queue {
+    packs: Vec<Range<usize>>,
+    next: AtomicUsize,
+    started: Vec<AtomicBool>,
+}
+
+impl ScanExec {
+    pub fn new(scan: Scan) -> Self {
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(Arc::clone(&scan.schema)),
+            Partitioning::UnknownPartitioning(scan.partitions),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        let queue = Queue {
+            packs: tasks::pack(&scan.tasks, scan.partitions),
+            next: AtomicUsize::new(0),
+            started: (0..scan.partitions).map(|_| AtomicBool::new(false)).collect(),
+        };
+        Self {
+            scan: Arc::new(scan),
+            properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
+            queue: Arc::new(queue),
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
+    }
+
+    pub fn scan(&self) -> &Scan {
+        &self.scan
+    }
+
+    /// A new node, for a changed copy of this scan.
+    pub fn with(&self, change: impl FnOnce(&mut Scan)) -> Arc<dyn ExecutionPlan> {
+        let mut scan = Scan::clone(&self.scan);
+        change(&mut scan);
+        Arc::new(Self::new(scan))
+    }
+}
+
+/// The rows of one task. Nothing is opened until the stream is polled.
+fn read(
+    scan: Arc<Scan>,
+    task: FileTask,
+    context: Arc<TaskContext>,
+    meter: Meter,
+) -> BoxStream<'static, Result<RecordBatch>> {
+    let location = calve_storage::redact(&task.location);
+    let is_data = matches!(task.kind, Some(Kind::Data(_)));
+    let open = async move {
+        match &task.kind {
+            Some(Kind::Data(file)) => parquet::open(&scan, &task, file, context, meter),
+            Some(Kind::Source(file)) => {
+                meter.read(tasks::weight(&task));
+                let batch_size = context.session_config().batch_size();
+                source::open(Runtime::of(&context)?.storage(), &task, file, &scan.columns, batch_size).await
+            }
+            None => internal_err!("a file task of unknown kind"),
+        }
+    };
+    // The readers of source files name the file themselves, as the user knows it.
+    catch_panics(stream::once(open).try_flatten())
+        .map_err(move |error| if is_data { error.context(format!("cannot read data file {location}")) } else { error })
+        .boxed()
+}
+
+impl ExecutionPlan for ScanExec {
+    fn name(&self) -> &str {
+        "ScanExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self.with(|_| ()))
+    }
+
+    fn apply_expressions(
+        &self,
+        f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        apply_expression_roots(&self.scan.hints, f)
+    }
+
+    fn handle_child_pushdown_result(
+        &self,
+        _: FilterPushdownPhase,
+        pushed: ChildPushdownResult,
+        _: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
+        let hints = pushed.parent_filters.iter().flat_map(|parent| split_conjunction(&parent.filter)).cloned();
+        let new = hints.filter(|hint| !self.scan.hints.contains(hint)).collect_vec();
+        let unsupported = FilterPushdownPropagation::all_unsupported(pushed);
+        // A filter above a limit may not change which rows the limit lets through.
+        if new.is_empty() || self.scan.limit.is_some() {
+            return Ok(unsupported);
+        }
+        Ok(unsupported.with_updated_node(self.with(|scan| scan.hints.extend(new))))
+    }
+
+    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
+        let mut statistics = Statistics::clone(&self.scan.statistics);
+        if args.partition().is_some() && self.scan.partitions > 1 {
+            // Which stream takes which task is decided as they run.
+            let share = 1.0 / self.scan.partitions as f64;
+            statistics.num_rows = statistics.num_rows.with_estimated_selectivity(share);
+            statistics.total_byte_size = statistics.total_byte_size.with_estimated_selectivity(share);
+        }
+        let whole = self.scan.hints.is_empty() && self.scan.limit.is_none();
+        Ok(Arc::new(if whole { statistics } else { statistics.to_inexact() }))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        // A second run would find the queue empty, and so give too few rows.
+        if self.queue.started.get(partition).is_none_or(|started| started.swap(true, Ordering::Relaxed)) {
+            return internal_err!("stream {partition} of the scan of {} cannot be run again", self.scan.name);
+        }
+        let meter = Meter::new(&self.metrics, partition);
+        let (scan, queue, output) = (Arc::clone(&self.scan), Arc::clone(&self.queue), meter.clone());
+        let packs = std::iter::from_fn(move || queue.packs.get(queue.next.fetch_add(1, Ordering::Relaxed)).cloned());
+        let batches = stream::iter(packs).flat_map(move |pack| {
+            let files = scan.tasks[pack]
+                .iter()
+                .map(|task| read(Arc::clone(&scan), task.clone(), Arc::clone(&context), meter.clone()).into_future());
+            // Waiting for the first batch of each file at once hides the store's latency.
+            let opened = files.collect::<stream::FuturesOrdered<_>>();
+            opened.flat_map(|(first, rest)| {
+                let rest = if first.is_some() { rest } else { stream::empty().boxed() };
+                stream::iter(first).chain(rest)
+            })
+        });
+        let batches = batches.inspect_ok(move |batch| output.produced(batch));
+        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches))))
+    }
+}
+
+impl DisplayAs for ScanExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let scan = &self.scan;
+        write!(f, "ScanExec: {}, columns=[{}]", scan.name, scan.columns.iter().map(|field| &field.name).format(", "))?;
+        if let Some(Pruning { manifests_kept, manifests_skipped, files_kept, files_skipped }) = scan.pruning {
+            write!(f, ", manifests={manifests_kept} kept/{manifests_skipped} skipped")?;
+            write!(f, ", files={files_kept} kept/{files_skipped} skipped")?;
+        }
+        write!(f, ", tasks={}, streams={}", scan.tasks.len(), scan.partitions)?;
+        if !scan.hints.is_empty() {
+            write!(f, ", hints=[{}]", scan.hints.iter().format(", "))?;
+        }
+        scan.limit.map_or(Ok(()), |limit| write!(f, ", limit={limit}"))
+    }
+}

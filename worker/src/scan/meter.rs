@@ -1,0 +1,66 @@
+//! What one stream of a scan has read and skipped, for `EXPLAIN ANALYZE`.
+
+use arrow::array::RecordBatch;
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricValue};
+
+use crate::metrics;
+
+#[derive(Clone)]
+pub(super) struct Meter {
+    rows: Count,
+    bytes: Count,
+    row_groups_kept: Count,
+    row_groups_skipped: Count,
+    pages_skipped: Count,
+}
+
+impl Meter {
+    pub(super) fn new(metrics: &ExecutionPlanMetricsSet, partition: usize) -> Self {
+        let counter = |name| MetricBuilder::new(metrics).counter(name, partition);
+        Self {
+            rows: MetricBuilder::new(metrics).output_rows(partition),
+            bytes: counter("bytes_read"),
+            row_groups_kept: counter("row_groups_kept"),
+            row_groups_skipped: counter("row_groups_skipped"),
+            pages_skipped: counter("pages_skipped"),
+        }
+    }
+
+    pub(super) fn produced(&self, batch: &RecordBatch) {
+        self.rows.add(batch.num_rows());
+    }
+
+    pub(super) fn read(&self, bytes: u64) {
+        self.bytes.add(bytes as usize);
+        metrics::SCANNED.add(bytes);
+    }
+}
+
+/// The Parquet reader registers some thirty metrics for each file. They are added to the stream's few when the file
+/// is done with, so that memory does not grow with the number of files.
+pub(super) struct FileMeter {
+    pub(super) file: ExecutionPlanMetricsSet,
+    pub(super) stream: Meter,
+}
+
+impl Drop for FileMeter {
+    fn drop(&mut self) {
+        let meter = &self.stream;
+        for metric in self.file.clone_inner().iter() {
+            match (metric.value().name(), metric.value()) {
+                ("bytes_scanned", value) => meter.read(value.as_usize() as u64),
+                ("row_groups_pruned_statistics", MetricValue::PruningMetrics { pruning_metrics, .. }) => {
+                    meter.row_groups_skipped.add(pruning_metrics.pruned());
+                }
+                ("row_groups_pruned_bloom_filter", MetricValue::PruningMetrics { pruning_metrics, .. }) => {
+                    meter.row_groups_skipped.add(pruning_metrics.pruned());
+                    meter.row_groups_kept.add(pruning_metrics.matched());
+                }
+                ("page_index_pages_pruned", MetricValue::PruningMetrics { pruning_metrics, .. }) => {
+                    meter.pages_skipped.add(pruning_metrics.pruned());
+                }
+                _ => (),
+            }
+        }
+    }
+}

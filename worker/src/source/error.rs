@@ -1,0 +1,138 @@
+//! What can be wrong with a user's file, and where in it.
+
+use std::fmt;
+
+use calve_proto::plan::SourceFile;
+
+/// A problem, with as much of its place as is known.
+#[derive(Debug, thiserror::Error)]
+pub struct Error {
+    file: String,
+    place: Option<Place>,
+    problem: Box<Problem>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Place {
+    Line(u64),
+    Row(u64),
+    /// A position in the batch being converted, which its reader turns into a line or a row.
+    Index(usize),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    #[error(transparent)]
+    Storage(#[from] calve_storage::Error),
+    #[error(transparent)]
+    Iceberg(#[from] calve_iceberg::Error),
+    #[error("cannot be read as {format}: {cause}")]
+    Malformed { format: &'static str, cause: String },
+    #[error("the file changed during the load, or a worker sees another file at this path")]
+    Changed,
+    #[error("the name does not tell the format: pass --format parquet, csv, json or arrow")]
+    UnknownFormat,
+    #[error("{option} {reason}")]
+    Option { option: &'static str, reason: &'static str },
+    #[error("the text is not UTF-8: save the file as UTF-8")]
+    NotUtf8,
+    #[error("the row is longer than {} MiB; is a quote or a bracket not closed?", super::text::MAX_ROW_BYTES >> 20)]
+    LongRow,
+    #[error("more than {} columns", super::columns::MAX_COLUMNS)]
+    ManyColumns,
+    #[error("values are nested more than {} deep", calve_iceberg::Schema::MAX_DEPTH)]
+    Deep,
+    #[error("a quoted field that starts in this row is not closed properly; within quotes, write a quote as two")]
+    Quote,
+    #[error("both {0:?} and {1:?} could separate the fields: pass --delimiter")]
+    Delimiters(char, char),
+    #[error(
+        "this row has {found} fields, but there are {expected} columns. If it is the header, pass --skip-rows {above}; \
+         else check the quotes, or pass --delimiter"
+    )]
+    FieldCount { found: usize, expected: usize, above: u64 },
+    #[error("field {field} has the value {value} but no name in the header. If a title is above it, pass --skip-rows")]
+    Unnamed { field: usize, value: String },
+    #[error("the first row looks like data ({0}): pass --no-header, or --header if it does name the columns")]
+    NoHeader(String),
+    #[error("the table has no column {column}; it has {columns}{advice}")]
+    ExtraColumn { column: String, columns: String, advice: &'static str },
+    #[error("column {0} appears twice")]
+    RepeatedColumn(String),
+    #[error("column {0} is missing, and the table requires it")]
+    MissingColumn(String),
+    #[error("column {0} is null, and the table requires a value")]
+    Null(String),
+    #[error("column {column}: {value} is not a valid {expected}{advice}")]
+    Value { column: String, value: String, expected: String, advice: &'static str },
+    #[error("cannot load the value {value}: {cause}")]
+    Unconvertible { value: String, cause: calve_iceberg::Error },
+    #[error("column {column}: cannot tell how to read {value}{advice}. To keep it as text, create the table first")]
+    Ambiguous { column: String, value: String, advice: &'static str },
+    #[error("column {column} is {here} here and {before} in another file: create the table first, to choose its type")]
+    Types { column: String, here: String, before: String },
+    #[error("the input has no columns to create a table from")]
+    NoColumns,
+}
+
+impl Error {
+    pub fn problem(&self) -> &Problem {
+        &self.problem
+    }
+
+    pub(super) fn malformed(format: &'static str, cause: impl ToString) -> Self {
+        Problem::Malformed { format, cause: cause.to_string() }.into()
+    }
+
+    /// The error of a reader, which may be one of ours that it passed on.
+    pub(super) fn of_io(format: &'static str, error: std::io::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| Self::malformed(format, error))
+    }
+
+    pub(super) fn in_file(self, file: &SourceFile) -> Self {
+        Self { file: file.name.clone(), ..self }
+    }
+
+    pub(super) fn at(self, place: Place) -> Self {
+        Self { place: Some(place), ..self }
+    }
+
+    /// Translates a position in a batch.
+    pub(super) fn locate(self, place: impl FnOnce(usize) -> Option<Place>) -> Self {
+        match self.place {
+            Some(Place::Index(index)) => Self { place: place(index), ..self },
+            _ => self,
+        }
+    }
+}
+
+impl Problem {
+    pub(super) fn at(self, place: Place) -> Error {
+        Error::from(self).at(place)
+    }
+}
+
+impl<P: Into<Problem>> From<P> for Error {
+    fn from(problem: P) -> Self {
+        Self { file: String::new(), place: None, problem: Box::new(problem.into()) }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { file, place, problem } = self;
+        match place {
+            Some(Place::Line(line)) => write!(f, "{file}, line {line}: {problem}"),
+            Some(Place::Row(row)) => write!(f, "{file}, row {row}: {problem}"),
+            _ if file.is_empty() => problem.fmt(f),
+            _ => write!(f, "{file}: {problem}"),
+        }
+    }
+}
+
+/// A user's text for a message: quoted, on one line, and short.
+pub(super) fn quote(text: &str) -> String {
+    const LONGEST: usize = 80;
+    let shown = text.chars().take(LONGEST).map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() });
+    format!("'{}{}'", shown.collect::<String>(), if text.chars().nth(LONGEST).is_some() { "..." } else { "" })
+}

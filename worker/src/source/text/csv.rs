@@ -1,0 +1,189 @@
+//! CSV files: a header, then rows with as many fields.
+
+use std::io::{BufRead, Cursor, Read};
+
+use calve_proto::plan::SourceFile;
+use itertools::Itertools;
+
+use super::dialect::{Dialect, HEAD_BYTES};
+use super::records::{Record, Records};
+use super::{BATCH_BYTES, Guess, Guesses, SAMPLE_ROWS, Spelling};
+use crate::source::columns::{Columns, Names};
+use crate::source::error::{Place, quote};
+use crate::source::object::Object;
+use crate::source::{Emit, Error, Problem, Result};
+
+const FORMAT: &str = "CSV";
+
+pub(in crate::source) fn read(
+    object: Object,
+    file: &SourceFile,
+    columns: &Columns,
+    batch_size: usize,
+    emit: Emit,
+) -> Result<()> {
+    let mut csv = Csv::open(object, file)?;
+    let mut names = match &csv.header {
+        Some(header) => header.clone(),
+        None => columns.fields.iter().take(csv.width).map(|field| field.name.clone()).pad_using(csv.width, |_| String::new()).collect(),
+    };
+    if names.is_empty() {
+        return Ok(());
+    }
+    if names[0].is_empty() && Names::new(&columns.fields).find(&default_name(0), "").is_ok() {
+        names[0] = default_name(0);
+    }
+    // Rows of another width are a better clue to a title or a wrong delimiter than unknown names are.
+    let mut rows = Vec::new();
+    csv.fill(&mut rows, batch_size)?;
+    let advice = ". If this line is not the header, pass --skip-rows or --no-header";
+    let named = names.iter().map(String::as_str).enumerate().filter(|(_, name)| !name.is_empty());
+    let positions = columns.positions(named, advice).map_err(|error| error.at(Place::Line(csv.first_line)))?;
+    while !rows.is_empty() {
+        csv.check_unnamed(&names, &rows)?;
+        let arrays = columns.fields.iter().zip(&positions).map(|(field, position)| {
+            let values = |position| rows.iter().map(|row| csv.value(row, position)).collect_vec();
+            position.map(|position| csv.spelling.column(&values(position), field)).transpose()
+        });
+        let batch = arrays.try_collect().and_then(|arrays| columns.assemble(arrays, rows.len()));
+        if !emit(batch.map_err(|error| error.locate(|index| Some(Place::Line(rows.get(index)?.line))))?) {
+            break;
+        }
+        csv.fill(&mut rows, batch_size)?;
+    }
+    Ok(())
+}
+
+pub(in crate::source) fn guess(object: Object, file: &SourceFile) -> Result<Guesses> {
+    let mut csv = Csv::open(object, file)?;
+    let mut rows = Vec::new();
+    csv.fill(&mut rows, SAMPLE_ROWS)?;
+    let mut guesses = (0..csv.width).map(|_| Guess::Empty).collect_vec();
+    for row in &rows {
+        for (position, guess) in guesses.iter_mut().enumerate().filter(|(_, guess)| !matches!(guess, Guess::String)) {
+            if let Some(value) = csv.value(row, position) {
+                guess.merge(Guess::of_text(value, &csv.spelling).on_line(row.line));
+            }
+        }
+    }
+    let mut names = csv.header.clone().unwrap_or_else(|| (0..csv.width).map(default_name).collect());
+    // Data frames write their index with no name.
+    if names.first().is_some_and(String::is_empty) && !matches!(guesses.first(), Some(Guess::Empty)) {
+        names[0] = default_name(0);
+    }
+    csv.check_unnamed(&names, &rows)?;
+    if file.options.as_ref().is_none_or(|options| options.header.is_none()) {
+        let typed = names.iter().zip(&guesses).filter(|(_, guess)| guess.is_typed()).map(|(name, _)| name).collect_vec();
+        if let Some(first) = typed.first()
+            && typed.iter().all(|name| Guess::of_text(name, &csv.spelling).is_typed())
+        {
+            return Err(Problem::NoHeader(quote(first)).at(Place::Line(csv.first_line)));
+        }
+    }
+    Ok(Guesses::from_iter(names.into_iter().zip(guesses).filter(|(name, _)| !name.is_empty())))
+}
+
+fn default_name(position: usize) -> String {
+    format!("column{}", position + 1)
+}
+
+struct Csv {
+    records: Records<Box<dyn BufRead>>,
+    spaced: bool,
+    spelling: Spelling,
+    header: Option<Vec<String>>,
+    /// The first row, if it is not a header and has not been handed out.
+    first: Option<Record>,
+    first_line: u64,
+    /// The number of fields in the first row, and zero for an empty file.
+    width: usize,
+}
+
+impl Csv {
+    fn open(object: Object, file: &SourceFile) -> Result<Self> {
+        let options = file.options.clone().unwrap_or_default();
+        let mut input = super::open(object, file, FORMAT)?;
+        let io = |error| Error::of_io(FORMAT, error);
+        let mut line = 1 + u64::from(options.skip_rows);
+        let mut delimiter = options.delimiter.bytes().next();
+        // Excel takes the delimiter from such a first line.
+        if let [b's', b'e', b'p', b'=', named, b'\r' | b'\n', ..] = *input.fill_buf().map_err(io)? {
+            delimiter = delimiter.or(Some(named).filter(u8::is_ascii));
+            line = line.max(2);
+        }
+        for _ in 1..line {
+            if !skip_line(&mut input).map_err(io)? {
+                return Err(Problem::Option { option: "--skip-rows", reason: "leaves nothing of the file" }.into());
+            }
+        }
+        let mut head = Vec::new();
+        input.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(io)?;
+        let dialect = Dialect::of(&head, delimiter)?;
+        let mut records = Records::new(Box::new(Cursor::new(head).chain(input)) as _, dialect.delimiter, line);
+
+        let mut first = Record::default();
+        let width = if records.read(&mut first)? { first.len() } else { 0 };
+        let first_line = first.line;
+        let (header, first) = match options.header {
+            Some(false) => (None, (width > 0).then_some(first)),
+            _ => (Some(first.fields().take(width).map(|(name, _)| name.trim().to_owned()).collect_vec()), None),
+        };
+        if header.iter().flatten().any(|name| name.contains('\0')) {
+            return Err(Problem::NotUtf8.at(Place::Line(first_line)));
+        }
+        let spelling = Spelling::new(file, options.decimal_comma, options.thousands.chars().next());
+        Ok(Self { records, spaced: dialect.spaced, spelling, header, first, first_line, width })
+    }
+
+    /// Replaces `rows` with the next ones.
+    fn fill(&mut self, rows: &mut Vec<Record>, limit: usize) -> Result<()> {
+        let (mut count, mut bytes) = (0, 0);
+        while count < limit && bytes < BATCH_BYTES {
+            if count == rows.len() {
+                rows.push(Record::default());
+            }
+            let row = &mut rows[count];
+            match self.first.take() {
+                Some(first) => *row = first,
+                None if self.records.read(row)? => {}
+                None => break,
+            }
+            if row.len() != self.width {
+                let problem = Problem::FieldCount { found: row.len(), expected: self.width, above: row.line - 1 };
+                return Err(problem.at(Place::Line(row.line)));
+            }
+            (count, bytes) = (count + 1, bytes + row.bytes());
+        }
+        rows.truncate(count);
+        Ok(())
+    }
+
+    fn value<'a>(&self, row: &'a Record, position: usize) -> Option<&'a str> {
+        let (text, quoted) = row.field(position);
+        let text = if self.spaced && !quoted && position > 0 { text.strip_prefix(' ').unwrap_or(text) } else { text };
+        ((quoted || !text.is_empty()) && !self.spelling.is_null(text)).then_some(text)
+    }
+
+    /// A column with no name, as a delimiter at the end of each line makes, is passed over only if it is empty.
+    fn check_unnamed(&self, names: &[String], rows: &[Record]) -> Result<()> {
+        for position in names.iter().positions(String::is_empty) {
+            if let Some(row) = rows.iter().find(|row| !row.field(position).0.trim().is_empty()) {
+                let problem = match self.header {
+                    Some(_) => Problem::Unnamed { field: position + 1, value: quote(row.field(position).0) },
+                    None => Problem::FieldCount { found: self.width, expected: position, above: row.line - 1 },
+                };
+                return Err(problem.at(Place::Line(row.line)));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Passes over a line, whatever ends it, and says whether anything did.
+fn skip_line(input: &mut impl BufRead) -> std::io::Result<bool> {
+    let end = input.by_ref().bytes().find(|byte| matches!(byte, Ok(b'\r' | b'\n') | Err(_))).transpose()?;
+    if end == Some(b'\r') && input.fill_buf()?.starts_with(b"\n") {
+        input.consume(1);
+    }
+    Ok(end.is_some())
+}

@@ -1,0 +1,142 @@
+//! Numbers in text, read exactly. Arrow's parsers drop the digits that a decimal has no room for.
+
+use std::borrow::Cow;
+
+/// The marks with which numbers are written.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Marks {
+    pub(super) decimal_comma: bool,
+    pub(super) thousands: Option<char>,
+}
+
+impl Marks {
+    /// The text with a decimal point and no grouping. `None` if the marks are not where they belong.
+    pub(super) fn plain(self, text: &str) -> Option<Cow<'_, str>> {
+        let Some(thousands) = self.thousands.or(self.decimal_comma.then_some('.')) else { return Some(text.into()) };
+        let (whole, fraction) = match text.split_once(if self.decimal_comma { ',' } else { '.' }) {
+            Some((whole, fraction)) => (whole, Some(fraction)),
+            None => (text, None),
+        };
+        let is_mark = |c: char| c == thousands || (thousands == ' ' && c.is_whitespace());
+        let mut groups = whole.split(is_mark);
+        let mut plain = groups.next()?.to_owned();
+        let first = plain.trim_start_matches(['-', '+']);
+        let may_group = (1..=3).contains(&first.len()) && !first.starts_with('0');
+        for group in groups {
+            plain += Some(group).filter(|group| may_group && group.len() == 3)?;
+        }
+        (!plain.contains('.')).then(|| fraction.map_or_else(|| plain.clone(), |fraction| format!("{plain}.{fraction}")).into())
+    }
+
+    /// Whether the text is a number under the marks of some country.
+    pub(super) fn fit_any(text: &str) -> bool {
+        let all = [(true, '.'), (true, ' '), (false, ',')];
+        text.contains(',')
+            && all.into_iter().any(|(decimal_comma, thousands)| {
+                let plain = Self { decimal_comma, thousands: Some(thousands) }.plain(text);
+                plain.is_some_and(|plain| Number::parse(&plain).is_some())
+            })
+    }
+}
+
+/// The parts of `-12.50e3`.
+pub(super) struct Number<'a> {
+    text: &'a str,
+    pub(super) whole: &'a str,
+    pub(super) fraction: &'a str,
+    pub(super) exponent: Option<i16>,
+}
+
+impl<'a> Number<'a> {
+    pub(super) fn parse(text: &'a str) -> Option<Self> {
+        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+        let (mantissa, exponent) = match unsigned.split_once(['e', 'E']) {
+            Some((mantissa, exponent)) => (mantissa, Some(exponent.parse().ok()?)),
+            None => (unsigned, None),
+        };
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let number = Self { text, whole, fraction, exponent };
+        (whole.len() + fraction.len() > 0 && number.digits().all(|digit| digit.is_ascii_digit())).then_some(number)
+    }
+
+    fn digits(&self) -> impl Iterator<Item = u8> {
+        self.whole.bytes().chain(self.fraction.bytes())
+    }
+
+    /// The number times ten to the power of `scale`, if that is whole.
+    pub(super) fn scaled(&self, scale: u8) -> Option<i128> {
+        let shift = i64::from(self.exponent.unwrap_or(0)) + i64::from(scale) - self.fraction.len() as i64;
+        let kept = (self.whole.len() + self.fraction.len()) as i64 + shift.min(0);
+        let mut value = 0_i128;
+        for (digit, position) in self.digits().zip(0..) {
+            if position < kept {
+                value = value.checked_mul(10)?.checked_add((digit - b'0').into())?;
+            } else if digit != b'0' {
+                return None;
+            }
+        }
+        let value = value.checked_mul(10_i128.checked_pow(shift.max(0).try_into().ok()?)?)?;
+        Some(if self.text.starts_with('-') { -value } else { value })
+    }
+
+    /// Whether this is a code rather than an amount, like `007` or `+4930123`: as a number it would read differently.
+    pub(super) fn is_code(&self) -> bool {
+        (self.whole.len() > 1 && self.whole.starts_with('0')) || (self.text.starts_with('+') && !self.text.contains('.'))
+    }
+
+    /// Whether the nearest double prints with the same digits.
+    pub(super) fn fits_double(&self) -> bool {
+        if self.exponent.is_none() && self.whole.len() + self.fraction.len() <= f64::DIGITS as usize {
+            return true;
+        }
+        let digits: String = self.digits().map(char::from).collect();
+        let digits = digits.trim_matches('0');
+        let Some(precision) = digits.len().checked_sub(1) else { return true };
+        precision < 40
+            && self.text.parse::<f64>().is_ok_and(|value| {
+                let printed = format!("{:.precision$e}", value.abs());
+                printed.split('e').next().is_some_and(|mantissa| mantissa.replace('.', "") == digits)
+            })
+    }
+
+    /// Whether this could also be a whole number with a point between its thousands, like `1.000`.
+    pub(super) fn may_be_grouped(&self) -> bool {
+        self.exponent.is_none() && self.fraction.len() == 3 && self.whole.len() <= 3 && self.whole != "0"
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scaling_is_exact_or_refused() {
+        for (text, scale, scaled) in [
+            ("-12.50", 1, Some(-125)),
+            ("12.55", 1, None),
+            ("1.5E+3", 0, Some(1500)),
+            ("25e-2", 2, Some(25)),
+            ("1e-30", 2, None),
+            (".5", 2, Some(50)),
+            ("12345678901234567890123456789012345678", 0, Some(12345678901234567890123456789012345678)),
+            ("1e39", 0, None),
+        ] {
+            assert_eq!(Number::parse(text).unwrap().scaled(scale), scaled, "{text}");
+        }
+        assert!(["", ".", "-", "1e", "1_0", "0x1", "1.2.3"].iter().all(|text| Number::parse(text).is_none()));
+    }
+
+    #[test]
+    fn a_double_is_chosen_only_if_it_keeps_every_digit() {
+        for (text, fits) in [("0.30000000000000004", true), ("9007199254740993", false), ("1e999", false), ("0e5", true)] {
+            assert_eq!(Number::parse(text).unwrap().fits_double(), fits, "{text}");
+        }
+    }
+
+    #[test]
+    fn marks_must_be_in_their_places() {
+        let german = Marks { decimal_comma: true, thousands: None };
+        assert_eq!(german.plain("-1.234.567,5").unwrap(), "-1234567.5");
+        assert!(["1.5", "0.125", "1234.567"].iter().all(|text| german.plain(text).is_none()));
+    }
+}

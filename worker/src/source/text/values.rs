@@ -1,0 +1,171 @@
+//! Parses a column of texts to its type. A value is read as it is written, or refused.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, BinaryViewArray, BooleanArray, Date32Array, Decimal128Array, FixedSizeBinaryArray, Float32Array,
+    Float64Array, Int32Array, Int64Array, StringViewArray, Time64MicrosecondArray, TimestampMicrosecondArray,
+    TimestampNanosecondArray,
+};
+use arrow::datatypes::Date32Type;
+use calve_iceberg::{Field, PrimitiveType};
+use calve_proto::plan::SourceFile;
+use chrono::NaiveTime;
+use itertools::Itertools;
+
+use super::dates::{self, Moment};
+use super::nested;
+use super::numbers::{Marks, Number};
+use crate::source::error::{Place, quote};
+use crate::source::{Error, Problem, Result};
+
+pub(super) const MARKS_ADVICE: &str = ": pass --decimal-comma or --thousands to say what its marks mean";
+pub(super) const DATE_ADVICE: &str = ": pass --date-format, such as %d/%m/%Y or %m/%d/%Y";
+
+/// How a file writes its values.
+#[derive(Default)]
+pub(in crate::source) struct Spelling {
+    nulls: Vec<String>,
+    date_format: Option<String>,
+    pub(super) marks: Marks,
+    /// The types were guessed from a sample, so nobody has agreed to lose a leading zero or a digit.
+    guessed_types: bool,
+}
+
+impl Spelling {
+    pub(in crate::source) fn standard(guessed_types: bool) -> Self {
+        Self { guessed_types, ..Self::default() }
+    }
+
+    pub(super) fn new(file: &SourceFile, decimal_comma: bool, thousands: Option<char>) -> Self {
+        let options = file.options.clone().unwrap_or_default();
+        Self {
+            nulls: options.nulls,
+            date_format: Some(options.date_format).filter(|format| !format.is_empty()),
+            marks: Marks { decimal_comma, thousands },
+            guessed_types: file.guessed_types,
+        }
+    }
+
+    pub(super) fn is_null(&self, text: &str) -> bool {
+        self.nulls.iter().any(|null| null == text.trim())
+    }
+
+    pub(super) fn moment(&self, text: &str) -> Option<Moment> {
+        dates::moment(text, self.date_format.as_deref())
+    }
+
+    pub(in crate::source) fn column(&self, texts: &[Option<&str>], field: &Field) -> Result<ArrayRef> {
+        use PrimitiveType as T;
+        let Some(primitive) = field.field_type.as_primitive() else {
+            let texts = texts.iter().map(|text| text.map(str::trim).filter(|text| !text.is_empty()));
+            return nested::column(&texts.collect_vec(), field, &Self::standard(self.guessed_types));
+        };
+        let cells = Cells { texts, field, spelling: self };
+        let zone = matches!(primitive, T::Timestamptz | T::TimestamptzNs).then_some("+00:00");
+        let fixed = |values: Vec<Option<Vec<u8>>>, length: u32| {
+            FixedSizeBinaryArray::try_from_sparse_iter_with_size(values.into_iter(), length as i32)
+                .map_err(|error| Error::malformed("text", error))
+        };
+        Ok(match *primitive {
+            T::Boolean => Arc::new(BooleanArray::from(cells.parse(boolean)?)),
+            T::Int => Arc::new(Int32Array::from(cells.parse(|text| self.whole(text)?.try_into().ok())?)),
+            T::Long => Arc::new(Int64Array::from(cells.parse(|text| self.whole(text))?)),
+            T::Float => Arc::new(Float32Array::from(cells.parse(|text| self.float(text))?)),
+            T::Double => Arc::new(Float64Array::from(cells.parse(|text| self.float(text))?)),
+            T::Decimal { precision, scale } => {
+                let limit = 10_u128.pow(precision.into());
+                let fits = |value: &i128| value.unsigned_abs() < limit;
+                let values = cells.parse(|text| self.number(text, |number| number.scaled(scale)).filter(fits))?;
+                let values = Decimal128Array::from(values).with_precision_and_scale(precision, scale as i8);
+                Arc::new(values.map_err(|error| Error::malformed("text", error))?)
+            }
+            T::Date => Arc::new(Date32Array::from(cells.parse(|text| {
+                let at = self.moment(text)?.at;
+                (at.time() == NaiveTime::MIN).then(|| Date32Type::from_naive_date(at.date()))
+            })?)),
+            T::Time => Arc::new(Time64MicrosecondArray::from(cells.parse(|text| Some(dates::time(text)? / 1000))?)),
+            T::Timestamp | T::Timestamptz => {
+                let values = cells.parse(|text| Some(self.moment(text)?.at.and_utc().timestamp_micros()))?;
+                Arc::new(TimestampMicrosecondArray::from(values).with_timezone_opt(zone))
+            }
+            T::TimestampNs | T::TimestamptzNs => {
+                let values = cells.parse(|text| self.moment(text)?.at.and_utc().timestamp_nanos_opt())?;
+                Arc::new(TimestampNanosecondArray::from(values).with_timezone_opt(zone))
+            }
+            T::Uuid => Arc::new(fixed(cells.parse(|text| uuid::Uuid::try_parse(text).ok().map(Vec::from))?, 16)?),
+            T::Fixed(length) => {
+                Arc::new(fixed(cells.parse(|text| hex::decode(text).ok().filter(|b| b.len() == length as usize))?, length)?)
+            }
+            T::Binary => Arc::new(BinaryViewArray::from_iter(cells.parse(|text| hex::decode(text).ok())?)),
+            _ => Arc::new(StringViewArray::from_iter(texts.iter().copied())),
+        })
+    }
+
+    fn number<T>(&self, text: &str, convert: impl FnOnce(&Number) -> Option<T>) -> Option<T> {
+        let plain = self.marks.plain(text)?;
+        convert(&Number::parse(&plain).filter(|number| !(self.guessed_types && number.is_code()))?)
+    }
+
+    fn whole(&self, text: &str) -> Option<i64> {
+        let marks_are_known = self.marks.decimal_comma || self.marks.thousands.is_some();
+        self.number(text, |number| (marks_are_known || !number.may_be_grouped()).then(|| number.scaled(0))?)?.try_into().ok()
+    }
+
+    fn float<F: std::str::FromStr + Into<f64> + Copy>(&self, text: &str) -> Option<F> {
+        let plain = self.marks.plain(text)?;
+        let value: F = plain.parse().ok()?;
+        if !value.into().is_finite() {
+            // An infinity is spelled out. Digits that make one are an overflow.
+            return (!plain.contains(|c: char| c.is_ascii_digit())).then_some(value);
+        }
+        (!self.guessed_types || self.number(text, |number| Some(number.fits_double()))?).then_some(value)
+    }
+
+    /// What would let a text be read as `primitive`.
+    fn advice(&self, text: &str, primitive: Option<&PrimitiveType>) -> &'static str {
+        use PrimitiveType as T;
+        let is_number = matches!(primitive, Some(T::Int | T::Long | T::Float | T::Double | T::Decimal { .. }));
+        let is_dated = matches!(primitive, Some(T::Date | T::Timestamp | T::Timestamptz | T::TimestampNs | T::TimestamptzNs));
+        let has_digits = text.contains(|c: char| c.is_ascii_digit());
+        match primitive {
+            Some(T::Binary | T::Fixed(_)) => ": write bytes as hexadecimal digits",
+            _ if !has_digits => ". If it stands for null, pass it to --null",
+            _ if is_number && (Marks::fit_any(text) || text.contains(char::is_whitespace)) => MARKS_ADVICE,
+            _ if is_dated && self.moment(text).is_none() => DATE_ADVICE,
+            _ if self.guessed_types => ". The type was guessed from the first rows: create the table first, to choose it",
+            Some(T::Int | T::Long) if Number::parse(text).is_some_and(|number| number.may_be_grouped()) => MARKS_ADVICE,
+            Some(T::Decimal { .. }) if Number::parse(text).is_some() => ": it has more digits than the type holds",
+            _ => "",
+        }
+    }
+}
+
+struct Cells<'a> {
+    texts: &'a [Option<&'a str>],
+    field: &'a Field,
+    spelling: &'a Spelling,
+}
+
+impl Cells<'_> {
+    /// Spaces around a value mean nothing, and so a blank one is null.
+    fn parse<T>(&self, parse: impl Fn(&str) -> Option<T>) -> Result<Vec<Option<T>>> {
+        let mut values = Vec::with_capacity(self.texts.len());
+        for (row, text) in self.texts.iter().enumerate() {
+            let text = text.map(str::trim).filter(|text| !text.is_empty());
+            values.push(text.map(|text| parse(text).ok_or_else(|| self.invalid(row, text))).transpose()?);
+        }
+        Ok(values)
+    }
+
+    fn invalid(&self, row: usize, text: &str) -> Error {
+        let Field { name, field_type, .. } = self.field;
+        let advice = self.spelling.advice(text, field_type.as_primitive());
+        Problem::Value { column: quote(name), value: quote(text), expected: field_type.to_string(), advice }.at(Place::Index(row))
+    }
+}
+
+fn boolean(text: &str) -> Option<bool> {
+    let is = |words: [&str; 5]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
+    if is(["true", "t", "yes", "y", "1"]) { Some(true) } else { is(["false", "f", "no", "n", "0"]).then_some(false) }
+}

@@ -1,0 +1,132 @@
+//! The writer as a plan node: one writer for each stream of its input.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PhysicalExpr, PlanProperties,
+};
+use futures::TryStreamExt;
+
+use super::files::Files;
+use super::overflow::Overflow;
+use super::{Layout, report};
+
+#[derive(Debug)]
+pub struct WriteExec {
+    input: Arc<dyn ExecutionPlan>,
+    layout: Arc<Layout>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl WriteExec {
+    pub(crate) fn new(input: Arc<dyn ExecutionPlan>, layout: Arc<Layout>) -> Self {
+        let properties = per_stream(&input, Arc::clone(&report::SCHEMA));
+        Self { input, layout, properties, metrics: ExecutionPlanMetricsSet::new() }
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.layout
+    }
+}
+
+/// Rows of the first few partitions go straight to their files. The others are sorted, on disk if need be, and then
+/// written one partition at a time. So does every row of a table with a sort order.
+async fn write(
+    mut input: SendableRecordBatchStream,
+    layout: Arc<Layout>,
+    mut files: Files,
+    context: Arc<TaskContext>,
+) -> Result<()> {
+    let mut overflow = Overflow::new(Arc::clone(&layout), context);
+    while let Some(batch) = input.try_next().await? {
+        let batch = layout.conform(&batch)?;
+        files.received(batch.num_rows()).await?;
+        let mut later = Vec::new();
+        for group in layout.groups(&batch)? {
+            if layout.order.is_unsorted() && files.has_room_for(&group) {
+                files.write(&group, &batch).await?;
+            } else {
+                later.extend(group.rows);
+            }
+        }
+        overflow.push(&batch, later).await?;
+    }
+    // Releases the input's memory, for the sort.
+    drop(input);
+    files.close_all().await?;
+
+    let mut sorted = overflow.finish().await?;
+    while let Some(batch) = sorted.try_next().await? {
+        for group in layout.groups(&batch)? {
+            if !files.is_open(&group) {
+                files.close_all().await?;
+            }
+            files.write(&group, &batch).await?;
+        }
+    }
+    files.finish().await
+}
+
+/// The properties of a node that maps each stream of `input` to one of its own.
+pub(super) fn per_stream(input: &Arc<dyn ExecutionPlan>, schema: SchemaRef) -> Arc<PlanProperties> {
+    let streams = Partitioning::UnknownPartitioning(input.output_partitioning().partition_count());
+    let equivalences = EquivalenceProperties::new(schema);
+    Arc::new(PlanProperties::new(equivalences, streams, EmissionType::Incremental, Boundedness::Bounded))
+}
+
+pub(super) fn only_child(mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+    children.pop().ok_or_else(|| internal_datafusion_err!("a writer needs an input"))
+}
+
+impl ExecutionPlan for WriteExec {
+    fn name(&self) -> &str {
+        "WriteExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self::new(only_child(children)?, Arc::clone(&self.layout))))
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let input = self.input.execute(partition, Arc::clone(&context))?;
+        let mut reports = RecordBatchReceiverStreamBuilder::new(self.schema(), 16);
+        let files = Files::new(Arc::clone(&self.layout), &context, reports.tx(), &self.metrics, partition)?;
+        reports.spawn(write(input, Arc::clone(&self.layout), files, context));
+        Ok(reports.build())
+    }
+}
+
+impl DisplayAs for WriteExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "WriteExec: {}", self.layout.location)
+    }
+}

@@ -1,0 +1,151 @@
+//! Where a table's rows belong: their types, their partition, and their order within a file.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::{SortOptions, is_null, nullif, take_record_batch};
+use arrow::datatypes::SchemaRef;
+use arrow::row::{RowConverter, SortField};
+use calve_iceberg::arrow::{conform, storage_schema};
+use calve_iceberg::{
+    Datum, NullOrder, PartitionSpec, Properties, Schema, SortDirection, SortOrder, TableMetadata, Transform,
+};
+use calve_proto::plan as pb;
+use datafusion::common::{HashMap, Result, exec_datafusion_err};
+
+use crate::external;
+
+#[derive(Debug)]
+pub(crate) struct Layout {
+    pub(super) schema: Schema,
+    pub(super) spec: PartitionSpec,
+    pub(super) order: SortOrder,
+    pub(super) location: String,
+    pub(super) properties: Properties,
+    pub(super) stored: SchemaRef,
+}
+
+/// The rows of one batch that share a partition.
+pub(super) struct Group {
+    /// Equal for equal partitions, in every process.
+    pub(super) key: Box<[u8]>,
+    pub(super) partition: Vec<Option<Datum>>,
+    pub(super) rows: Vec<u32>,
+}
+
+impl Group {
+    pub(super) fn take(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        Ok(match (self.rows.first(), self.rows.last()) {
+            (Some(&first), Some(&last)) if (last - first) as usize + 1 == self.rows.len() => {
+                batch.slice(first as usize, self.rows.len())
+            }
+            _ => take_record_batch(batch, &UInt32Array::from(self.rows.clone()))?,
+        })
+    }
+}
+
+impl Layout {
+    fn new(
+        schema: Schema,
+        spec: PartitionSpec,
+        order: SortOrder,
+        location: String,
+        properties: Properties,
+    ) -> Result<Arc<Self>> {
+        let stored = Arc::new(storage_schema(&schema).map_err(external)?);
+        Ok(Arc::new(Self { schema, spec, order, location, properties, stored }))
+    }
+
+    pub(super) fn of(table: &TableMetadata) -> Result<Arc<Self>> {
+        Self::new(
+            Schema::clone(table.current_schema()),
+            PartitionSpec::clone(table.default_spec()),
+            SortOrder::clone(table.default_sort_order()),
+            table.location().to_owned(),
+            table.properties().clone(),
+        )
+    }
+
+    pub(crate) fn to_proto(&self) -> Result<pb::Layout> {
+        Ok(pb::Layout {
+            schema: serde_json::to_string(&self.schema).map_err(external)?,
+            partition_spec: serde_json::to_string(&self.spec).map_err(external)?,
+            sort_order: serde_json::to_string(&self.order).map_err(external)?,
+            location: self.location.clone(),
+            properties: self.properties.clone().into_iter().collect(),
+        })
+    }
+
+    pub(crate) fn from_proto(layout: pb::Layout) -> Result<Arc<Self>> {
+        Self::new(
+            serde_json::from_str(&layout.schema).map_err(external)?,
+            serde_json::from_str(&layout.partition_spec).map_err(external)?,
+            serde_json::from_str(&layout.sort_order).map_err(external)?,
+            layout.location,
+            layout.properties.into_iter().collect(),
+        )
+    }
+
+    /// The table's columns, which come first in `batch`, as they are stored. A value that does not fit is an error.
+    pub(super) fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let columns = batch.columns().iter().zip(self.schema.fields()).map(|(column, field)| conform(column, field));
+        Ok(RecordBatch::try_new(Arc::clone(&self.stored), columns.collect::<Result<_, _>>().map_err(external)?)?)
+    }
+
+    /// Divides a conformed batch by partition, in the order in which the partitions first appear.
+    pub(super) fn groups(&self, batch: &RecordBatch) -> Result<Vec<Group>> {
+        let values = self.partition_values(batch)?;
+        if values.is_empty() {
+            return Ok(vec![Group {
+                key: Box::default(),
+                partition: Vec::new(),
+                rows: (0..batch.num_rows() as u32).collect(),
+            }]);
+        }
+        let converter =
+            RowConverter::new(values.iter().map(|value| SortField::new(value.data_type().clone())).collect())?;
+        let keys = converter.convert_columns(&values)?;
+        let mut groups: Vec<Group> = Vec::new();
+        let mut positions = HashMap::new();
+        for (row, key) in keys.iter().enumerate() {
+            let position = *positions.entry(key).or_insert_with(|| {
+                let partition = values.iter().map(|value| Datum::from_array(value, row)).collect();
+                groups.push(Group { key: key.data().into(), partition, rows: Vec::new() });
+                groups.len() - 1
+            });
+            groups[position].rows.push(row as u32);
+        }
+        Ok(groups)
+    }
+
+    /// The columns by which conformed rows sort into their partitions, and within those into the table's order.
+    pub(super) fn sort_keys(&self, batch: &RecordBatch) -> Result<Vec<(ArrayRef, SortOptions)>> {
+        let partition = self.partition_values(batch)?.into_iter().map(|values| Ok((values, SortOptions::default())));
+        let order = self.order.fields.iter().map(|field| {
+            let options =
+                SortOptions::new(field.direction == SortDirection::Descending, field.null_order == NullOrder::First);
+            Ok((self.transformed(batch, field.source_id, &field.transform)?, options))
+        });
+        partition.chain(order).collect()
+    }
+
+    fn partition_values(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.spec.fields.iter().map(|field| self.transformed(batch, field.source_id, &field.transform)).collect()
+    }
+
+    fn transformed(&self, batch: &RecordBatch, source_id: i32, transform: &Transform) -> Result<ArrayRef> {
+        let mut column: Option<ArrayRef> = None;
+        for field in self.schema.lineage(source_id) {
+            column = match &column {
+                None => batch.column_by_name(&field.name).cloned(),
+                // Beneath a null struct a field's slot may hold anything, yet its value is null.
+                Some(parent) => match parent.as_struct_opt().and_then(|fields| fields.column_by_name(&field.name)) {
+                    Some(child) => Some(nullif(child, &is_null(parent)?)?),
+                    None => return Err(exec_datafusion_err!("field {} is inside a list or a map", field.name)),
+                },
+            };
+        }
+        let column = column.ok_or_else(|| exec_datafusion_err!("the table has no field with id {source_id}"))?;
+        transform.apply_array(&column).map_err(external)
+    }
+}

@@ -1,0 +1,109 @@
+//! Sorts the rows that a writer cannot write yet, within the memory limit.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::{Field, SchemaBuilder, SchemaRef};
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{Result, internal_datafusion_err, internal_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::Layout;
+use crate::external;
+
+pub(super) struct Overflow {
+    layout: Arc<Layout>,
+    context: Arc<TaskContext>,
+    sort: Option<Sort>,
+}
+
+/// DataFusion's external sort, fed through a channel.
+struct Sort {
+    schema: SchemaRef,
+    input: mpsc::Sender<RecordBatch>,
+    /// Polls for the first sorted batch, which is what makes the sort take its input.
+    output: SpawnedTask<(Option<Result<RecordBatch>>, SendableRecordBatchStream)>,
+}
+
+impl Overflow {
+    pub(super) fn new(layout: Arc<Layout>, context: Arc<TaskContext>) -> Self {
+        Self { layout, context, sort: None }
+    }
+
+    /// Keeps these rows of a conformed batch.
+    pub(super) async fn push(&mut self, batch: &RecordBatch, rows: Vec<u32>) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let batch = take_record_batch(batch, &UInt32Array::from(rows))?;
+        let keys = self.layout.sort_keys(&batch)?;
+        let sort = match self.sort.take() {
+            Some(sort) => sort,
+            None => {
+                let mut schema = SchemaBuilder::from(batch.schema_ref().fields());
+                let ordering = keys.iter().zip(batch.num_columns()..).map(|((values, options), index)| {
+                    let name = format!("$key{index}");
+                    schema.push(Field::new(&name, values.data_type().clone(), true));
+                    PhysicalSortExpr::new(Arc::new(Column::new(&name, index)), *options)
+                });
+                let ordering =
+                    LexOrdering::new(ordering).ok_or_else(|| internal_datafusion_err!("nothing to sort by"))?;
+                Sort::start(Arc::new(schema.finish()), ordering, Arc::clone(&self.context))?
+            }
+        };
+        let columns = batch.columns().iter().cloned().chain(keys.into_iter().map(|(values, _)| values));
+        if sort.input.send(RecordBatch::try_new(Arc::clone(&sort.schema), columns.collect())?).await.is_err() {
+            sort.output.join().await.map_err(external)?.0.transpose()?;
+            return internal_err!("the writer's sort ended before its input");
+        }
+        self.sort = Some(sort);
+        Ok(())
+    }
+
+    /// The rows that were kept, by partition and then in the table's order.
+    pub(super) async fn finish(self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let Some(Sort { input, output, .. }) = self.sort else { return Ok(stream::empty().boxed()) };
+        drop(input);
+        let (first, rest) = output.join().await.map_err(external)?;
+        Ok(stream::iter(first).chain(rest).map(move |batch| self.layout.conform(&batch?)).boxed())
+    }
+}
+
+impl Sort {
+    fn start(schema: SchemaRef, ordering: LexOrdering, context: Arc<TaskContext>) -> Result<Self> {
+        let (input, batches) = mpsc::channel(1);
+        let feed = Arc::new(Feed { schema: Arc::clone(&schema), batches: Mutex::new(Some(batches)) });
+        let source = StreamingTableExec::try_new(Arc::clone(&schema), vec![feed], None, [], false, None)?;
+        let sorted = SortExec::new(ordering, Arc::new(source)).execute(0, context)?;
+        Ok(Self { schema, input, output: SpawnedTask::spawn(sorted.into_future()) })
+    }
+}
+
+#[derive(Debug)]
+struct Feed {
+    schema: SchemaRef,
+    batches: Mutex<Option<mpsc::Receiver<RecordBatch>>>,
+}
+
+impl PartitionStream for Feed {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let batches = stream::iter(self.batches.lock().take()).flat_map(ReceiverStream::new).map(Ok);
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
+    }
+}
