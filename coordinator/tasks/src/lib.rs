@@ -1,1 +1,10 @@
-//! Leased background work: ingest jobs.
+//! Leased background work. [`jobs`] records and owns the work, and [`ingest`] is the work: loading a table.
+
+mod error;
+mod ingest;
+mod jobs;
+
+pub use calve_proto::store::JobTarget as Mode;
+pub use error::{Error, Result};
+pub use ingest::local::{LocalFile, LocalFiles};
+pub use jobs::{JOB_LIFETIME, Jobs, Submission};

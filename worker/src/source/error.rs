@@ -133,6 +133,7 @@ impl fmt::Display for Error {
 /// A user's text for a message: quoted, on one line, and short.
 pub(super) fn quote(text: &str) -> String {
     const LONGEST: usize = 80;
-    let shown = text.chars().take(LONGEST).map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() });
+    let shown =
+        text.chars().take(LONGEST).map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() });
     format!("'{}{}'", shown.collect::<String>(), if text.chars().nth(LONGEST).is_some() { "..." } else { "" })
 }

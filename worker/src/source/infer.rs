@@ -160,7 +160,8 @@ fn widen(before: &Field, here: &Field) -> Result<Field> {
 }
 
 fn union(before: &Fields, here: &Fields) -> Result<Fields> {
-    let find = |fields: &Fields, like: &Field| fields.iter().find(|field| fold(field.name()) == fold(like.name())).cloned();
+    let find =
+        |fields: &Fields, like: &Field| fields.iter().find(|field| fold(field.name()) == fold(like.name())).cloned();
     let kept = |field: &Field| Ok(field.clone());
     let old = before.iter().map(|field| find(here, field).map_or_else(|| kept(field), |other| widen(field, &other)));
     let new = here.iter().filter(|field| find(before, field).is_none()).map(|field| kept(field));

@@ -53,7 +53,8 @@ fn open(object: Object, file: &SourceFile) -> Result<(SchemaRef, Batches)> {
     if object.size >= magic && object.blocking_range(FORMAT, 0..magic)? == MAGIC {
         return open_file(object);
     }
-    let mut stream = Stream { input: object.blocking_reader(file)?, buffer: Buffer::default(), decoder: StreamDecoder::new() };
+    let mut stream =
+        Stream { input: object.blocking_reader(file)?, buffer: Buffer::default(), decoder: StreamDecoder::new() };
     let first = stream.next().transpose()?;
     let schema = stream.decoder.schema().ok_or_else(|| malformed("it has no schema"))?;
     Ok((schema, Box::new(first.map(Ok).into_iter().chain(stream))))
@@ -80,7 +81,10 @@ fn open_file(object: Object) -> Result<(SchemaRef, Batches)> {
     }
     let blocks: Vec<Block> = footer.recordBatches().iter().flatten().copied().collect();
     let batches = blocks.into_iter().map(move |block| {
-        decoder.read_record_batch(&block, &fetch(&block)?).map_err(malformed)?.ok_or_else(|| malformed("a batch is missing"))
+        decoder
+            .read_record_batch(&block, &fetch(&block)?)
+            .map_err(malformed)?
+            .ok_or_else(|| malformed("a batch is missing"))
     });
     Ok((schema, Box::new(batches)))
 }

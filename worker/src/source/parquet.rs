@@ -108,6 +108,10 @@ impl AsyncFileReader for Object {
 
     fn get_metadata<'a>(&'a mut self, _: Option<&'a ArrowReaderOptions>) -> Fetch<'a, Arc<ParquetMetaData>> {
         let size = self.size;
-        ParquetMetaDataReader::new().with_prefetch_hint(Some(64 << 10)).load_and_finish(self, size).map_ok(Arc::new).boxed()
+        ParquetMetaDataReader::new()
+            .with_prefetch_hint(Some(64 << 10))
+            .load_and_finish(self, size)
+            .map_ok(Arc::new)
+            .boxed()
     }
 }

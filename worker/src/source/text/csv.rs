@@ -25,7 +25,13 @@ pub(in crate::source) fn read(
     let mut csv = Csv::open(object, file)?;
     let mut names = match &csv.header {
         Some(header) => header.clone(),
-        None => columns.fields.iter().take(csv.width).map(|field| field.name.clone()).pad_using(csv.width, |_| String::new()).collect(),
+        None => columns
+            .fields
+            .iter()
+            .take(csv.width)
+            .map(|field| field.name.clone())
+            .pad_using(csv.width, |_| String::new())
+            .collect(),
     };
     if names.is_empty() {
         return Ok(());
@@ -73,7 +79,8 @@ pub(in crate::source) fn guess(object: Object, file: &SourceFile) -> Result<Gues
     }
     csv.check_unnamed(&names, &rows)?;
     if file.options.as_ref().is_none_or(|options| options.header.is_none()) {
-        let typed = names.iter().zip(&guesses).filter(|(_, guess)| guess.is_typed()).map(|(name, _)| name).collect_vec();
+        let typed =
+            names.iter().zip(&guesses).filter(|(_, guess)| guess.is_typed()).map(|(name, _)| name).collect_vec();
         if let Some(first) = typed.first()
             && typed.iter().all(|name| Guess::of_text(name, &csv.spelling).is_typed())
         {

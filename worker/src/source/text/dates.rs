@@ -61,7 +61,8 @@ pub(super) fn is_ambiguous(text: &str) -> bool {
 /// The common case, without the cost of a format string.
 fn iso_date(text: &str) -> Option<(NaiveDate, &str)> {
     let (date, rest) = text.split_at_checked(10)?;
-    let digit = |(index, byte): (usize, u8)| if index == 4 || index == 7 { byte == b'-' } else { byte.is_ascii_digit() };
+    let digit =
+        |(index, byte): (usize, u8)| if index == 4 || index == 7 { byte == b'-' } else { byte.is_ascii_digit() };
     date.bytes().enumerate().all(digit).then_some(())?;
     Some((NaiveDate::from_ymd_opt(date[..4].parse().ok()?, date[5..7].parse().ok()?, date[8..].parse().ok()?)?, rest))
 }
@@ -77,7 +78,8 @@ mod tests {
 
     #[test]
     fn spellings_with_one_meaning_are_read() {
-        for text in ["2024-02-01", "2024/2/1", "01.02.2024", "1 Feb 2024", "February 1, 2024", "2024-02-01T05:30+0530"] {
+        for text in ["2024-02-01", "2024/2/1", "01.02.2024", "1 Feb 2024", "February 1, 2024", "2024-02-01T05:30+0530"]
+        {
             assert_eq!(moment(text, None).unwrap().at.to_string(), "2024-02-01 00:00:00", "{text}");
         }
         assert_eq!(moment("2/1/2024 1:05 PM", Some("%m/%d/%Y")).unwrap().at.to_string(), "2024-02-01 13:05:00");

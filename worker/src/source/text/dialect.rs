@@ -21,7 +21,11 @@ impl Dialect {
         let spaced = first_rows(head, delimiter).iter().enumerate().all(|(index, row)| {
             let mut fields = row.fields().skip(1);
             let is_spaced = |(text, quoted): (&str, bool)| text.starts_with(' ') || quoted || text.is_empty();
-            if index == 0 { row.len() > 1 && fields.all(|field| field.0.starts_with(' ')) } else { fields.all(is_spaced) }
+            if index == 0 {
+                row.len() > 1 && fields.all(|field| field.0.starts_with(' '))
+            } else {
+                fields.all(is_spaced)
+            }
         });
         Ok(Self { delimiter, spaced })
     }

@@ -123,7 +123,9 @@ impl Guess {
                 fit_double: a.fit_double && b.fit_double,
                 decimal: a.decimal.zip(b.decimal).map(|(a, b)| (a.0.max(b.0), a.1.max(b.1))),
             }),
-            (Number(digits), NotFinite) | (NotFinite, Number(digits)) => Number(Digits { fit_long: false, decimal: None, ..digits }),
+            (Number(digits), NotFinite) | (NotFinite, Number(digits)) => {
+                Number(Digits { fit_long: false, decimal: None, ..digits })
+            }
             (Date, later @ (Timestamp | Timestamptz)) | (later @ (Timestamp | Timestamptz), Date) => later,
             (List(mut a), List(b)) => {
                 a.merge(*b);
@@ -134,7 +136,11 @@ impl Guess {
                 Struct(a)
             }
             (Unclear(a), Number(_) | NotFinite) | (Number(_) | NotFinite, Unclear(a)) if a.is_number => Unclear(a),
-            (Unclear(a), Date | Timestamp | Timestamptz) | (Date | Timestamp | Timestamptz, Unclear(a)) if !a.is_number => Unclear(a),
+            (Unclear(a), Date | Timestamp | Timestamptz) | (Date | Timestamp | Timestamptz, Unclear(a))
+                if !a.is_number =>
+            {
+                Unclear(a)
+            }
             (a, b) if std::mem::discriminant(&a) == std::mem::discriminant(&b) => a,
             _ => String,
         };
@@ -174,15 +180,17 @@ impl Guess {
             Self::Number(Digits { fit_long: true, .. }) => DataType::Int64,
             Self::Number(Digits { decimal: Some((..=38, 0)), .. }) => DataType::Decimal128(38, 0),
             Self::Number(Digits { fit_double: true, decimal: None | Some((_, 1..)), .. }) => DataType::Float64,
-            Self::Number(Digits { decimal: Some((whole, scale)), .. }) if whole + scale <= 38 => DataType::Decimal128(38, scale as i8),
+            Self::Number(Digits { decimal: Some((whole, scale)), .. }) if whole + scale <= 38 => {
+                DataType::Decimal128(38, scale as i8)
+            }
             Self::Date => DataType::Date32,
             Self::Time => DataType::Time64(TimeUnit::Microsecond),
             Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
             Self::Timestamptz => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
             Self::List(element) => DataType::List(Arc::new(Field::new("element", element.into_type(name)?, true))),
-            Self::Struct(members) if !members.columns.is_empty() => {
-                DataType::Struct(members.columns.into_iter().map(|(name, guess)| guess.into_field(&name)).try_collect()?)
-            }
+            Self::Struct(members) if !members.columns.is_empty() => DataType::Struct(
+                members.columns.into_iter().map(|(name, guess)| guess.into_field(&name)).try_collect()?,
+            ),
             Self::Unclear(unclear) => {
                 let Unclear { is_number, value, line, file } = *unclear;
                 let advice = if is_number { MARKS_ADVICE } else { DATE_ADVICE };

@@ -49,13 +49,19 @@ impl<'de> Visitor<'de> for Members<'de> {
 }
 
 /// For each field, the array of the objects' members of that name, if any of them has one.
-pub(super) fn members(objects: &[Option<&str>], fields: &[Field], spelling: &Spelling) -> Result<Vec<Option<ArrayRef>>> {
+pub(super) fn members(
+    objects: &[Option<&str>],
+    fields: &[Field],
+    spelling: &Spelling,
+) -> Result<Vec<Option<ArrayRef>>> {
     let names = Names::new(fields);
     let mut columns: Vec<Option<Vec<Option<&str>>>> = vec![None; fields.len()];
     for (row, object) in objects.iter().enumerate().filter_map(|(row, object)| Some((row, (*object)?))) {
         let here = |error: Error| error.at(Place::Index(row));
         let not_object = |_| here(Error::malformed(FORMAT, format!("expected an object, found {}", quote(object))));
-        for (position, (Text(key), value)) in serde_json::from_str::<Members>(object).map_err(not_object)?.0.iter().enumerate() {
+        for (position, (Text(key), value)) in
+            serde_json::from_str::<Members>(object).map_err(not_object)?.0.iter().enumerate()
+        {
             let in_order = fields.get(position).is_some_and(|field| field.name == *key);
             let index = if in_order { position } else { names.find(key, "").map_err(here)? };
             if columns[index].get_or_insert_with(|| vec![None; objects.len()])[row].replace(value.get()).is_some() {
@@ -63,7 +69,8 @@ pub(super) fn members(objects: &[Option<&str>], fields: &[Field], spelling: &Spe
             }
         }
     }
-    let column = |(values, field): (Option<Vec<_>>, _)| values.map(|values| column(&values, field, spelling)).transpose();
+    let column =
+        |(values, field): (Option<Vec<_>>, _)| values.map(|values| column(&values, field, spelling)).transpose();
     columns.into_iter().zip(fields).map(column).collect()
 }
 
@@ -71,7 +78,9 @@ pub(super) fn members(objects: &[Option<&str>], fields: &[Field], spelling: &Spe
 pub(super) fn column(values: &[Option<&str>], field: &Field, spelling: &Spelling) -> Result<ArrayRef> {
     let values = values.iter().map(|value| value.filter(|json| *json != "null")).collect_vec();
     let nulls = || Some(values.iter().map(Option::is_some).collect::<NullBuffer>());
-    let child = |field: &Field, array: &ArrayRef, nullable| Arc::new(ArrowField::new(&field.name, array.data_type().clone(), nullable));
+    let child = |field: &Field, array: &ArrayRef, nullable| {
+        Arc::new(ArrowField::new(&field.name, array.data_type().clone(), nullable))
+    };
     let invalid = |error| Error::malformed(FORMAT, error);
     Ok(match &field.field_type {
         Type::Primitive(_) => {
@@ -84,7 +93,9 @@ pub(super) fn column(values: &[Option<&str>], field: &Field, spelling: &Spelling
         }
         Type::Struct(inner) => {
             let arrays = members(&values, &inner.fields, spelling)?.into_iter().zip(&inner.fields);
-            let arrays: Vec<_> = arrays.map(|(array, field)| array.map_or_else(|| write_default(field, values.len()), Ok)).try_collect()?;
+            let arrays: Vec<_> = arrays
+                .map(|(array, field)| array.map_or_else(|| write_default(field, values.len()), Ok))
+                .try_collect()?;
             let fields = inner.fields.iter().zip(&arrays).map(|(field, array)| child(field, array, true)).collect();
             Arc::new(StructArray::try_new_with_length(fields, arrays, nulls(), values.len()).map_err(invalid)?)
         }
@@ -92,13 +103,15 @@ pub(super) fn column(values: &[Option<&str>], field: &Field, spelling: &Spelling
             let lists: Vec<Vec<&RawValue>> = each(&values, field, serde_json::from_str)?;
             let offsets = OffsetBuffer::from_lengths(lists.iter().map(Vec::len));
             let items = lists.iter().flatten().map(|item| Some(item.get())).collect_vec();
-            let items = column(&items, &named(&list.element, field), spelling).map_err(|error| in_row(error, &offsets))?;
+            let items =
+                column(&items, &named(&list.element, field), spelling).map_err(|error| in_row(error, &offsets))?;
             Arc::new(ListArray::try_new(child(&list.element, &items, true), offsets, items, nulls()).map_err(invalid)?)
         }
         Type::Map(map) => {
             let maps = each(&values, field, |json| serde_json::from_str(json).map(|Members(members)| members))?;
             let offsets = OffsetBuffer::from_lengths(maps.iter().map(Vec::len));
-            let (keys, items): (Vec<_>, Vec<_>) = maps.iter().flatten().map(|(key, item)| (Some(&*key.0), Some(item.get()))).unzip();
+            let (keys, items): (Vec<_>, Vec<_>) =
+                maps.iter().flatten().map(|(key, item)| (Some(&*key.0), Some(item.get()))).unzip();
             let keys = spelling.column(&keys, &named(&map.key, field)).map_err(|error| in_row(error, &offsets))?;
             let items = column(&items, &named(&map.value, field), spelling).map_err(|error| in_row(error, &offsets))?;
             let fields = vec![child(&map.key, &keys, false), child(&map.value, &items, true)];

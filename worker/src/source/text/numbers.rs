@@ -25,7 +25,8 @@ impl Marks {
         for group in groups {
             plain += Some(group).filter(|group| may_group && group.len() == 3)?;
         }
-        (!plain.contains('.')).then(|| fraction.map_or_else(|| plain.clone(), |fraction| format!("{plain}.{fraction}")).into())
+        (!plain.contains('.'))
+            .then(|| fraction.map_or_else(|| plain.clone(), |fraction| format!("{plain}.{fraction}")).into())
     }
 
     /// Whether the text is a number under the marks of some country.
@@ -81,7 +82,8 @@ impl<'a> Number<'a> {
 
     /// Whether this is a code rather than an amount, like `007` or `+4930123`: as a number it would read differently.
     pub(super) fn is_code(&self) -> bool {
-        (self.whole.len() > 1 && self.whole.starts_with('0')) || (self.text.starts_with('+') && !self.text.contains('.'))
+        (self.whole.len() > 1 && self.whole.starts_with('0'))
+            || (self.text.starts_with('+') && !self.text.contains('.'))
     }
 
     /// Whether the nearest double prints with the same digits.
@@ -128,7 +130,9 @@ mod tests {
 
     #[test]
     fn a_double_is_chosen_only_if_it_keeps_every_digit() {
-        for (text, fits) in [("0.30000000000000004", true), ("9007199254740993", false), ("1e999", false), ("0e5", true)] {
+        for (text, fits) in
+            [("0.30000000000000004", true), ("9007199254740993", false), ("1e999", false), ("0e5", true)]
+        {
             assert_eq!(Number::parse(text).unwrap().fits_double(), fits, "{text}");
         }
     }

@@ -94,9 +94,10 @@ impl Spelling {
                 Arc::new(TimestampNanosecondArray::from(values).with_timezone_opt(zone))
             }
             T::Uuid => Arc::new(fixed(cells.parse(|text| uuid::Uuid::try_parse(text).ok().map(Vec::from))?, 16)?),
-            T::Fixed(length) => {
-                Arc::new(fixed(cells.parse(|text| hex::decode(text).ok().filter(|b| b.len() == length as usize))?, length)?)
-            }
+            T::Fixed(length) => Arc::new(fixed(
+                cells.parse(|text| hex::decode(text).ok().filter(|b| b.len() == length as usize))?,
+                length,
+            )?),
             T::Binary => Arc::new(BinaryViewArray::from_iter(cells.parse(|text| hex::decode(text).ok())?)),
             _ => Arc::new(StringViewArray::from_iter(texts.iter().copied())),
         })
@@ -109,7 +110,9 @@ impl Spelling {
 
     fn whole(&self, text: &str) -> Option<i64> {
         let marks_are_known = self.marks.decimal_comma || self.marks.thousands.is_some();
-        self.number(text, |number| (marks_are_known || !number.may_be_grouped()).then(|| number.scaled(0))?)?.try_into().ok()
+        self.number(text, |number| (marks_are_known || !number.may_be_grouped()).then(|| number.scaled(0))?)?
+            .try_into()
+            .ok()
     }
 
     fn float<F: std::str::FromStr + Into<f64> + Copy>(&self, text: &str) -> Option<F> {
@@ -126,14 +129,17 @@ impl Spelling {
     fn advice(&self, text: &str, primitive: Option<&PrimitiveType>) -> &'static str {
         use PrimitiveType as T;
         let is_number = matches!(primitive, Some(T::Int | T::Long | T::Float | T::Double | T::Decimal { .. }));
-        let is_dated = matches!(primitive, Some(T::Date | T::Timestamp | T::Timestamptz | T::TimestampNs | T::TimestamptzNs));
+        let is_dated =
+            matches!(primitive, Some(T::Date | T::Timestamp | T::Timestamptz | T::TimestampNs | T::TimestamptzNs));
         let has_digits = text.contains(|c: char| c.is_ascii_digit());
         match primitive {
             Some(T::Binary | T::Fixed(_)) => ": write bytes as hexadecimal digits",
             _ if !has_digits => ". If it stands for null, pass it to --null",
             _ if is_number && (Marks::fit_any(text) || text.contains(char::is_whitespace)) => MARKS_ADVICE,
             _ if is_dated && self.moment(text).is_none() => DATE_ADVICE,
-            _ if self.guessed_types => ". The type was guessed from the first rows: create the table first, to choose it",
+            _ if self.guessed_types => {
+                ". The type was guessed from the first rows: create the table first, to choose it"
+            }
             Some(T::Int | T::Long) if Number::parse(text).is_some_and(|number| number.may_be_grouped()) => MARKS_ADVICE,
             Some(T::Decimal { .. }) if Number::parse(text).is_some() => ": it has more digits than the type holds",
             _ => "",
@@ -161,7 +167,8 @@ impl Cells<'_> {
     fn invalid(&self, row: usize, text: &str) -> Error {
         let Field { name, field_type, .. } = self.field;
         let advice = self.spelling.advice(text, field_type.as_primitive());
-        Problem::Value { column: quote(name), value: quote(text), expected: field_type.to_string(), advice }.at(Place::Index(row))
+        Problem::Value { column: quote(name), value: quote(text), expected: field_type.to_string(), advice }
+            .at(Place::Index(row))
     }
 }
 

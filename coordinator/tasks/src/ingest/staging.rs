@@ -1,0 +1,155 @@
+//! The warehouse's staging area, in which each job has a folder for its input.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+
+use bytes::Bytes;
+use calve_catalog::Catalog;
+use calve_proto::store::JobInput;
+use calve_storage::{Storage, local_path};
+use calve_store::{Entry, RecordType};
+use futures::TryStreamExt;
+use object_store::buffered::BufWriter;
+use tokio::io::AsyncWriteExt;
+use uuid::Uuid;
+
+use crate::{Error, Result};
+
+/// No table's location has a part that starts with a dot.
+const AREA: &str = ".staging";
+
+const INPUT: RecordType<JobInput> = RecordType::new("job input", 1);
+
+/// One folder of the area.
+#[derive(Clone)]
+pub(crate) struct Staging {
+    storage: Storage,
+    location: String,
+    pub(crate) name: String,
+}
+
+fn area(catalog: &Catalog) -> String {
+    format!("{}/{AREA}", catalog.warehouse())
+}
+
+impl Staging {
+    pub(crate) fn new(catalog: &Catalog) -> Self {
+        Self::named(catalog, &Uuid::new_v4().to_string())
+    }
+
+    pub(crate) fn named(catalog: &Catalog, name: &str) -> Self {
+        Self {
+            storage: catalog.storage().clone(),
+            location: format!("{}/{name}", area(catalog)),
+            name: name.to_owned(),
+        }
+    }
+
+    /// The folders that have anything in them.
+    pub(crate) async fn all(catalog: &Catalog) -> Result<Vec<Self>> {
+        let area = area(catalog);
+        let mut names = BTreeSet::new();
+        if let Some(path) = local_path(&area) {
+            // A listing of objects would leave out files that were never finished.
+            let unreadable = |error| Error::unreadable(&area, error);
+            let mut entries = match tokio::fs::read_dir(path).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+                entries => entries.map_err(unreadable)?,
+            };
+            while let Some(entry) = entries.next_entry().await.map_err(unreadable)? {
+                names.insert(entry.file_name().to_string_lossy().into_owned());
+            }
+        } else {
+            let mut files = catalog.storage().list(&area);
+            while let Some(file) = files.try_next().await? {
+                names.extend(file.location.rsplit('/').nth(1).map(str::to_owned));
+            }
+        }
+        Ok(names.iter().filter(|name| Uuid::try_parse(name).is_ok()).map(|name| Self::named(catalog, name)).collect())
+    }
+
+    fn new_location(&self) -> String {
+        format!("{}/{}", self.location, Uuid::new_v4())
+    }
+
+    /// Stores a small object, and gives its location.
+    pub(crate) async fn put(&self, bytes: Bytes) -> Result<String> {
+        let location = self.new_location();
+        self.storage.write_new(&location, bytes).await?;
+        Ok(location)
+    }
+
+    pub(crate) fn writer(&self) -> Result<Writer> {
+        let location = self.new_location();
+        let (store, path) = self.storage.resolve(&location)?;
+        // S3 takes 10,000 parts, so this allows 160 GB.
+        let parts = BufWriter::with_capacity(store, path, 16 << 20).with_max_concurrency(2);
+        Ok(Writer { parts: Some(parts), storage: self.storage.clone(), location, size: 0 })
+    }
+
+    pub(crate) async fn write_input(&self, input: &JobInput) -> Result<()> {
+        Ok(self.storage.write_new(&format!("{}/input", self.location), INPUT.encode(input)).await?)
+    }
+
+    pub(crate) async fn read_input(&self) -> Result<JobInput> {
+        let key = format!("{}/input", self.location);
+        Ok(INPUT.decode(&Entry { value: self.storage.read(&key).await?, key, revision: 0 })?)
+    }
+
+    /// What cannot be removed now is left to the next sweep.
+    pub(crate) async fn remove(&self) {
+        let removed = match local_path(&self.location) {
+            Some(path) => match tokio::fs::remove_dir_all(path).await {
+                Err(error) if error.kind() != ErrorKind::NotFound => Err(error.to_string()),
+                _ => Ok(()),
+            },
+            None => {
+                let delete = |file: calve_storage::FileInfo| async move { self.storage.delete(&file.location).await };
+                let files = self.storage.list(&self.location);
+                files.try_for_each_concurrent(8, delete).await.map_err(|error| error.to_string())
+            }
+        };
+        if let Err(error) = removed {
+            tracing::warn!(%error, folder = self.location, "cannot remove staged input");
+        }
+    }
+}
+
+/// Writes an object of any size.
+pub(crate) struct Writer {
+    /// Taken when the object is finished.
+    parts: Option<BufWriter>,
+    storage: Storage,
+    location: String,
+    size: u64,
+}
+
+impl Writer {
+    pub(crate) async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        self.size += bytes.len() as u64;
+        if let Some(parts) = &mut self.parts {
+            parts.put(bytes).await.map_err(|error| calve_storage::Error::at(&self.location, &error))?;
+        }
+        Ok(())
+    }
+
+    /// Gives the object's location and size.
+    pub(crate) async fn finish(mut self) -> Result<(String, u64)> {
+        let location = std::mem::take(&mut self.location);
+        if let Some(mut parts) = self.parts.take()
+            && let Err(error) = parts.shutdown().await
+        {
+            return Err(calve_storage::Error::Unavailable { location, cause: error.to_string() }.into());
+        }
+        Ok((location, self.size))
+    }
+}
+
+/// S3 keeps the parts of an unfinished upload, and no listing shows them.
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if let Some(mut parts) = self.parts.take() {
+            self.storage.io().spawn(async move { parts.abort().await });
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! One process's ownership of one job, from the first progress report to the job's end.
+
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use calve_proto::store::Job as Record;
+use calve_proto::v1::{Job, JobState};
+use calve_store::{Compare, Lease, Op, Revision};
+use futures::FutureExt;
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use super::ledger::{self, Found, Ledger};
+use crate::ingest::staging::Staging;
+use crate::{Error, Result};
+
+/// How often progress is recorded, and so how soon a cancelled job stops.
+const REPORT_INTERVAL: Duration = Duration::from_millis(400);
+
+pub(crate) struct Claim {
+    ledger: Ledger,
+    lease: Lease,
+    record: Record,
+    job: Mutex<Job>,
+    id: String,
+    /// The revision at which this process wrote the owner key.
+    since: Revision,
+    pub(crate) staging: Staging,
+}
+
+impl Claim {
+    pub(super) fn new(
+        ledger: Ledger,
+        lease: Lease,
+        record: Record,
+        job: Job,
+        since: Revision,
+        staging: Staging,
+    ) -> Self {
+        Self { ledger, lease, record, id: job.job_id.clone(), job: Mutex::new(job), since, staging }
+    }
+
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Job)) {
+        change(&mut self.job.lock());
+    }
+
+    fn job(&self) -> Job {
+        self.job.lock().clone()
+    }
+
+    fn guards(&self) -> Vec<Compare> {
+        vec![Compare::Revision(ledger::owner_key(&self.id), self.since)]
+    }
+
+    /// What the job's commit must compare and write, so that the rows and the result land together.
+    pub(crate) fn success(&self) -> (Vec<Compare>, Vec<Op>) {
+        (self.guards(), ledger::ending(&self.record, self.job(), JobState::Succeeded, None))
+    }
+
+    pub(crate) async fn succeed_without_change(&self) -> Result<()> {
+        self.update(|job| (job.rows, job.data_files, job.data_bytes) = (0, 0, 0));
+        let (guards, records) = self.success();
+        self.ledger.write(guards, records).await?.map(drop).ok_or(Error::Interrupted)
+    }
+
+    /// Does the work for as long as the job is this process's, records how it ended, and gives the rows committed.
+    pub(super) async fn carry_out(&self, work: impl Future<Output = Result<()>>) -> Result<u64> {
+        let outcome = tokio::select! {
+            outcome = AssertUnwindSafe(work).catch_unwind() => outcome.unwrap_or(Err(Error::Panicked)),
+            () = self.report() => Err(Error::Interrupted),
+        };
+        let Err(error) = outcome else {
+            self.staging.remove().await;
+            return Ok(self.job().rows);
+        };
+        let found = match self.settle(&error).await {
+            Ok(found) => found.ok_or(Error::Interrupted)?,
+            Err(cause) => return Err(Error::Unknown { job: self.id.clone(), cause: cause.into() }),
+        };
+        // Whoever took the job over needs its input.
+        if !found.is_running() || found.record.staging != self.staging.name {
+            self.staging.remove().await;
+        }
+        match found.job.state() {
+            JobState::Succeeded => Ok(found.job.rows),
+            JobState::Cancelled => Err(Error::Cancelled(self.id.clone())),
+            _ => Err(error),
+        }
+    }
+
+    /// Marks the job as failed, unless it has ended or changed hands. Either way a commit of this run that is still
+    /// on its way can no longer land, so the record then tells the truth.
+    async fn settle(&self, error: &Error) -> Result<Option<Found>> {
+        // Losing the lease says nothing against the job, which another coordinator can still run.
+        let ops = match error {
+            Error::Interrupted if self.record.detached => vec![Op::delete(ledger::owner_key(&self.id))],
+            _ => ledger::ending(&self.record, self.job(), JobState::Failed, Some(error)),
+        };
+        self.ledger.write(self.guards(), ops).await?;
+        self.ledger.find(&self.id).await
+    }
+
+    /// Records progress, and returns when the job is no longer this process's.
+    async fn report(&self) {
+        let mut recorded = self.job();
+        while !self.lease.is_lost() {
+            sleep(REPORT_INTERVAL).await;
+            let job = self.job();
+            let ops = Vec::from_iter((job != recorded).then(|| ledger::put(&self.record, job.clone())));
+            match self.ledger.write(self.guards(), ops).await {
+                Ok(Some(_)) => recorded = job,
+                Ok(None) => return,
+                Err(error) => tracing::debug!(%error, job = self.id, "cannot record progress"),
+            }
+        }
+    }
+
+    pub(super) async fn release(self) {
+        if let Err(error) = self.lease.release().await {
+            tracing::debug!(%error, job = self.id, "a lease is left to lapse");
+        }
+    }
+}

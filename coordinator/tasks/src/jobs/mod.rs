@@ -1,0 +1,234 @@
+//! Jobs: work that is recorded in the store, owned by one process at a time, and committed at most once.
+
+mod claim;
+mod ledger;
+mod submission;
+mod upkeep;
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use calve_catalog::{Action, Catalog, Principal, Securable, TablePath};
+use calve_proto::store::JobInput;
+use calve_proto::v1::{Job, JobState, ListRequest, ListResponse};
+use calve_sql::{Engine, Session};
+use calve_storage::{is_within, local_path, normalize};
+use calve_store::Lease;
+pub(crate) use claim::Claim;
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt};
+pub use submission::Submission;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+use tokio_util::task::TaskTracker;
+
+use self::ledger::{Found, Ledger};
+use crate::ingest::load;
+use crate::ingest::staging::Staging;
+use crate::{Error, LocalFiles, Mode, Result};
+
+/// How long a finished job is kept, and so how long its id protects against loading twice.
+pub const JOB_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// How long a job waits for an owner that has died.
+const LEASE_TTL: Duration = Duration::from_secs(10);
+
+pub struct Jobs {
+    engine: Arc<Engine>,
+    ledger: Ledger,
+    io: Handle,
+    /// The runtime on which jobs are run.
+    work: Handle,
+    tasks: TaskTracker,
+    /// A server's jobs outlive their callers, and it takes over those of other servers.
+    is_server: bool,
+}
+
+impl Jobs {
+    /// For a server. Jobs run on the runtime that calls this.
+    pub async fn start(engine: Arc<Engine>, io: Handle) -> Result<Arc<Self>> {
+        let jobs = Self::new(engine, io, true);
+        jobs.start_upkeep();
+        Ok(jobs)
+    }
+
+    /// For a command, whose jobs end with its process and which runs nobody else's.
+    pub async fn embedded(engine: Arc<Engine>, io: Handle) -> Result<Arc<Self>> {
+        let jobs = Self::new(engine, io, false);
+        jobs.settle_orphans().await?;
+        jobs.sweep().await?;
+        Ok(jobs)
+    }
+
+    fn new(engine: Arc<Engine>, io: Handle, is_server: bool) -> Arc<Self> {
+        let (ledger, tasks) = (Ledger(engine.catalog().store().clone()), TaskTracker::new());
+        tasks.close();
+        Arc::new(Self { engine, ledger, io, work: Handle::current(), tasks, is_server })
+    }
+
+    /// Waits until this process's jobs have ended and cleaned up.
+    pub async fn idle(&self) {
+        self.tasks.wait().await;
+    }
+
+    fn catalog(&self) -> &Arc<Catalog> {
+        self.engine.catalog()
+    }
+
+    async fn lease(&self) -> Result<Lease> {
+        Ok(Lease::acquire(self.ledger.0.clone(), LEASE_TTL, &self.io).await?)
+    }
+
+    /// Without `input`, the job's own is read from its staging folder.
+    fn run(&self, claim: Claim, session: Session, input: Option<JobInput>) -> JoinHandle<Result<u64>> {
+        let engine = self.engine.clone();
+        let run = async move {
+            let work = async {
+                let input = match input {
+                    Some(input) => input,
+                    None => claim.staging.read_input().await?,
+                };
+                load::run(&engine, &session, &input, &claim).await
+            };
+            let outcome = claim.carry_out(Box::pin(work)).await;
+            claim.release().await;
+            outcome
+        };
+        self.tasks.spawn_on(run, &self.work)
+    }
+
+    /// Loads a stream of batches in one commit, and gives the number of rows. If the stream fails, or this future is
+    /// dropped, the job is cancelled.
+    pub async fn ingest_stream<E: Display>(
+        self: &Arc<Self>,
+        session: &Session,
+        table: TablePath,
+        mode: Mode,
+        schema: SchemaRef,
+        batches: impl Stream<Item = Result<RecordBatch, E>>,
+    ) -> Result<u64> {
+        let mut submission = Submission::new(self, session, String::new(), submission::input(table, mode)).await?;
+        if !submission.check_table().await? {
+            return Ok(0);
+        }
+        submission.stage_arrow(schema, batches).await?;
+
+        let (caller, gone) = tokio::sync::oneshot::channel::<()>();
+        let (jobs, principal) = (self.clone(), session.principal.clone());
+        let follow = async move {
+            let (job, run) = submission.start(false).await?;
+            let mut run = run.ok_or(Error::Interrupted)?;
+            let rows = tokio::select! {
+                rows = &mut run => rows,
+                _ = gone => {
+                    jobs.cancel(&principal, &job.job_id).await?;
+                    run.await
+                }
+            }??;
+            // Nobody knows this job's id, and a busy client would fill the store with such records.
+            if let Ok(Some(found)) = jobs.ledger.find(&job.job_id).await
+                && let Err(error) = jobs.ledger.forget(&found).await
+            {
+                tracing::debug!(%error, "a job's record is left to expire");
+            }
+            Ok(rows)
+        };
+        let rows = self.tasks.spawn_on(follow, &self.io).await?;
+        drop(caller);
+        rows
+    }
+
+    fn authorize(&self, principal: &Principal, action: Action, job: &Job) -> Result<()> {
+        match job.user == principal.name() {
+            true => Ok(()),
+            false => Ok(self.catalog().authorize(principal, action, Securable::Catalog)?),
+        }
+    }
+
+    async fn find(&self, principal: &Principal, action: Action, id: &str) -> Result<Found> {
+        let found = self.ledger.find(id).await?.ok_or_else(|| Error::NoJob(id.to_owned()))?;
+        self.authorize(principal, action, &found.job)?;
+        Ok(found)
+    }
+
+    pub async fn get(&self, principal: &Principal, id: &str) -> Result<Job> {
+        Ok(self.find(principal, Action::Read, id).await?.job)
+    }
+
+    /// The job now and after each change, until it has finished.
+    pub fn watch(self: &Arc<Self>, principal: &Principal, id: &str) -> BoxStream<'static, Result<Job>> {
+        let (jobs, principal, id) = (self.clone(), principal.clone(), id.to_owned());
+        let next = move |seen: Option<i64>| {
+            let (jobs, principal, id) = (jobs.clone(), principal.clone(), id.clone());
+            async move {
+                let Some(seen) = seen else { return Ok(None) };
+                let found = jobs.next_change(&principal, &id, seen).await?;
+                let seen = found.is_running().then_some(found.revision);
+                Ok(Some((found.job, seen)))
+            }
+        };
+        stream::try_unfold(Some(0), next).boxed()
+    }
+
+    async fn next_change(self: &Arc<Self>, principal: &Principal, id: &str, seen: i64) -> Result<Found> {
+        loop {
+            let now = self.ledger.0.revision().await?;
+            let found = self.find(principal, Action::Read, id).await?;
+            if found.revision != seen {
+                return Ok(found);
+            }
+            let key = ledger::record_key(id);
+            // A lease lapses without a write to the record.
+            match tokio::time::timeout(Duration::from_secs(1), self.ledger.0.changed(&key, now)).await {
+                Ok(changed) => changed?,
+                Err(_) if self.ledger.has_owner(id).await? => {}
+                Err(_) if found.record.detached && !self.is_server => return Err(Error::Interrupted),
+                Err(_) => self.settle_orphan(id).await?,
+            }
+        }
+    }
+
+    pub async fn list(&self, principal: &Principal, request: ListRequest) -> Result<ListResponse> {
+        let limit = if request.page_size == 0 { 100 } else { request.page_size.min(1000) };
+        let after = Some(request.page_token.as_str()).filter(|token| !token.is_empty());
+        let (page, more) = self.ledger.page(after, limit as usize).await?;
+        let next_page_token = page.last().filter(|_| more).map(|last| last.job.job_id.clone()).unwrap_or_default();
+        let jobs = page.into_iter().map(|found| found.job);
+        Ok(ListResponse {
+            jobs: jobs.filter(|job| self.authorize(principal, Action::Read, job).is_ok()).collect(),
+            next_page_token,
+        })
+    }
+
+    /// Ends a running job. Its owner can no longer commit, and stops when it next reports progress.
+    pub async fn cancel(&self, principal: &Principal, id: &str) -> Result<Job> {
+        loop {
+            let found = self.find(principal, Action::Alter, id).await?;
+            if !found.is_running() {
+                return Ok(found.job);
+            }
+            let is_owned = self.ledger.has_owner(id).await?;
+            let ending = ledger::ending(&found.record, found.job.clone(), JobState::Cancelled, None);
+            if self.ledger.write(vec![found.unchanged()], ending).await?.is_some() && !is_owned {
+                Staging::named(self.catalog(), &found.record.staging).remove().await;
+            }
+        }
+    }
+
+    /// The [`LocalFiles::identity`] of these paths, if a job could read them in place.
+    pub async fn identify(&self, principal: &Principal, sources: &[String]) -> Result<Option<Vec<u8>>> {
+        let mut paths = Vec::new();
+        for source in sources {
+            let location = normalize(source);
+            self.catalog().authorize(principal, Action::NameLocation, Securable::Location(&location))?;
+            // Of this machine's disks, workers are known to share only the warehouse.
+            let is_shared = !self.engine.is_distributed() || is_within(&location, self.catalog().warehouse());
+            let Some(path) = local_path(&location).filter(|_| is_shared) else { return Ok(None) };
+            paths.push(path);
+        }
+        Ok(LocalFiles::find(paths).await.ok().map(|files| files.identity()))
+    }
+}

@@ -1,0 +1,232 @@
+//! A request on its way to becoming a job: it is checked, takes in what the client sends, and is recorded once.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
+use calve_catalog::{Action, Ident, ObjectPath, Securable, TablePath};
+use calve_proto::store::{Job as Record, JobInput, JobName, StagedFile};
+use calve_proto::v1::{self, Format, Job, JobState, ReadOptions, SubmitRequest};
+use calve_sql::Session;
+use calve_store::{Compare, Lease};
+use calve_worker::source::{check_options, describe};
+use futures::Stream;
+use prost::Message;
+use sha2::{Digest, Sha256};
+use tokio::task::JoinHandle;
+use uuid::Uuid;
+
+use super::ledger::{self, Found};
+use super::{Claim, Jobs};
+use crate::ingest::load::{self, Step};
+use crate::ingest::staging::{Staging, Writer};
+use crate::ingest::{self, MAX_FILES};
+use crate::{Error, Mode, Result};
+
+const MAX_ID_BYTES: usize = 200;
+const MAX_NAME_BYTES: usize = 4096;
+
+/// Dropping it before [`Submission::submit`] starts nothing, and removes what was staged.
+pub struct Submission {
+    jobs: Arc<Jobs>,
+    session: Session,
+    pub(super) id: String,
+    input: JobInput,
+    /// Takes in all that makes this request what it is.
+    digest: Sha256,
+    staging: Staging,
+    /// Keeps the staging folder from being swept. Taken by the job that starts.
+    lease: Option<Lease>,
+    /// The name and the content so far of the file that is being sent.
+    upload: Option<(String, Writer)>,
+}
+
+impl Jobs {
+    /// Checks a request, which may then be given files or Arrow data.
+    pub async fn begin(self: &Arc<Self>, session: &Session, request: SubmitRequest) -> Result<Submission> {
+        let SubmitRequest { job_id, table, sources, create, options, mode } = request;
+        v1::Mode::try_from(mode).map_err(|_| Error::Mode(mode))?;
+        if job_id.len() > MAX_ID_BYTES || job_id.contains(char::is_control) {
+            return Err(Error::Request("a job id has at most 200 bytes, and no control characters"));
+        }
+        if table.trim().is_empty() || table.len() > MAX_NAME_BYTES {
+            return Err(Error::Request("the table's name is empty, or too long"));
+        }
+        if sources.len() > MAX_FILES {
+            return Err(Error::ManyFiles);
+        }
+        let mut input = input(session.table_path(&table)?, if create { Mode::CreateOrAppend } else { Mode::Append });
+        check_options(input.options.insert(options.unwrap_or_default()))?;
+        for source in sources {
+            if calve_storage::local_path(&source).is_none() && !source.contains("://") {
+                return Err(Error::RelativePath(source));
+            }
+            let location = calve_storage::normalize(&source);
+            self.catalog().authorize(&session.principal, Action::NameLocation, Securable::Location(&location))?;
+            input.sources.push(location);
+        }
+        Submission::new(self, session, job_id, input).await
+    }
+}
+
+pub(super) fn input(path: TablePath, mode: Mode) -> JobInput {
+    let name = |ident: Ident| Some(JobName { value: ident.value, quoted: ident.quoted });
+    let (database, schema, table) = (name(path.database), name(path.schema), name(path.table));
+    JobInput { database, schema, table, target: mode.into(), ..JobInput::default() }
+}
+
+impl Submission {
+    pub(super) async fn new(jobs: &Arc<Jobs>, session: &Session, id: String, input: JobInput) -> Result<Self> {
+        let table = load::table_path(&input);
+        let object = ObjectPath::Table(table.clone());
+        jobs.catalog().authorize(&session.principal, Action::Write, Securable::Object(&object))?;
+
+        let mut digest = Sha256::new();
+        let rest = JobInput { database: None, schema: None, table: None, ..input.clone() };
+        digest.update(format!("{}\0{table}\0", session.principal.name()));
+        digest.update(rest.encode_length_delimited_to_vec());
+
+        let (lease, staging) = (jobs.lease().await?, Staging::new(jobs.catalog()));
+        jobs.ledger.reserve_folder(&staging.name, lease.id()).await?;
+        let id = if id.is_empty() { Uuid::now_v7().to_string() } else { id };
+        Ok(Self {
+            jobs: jobs.clone(),
+            session: session.clone(),
+            id,
+            input,
+            digest,
+            staging,
+            lease: Some(lease),
+            upload: None,
+        })
+    }
+
+    /// Spares the client sending data for a table that cannot take it. Says whether the data is of any use.
+    pub async fn check_table(&self) -> Result<bool> {
+        // A job that is known gets its answer, whatever has become of its table.
+        if self.jobs.ledger.find(&self.id).await?.is_some() {
+            return Ok(true);
+        }
+        Ok(!matches!(load::step(self.jobs.catalog(), &self.session.principal, &self.input).await?, Step::Nothing))
+    }
+
+    /// Begins a file that the client sends, and ends the one before.
+    pub async fn start_file(&mut self, name: String) -> Result<()> {
+        self.end_file().await?;
+        if name.len() > MAX_NAME_BYTES {
+            return Err(Error::Request("a file's name has at most 4096 bytes"));
+        }
+        if self.input.staged.len() == MAX_FILES {
+            return Err(Error::ManyFiles);
+        }
+        // The name counts only for what it says about reading the file.
+        let mut file = describe(&name, &self.input.options.clone().unwrap_or_default())?;
+        file.name.clear();
+        self.digest.update(file.encode_length_delimited_to_vec());
+        self.upload = Some((name, self.staging.writer()?));
+        Ok(())
+    }
+
+    pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        let (_, writer) = self.upload.as_mut().ok_or(Error::Request("a file's name must come before its data"))?;
+        self.digest.update(&bytes);
+        writer.write(bytes).await
+    }
+
+    async fn end_file(&mut self) -> Result<()> {
+        if let Some((name, writer)) = self.upload.take() {
+            let (location, size) = writer.finish().await?;
+            self.digest.update(size.to_le_bytes());
+            self.input.staged.push(StagedFile { name, location, size, first_row: 0 });
+        }
+        Ok(())
+    }
+
+    /// Takes the job's whole input from a stream of batches.
+    pub async fn stage_arrow<E: Display>(
+        &mut self,
+        schema: SchemaRef,
+        batches: impl Stream<Item = Result<RecordBatch, E>>,
+    ) -> Result<()> {
+        let mut options = self.input.options.take().unwrap_or_default();
+        if !self.input.sources.is_empty() || options != ReadOptions::default() {
+            return Err(Error::Request("a job on Arrow data takes no sources and no options"));
+        }
+        options.set_format(Format::Arrow);
+        self.input.options = Some(options);
+        self.input.staged = ingest::arrow::stage(&self.staging, schema, batches, &mut self.digest).await?;
+        Ok(())
+    }
+
+    /// Starts the job, unless its id has been submitted before and that job is running or has succeeded.
+    pub async fn submit(self) -> Result<Job> {
+        let detached = self.jobs.is_server;
+        Ok(self.start(detached).await?.0)
+    }
+
+    /// It runs to its end even if the caller goes away, so that no job is recorded without being run.
+    pub(super) async fn start(self, detached: bool) -> Result<(Job, Option<JoinHandle<Result<u64>>>)> {
+        let jobs = self.jobs.clone();
+        jobs.tasks.spawn_on(self.record(detached), &jobs.io).await?
+    }
+
+    async fn record(mut self, detached: bool) -> Result<(Job, Option<JoinHandle<Result<u64>>>)> {
+        self.end_file().await?;
+        if self.input.sources.is_empty() && self.input.staged.is_empty() {
+            return Err(Error::Request("it names no files"));
+        }
+        if detached {
+            self.staging.write_input(&self.input).await?;
+        }
+        let fingerprint = self.digest.clone().finalize().to_vec();
+        let record = Record { status: None, fingerprint, staging: self.staging.name.clone(), detached };
+        let mut job = Job {
+            job_id: self.id.clone(),
+            table: load::table_path(&self.input).to_string(),
+            state: JobState::Running.into(),
+            submitted_ms: chrono::Utc::now().timestamp_millis(),
+            user: self.session.principal.name().to_owned(),
+            ..Job::default()
+        };
+        let lease = self.lease.as_ref().ok_or(Error::Interrupted)?.id();
+        let since = loop {
+            let before = self.jobs.ledger.find(&self.id).await?;
+            if let Some(before) = &before {
+                if before.record.fingerprint != record.fingerprint {
+                    return Err(Error::DifferentRequest(self.id.clone()));
+                }
+                let is_owned = before.is_running() && self.jobs.ledger.has_owner(&self.id).await?;
+                if is_owned || before.job.state() == JobState::Succeeded {
+                    return Ok((Job { already_submitted: true, ..before.job.clone() }, None));
+                }
+            }
+            job.attempts = before.as_ref().map_or(0, |before| before.job.attempts).saturating_add(1);
+            let unchanged =
+                before.as_ref().map_or_else(|| Compare::Absent(ledger::record_key(&self.id)), Found::unchanged);
+            let unowned = Compare::Absent(ledger::owner_key(&self.id));
+            if let Some(since) =
+                self.jobs.ledger.write(vec![unchanged, unowned], ledger::starting(&record, job.clone(), lease)).await?
+            {
+                break since;
+            }
+        };
+        let lease = self.lease.take().ok_or(Error::Interrupted)?;
+        let claim = Claim::new(self.jobs.ledger.clone(), lease, record, job.clone(), since, self.staging.clone());
+        Ok((job, Some(self.jobs.run(claim, self.session.clone(), Some(std::mem::take(&mut self.input))))))
+    }
+}
+
+impl Drop for Submission {
+    fn drop(&mut self) {
+        if let Some(lease) = self.lease.take() {
+            let staging = self.staging.clone();
+            let clean_up = async move {
+                staging.remove().await;
+                lease.release().await
+            };
+            self.jobs.tasks.spawn_on(clean_up, &self.jobs.io);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The flags of `calve ingest`.
+
+use calve_proto::v1::{self, ReadOptions};
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Args as Flags, ValueEnum};
+
+use super::Error;
+use crate::options::Target;
+
+#[derive(Debug, Flags)]
+pub(crate) struct Args {
+    /// The table, named as in SQL
+    pub(super) table: String,
+    /// Files, folders, globs, s3:// locations and http(s):// URLs
+    #[arg(value_name = "FILE", required = true, value_parser = NonEmptyStringValueParser::new())]
+    pub(super) sources: Vec<String>,
+    /// Create the table if it does not exist, with the files' columns
+    #[arg(long, env = "CALVE_CREATE")]
+    pub(super) create: bool,
+    /// A name for this load: running it again under the same name never loads twice
+    #[arg(long, env = "CALVE_JOB_ID", value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    pub(super) job_id: Option<String>,
+    /// What becomes of the table's rows; only append is supported
+    #[arg(long, env = "CALVE_MODE", default_value = "append", hide_possible_values = true)]
+    mode: Mode,
+    #[arg(long, env = "CALVE_KEY", value_name = "COLUMNS", hide = true)]
+    key: Option<String>,
+    #[arg(long, env = "CALVE_BRANCH", value_name = "NAME", hide = true)]
+    branch: Option<String>,
+    #[command(flatten)]
+    pub(crate) target: Target,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum Mode {
+    Append,
+    Overwrite,
+    ReplacePartitions,
+    Upsert,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum Format {
+    Parquet,
+    Csv,
+    #[value(alias = "jsonl", alias = "ndjson")]
+    Json,
+    Arrow,
+}
+
+#[derive(Debug, Flags)]
+#[command(next_help_heading = "Reading the files")]
+struct Reading {
+    /// The files' format [default: by each file's extension]
+    #[arg(long, env = "CALVE_INGEST_FORMAT", ignore_case = true)]
+    format: Option<Format>,
+    /// CSV: the character between fields, or `tab` [default: a comma, semicolon, tab or pipe is recognized]
+    #[arg(long, env = "CALVE_DELIMITER", value_name = "CHAR")]
+    delimiter: Option<String>,
+    /// CSV: lines to pass over at the top of each file
+    #[arg(long, env = "CALVE_SKIP_ROWS", value_name = "N")]
+    skip_rows: Option<u32>,
+    /// CSV: the first row names the columns, even if it looks like data
+    #[arg(long, env = "CALVE_HEADER")]
+    header: bool,
+    /// CSV: the first row is data, and fields are in the table's order
+    #[arg(long, env = "CALVE_NO_HEADER", conflicts_with = "header")]
+    no_header: bool,
+    /// A text that stands for null, such as NA; may be repeated
+    #[arg(long = "null", env = "CALVE_NULL", value_name = "TEXT")]
+    nulls: Vec<String>,
+    /// How dates are written, such as %d/%m/%Y
+    #[arg(long, env = "CALVE_DATE_FORMAT", value_name = "FORMAT")]
+    date_format: Option<String>,
+    /// CSV: numbers are written as 1234,5 or 1.234,5
+    #[arg(long, env = "CALVE_DECIMAL_COMMA")]
+    decimal_comma: bool,
+    /// CSV: the character between the thousands of numbers
+    #[arg(long, env = "CALVE_THOUSANDS", value_name = "CHAR")]
+    thousands: Option<String>,
+    /// Do not take columns from folders named key=value
+    #[arg(long, env = "CALVE_IGNORE_FOLDER_NAMES")]
+    ignore_folder_names: bool,
+}
+
+impl Args {
+    pub(super) fn check(&self) -> Result<(), Error> {
+        Err(Error::Unsupported(match self.mode {
+            Mode::Overwrite => "--mode overwrite",
+            Mode::ReplacePartitions => "--mode replace-partitions",
+            Mode::Upsert => "--mode upsert",
+            Mode::Append if self.key.is_some() => "--key",
+            Mode::Append if self.branch.is_some() => "--branch",
+            Mode::Append => return Ok(()),
+        }))
+    }
+
+    pub(super) fn read_options(&self) -> ReadOptions {
+        let flags = &self.reading;
+        let format = match flags.format {
+            None => v1::Format::Unspecified,
+            Some(Format::Parquet) => v1::Format::Parquet,
+            Some(Format::Csv) => v1::Format::Csv,
+            Some(Format::Json) => v1::Format::Json,
+            Some(Format::Arrow) => v1::Format::Arrow,
+        };
+        ReadOptions {
+            format: format.into(),
+            delimiter: match flags.delimiter.as_deref() {
+                Some("tab" | "\\t") => "\t".to_owned(),
+                other => other.unwrap_or_default().to_owned(),
+            },
+            skip_rows: flags.skip_rows.unwrap_or(0),
+            header: (flags.header || flags.no_header).then_some(flags.header),
+            nulls: flags.nulls.clone(),
+            date_format: flags.date_format.clone().unwrap_or_default(),
+            decimal_comma: flags.decimal_comma,
+            thousands: flags.thousands.clone().unwrap_or_default(),
+            ignore_folder_names: flags.ignore_folder_names,
+        }
+    }
+}
