@@ -1,1 +1,40 @@
 //! The front doors: Flight SQL, gRPC jobs and HTTP.
+
+mod flight;
+mod gate;
+mod http;
+mod jobs;
+mod listen;
+mod session;
+mod status;
+mod upload;
+
+use std::sync::Arc;
+
+use calve_sql::Engine;
+use calve_tasks::Jobs;
+use tonic::service::Routes;
+
+pub use self::http::monitoring;
+pub use self::listen::{CONNECTION_WINDOW, Error, KEEP_ALIVE, Listeners, STREAM_WINDOW};
+
+use self::flight::FlightSql;
+use self::gate::{Caller, Gate};
+
+/// The largest gRPC message that is accepted. Drivers send a record batch as one message, however large it is.
+pub const MAX_MESSAGE_BYTES: usize = 512 << 20;
+
+/// A coordinator's gRPC services. With a `password`, every call to them needs the credentials of `admin`.
+pub async fn services(engine: Arc<Engine>, jobs: Arc<Jobs>, password: Option<&str>) -> Result<Routes, Error> {
+    let gate = Gate::open(engine.catalog().store().clone(), password).await?;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(calve_proto::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let routes = Routes::new(FlightSql::service(engine, jobs.clone()).await?)
+        .add_service(jobs::service(jobs))
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?);
+    Ok(gate.guard(routes))
+}

@@ -1,0 +1,77 @@
+//! Flight's actions: prepared statements, cancellation and session options.
+
+use arrow_flight::sql::{
+    ActionCancelQueryRequest, ActionCancelQueryResult, ActionClosePreparedStatementRequest,
+    ActionCreatePreparedStatementRequest, ActionCreatePreparedStatementResult, Any, ProstMessageExt,
+};
+use arrow_flight::{Action, ActionType, CancelFlightInfoRequest, CancelFlightInfoResult, CancelStatus, FlightInfo};
+use prost::Message;
+
+use super::handle::Bound;
+use super::{FlightSql, Result, decode, encode, options, refuse_transaction};
+use crate::Caller;
+use crate::status::{invalid, unsupported};
+
+pub(super) fn list() -> impl Iterator<Item = ActionType> {
+    [
+        ("CreatePreparedStatement", "Checks a statement, and gives its handle and schemas"),
+        ("ClosePreparedStatement", "Releases a prepared statement"),
+        ("CancelFlightInfo", "Cancels a query"),
+        ("CancelQuery", "Cancels a query, for older clients"),
+        ("SetSessionOptions", "Sets the session's catalog, schema or settings"),
+        ("GetSessionOptions", "Gives the session's catalog, schema and settings"),
+        ("CloseSession", "Ends the session"),
+    ]
+    .into_iter()
+    .map(|(name, description)| ActionType { r#type: name.into(), description: description.into() })
+}
+
+impl FlightSql {
+    /// The body of the action's result, if it has one. Flight SQL wraps its messages in `Any`, and Flight does not.
+    pub(super) async fn act(&self, caller: &Caller, action: Action) -> Result<Option<Vec<u8>>> {
+        Ok(Some(match action.r#type.as_str() {
+            "CreatePreparedStatement" => self.prepare(caller, unpack(&action)?).await?.as_any().encode_to_vec(),
+            // A handle holds nothing on the server.
+            "ClosePreparedStatement" => return unpack::<ActionClosePreparedStatementRequest>(&action).map(|_| None),
+            "CancelFlightInfo" => {
+                let request: CancelFlightInfoRequest = decode::message(&action.r#type, &action.body)?;
+                CancelFlightInfoResult::new(self.cancel(&request.info.unwrap_or_default()).await?).encode_to_vec()
+            }
+            "CancelQuery" => {
+                let request: ActionCancelQueryRequest = unpack(&action)?;
+                // The older action numbers its results as the newer one does.
+                let result = self.cancel(&decode::message("FlightInfo", &request.info)?).await?.into();
+                ActionCancelQueryResult { result }.as_any().encode_to_vec()
+            }
+            "SetSessionOptions" => options::set(self.engine.catalog(), caller, &action.body).await?,
+            "GetSessionOptions" => options::get(&caller.session),
+            "CloseSession" => options::close(caller).await?,
+            other => return Err(unsupported(format_args!("the action {other}"))),
+        }))
+    }
+
+    /// The result schema is empty unless the statement is a query, which is how JDBC tells.
+    async fn prepare(
+        &self,
+        caller: &Caller,
+        request: ActionCreatePreparedStatementRequest,
+    ) -> Result<ActionCreatePreparedStatementResult> {
+        refuse_transaction(request.transaction_id.as_deref())?;
+        let bound = Bound::new(request.query);
+        let description = self.describe(caller, &bound).await?;
+        Ok(ActionCreatePreparedStatementResult {
+            prepared_statement_handle: bound.to_handle()?.encode_to_vec().into(),
+            dataset_schema: encode::schema(&description.schema)?,
+            parameter_schema: encode::schema(&description.parameters)?,
+        })
+    }
+
+    async fn cancel(&self, info: &FlightInfo) -> Result<CancelStatus> {
+        Ok(if self.cancellations.cancel(info).await? { CancelStatus::Cancelling } else { CancelStatus::NotCancellable })
+    }
+}
+
+fn unpack<M: ProstMessageExt>(action: &Action) -> Result<M> {
+    let body = decode::message::<Any>(&action.r#type, &action.body)?.unpack().map_err(invalid)?;
+    body.ok_or_else(|| invalid(format_args!("the action {} takes {}", action.r#type, M::type_url())))
+}

@@ -1,0 +1,124 @@
+//! Handles and tickets. Each holds all that it stands for, so no coordinator has to remember one.
+
+use std::panic::catch_unwind;
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use arrow::error::ArrowError;
+use arrow::ipc::CompressionType;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use arrow_flight::FlightData;
+use arrow_flight::sql::{Command, ProstMessageExt, TicketStatementQuery};
+use calve_proto::store::{StatementHandle, StatementTicket, statement_ticket};
+use futures::{Stream, TryStreamExt};
+use prost::Message;
+
+use super::{Result, decode, refuse_transaction};
+use crate::status::{OrStatus, invalid};
+
+const VERSION: u32 = 1;
+/// Bound values are held in memory.
+const MAX_PARAMETER_MIB: usize = 256;
+/// A handle goes back to the client in one message, and ADBC accepts 16 MiB.
+const MAX_HANDLE_MIB: usize = 15;
+const COMPRESS_FROM_BYTES: usize = 64 << 10;
+
+/// A statement's text, and the values bound to its parameters.
+pub(super) struct Bound {
+    pub(super) sql: String,
+    pub(super) parameters: Option<RecordBatch>,
+}
+
+impl Bound {
+    pub(super) fn new(sql: String) -> Self {
+        Self { sql, parameters: None }
+    }
+
+    /// The statement of a command that runs one through the query path.
+    pub(super) fn of_query(command: &Command) -> Result<Option<Self>> {
+        match command {
+            Command::CommandStatementQuery(query) => {
+                refuse_transaction(query.transaction_id.as_deref())?;
+                Ok(Some(Self::new(query.query.clone())))
+            }
+            Command::CommandPreparedStatementQuery(query) => {
+                Self::from_bytes(&query.prepared_statement_handle).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    pub(super) fn from_bytes(handle: &[u8]) -> Result<Self> {
+        Self::from_handle(decode::message("prepared statement handle", handle)?)
+    }
+
+    pub(super) fn from_handle(handle: StatementHandle) -> Result<Self> {
+        check_version("prepared statement handle", handle.version)?;
+        if handle.parameters.is_empty() {
+            return Ok(Self::new(handle.sql));
+        }
+        // Arrow's reader panics on some malformed input.
+        match catch_unwind(|| StreamReader::try_new(&handle.parameters[..], None).ok()?.next()?.ok()) {
+            Ok(parameters @ Some(_)) => Ok(Self { sql: handle.sql, parameters }),
+            _ => Err(invalid("the prepared statement handle holds malformed parameters")),
+        }
+    }
+
+    pub(super) fn to_handle(&self) -> Result<StatementHandle> {
+        let parameters = self.parameters.as_ref().map(to_ipc).transpose().or_status()?.unwrap_or_default();
+        if parameters.len() > MAX_HANDLE_MIB << 20 {
+            return Err(invalid(format_args!(
+                "a query's parameters are limited to {MAX_HANDLE_MIB} MiB, compressed; run the statement as an update \
+                 (executemany), or use bulk ingest"
+            )));
+        }
+        Ok(StatementHandle { version: VERSION, sql: self.sql.clone(), parameters })
+    }
+
+    /// Replaces the bound values with those in `data`, if it has any columns.
+    pub(super) async fn bind(self, data: impl Stream<Item = Result<FlightData>> + Send + 'static) -> Result<Self> {
+        let mut bytes = 0;
+        let data = data.and_then(move |data| {
+            bytes += data.data_header.len() + data.data_body.len();
+            std::future::ready(if bytes <= MAX_PARAMETER_MIB << 20 {
+                Ok(data)
+            } else {
+                Err(invalid(format_args!("parameters are limited to {MAX_PARAMETER_MIB} MiB; use bulk ingest")))
+            })
+        });
+        let Some((schema, batches)) = decode::batches(data).await? else { return Ok(self) };
+        let batches: Vec<RecordBatch> = batches.try_collect().await?;
+        if schema.fields().is_empty() {
+            return Ok(self);
+        }
+        Ok(Self { parameters: Some(concat_batches(&schema, &batches).map_err(invalid)?), ..self })
+    }
+}
+
+fn to_ipc(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
+    let compression = (batch.get_array_memory_size() >= COMPRESS_FROM_BYTES).then_some(CompressionType::ZSTD);
+    let options = IpcWriteOptions::default().try_with_compression(compression)?;
+    let mut writer = StreamWriter::try_new_with_options(Vec::new(), batch.schema_ref(), options)?;
+    writer.write(batch)?;
+    writer.into_inner()
+}
+
+pub(super) fn write_ticket(result: statement_ticket::Result) -> Vec<u8> {
+    let statement_handle = StatementTicket { version: VERSION, result: Some(result) }.encode_to_vec().into();
+    TicketStatementQuery { statement_handle }.as_any().encode_to_vec()
+}
+
+pub(super) fn read_ticket(ticket: &TicketStatementQuery) -> Result<statement_ticket::Result> {
+    let ticket: StatementTicket = decode::message("ticket", &ticket.statement_handle)?;
+    check_version("ticket", ticket.version)?;
+    ticket.result.ok_or_else(|| invalid("the ticket names no result"))
+}
+
+fn check_version(what: &str, found: u32) -> Result<()> {
+    match found {
+        0 => Err(invalid(format_args!("the {what} is not from Calve"))),
+        VERSION => Ok(()),
+        _ => Err(invalid(format_args!("the {what} has version {found}, and this Calve reads {VERSION}; upgrade it"))),
+    }
+}

@@ -1,0 +1,123 @@
+//! The metadata commands: what the catalog holds, in the shapes that Flight SQL fixes.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, StringArray};
+use arrow::compute::kernels::comparison::like;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow_flight::sql::{Command, CommandGetTables};
+use calve_catalog::{Catalog, Ident, ObjectInfo, Principal, SchemaPath, View};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::sql_info::{sql_info, type_info};
+use super::{Result, unsupported_command};
+use crate::status::{OrStatus, invalid};
+
+const TABLE_TYPE: &str = "TABLE";
+const CONCURRENT_READS: usize = 16;
+
+pub(super) fn schema(command: &Command) -> Result<SchemaRef> {
+    let text = |name: &str, nullable| Field::new(name, DataType::Utf8, nullable);
+    let column = |prefix: &str| {
+        [("catalog", true), ("db_schema", true), ("table", false), ("column", false)]
+            .map(|(part, nullable)| text(&format!("{prefix}{part}_name"), nullable))
+    };
+    let sequence = Field::new("key_sequence", DataType::Int32, false);
+    Ok(match command {
+        Command::CommandGetCatalogs(command) => command.into_builder().schema(),
+        Command::CommandGetDbSchemas(command) => command.clone().into_builder().schema(),
+        Command::CommandGetTables(command) => command.clone().into_builder().schema(),
+        Command::CommandGetTableTypes(command) => command.into_builder().schema(),
+        Command::CommandGetSqlInfo(_) => sql_info().or_status()?.schema(),
+        Command::CommandGetXdbcTypeInfo(_) => type_info().or_status()?.schema(),
+        Command::CommandGetPrimaryKeys(_) => {
+            Arc::new(Schema::new([&column("")[..], &[text("key_name", true), sequence]].concat()))
+        }
+        Command::CommandGetImportedKeys(_)
+        | Command::CommandGetExportedKeys(_)
+        | Command::CommandGetCrossReference(_) => {
+            let rule = |name| Field::new(name, DataType::UInt8, false);
+            let key = [
+                sequence,
+                text("fk_key_name", true),
+                text("pk_key_name", true),
+                rule("update_rule"),
+                rule("delete_rule"),
+            ];
+            Arc::new(Schema::new([&column("pk_")[..], &column("fk_"), &key].concat()))
+        }
+        other => return Err(unsupported_command(other)),
+    })
+}
+
+pub(super) async fn rows(catalog: &Arc<Catalog>, principal: &Principal, command: Command) -> Result<RecordBatch> {
+    let view = async || catalog.view(principal).await.or_status();
+    match command {
+        Command::CommandGetCatalogs(command) => {
+            let mut rows = command.into_builder();
+            view().await?.databases().await.or_status()?.into_iter().for_each(|database| rows.append(database.name));
+            rows.build().or_status()
+        }
+        Command::CommandGetDbSchemas(command) => {
+            let paths = schemas(&view().await?, &command.catalog, &command.db_schema_filter_pattern).await?;
+            let mut rows = command.into_builder();
+            paths.into_iter().for_each(|path| rows.append(path.database.value, path.schema.value));
+            rows.build().or_status()
+        }
+        Command::CommandGetTables(command) => tables(&view().await?, command).await,
+        Command::CommandGetTableTypes(command) => {
+            let mut rows = command.into_builder();
+            rows.append(TABLE_TYPE);
+            rows.build().or_status()
+        }
+        Command::CommandGetSqlInfo(command) => command.into_builder(&sql_info().or_status()?).build().or_status(),
+        Command::CommandGetXdbcTypeInfo(command) => {
+            type_info().or_status()?.record_batch(command.data_type).or_status()
+        }
+        // Iceberg tables have no enforced keys.
+        keys => schema(&keys).map(RecordBatch::new_empty),
+    }
+}
+
+async fn schemas(view: &View, database: &Option<String>, pattern: &Option<String>) -> Result<Vec<SchemaPath>> {
+    let mut paths = Vec::new();
+    for candidate in view.databases().await.or_status()? {
+        if database.as_ref().is_none_or(|name| *name == candidate.name) {
+            let database = Ident::exact(candidate.name);
+            let names = matching(view.schemas(&database).await.or_status()?, pattern)?;
+            paths.extend(names.into_iter().map(|schema| SchemaPath { database: database.clone(), schema }));
+        }
+    }
+    Ok(paths)
+}
+
+/// Only the tables that match are opened, and only if their columns are asked for.
+async fn tables(view: &View, command: CommandGetTables) -> Result<RecordBatch> {
+    let mut paths = Vec::new();
+    for schema in schemas(view, &command.catalog, &command.db_schema_filter_pattern).await? {
+        let names = matching(view.tables(&schema).await.or_status()?, &command.table_name_filter_pattern)?;
+        paths.extend(names.into_iter().map(|name| schema.table(name)));
+    }
+    let include_schema = command.include_schema;
+    let described = stream::iter(paths).map(|path| async move {
+        let columns = match include_schema {
+            true => calve_sql::table_schema(&view.table(&path).await.or_status()?).or_status()?,
+            false => Arc::new(Schema::empty()),
+        };
+        Result::<_>::Ok((path, columns))
+    });
+    let mut described = described.buffered(CONCURRENT_READS);
+    let mut rows = command.into_builder();
+    while let Some((path, columns)) = described.try_next().await? {
+        rows.append(path.database.value, path.schema.value, path.table.value, TABLE_TYPE, &columns).or_status()?;
+    }
+    rows.build().or_status()
+}
+
+/// The names that fit a LIKE pattern.
+fn matching(objects: Vec<ObjectInfo>, pattern: &Option<String>) -> Result<Vec<Ident>> {
+    let names = StringArray::from_iter_values(objects.iter().map(|object| &object.name));
+    let fits = like(&names, &StringArray::new_scalar(pattern.as_deref().unwrap_or("%"))).map_err(invalid)?;
+    let kept = objects.into_iter().zip(fits.values()).filter(|(_, fits)| *fits);
+    Ok(kept.map(|(object, _)| Ident::exact(object.name)).collect())
+}

@@ -1,0 +1,176 @@
+//! Flight SQL: routes each call by the command or action that it carries.
+//!
+//! This implements Flight itself, because arrow-flight's Flight SQL adapter cannot answer GetSchema.
+
+mod actions;
+mod cancel;
+pub(crate) mod decode;
+mod encode;
+mod handle;
+mod ingest;
+mod metadata;
+mod options;
+mod resolve;
+mod sql_info;
+mod statement;
+
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
+use arrow_flight::sql::{Any, Command, DoPutPreparedStatementResult, DoPutUpdateResult};
+use arrow_flight::{
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo, HandshakeRequest,
+    HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
+};
+use calve_sql::Engine;
+use calve_tasks::Jobs;
+use futures::stream::{self, BoxStream, StreamExt};
+use prost::Message;
+use tonic::{Request, Response, Status, Streaming};
+
+use self::cancel::Cancellations;
+use self::handle::Bound;
+use crate::status::{invalid, unsupported};
+use crate::{Caller, MAX_MESSAGE_BYTES};
+
+type Result<T, E = Status> = std::result::Result<T, E>;
+type Replies<T> = BoxStream<'static, Result<T>>;
+
+pub(crate) struct FlightSql {
+    engine: Arc<Engine>,
+    jobs: Arc<Jobs>,
+    cancellations: Cancellations,
+}
+
+impl FlightSql {
+    pub(crate) async fn service(
+        engine: Arc<Engine>,
+        jobs: Arc<Jobs>,
+    ) -> Result<FlightServiceServer<Self>, calve_store::Error> {
+        let catalog = engine.catalog();
+        let cancellations = Cancellations::watch(catalog.store().clone(), catalog.storage().io()).await?;
+        Ok(FlightServiceServer::new(Self { engine, jobs, cancellations }).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    }
+}
+
+#[tonic::async_trait]
+impl FlightService for FlightSql {
+    type HandshakeStream = Replies<HandshakeResponse>;
+    type ListFlightsStream = Replies<FlightInfo>;
+    type DoGetStream = Replies<FlightData>;
+    type DoPutStream = Replies<PutResult>;
+    type DoExchangeStream = Replies<FlightData>;
+    type DoActionStream = Replies<arrow_flight::Result>;
+    type ListActionsStream = Replies<ActionType>;
+
+    /// Credentials and the token travel in headers, as on any other call.
+    async fn handshake(&self, _: Request<Streaming<HandshakeRequest>>) -> Result<Response<Self::HandshakeStream>> {
+        Ok(replies([HandshakeResponse::default()]))
+    }
+
+    async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Result<Response<FlightInfo>> {
+        let caller = Caller::of(&request)?;
+        let descriptor = request.into_inner();
+        let command = command(&descriptor.cmd)?;
+        let info = match Bound::of_query(&command)? {
+            Some(bound) => self.start(&caller, bound).await?,
+            None => flight_info(&*metadata::schema(&command)?, descriptor.cmd.clone())?,
+        };
+        // The ticket repeats a large command, and both together might be more than the client accepts.
+        let is_small = descriptor.cmd.len() < encode::TARGET_BYTES / 2;
+        Ok(Response::new(FlightInfo { flight_descriptor: is_small.then_some(descriptor), ..info }))
+    }
+
+    async fn poll_flight_info(&self, request: Request<FlightDescriptor>) -> Result<Response<PollInfo>> {
+        let info = self.get_flight_info(request).await?.into_inner();
+        Ok(Response::new(PollInfo { info: Some(info), progress: Some(1.0), ..PollInfo::default() }))
+    }
+
+    async fn get_schema(&self, request: Request<FlightDescriptor>) -> Result<Response<SchemaResult>> {
+        let caller = Caller::of(&request)?;
+        let command = command(&request.get_ref().cmd)?;
+        let schema = match Bound::of_query(&command)? {
+            Some(bound) => self.describe(&caller, &bound).await?.schema,
+            None => metadata::schema(&command)?,
+        };
+        Ok(Response::new(SchemaResult { schema: encode::schema(&schema)? }))
+    }
+
+    async fn do_get(&self, request: Request<Ticket>) -> Result<Response<Self::DoGetStream>> {
+        let caller = Caller::of(&request)?;
+        Ok(Response::new(match command(&request.get_ref().ticket)? {
+            Command::TicketStatementQuery(ticket) => self.fetch(&caller, handle::read_ticket(&ticket)?).await?,
+            other => encode::batch(metadata::rows(self.engine.catalog(), &caller.session.principal, other).await?),
+        }))
+    }
+
+    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Result<Response<Self::DoPutStream>> {
+        let caller = Caller::of(&request)?;
+        let mut rest = request.into_inner();
+        let mut first = rest.message().await?.unwrap_or_default();
+        let descriptor = first.flight_descriptor.take().ok_or_else(|| invalid("DoPut must start with a descriptor"))?;
+        let data = stream::iter([Ok(first)]).chain(rest);
+        let count = |rows: u64| DoPutUpdateResult { record_count: rows.cast_signed() }.encode_to_vec();
+        let result = match command(&descriptor.cmd)? {
+            Command::CommandStatementUpdate(update) => {
+                refuse_transaction(update.transaction_id.as_deref())?;
+                count(self.update(&caller, Bound::new(update.query)).await?)
+            }
+            Command::CommandPreparedStatementUpdate(update) => {
+                let bound = Bound::from_bytes(&update.prepared_statement_handle)?.bind(data).await?;
+                count(self.update(&caller, bound).await?)
+            }
+            Command::CommandPreparedStatementQuery(query) => {
+                let bound = Bound::from_bytes(&query.prepared_statement_handle)?.bind(data).await?;
+                let handle = bound.to_handle()?.encode_to_vec().into();
+                DoPutPreparedStatementResult { prepared_statement_handle: Some(handle) }.encode_to_vec()
+            }
+            Command::CommandStatementIngest(ingest) => count(self.ingest(&caller, ingest, data).await?),
+            other => return Err(unsupported_command(&other)),
+        };
+        Ok(replies([PutResult { app_metadata: result.into() }]))
+    }
+
+    async fn do_action(&self, request: Request<Action>) -> Result<Response<Self::DoActionStream>> {
+        let caller = Caller::of(&request)?;
+        Ok(replies(self.act(&caller, request.into_inner()).await?.map(arrow_flight::Result::new)))
+    }
+
+    async fn list_actions(&self, _: Request<Empty>) -> Result<Response<Self::ListActionsStream>> {
+        Ok(replies(actions::list()))
+    }
+
+    async fn list_flights(&self, _: Request<Criteria>) -> Result<Response<Self::ListFlightsStream>> {
+        Err(unsupported("ListFlights"))
+    }
+
+    async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Result<Response<Self::DoExchangeStream>> {
+        Err(unsupported("DoExchange"))
+    }
+}
+
+fn replies<T: Send + 'static>(items: impl IntoIterator<Item = T>) -> Response<Replies<T>> {
+    Response::new(stream::iter(items.into_iter().map(Ok).collect::<Vec<_>>()).boxed())
+}
+
+fn command(bytes: &[u8]) -> Result<Command> {
+    Command::try_from(decode::message::<Any>("Flight SQL command", bytes)?).map_err(invalid)
+}
+
+fn unsupported_command(command: &Command) -> Status {
+    match command.type_url().rsplit_once('.') {
+        Some((_, name)) => unsupported(format_args!("{name} in this call")),
+        None => invalid("the call holds no Flight SQL command"),
+    }
+}
+
+fn refuse_transaction(id: Option<&[u8]>) -> Result<()> {
+    if id.is_some_and(|id| !id.is_empty()) { Err(unsupported("a transaction_id")) } else { Ok(()) }
+}
+
+/// One endpoint keeps the rows in order for every client. It names no location, so they go on through their proxy.
+fn flight_info(schema: &Schema, ticket: impl Into<bytes::Bytes>) -> Result<FlightInfo> {
+    let endpoint = FlightEndpoint::new().with_ticket(Ticket::new(ticket));
+    Ok(FlightInfo { schema: encode::schema(schema)?, ..FlightInfo::new().with_endpoint(endpoint).with_ordered(true) })
+}

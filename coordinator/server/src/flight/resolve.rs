@@ -1,0 +1,54 @@
+//! Finds the objects that drivers name outside SQL, where there are no quotes.
+//!
+//! Such a name means the object that is spelled exactly so, and failing that, what it would mean unquoted.
+
+use calve_catalog::{DEFAULT_SCHEMA, Ident, ObjectInfo, SchemaPath, TablePath, View};
+use calve_sql::Session;
+
+use super::Result;
+use crate::status::OrStatus;
+
+fn among(objects: &[ObjectInfo], name: String) -> Result<Ident> {
+    if objects.iter().any(|object| object.name == name) {
+        return Ok(Ident::exact(name));
+    }
+    let found = Ident::unquoted(&name).pick(objects, |object| &object.name).or_status()?;
+    Ok(Ident::exact(found.map_or(name, |object| object.name.clone())))
+}
+
+/// An existing schema. A part that is left out is the session's, or in another database the default schema.
+pub(super) async fn schema(
+    view: &View,
+    session: &Session,
+    database: Option<String>,
+    schema: Option<String>,
+) -> Result<SchemaPath> {
+    let database = match database {
+        Some(name) => self::database(view, name).await?,
+        None => Ident::exact(&session.database),
+    };
+    let schema = match schema {
+        Some(name) => among(&view.schemas(&database).await.or_status()?, name)?,
+        None if database.value == session.database => Ident::exact(&session.schema),
+        None => Ident::exact(DEFAULT_SCHEMA),
+    };
+    let path = SchemaPath { database, schema };
+    view.schema(&path).await.or_status().map(|_| path)
+}
+
+/// An existing database.
+pub(super) async fn database(view: &View, name: String) -> Result<Ident> {
+    let name = among(&view.databases().await.or_status()?, name)?;
+    view.database(&name).await.or_status().map(|_| name)
+}
+
+/// A table that need not exist.
+pub(super) async fn table(view: &View, parent: &SchemaPath, name: String) -> Result<TablePath> {
+    let path = parent.table(Ident::exact(&name));
+    match view.table(&path).await {
+        Err(calve_catalog::Error::NotFound(_)) => {
+            Ok(parent.table(among(&view.tables(parent).await.or_status()?, name)?))
+        }
+        found => found.or_status().map(|_| path),
+    }
+}

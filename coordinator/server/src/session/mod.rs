@@ -1,0 +1,103 @@
+//! Sessions that work through any coordinator: a signed token names one, and the store holds what it has changed.
+//!
+//! A session that has changed nothing has no record. An expired one has none either, and the token's age tells them
+//! apart: a record outlives every token of its session by at least [`IDLE_LIFETIME`], so a younger token without a
+//! record has never had one.
+
+mod token;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use calve_catalog::Principal;
+use calve_proto::store::{SessionRecord, SessionState, SessionToken};
+use calve_sql::Session;
+use calve_store::{Compare, LeaseId, Op, Outcome, RecordType, Revision, Store, Txn};
+use moka::sync::Cache;
+use tonic::Status;
+
+pub(crate) use self::token::{Signer, age, issue};
+use crate::status::{OrStatus, invalid};
+
+const RECORD: RecordType<SessionRecord> = RecordType::new("session", 1);
+const IDLE_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+/// How often a session in use gets its lease renewed or, while it has no record, a new token.
+pub(crate) const RENEWAL_INTERVAL: Duration = Duration::from_secs(5 * 60);
+/// The excess covers the time between renewals, and coordinators' clocks that differ.
+const LEASE_TTL: Duration = Duration::from_secs(IDLE_LIFETIME.as_secs() + 3 * RENEWAL_INTERVAL.as_secs());
+const MAX_STATE_BYTES: usize = 64 << 10;
+
+pub(crate) struct Sessions {
+    store: Arc<dyn Store>,
+    recently_renewed: Cache<i64, ()>,
+}
+
+/// A session's record, as one call read it.
+#[derive(Clone, Copy)]
+pub(crate) struct Stored {
+    revision: Revision,
+    lease: LeaseId,
+}
+
+impl Sessions {
+    pub(crate) fn new(store: Arc<dyn Store>) -> Self {
+        Self { store, recently_renewed: Cache::builder().max_capacity(100_000).time_to_live(RENEWAL_INTERVAL).build() }
+    }
+
+    /// The session's state, unless it has the defaults.
+    pub(crate) async fn load(&self, token: &SessionToken) -> Result<Option<(SessionState, Stored)>, Status> {
+        let Some(entry) = self.store.get(&key(&token.session_id), None).await.or_status()? else {
+            return if age(token) < IDLE_LIFETIME { Ok(None) } else { Err(expired()) };
+        };
+        let record = RECORD.decode(&entry).or_status()?;
+        let state = record.state.ok_or_else(|| Status::unauthenticated("the session was closed; connect again"))?;
+        if !self.recently_renewed.contains_key(&record.lease) {
+            match self.store.renew(LeaseId(record.lease)).await {
+                Err(calve_store::Error::LeaseLapsed) => return Err(expired()),
+                renewed => renewed.or_status()?,
+            }
+            self.recently_renewed.insert(record.lease, ());
+        }
+        Ok(Some((state, Stored { revision: entry.revision, lease: LeaseId(record.lease) })))
+    }
+
+    /// Replaces the state that a call read. Without a new one, the session is closed.
+    pub(crate) async fn save(&self, id: &str, read: Option<Stored>, state: Option<SessionState>) -> Result<(), Status> {
+        if state.as_ref().is_some_and(|state| prost::Message::encoded_len(state) > MAX_STATE_BYTES) {
+            return Err(invalid(format_args!("a session's settings are limited to {MAX_STATE_BYTES} bytes")));
+        }
+        let (unchanged, lease) = match read {
+            Some(stored) => (Compare::Revision(key(id), stored.revision), stored.lease),
+            None => (Compare::Absent(key(id)), self.store.grant(LEASE_TTL).await.or_status()?),
+        };
+        let put = Op::put_leased(key(id), RECORD.encode(&SessionRecord { state, lease: lease.0 }), lease);
+        match self.store.commit(Txn::new([unchanged], [put])).await.or_status()? {
+            Outcome::Applied(_) => Ok(()),
+            Outcome::Rejected => Err(Status::aborted("another call changed the session at the same time; try again")),
+        }
+    }
+}
+
+fn key(id: &str) -> String {
+    format!("sessions/state/{id}")
+}
+
+fn expired() -> Status {
+    let hours = IDLE_LIFETIME.as_secs() / 3600;
+    Status::unauthenticated(format!("the session expired after {hours} hours without a call; connect again"))
+}
+
+pub(crate) fn to_state(session: &Session) -> SessionState {
+    let Session { database, schema, settings, .. } = session.clone();
+    SessionState { database, schema, settings: settings.into_iter().collect() }
+}
+
+/// Settings are checked again, since a state may come from a client's ticket or from a newer Calve.
+pub(crate) fn from_state(principal: Principal, state: SessionState) -> Result<Session, Status> {
+    let mut session = Session::new(principal);
+    (session.database, session.schema) = (state.database, state.schema);
+    for (name, value) in &state.settings {
+        session.set(name, value).or_status()?;
+    }
+    Ok(session)
+}
