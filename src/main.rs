@@ -1,1 +1,99 @@
-fn main(){}
+//! The `calve` binary: arguments, wiring and terminal output.
+
+mod demo;
+mod error;
+mod ingest;
+mod options;
+mod output;
+mod remote;
+mod serve;
+mod sql;
+
+use std::io::{IsTerminal, stderr};
+use std::{process, thread};
+
+use clap::Parser;
+use tokio::runtime::{Builder, Handle, Runtime};
+use tracing_subscriber::EnvFilter;
+
+use crate::error::{Error, Result};
+use crate::options::Resources;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Planning recurses over a statement's expressions.
+const STACK_BYTES: usize = 16 << 20;
+const IO_THREADS: usize = 2;
+
+/// An Apache Iceberg lakehouse in one binary
+#[derive(Parser)]
+#[command(name = "calve", version, max_term_width = 120)]
+enum Command {
+    /// Load TPC-H into a warehouse, query it, and show what to try next
+    Demo(demo::Args),
+    /// Run SQL statements, or open a shell
+    Sql(sql::Args),
+    /// Load Parquet, CSV, JSON or Arrow files into a table, in one commit
+    Ingest(ingest::Args),
+    /// Serve a local warehouse from one process
+    Serve(serve::ServeArgs),
+    /// Serve a warehouse with etcd, and run its statements on workers
+    Coordinator(serve::CoordinatorArgs),
+    /// Run statements for the coordinators that share its etcd
+    Worker(serve::WorkerArgs),
+}
+
+impl Command {
+    fn resources(&self) -> Option<&Resources> {
+        match self {
+            Self::Demo(args) => Some(&args.embedded.resources),
+            Self::Sql(args) => args.target.resources(),
+            Self::Ingest(args) => args.target.resources(),
+            Self::Serve(args) => Some(&args.embedded.resources),
+            Self::Coordinator(args) => Some(&args.resources),
+            Self::Worker(args) => Some(&args.resources),
+        }
+    }
+
+    async fn run(self, io: Handle) -> Result<()> {
+        match self {
+            Self::Demo(args) => demo::run(args, io).await,
+            Self::Sql(args) => sql::run(args, io).await,
+            Self::Ingest(args) => ingest::run(args, io).await,
+            Self::Serve(args) => serve::serve(args, io).await,
+            Self::Coordinator(args) => serve::coordinator(args, io).await,
+            Self::Worker(args) => serve::worker(args, io).await,
+        }
+    }
+}
+
+fn main() {
+    let command = Command::parse();
+    let filter = EnvFilter::try_from_env("CALVE_LOG").unwrap_or_else(|_| EnvFilter::new("warn"));
+    tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_ansi(stderr().is_terminal()).init();
+
+    // The command has this thread to itself, so it may block on the terminal without holding up a runtime.
+    let thread = thread::Builder::new().name("calve".into()).stack_size(STACK_BYTES).spawn(move || {
+        let threads = command.resources().map_or(IO_THREADS, Resources::threads);
+        let (main, io) = (runtime("calve-query", threads)?, runtime("calve-io", IO_THREADS)?);
+        main.block_on(command.run(io.handle().clone()))
+    });
+    let error = match thread.map(thread::JoinHandle::join) {
+        Ok(Ok(Ok(()) | Err(Error::OutputClosed))) => process::exit(0),
+        Ok(Ok(Err(error))) => error,
+        // The panic has been reported.
+        Ok(Err(_)) => process::exit(1),
+        Err(cause) => Error::Threads(cause),
+    };
+    output::note(format_args!("error: {error}"));
+    process::exit(if matches!(error, Error::Usage(_)) { 2 } else { 1 });
+}
+
+/// A runtime that is never shut down. A shutdown drops running tasks, and whoever reads a worker's rows would take
+/// that for their end. When the process exits instead, the reader sees a broken connection.
+fn runtime(name: &str, threads: usize) -> Result<&'static Runtime> {
+    let mut builder = Builder::new_multi_thread();
+    builder.thread_name(name).worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all();
+    Ok(Box::leak(Box::new(builder.build().map_err(Error::Threads)?)))
+}

@@ -1,0 +1,100 @@
+//! Prints rows to standard output as they arrive, and everything else to standard error.
+
+mod csv;
+mod json;
+mod table;
+mod values;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use futures::{Stream, TryStreamExt};
+
+use self::values::Values;
+use crate::error::{Error, Result};
+
+const FLUSH_BYTES: usize = 64 << 10;
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Format {
+    Table,
+    Csv,
+    Json,
+}
+
+/// Writes nothing before its first row or its end, so a statement that fails at once prints only its error.
+trait Printer {
+    fn row(&mut self, columns: &[Values<'_>], row: usize, out: &mut String) -> Result<()>;
+    fn finish(&mut self, out: &mut String);
+}
+
+/// Gives the number of rows.
+pub(crate) async fn print(
+    format: Format,
+    schema: &Schema,
+    batches: impl Stream<Item = Result<RecordBatch>> + Unpin,
+) -> Result<usize> {
+    print_to(&mut io::stdout(), format, schema, batches).await
+}
+
+async fn print_to(
+    out: &mut impl Write,
+    format: Format,
+    schema: &Schema,
+    mut batches: impl Stream<Item = Result<RecordBatch>> + Unpin,
+) -> Result<usize> {
+    let mut printer: Box<dyn Printer> = match format {
+        Format::Table => Box::new(table::Table::new(schema)),
+        Format::Csv => Box::new(csv::Csv::new(schema)),
+        Format::Json => Box::new(json::Json::new(schema)),
+    };
+    let (mut text, mut rows) = (String::new(), 0);
+    while let Some(batch) = batches.try_next().await? {
+        let columns = schema.fields().iter().zip(batch.columns()).map(|(field, array)| Values::new(field, array));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        for row in 0..batch.num_rows() {
+            printer.row(&columns, row, &mut text)?;
+            if text.len() >= FLUSH_BYTES {
+                flush(out, &mut text)?;
+                // Lets Ctrl-C in, however fast the rows arrive.
+                tokio::task::yield_now().await;
+            }
+        }
+        flush(out, &mut text)?;
+        rows += batch.num_rows();
+    }
+    printer.finish(&mut text);
+    flush(out, &mut text).map(|()| rows)
+}
+
+fn flush(out: &mut impl Write, text: &mut String) -> Result<()> {
+    let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+    text.clear();
+    written.map_err(
+        |cause| if cause.kind() == io::ErrorKind::BrokenPipe { Error::OutputClosed } else { Error::Write(cause) },
+    )
+}
+
+/// A status line or an error. If standard error is closed there is nowhere to say so.
+pub(crate) fn note(message: impl Display) {
+    let _ = io::stderr().write_all((printable(&message.to_string()) + "\n").as_bytes());
+}
+
+/// Spells out the characters that would drive a terminal, or reorder its text. Line feeds stay.
+fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if reorders || (character.is_control() && character != '\n') {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,85 @@
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, Decimal128Array, FixedSizeBinaryArray, Float64Array, Float64Builder, Int32Builder, Int64Array,
+    ListArray, MapBuilder, StringArray, StructArray,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{DataType, Field};
+use futures::stream;
+
+use super::*;
+
+async fn printed(format: Format, columns: Vec<(&str, ArrayRef)>) -> String {
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    let mut out = Vec::new();
+    print_to(&mut out, format, &batch.schema(), stream::iter([Ok(batch.clone())])).await.unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+#[tokio::test]
+async fn json_loses_no_number_and_no_column() {
+    let decimals =
+        Decimal128Array::from(vec![Some(10_i128.pow(37) + 1), None]).with_precision_and_scale(38, 2).unwrap();
+    let columns: Vec<(_, ArrayRef)> = vec![
+        ("a", Arc::new(decimals)),
+        ("a", Arc::new(Int64Array::from(vec![i64::MAX, 0]))),
+        ("a_2", Arc::new(Float64Array::from(vec![f64::NAN, f64::NEG_INFINITY]))),
+    ];
+    let first = r#"{"a":100000000000000000000000000000000000.01,"a_3":9223372036854775807,"a_2":"NaN"}"#;
+    let second = r#"{"a":null,"a_3":0,"a_2":"-Infinity"}"#;
+    assert_eq!(printed(Format::Json, columns).await, format!("[{first},{second}]\n"));
+}
+
+#[tokio::test]
+async fn nested_values_are_json_at_every_depth() {
+    let item = Field::new("element", DataType::FixedSizeBinary(16), true)
+        .with_metadata([("ARROW:extension:name".to_owned(), "arrow.uuid".to_owned())].into());
+    let uuids = FixedSizeBinaryArray::try_from_sparse_iter_with_size([Some([0xab; 16]), None].into_iter(), 16).unwrap();
+    let list: ArrayRef = Arc::new(ListArray::new(item.into(), OffsetBuffer::from_lengths([2]), Arc::new(uuids), None));
+    let mut map = MapBuilder::new(None, Int32Builder::new(), Float64Builder::new());
+    map.keys().append_value(7);
+    map.values().append_value(f64::INFINITY);
+    map.append(true).unwrap();
+    let nested = StructArray::try_from(vec![("ids", list), ("by\"key", Arc::new(map.finish()))]).unwrap();
+    assert_eq!(
+        printed(Format::Json, vec![("s", Arc::new(nested))]).await.trim_end(),
+        r#"[{"s":{"ids":["abababab-abab-abab-abab-abababababab",null],"by\"key":{"7":"Infinity"}}}]"#
+    );
+}
+
+#[tokio::test]
+async fn csv_tells_null_from_the_empty_string() {
+    let text: ArrayRef = Arc::new(StringArray::from(vec![None, Some(""), Some("a,\"b\"\n")]));
+    let columns = vec![("n", Arc::new(Int64Array::from(vec![1, 2, 3])) as ArrayRef), ("x,y", text.clone())];
+    assert_eq!(printed(Format::Csv, columns).await, "n,\"x,y\"\n1,\n2,\"\"\n3,\"a,\"\"b\"\"\n\"\n");
+    assert_eq!(printed(Format::Csv, vec![("x", text.slice(0, 0))]).await, "x\n");
+    assert_eq!(printed(Format::Json, vec![("x", text.slice(0, 0))]).await, "[]\n");
+}
+
+#[tokio::test]
+async fn a_table_is_aligned_and_spells_out_control_characters() {
+    let text: ArrayRef = Arc::new(StringArray::from(vec![Some("日本\ntwo"), Some("\x1b[2J"), None]));
+    let expected = r"
+┌─────┬───────────┐
+│   n │ s\t       │
+├─────┼───────────┤
+│   1 │ 日本      │
+│     │ two       │
+│ 100 │ \u{1b}[2J │
+│   3 │ NULL      │
+└─────┴───────────┘
+";
+    let columns = vec![("n", Arc::new(Int64Array::from(vec![1, 100, 3])) as ArrayRef), ("s\t", text)];
+    assert_eq!(printed(Format::Table, columns).await, expected.trim_start());
+}
+
+#[tokio::test]
+async fn a_long_table_is_printed_before_its_end_arrives() {
+    let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..5000));
+    let batch = RecordBatch::try_from_iter([("n", numbers)]).unwrap();
+    let batches = stream::iter([Ok(batch.clone()), Err(tonic::Status::internal("broke").into())]);
+    let mut out = Vec::new();
+    assert!(print_to(&mut out, Format::Table, &batch.schema(), batches).await.is_err());
+    assert!(String::from_utf8(out).unwrap().ends_with("│ 4999 │\n"));
+}

@@ -1,0 +1,152 @@
+//! A column's values as text and as JSON.
+//!
+//! Arrow's JSON writer turns NaN and the infinities into null, refuses maps whose keys are not strings, and does not
+//! know UUIDs. So the nesting is walked here, and only single values are left to Arrow.
+
+use std::ops::Range;
+
+use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{ArrowNativeType, DataType, Field};
+use arrow::error::ArrowError;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use uuid::Uuid;
+
+use crate::error::Result;
+
+type Ranges<'a> = Box<dyn Fn(usize) -> Range<usize> + 'a>;
+
+pub(super) struct Values<'a> {
+    nulls: Option<NullBuffer>,
+    kind: Kind<'a>,
+}
+
+enum Kind<'a> {
+    /// Numbers and booleans, which JSON writes without quotes.
+    Bare(ArrayFormatter<'a>),
+    Text(ArrayFormatter<'a>),
+    Uuid(&'a FixedSizeBinaryArray),
+    List(Ranges<'a>, Box<Values<'a>>),
+    Map(Ranges<'a>, Box<[Values<'a>; 2]>),
+    Struct(Vec<(&'a str, Values<'a>)>),
+}
+
+impl<'a> Values<'a> {
+    pub(super) fn new(field: &Field, array: &'a ArrayRef) -> Result<Self> {
+        let formatter = || ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false));
+        let list = |ranges, field, values| Self::new(field, values).map(|values| Kind::List(ranges, values.into()));
+        let kind = match array.data_type() {
+            DataType::FixedSizeBinary(16) if field.extension_type_name() == Some("arrow.uuid") => {
+                Kind::Uuid(array.as_fixed_size_binary())
+            }
+            DataType::List(item) => {
+                list(ranges(array.as_list::<i32>().offsets()), item, array.as_list::<i32>().values())?
+            }
+            DataType::LargeList(item) => {
+                list(ranges(array.as_list::<i64>().offsets()), item, array.as_list::<i64>().values())?
+            }
+            DataType::FixedSizeList(item, size) => {
+                let size = size.as_usize();
+                list(Box::new(move |row| row * size..(row + 1) * size), item, array.as_fixed_size_list().values())?
+            }
+            DataType::Map(..) => {
+                let map = array.as_map();
+                let (key, value) = map.entries_fields();
+                Kind::Map(ranges(map.offsets()), [Self::new(key, map.keys())?, Self::new(value, map.values())?].into())
+            }
+            DataType::Struct(fields) => {
+                let members = fields.iter().zip(array.as_struct().columns());
+                let members = members.map(|(field, array)| Ok((field.name().as_str(), Self::new(field, array)?)));
+                Kind::Struct(members.collect::<Result<_>>()?)
+            }
+            other if other.is_numeric() || *other == DataType::Boolean => Kind::Bare(formatter()?),
+            _ => Kind::Text(formatter()?),
+        };
+        Ok(Self { nulls: array.logical_nulls(), kind })
+    }
+
+    pub(super) fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    /// Appends a value that is not null. A nested one is written as JSON.
+    pub(super) fn text(&self, row: usize, out: &mut String) -> Result<()> {
+        let start = out.len();
+        match &self.kind {
+            Kind::Text(formatter) => formatter.value(row).write(out)?,
+            Kind::Bare(formatter) => {
+                formatter.value(row).write(out)?;
+                if out[start..].ends_with("inf") {
+                    out.replace_range(out.len() - "inf".len().., "Infinity");
+                }
+            }
+            Kind::Uuid(array) => {
+                let uuid =
+                    Uuid::from_slice(array.value(row)).map_err(|error| ArrowError::ExternalError(error.into()))?;
+                out.push_str(uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
+            }
+            Kind::List(ranges, items) => enclose(['[', ']'], ranges(row), out, |item, out| items.json(item, out))?,
+            Kind::Map(ranges, entries) => enclose(['{', '}'], ranges(row), out, |entry, out| {
+                let [keys, values] = &**entries;
+                keys.json_string(entry, out)?;
+                out.push(':');
+                values.json(entry, out)
+            })?,
+            Kind::Struct(members) => enclose(['{', '}'], members, out, |(name, values), out| {
+                out.push_str(&quote(name));
+                out.push(':');
+                values.json(row, out)
+            })?,
+        }
+        Ok(())
+    }
+
+    pub(super) fn json(&self, row: usize, out: &mut String) -> Result<()> {
+        let start = out.len();
+        match self.kind {
+            _ if self.is_null(row) => out.push_str("null"),
+            Kind::Text(_) | Kind::Uuid(_) => self.json_string(row, out)?,
+            _ => self.text(row, out)?,
+        }
+        // JSON has no number for these.
+        if matches!(&out[start..], "NaN" | "Infinity" | "-Infinity") {
+            out.insert(start, '"');
+            out.push('"');
+        }
+        Ok(())
+    }
+
+    fn json_string(&self, row: usize, out: &mut String) -> Result<()> {
+        let mut text = String::new();
+        self.text(row, &mut text)?;
+        out.push_str(&quote(&text));
+        Ok(())
+    }
+}
+
+fn ranges<Offset: ArrowNativeType>(offsets: &[Offset]) -> Ranges<'_> {
+    Box::new(|row| offsets[row].as_usize()..offsets[row + 1].as_usize())
+}
+
+/// As a JSON string.
+pub(super) fn quote(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// Writes items between two brackets, with commas between them.
+pub(super) fn enclose<T>(
+    [open, close]: [char; 2],
+    items: impl IntoIterator<Item = T>,
+    out: &mut String,
+    write: impl Fn(T, &mut String) -> Result<()>,
+) -> Result<()> {
+    out.push(open);
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            out.push(',');
+        }
+        write(item, out)?;
+    }
+    out.push(close);
+    Ok(())
+}

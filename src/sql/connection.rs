@@ -1,0 +1,72 @@
+//! A session, in this process or on a server.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow_flight::FlightDescriptor;
+use arrow_flight::decode::FlightRecordBatchStream;
+use arrow_flight::error::FlightError;
+use arrow_flight::flight_service_client::FlightServiceClient;
+use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
+use calve_catalog::Principal;
+use calve_sql::{Engine, Outcome, Session, Statement};
+use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use prost::Message;
+use tokio::runtime::Handle;
+
+use crate::error::Result;
+use crate::options::Target;
+use crate::remote::{self, Channel};
+
+pub(crate) enum Connection {
+    Embedded(Arc<Engine>, Session),
+    Remote(FlightServiceClient<Channel>),
+}
+
+pub(crate) enum Reply {
+    Rows { schema: SchemaRef, batches: BoxStream<'static, Result<RecordBatch>> },
+    Done(String),
+}
+
+impl Connection {
+    pub(crate) async fn open(target: &Target, io: &Handle) -> Result<Self> {
+        Ok(match target {
+            Target::Embedded(embedded) => Self::Embedded(embedded.open(io).await?, Session::new(Principal::admin())),
+            Target::Remote(remote) => Self::Remote(
+                FlightServiceClient::new(remote::connect(remote).await?).max_decoding_message_size(usize::MAX),
+            ),
+        })
+    }
+
+    /// Dropping the future, or the rows, cancels the statement.
+    pub(crate) async fn execute(&mut self, sql: &str) -> Result<Reply> {
+        match self {
+            Self::Embedded(engine, session) => {
+                Ok(match engine.execute(session, &Statement::parse(sql)?, None).await? {
+                    Outcome::Rows(rows) => {
+                        Reply::Rows { schema: rows.schema, batches: rows.batches.err_into().boxed() }
+                    }
+                    Outcome::Done { message, .. } => Reply::Done(message),
+                })
+            }
+            Self::Remote(client) => execute_remotely(client, sql).await,
+        }
+    }
+}
+
+async fn execute_remotely(client: &mut FlightServiceClient<Channel>, sql: &str) -> Result<Reply> {
+    let command = CommandStatementQuery { query: sql.to_owned(), transaction_id: None };
+    let info = client.get_flight_info(FlightDescriptor::new_cmd(command.as_any().encode_to_vec())).await?.into_inner();
+    // Calve puts the message of a statement that is not a query here.
+    if !info.app_metadata.is_empty() {
+        return Ok(Reply::Done(String::from_utf8_lossy(&info.app_metadata).into_owned()));
+    }
+    let ticket = match &info.endpoint[..] {
+        [only] => only.ticket.clone().unwrap_or_default(),
+        _ => return Err(FlightError::protocol("a result must have one endpoint").into()),
+    };
+    let schema = Arc::new(info.try_decode_schema().map_err(FlightError::from)?);
+    let data = client.do_get(ticket).await?.into_inner().err_into();
+    Ok(Reply::Rows { schema, batches: FlightRecordBatchStream::new_from_flight_data(data).err_into().boxed() })
+}

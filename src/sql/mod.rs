@@ -1,0 +1,84 @@
+//! `calve sql`: runs a script, or opens the shell.
+
+mod connection;
+mod shell;
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use calve_sql::split;
+use tokio::runtime::Handle;
+
+pub(crate) use self::connection::{Connection, Reply};
+use crate::error::{Error, Result};
+use crate::options::Target;
+use crate::output::{self, Format};
+
+#[derive(clap::Args)]
+#[group(id = "sql-args")]
+pub(crate) struct Args {
+    /// Statements, separated by semicolons [default: standard input, or a shell if that is a terminal]
+    #[arg(allow_hyphen_values = true, value_parser = parse_sql)]
+    sql: Option<String>,
+    /// Run the statements in a file
+    #[arg(short, long, env = "CALVE_FILE", conflicts_with = "sql")]
+    file: Option<PathBuf>,
+    /// How to print rows
+    #[arg(long, env = "CALVE_FORMAT", default_value = "table", ignore_case = true)]
+    format: Format,
+    #[command(flatten)]
+    pub(crate) target: Target,
+}
+
+/// A script may open with a `--` comment, but one line that does is a mistyped flag.
+fn parse_sql(text: &str) -> Result<String, &'static str> {
+    if text.starts_with('-') && !text.contains('\n') { Err("there is no such flag") } else { Ok(text.to_owned()) }
+}
+
+pub(crate) async fn run(args: Args, io: Handle) -> Result<()> {
+    let file = args.file.as_ref().map(|path| path.display().to_string());
+    let script = match (args.sql, &args.file) {
+        (Some(sql), _) => Ok(sql),
+        (None, Some(path)) => std::fs::read_to_string(path),
+        (None, None) if io::stdin().is_terminal() => {
+            return shell::run(Connection::open(&args.target, &io).await?, args.format).await;
+        }
+        (None, None) => io::read_to_string(io::stdin()),
+    };
+    let script =
+        script.map_err(|cause| Error::Read { what: file.clone().unwrap_or_else(|| "standard input".into()), cause })?;
+    let script = script.trim_start_matches('\u{feff}');
+    let mut connection = Connection::open(&args.target, &io).await?;
+    let statements = split(script);
+    for (number, statement) in (1..).zip(&statements) {
+        match show(&mut connection, statement, args.format).await {
+            Ok(Shown::Rows(_)) => {}
+            Ok(Shown::Done(message)) => output::note(message),
+            Err(Error::OutputClosed) if number == statements.len() => {}
+            Err(error) if statements.len() == 1 && file.is_none() => return Err(error),
+            Err(error) => {
+                return Err(Error::InScript { number, line: line_of(statement, script), file, source: error.into() });
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(crate) enum Shown {
+    Rows(usize),
+    Done(String),
+}
+
+/// Runs one statement, and prints its rows if it has any.
+pub(crate) async fn show(connection: &mut Connection, sql: &str, format: Format) -> Result<Shown> {
+    match connection.execute(sql).await? {
+        Reply::Rows { schema, batches } => output::print(format, &schema, batches).await.map(Shown::Rows),
+        Reply::Done(message) => Ok(Shown::Done(message)),
+    }
+}
+
+/// The line on which a slice of `script` starts.
+fn line_of(statement: &str, script: &str) -> usize {
+    let offset = statement.as_ptr().addr().saturating_sub(script.as_ptr().addr());
+    1 + script.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+}
