@@ -37,7 +37,7 @@ const TABLES: [(&str, Generate); 8] = [
 const TOUR: [(&str, &str); 5] = [
     (
         "Revenue by region, from a join of five tables",
-        "SELECT r_name AS region, count(*) AS items, round(sum(l_extendedprice * (1 - l_discount)), 2) AS revenue
+        "SELECT r_name AS region, count(*) AS items, sum(l_extendedprice * (1 - l_discount))::DECIMAL(18, 2) AS revenue
 FROM lineitem
 JOIN orders ON l_orderkey = o_orderkey
 JOIN customer ON o_custkey = c_custkey

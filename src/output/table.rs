@@ -12,12 +12,15 @@ const SAMPLE_ROWS: usize = 1000;
 const SAMPLE_BYTES: usize = 4 << 20;
 /// A longer value is printed whole, and pushes only its own row out of line.
 const MAX_WIDTH: usize = 160;
+/// A single column that is wider, such as a plan, has no frame: the terminal would wrap it with every line.
+const MAX_FRAMED_WIDTH: usize = 76;
 
 pub(super) struct Table {
     columns: Vec<Column>,
     /// The header and the first rows, until they are printed.
     sample: Vec<Vec<String>>,
     sample_bytes: usize,
+    is_framed: bool,
 }
 
 struct Column {
@@ -30,7 +33,7 @@ impl Table {
         let columns =
             schema.fields().iter().map(|field| Column { width: 0, is_number: field.data_type().is_numeric() });
         let header: Vec<String> = schema.fields().iter().map(|field| printable(field.name())).collect();
-        let mut table = Self { columns: columns.collect(), sample: Vec::new(), sample_bytes: 0 };
+        let mut table = Self { columns: columns.collect(), sample: Vec::new(), sample_bytes: 0, is_framed: true };
         table.widen(&header);
         table.sample.push(header);
         table
@@ -44,6 +47,7 @@ impl Table {
 
     fn write_sample(&mut self, out: &mut String) {
         if let Some((header, rows)) = std::mem::take(&mut self.sample).split_first() {
+            self.is_framed = !matches!(&self.columns[..], [only] if only.width > MAX_FRAMED_WIDTH);
             self.write_rule(['┌', '┬', '┐'], out);
             self.write_row(header, out);
             self.write_rule(['├', '┼', '┤'], out);
@@ -52,6 +56,9 @@ impl Table {
     }
 
     fn write_rule(&self, [left, between, right]: [char; 3], out: &mut String) {
+        if !self.is_framed {
+            return out.extend(repeat_n('─', MAX_FRAMED_WIDTH).chain(['\n']));
+        }
         for (index, column) in self.columns.iter().enumerate() {
             out.push(if index == 0 { left } else { between });
             out.extend(repeat_n('─', column.width + 2));
@@ -60,6 +67,9 @@ impl Table {
     }
 
     fn write_row(&self, cells: &[String], out: &mut String) {
+        if !self.is_framed {
+            return out.extend(cells.iter().flat_map(|cell| [cell, "\n"]));
+        }
         let height = cells.iter().map(|cell| cell.lines().count()).fold(1, usize::max);
         let mut cells: Vec<_> = cells.iter().map(|cell| cell.lines()).collect();
         for _ in 0..height {

@@ -83,3 +83,13 @@ async fn a_long_table_is_printed_before_its_end_arrives() {
     assert!(print_to(&mut out, Format::Table, &batch.schema(), batches).await.is_err());
     assert!(String::from_utf8(out).unwrap().ends_with("│ 4999 │\n"));
 }
+
+#[tokio::test]
+async fn a_single_wide_column_has_no_frame() {
+    let (line, rule) = ("x".repeat(200), "─".repeat(76));
+    let text: ArrayRef = Arc::new(StringArray::from(vec![line.as_str(), "y"]));
+    assert_eq!(
+        printed(Format::Table, vec![("plan", text)]).await,
+        format!("{rule}\nplan\n{rule}\n{line}\ny\n{rule}\n")
+    );
+}

@@ -108,7 +108,9 @@ impl FlightService for FlightSql {
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Result<Response<Self::DoPutStream>> {
         let caller = Caller::of(&request)?;
         let mut rest = request.into_inner();
-        let mut first = rest.message().await?.unwrap_or_default();
+        let mut first = rest.message().await?.ok_or_else(|| {
+            invalid("the upload is empty: ADBC sends nothing for data with no record batch, so give it one of no rows")
+        })?;
         let descriptor = first.flight_descriptor.take().ok_or_else(|| invalid("DoPut must start with a descriptor"))?;
         let data = stream::iter([Ok(first)]).chain(rest);
         let count = |rows: u64| DoPutUpdateResult { record_count: rows.cast_signed() }.encode_to_vec();
