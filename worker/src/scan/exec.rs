@@ -5,8 +5,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use arrow::array::RecordBatch;
-use calve_proto::plan::{FileTask, file_task::Kind};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, internal_err};
 use datafusion::config::ConfigOptions;
@@ -21,19 +19,20 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties, StatisticsArgs,
     apply_expression_roots,
 };
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::meter::Meter;
-use super::{Pruning, Scan, parquet, tasks};
-use crate::{Runtime, catch_panics, source};
+use super::reader::Reader;
+use super::sieve::Sieve;
+use super::{Pruning, Scan, tasks};
 
 #[derive(Debug)]
 pub struct ScanExec {
     scan: Arc<Scan>,
     properties: Arc<PlanProperties>,
     queue: Arc<Queue>,
+    sieve: Arc<Sieve>,
     metrics: ExecutionPlanMetricsSet,
 }
 
@@ -59,6 +58,7 @@ impl ScanExec {
             started: (0..scan.partitions).map(|_| AtomicBool::new(false)).collect(),
         };
         Self {
+            sieve: Arc::new(Sieve::new(&scan.hints)),
             scan: Arc::new(scan),
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             queue: Arc::new(queue),
@@ -76,32 +76,6 @@ impl ScanExec {
         change(&mut scan);
         Arc::new(Self::new(scan))
     }
-}
-
-/// The rows of one task. Nothing is opened until the stream is polled.
-fn read(
-    scan: Arc<Scan>,
-    task: FileTask,
-    context: Arc<TaskContext>,
-    meter: Meter,
-) -> BoxStream<'static, Result<RecordBatch>> {
-    let location = calve_storage::redact(&task.location);
-    let is_data = matches!(task.kind, Some(Kind::Data(_)));
-    let open = async move {
-        match &task.kind {
-            Some(Kind::Data(file)) => parquet::open(&scan, &task, file, context, meter),
-            Some(Kind::Source(file)) => {
-                meter.read(tasks::weight(&task));
-                let batch_size = context.session_config().batch_size();
-                source::open(Runtime::of(&context)?.storage(), &task, file, &scan.columns, batch_size).await
-            }
-            None => internal_err!("a file task of unknown kind"),
-        }
-    };
-    // The readers of source files name the file themselves, as the user knows it.
-    catch_panics(stream::once(open).try_flatten())
-        .map_err(move |error| if is_data { error.context(format!("cannot read data file {location}")) } else { error })
-        .boxed()
 }
 
 impl ExecutionPlan for ScanExec {
@@ -170,12 +144,11 @@ impl ExecutionPlan for ScanExec {
             return internal_err!("stream {partition} of the scan of {} cannot be run again", self.scan.name);
         }
         let meter = Meter::new(&self.metrics, partition);
-        let (scan, queue, output) = (Arc::clone(&self.scan), Arc::clone(&self.queue), meter.clone());
+        let (scan, sieve, output) = (Arc::clone(&self.scan), Arc::clone(&self.sieve), meter.clone());
+        let (reader, queue) = (Reader { scan, sieve, context, meter }, Arc::clone(&self.queue));
         let packs = std::iter::from_fn(move || queue.packs.get(queue.next.fetch_add(1, Ordering::Relaxed)).cloned());
         let batches = stream::iter(packs).flat_map(move |pack| {
-            let files = scan.tasks[pack]
-                .iter()
-                .map(|task| read(Arc::clone(&scan), task.clone(), Arc::clone(&context), meter.clone()).into_future());
+            let files = reader.scan.tasks[pack].iter().map(|task| reader.clone().read(task.clone()).into_future());
             // Waiting for the first batch of each file at once hides the store's latency.
             let opened = files.collect::<stream::FuturesOrdered<_>>();
             opened.flat_map(|(first, rest)| {

@@ -4,6 +4,8 @@ mod columns;
 mod exec;
 mod meter;
 mod parquet;
+mod reader;
+mod sieve;
 mod tasks;
 
 use std::sync::Arc;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, StructArray, new_null_array};
+use arrow::compute::{is_null, nullif};
 use arrow::datatypes::{DataType, Field as ArrowField, Fields};
 
 use super::convert::{cast, convert, decoded, is_bytes, is_instant, is_time};
@@ -69,8 +70,20 @@ fn evolve_struct(array: &StructArray, stored: &Fields, wanted: &[Field], to: &Fi
             None => repeat_default(field, |field| field.initial_default.as_ref(), to.data_type(), array.len()),
         }
     };
-    let columns = wanted.iter().zip(to).map(column).collect::<Result<_>>()?;
+    // Beneath a null struct a required field holds an arbitrary value, and DataFusion reads a field without looking
+    // at its parent.
+    let absent = (array.null_count() > 0).then(|| is_null(array)).transpose()?;
+    let masked = |column: Result<ArrayRef>| absent.iter().try_fold(column?, |column, absent| mask(&column, absent));
+    let columns = wanted.iter().zip(to).map(column).map(masked).collect::<Result<_>>()?;
     Ok(Arc::new(StructArray::try_new_with_length(to.clone(), columns, array.nulls().cloned(), array.len())?))
+}
+
+/// Makes a field null, with all the fields within it, in the rows where its parent is.
+fn mask(column: &ArrayRef, absent: &BooleanArray) -> Result<ArrayRef> {
+    let column = if column.data_type().is_null() { Arc::clone(column) } else { nullif(column, absent)? };
+    let Some(inner) = column.as_struct_opt() else { return Ok(column) };
+    let fields = inner.columns().iter().map(|field| mask(field, absent)).collect::<Result<_>>()?;
+    Ok(Arc::new(StructArray::try_new_with_length(inner.fields().clone(), fields, inner.nulls().cloned(), inner.len())?))
 }
 
 fn item_of(list: &DataType) -> Option<&Arc<ArrowField>> {

@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Word};
 
 use super::cursor::Cursor;
 use super::types;
@@ -27,7 +27,7 @@ pub(super) fn read(sql: &str) -> Result<(Vec<TokenWithSpan>, usize)> {
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     check_depth(&tokens)?;
     let parameters = number_parameters(&mut tokens)?;
-    Ok((fold_cast_types(tokens)?, parameters))
+    Ok((extend_grammar(tokens)?, parameters))
 }
 
 fn keyword(token: &TokenWithSpan) -> Keyword {
@@ -107,21 +107,24 @@ fn number_parameters(tokens: &mut [TokenWithSpan]) -> Result<usize> {
 
 /// The library's grammar lacks `ARRAY(INT)`, `MAP(...)` and `OBJECT(...)`. In a cast each becomes one word, which the
 /// library takes for a type that it does not know, and hands back to Calve's own parser of types.
-fn fold_cast_types(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
+fn extend_grammar(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
     let mut folded: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
     let mut in_cast = Vec::new();
     let mut tokens = tokens.into_iter().peekable();
     while let Some(mut token) = tokens.next() {
-        let before = folded.last();
+        let (before, is_call) = (folded.last(), tokens.peek().is_some_and(|next| next.token == Token::LParen));
         let is_type = before.is_some_and(|before| {
             before.token == Token::DoubleColon || (keyword(before) == Keyword::AS && in_cast.last() == Some(&true))
         });
         match (&token.token, keyword(&token)) {
             (Token::LParen, _) => in_cast.push(matches!(before.map(keyword), Some(Keyword::CAST | Keyword::TRY_CAST))),
             (Token::RParen, _) => _ = in_cast.pop(),
-            (_, Keyword::ARRAY | Keyword::MAP | Keyword::OBJECT)
-                if is_type && tokens.peek().is_some_and(|next| next.token == Token::LParen) =>
-            {
+            // The library takes these for calls by themselves, and then stumbles on the parentheses.
+            (_, Keyword::CURRENT_USER | Keyword::CURRENT_CATALOG) if is_call => {
+                token.token =
+                    Token::Word(Word { value: token.to_string(), quote_style: None, keyword: Keyword::NoKeyword });
+            }
+            (_, Keyword::ARRAY | Keyword::MAP | Keyword::OBJECT) if is_type && is_call => {
                 let (mut parts, mut depth) = (vec![token.clone()], 0);
                 for part in tokens.by_ref() {
                     depth += i32::from(part.token == Token::LParen) - i32::from(part.token == Token::RParen);

@@ -17,7 +17,6 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::prelude::SessionConfig;
@@ -42,10 +41,7 @@ pub(super) async fn distribute(
     context: &Context,
     with_metrics: bool,
 ) -> Result<Plan> {
-    // A recursive query's steps share a table in memory, which cannot be sent anywhere.
-    if !plan.exists(|node| Ok(node.is::<ScanExec>() || node.is::<WriteExec>()))?
-        || plan.exists(|node| Ok(node.is::<RecursiveQueryExec>()))?
-    {
+    if !plan.exists(|node| Ok(node.is::<ScanExec>() || node.is::<WriteExec>()))? {
         return Ok(plan);
     }
     if site.workers().is_empty() {

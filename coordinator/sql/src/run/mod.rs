@@ -1,6 +1,7 @@
 //! Runs a plan, in this process or on the workers, and again on those that are left when one dies.
 
 mod distribute;
+mod portable;
 mod site;
 mod write;
 
@@ -82,22 +83,24 @@ impl<'a> Attempt<'a> {
         Ok(self.state.query_planner().create_physical_plan(&optimized, &self.state).await?)
     }
 
-    /// Cuts a plan into stages for the workers, if there are any and it needs them.
+    /// Cuts a plan into stages for the workers, if there are any, it needs them, and it can be sent to them.
     pub(crate) async fn place(&self, plan: Arc<dyn ExecutionPlan>, with_metrics: bool) -> Result<Placed> {
-        let mut config = self.state.config().clone();
-        let plan = if self.engine.workers.is_some() {
-            let (catalog, marker) = (&self.engine.catalog, self.engine.catalog.marker());
-            let context = Context {
-                warehouse: catalog.warehouse().to_owned(),
-                catalog_id: marker.catalog_id.clone(),
-                epoch: marker.epoch,
-                time_zone: self.session.time_zone().to_owned(),
-            };
-            distribute::distribute(plan, &mut config, &self.site, &context, with_metrics).await?
-        } else {
-            plan
+        let here = Placed { plan, context: self.state.task_ctx() };
+        if self.engine.workers.is_none() {
+            return Ok(here);
+        }
+        let (catalog, marker) = (&self.engine.catalog, self.engine.catalog.marker());
+        let context = Context {
+            warehouse: catalog.warehouse().to_owned(),
+            catalog_id: marker.catalog_id.clone(),
+            epoch: marker.epoch,
+            time_zone: self.session.time_zone().to_owned(),
         };
-        Ok(Placed { plan, context: Arc::new(TaskContext::from(&self.state).with_session_config(config)) })
+        let mut config = self.state.config().clone();
+        let plan =
+            distribute::distribute(Arc::clone(&here.plan), &mut config, &self.site, &context, with_metrics).await?;
+        let context = Arc::new(TaskContext::from(&self.state).with_session_config(config));
+        Ok(if portable::is_portable(&plan, &context)? { Placed { plan, context } } else { here })
     }
 }
 

@@ -25,7 +25,7 @@ use datafusion::prelude::SessionConfig;
 pub(crate) use planners::Types;
 
 pub(crate) fn session_state(runtime: &Runtime, time_zone: &str, is_cluster: bool) -> SessionState {
-    let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
+    let mut config = SessionConfig::from_env().unwrap_or_default().with_create_default_catalog_and_schema(false);
     let options = config.options_mut();
     options.sql_parser.parse_float_as_decimal = true;
     // Such a subquery's value would stay in the process that computed it.
