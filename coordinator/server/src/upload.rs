@@ -52,7 +52,7 @@ pub(crate) async fn arrow(
 }
 
 async fn begin(jobs: &Arc<Jobs>, session: &Session, request: SubmitRequest) -> Result<Submission, Status> {
-    let submission = jobs.begin(session, request).await.or_status()?;
+    let mut submission = jobs.begin(session, request).await.or_status()?;
     submission.check_table().await.or_status()?;
     Ok(submission)
 }

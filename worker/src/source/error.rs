@@ -28,6 +28,8 @@ pub enum Problem {
     Iceberg(#[from] calve_iceberg::Error),
     #[error("cannot be read as {format}: {cause}")]
     Malformed { format: &'static str, cause: String },
+    #[error("the file is corrupt")]
+    Corrupt,
     #[error("the file changed during the load, or a worker sees another file at this path")]
     Changed,
     #[error("the name does not tell the format: pass --format parquet, csv, json or arrow")]
@@ -47,12 +49,21 @@ pub enum Problem {
     #[error("both {0:?} and {1:?} could separate the fields: pass --delimiter")]
     Delimiters(char, char),
     #[error(
-        "this row has {found} fields, but there are {expected} columns. If it is the header, pass --skip-rows {above}; \
+        "the number of fields is {found}, not {expected}. If this row is the header, pass --skip-rows {above}; \
          else check the quotes, or pass --delimiter"
     )]
     FieldCount { found: usize, expected: usize, above: u64 },
-    #[error("field {field} has the value {value} but no name in the header. If a title is above it, pass --skip-rows")]
-    Unnamed { field: usize, value: String },
+    #[error(
+        "field {field} has the value {value} but no name in the header. If this row is the header, pass --skip-rows {above}"
+    )]
+    Unnamed { field: usize, value: String, above: u64 },
+    #[error("this row looks like {looks} ({value}), not data: remove it or, to load it, create the table first")]
+    NotData { looks: &'static str, value: String },
+    #[error(
+        "column {column}: in a file with semicolons, {value} may have a point between its thousands. If so, pass \
+         --decimal-comma; if not, --thousands ','"
+    )]
+    Point { column: String, value: String },
     #[error("the first row looks like data ({0}): pass --no-header, or --header if it does name the columns")]
     NoHeader(String),
     #[error("the table has no column {column}; it has {columns}{advice}")]

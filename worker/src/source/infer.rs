@@ -39,9 +39,9 @@ pub async fn sample(storage: &Storage, source: &Source) -> Result<Sample> {
             Format::Json => json::guess(object, &file).map(Found::Guessed),
             _ => ipc::schema(object, &file).map(Found::Declared),
         };
-        tokio::task::spawn_blocking(read).await.map_err(|error| Error::malformed("a table", error))?
+        tokio::task::spawn_blocking(read).await.map_err(|_| Problem::Corrupt)?
     };
-    let columns = found.await.map_err(|error| error.in_file(&source.file))?;
+    let columns = super::reading(&source.file, found).await?;
     Ok(Sample { file: source.file.clone(), columns })
 }
 

@@ -11,6 +11,7 @@ mod object;
 mod parquet;
 mod text;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -24,7 +25,7 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 pub use describe::{check_options, check_options_apply, describe};
 pub use error::{Error, Problem};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 pub use infer::{Inference, Sample, sample};
 
 use self::columns::Columns;
@@ -59,7 +60,7 @@ pub struct Plan {
 /// Splits a file into tasks. Only Parquet has more than one.
 pub async fn plan(storage: &Storage, source: &Source) -> Result<Plan> {
     match format(&source.file) {
-        Format::Parquet => parquet::plan(storage, source).await.map_err(|error| error.in_file(&source.file)),
+        Format::Parquet => reading(&source.file, parquet::plan(storage, source)).await,
         _ => Ok(Plan { tasks: vec![source.task(0, source.size, source.file.clone())], rows: None }),
     }
 }
@@ -80,7 +81,8 @@ pub async fn open(
     let object = Object::new(storage, &task.location, task.size).map_err(&named)?;
     object.check_unchanged(file).await.map_err(&named)?;
     if format(file) == Format::Parquet {
-        let batches = parquet::read(object, file, columns, batch_size).await.map_err(&named)?;
+        let batches = reading(file, parquet::read(object, file, columns, batch_size)).await.map_err(external)?;
+        let batches = AssertUnwindSafe(batches).catch_unwind().map(unless_panicked);
         return Ok(batches.map_err(named).boxed());
     }
 
@@ -90,14 +92,24 @@ pub async fn open(
     let sender = stream.tx();
     stream.spawn_blocking(move || {
         let mut emit = |batch| sender.blocking_send(Ok(batch)).is_ok();
-        match format(&file) {
+        let read = || match format(&file) {
             Format::Csv => text::csv::read(object, &file, &columns, batch_size, &mut emit),
             Format::Json => text::json::read(object, &file, &columns, batch_size, &mut emit),
             _ => ipc::read(object, &file, &columns, batch_size, &mut emit),
-        }
-        .map_err(named)
+        };
+        unless_panicked(catch_unwind(AssertUnwindSafe(read))).map_err(named)
     });
     Ok(stream.build().boxed())
+}
+
+/// Names the file in whatever goes wrong while it is read.
+async fn reading<T>(file: &SourceFile, read: impl Future<Output = Result<T>>) -> Result<T> {
+    unless_panicked(AssertUnwindSafe(read).catch_unwind().await).map_err(|error| error.in_file(file))
+}
+
+/// Arrow's and Parquet's decoders panic on some corrupt files.
+fn unless_panicked<T>(outcome: std::thread::Result<Result<T>>) -> Result<T> {
+    outcome.unwrap_or_else(|_| Err(Problem::Corrupt.into()))
 }
 
 /// Takes a batch, and says whether more are wanted.

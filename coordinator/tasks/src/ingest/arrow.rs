@@ -25,7 +25,7 @@ pub(crate) async fn stage<E: Display>(
     staging: &Staging,
     schema: SchemaRef,
     batches: impl Stream<Item = Result<RecordBatch, E>>,
-    digest: &mut Sha256,
+    digest: Option<&mut Sha256>,
 ) -> Result<Vec<StagedFile>> {
     let mut pieces = Pieces { staging, digest, writing: JoinSet::new(), written: Vec::new(), first_row: 0 };
     let start = || StreamWriter::try_new(Vec::new(), &schema).map_err(Error::sent);
@@ -57,7 +57,7 @@ pub(crate) async fn stage<E: Display>(
 
 struct Pieces<'a> {
     staging: &'a Staging,
-    digest: &'a mut Sha256,
+    digest: Option<&'a mut Sha256>,
     writing: JoinSet<Result<StagedFile>>,
     written: Vec<StagedFile>,
     first_row: u64,
@@ -66,7 +66,9 @@ struct Pieces<'a> {
 impl Pieces<'_> {
     async fn add(&mut self, piece: StreamWriter<Vec<u8>>, end_row: u64) -> Result<()> {
         let bytes = Bytes::from(piece.into_inner().map_err(Error::sent)?);
-        self.digest.update(&bytes);
+        if let Some(digest) = &mut self.digest {
+            digest.update(&bytes);
+        }
         if self.writing.len() == PIECES_IN_FLIGHT
             && let Some(written) = self.writing.join_next().await
         {

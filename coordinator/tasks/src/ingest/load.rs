@@ -1,6 +1,5 @@
 //! One run of a job: list the files, have the workers write them, and commit once.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use calve_catalog::{
@@ -112,7 +111,7 @@ async fn load(
 }
 
 async fn infer(storage: &Storage, sources: &[Source]) -> Result<Schema> {
-    let looks: Vec<_> = sources.iter().map(|file| look(file, source::sample(storage, file))).collect();
+    let looks: Vec<_> = sources.iter().map(|file| source::sample(storage, file).boxed()).collect();
     let mut samples = stream::iter(looks).buffered(LOOKS_AT_ONCE);
     let mut inference = Inference::default();
     while let Some(sample) = samples.try_next().await? {
@@ -123,19 +122,8 @@ async fn infer(storage: &Storage, sources: &[Source]) -> Result<Schema> {
 
 /// The tasks, and their rows if every file says how many it has.
 async fn plan(storage: &Storage, sources: &[Source]) -> Result<(Vec<FileTask>, Option<u64>)> {
-    let looks: Vec<_> = sources.iter().map(|file| look(file, source::plan(storage, file))).collect();
+    let looks: Vec<_> = sources.iter().map(|file| source::plan(storage, file).boxed()).collect();
     let plans: Vec<_> = stream::iter(looks).buffered(LOOKS_AT_ONCE).try_collect().await?;
     let rows = plans.iter().try_fold(0_u64, |rows, plan| rows.checked_add(plan.rows?));
     Ok((plans.into_iter().flat_map(|plan| plan.tasks).collect(), rows))
-}
-
-/// Decoders panic on some corrupt files, and the error must still name the file.
-fn look<'a, T>(
-    source: &'a Source,
-    reading: impl Future<Output = Result<T, source::Error>> + Send + 'a,
-) -> futures::future::BoxFuture<'a, Result<T>> {
-    let named = |outcome: std::thread::Result<Result<T, source::Error>>| {
-        Ok(outcome.map_err(|_| Error::unreadable(&source.file.name, "it is corrupt"))??)
-    };
-    AssertUnwindSafe(reading).catch_unwind().map(named).boxed()
 }

@@ -111,6 +111,7 @@ impl Jobs {
         batches: impl Stream<Item = Result<RecordBatch, E>>,
     ) -> Result<u64> {
         let mut submission = Submission::new(self, session, String::new(), submission::input(table, mode)).await?;
+        submission.is_repeatable = false;
         if !submission.check_table().await? {
             return Ok(0);
         }

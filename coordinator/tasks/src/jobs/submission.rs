@@ -32,7 +32,9 @@ const MAX_NAME_BYTES: usize = 4096;
 pub struct Submission {
     jobs: Arc<Jobs>,
     session: Session,
-    pub(super) id: String,
+    id: String,
+    /// Whether the caller knows the id, and so may submit it again.
+    pub(super) is_repeatable: bool,
     input: JobInput,
     /// Takes in all that makes this request what it is.
     digest: Sha256,
@@ -95,6 +97,7 @@ impl Submission {
             jobs: jobs.clone(),
             session: session.clone(),
             id,
+            is_repeatable: true,
             input,
             digest,
             staging,
@@ -104,7 +107,7 @@ impl Submission {
     }
 
     /// Spares the client sending data for a table that cannot take it. Says whether the data is of any use.
-    pub async fn check_table(&self) -> Result<bool> {
+    pub async fn check_table(&mut self) -> Result<bool> {
         // A job that is known gets its answer, whatever has become of its table.
         if self.jobs.ledger.find(&self.id).await?.is_some() {
             return Ok(true);
@@ -156,7 +159,9 @@ impl Submission {
         }
         options.set_format(Format::Arrow);
         self.input.options = Some(options);
-        self.input.staged = ingest::arrow::stage(&self.staging, schema, batches, &mut self.digest).await?;
+        self.input.staged =
+            ingest::arrow::stage(&self.staging, schema, batches, self.is_repeatable.then_some(&mut self.digest))
+                .await?;
         Ok(())
     }
 

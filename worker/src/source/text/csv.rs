@@ -2,10 +2,12 @@
 
 use std::io::{BufRead, Cursor, Read};
 
+use calve_iceberg::{Field, PrimitiveType};
 use calve_proto::plan::SourceFile;
 use itertools::Itertools;
 
 use super::dialect::{Dialect, HEAD_BYTES};
+use super::numbers::Number;
 use super::records::{Record, Records};
 use super::{BATCH_BYTES, Guess, Guesses, SAMPLE_ROWS, Spelling};
 use crate::source::columns::{Columns, Names};
@@ -45,6 +47,7 @@ pub(in crate::source) fn read(
     let advice = ". If this line is not the header, pass --skip-rows or --no-header";
     let named = names.iter().map(String::as_str).enumerate().filter(|(_, name)| !name.is_empty());
     let positions = columns.positions(named, advice).map_err(|error| error.at(Place::Line(csv.first_line)))?;
+    csv.check_points(&columns.fields, &positions, &rows)?;
     while !rows.is_empty() {
         csv.check_unnamed(&names, &rows)?;
         let arrays = columns.fields.iter().zip(&positions).map(|(field, position)| {
@@ -64,14 +67,7 @@ pub(in crate::source) fn guess(object: Object, file: &SourceFile) -> Result<Gues
     let mut csv = Csv::open(object, file)?;
     let mut rows = Vec::new();
     csv.fill(&mut rows, SAMPLE_ROWS)?;
-    let mut guesses = (0..csv.width).map(|_| Guess::Empty).collect_vec();
-    for row in &rows {
-        for (position, guess) in guesses.iter_mut().enumerate().filter(|(_, guess)| !matches!(guess, Guess::String)) {
-            if let Some(value) = csv.value(row, position) {
-                guess.merge(Guess::of_text(value, &csv.spelling).on_line(row.line));
-            }
-        }
-    }
+    let guesses = (0..csv.width).map(|position| csv.guess(&rows, position)).collect_vec();
     let mut names = csv.header.clone().unwrap_or_else(|| (0..csv.width).map(default_name).collect());
     // Data frames write their index with no name.
     if names.first().is_some_and(String::is_empty) && !matches!(guesses.first(), Some(Guess::Empty)) {
@@ -87,6 +83,7 @@ pub(in crate::source) fn guess(object: Object, file: &SourceFile) -> Result<Gues
             return Err(Problem::NoHeader(quote(first)).at(Place::Line(csv.first_line)));
         }
     }
+    csv.check_ends(&rows)?;
     Ok(Guesses::from_iter(names.into_iter().zip(guesses).filter(|(name, _)| !name.is_empty())))
 }
 
@@ -96,7 +93,7 @@ fn default_name(position: usize) -> String {
 
 struct Csv {
     records: Records<Box<dyn BufRead>>,
-    spaced: bool,
+    dialect: Dialect,
     spelling: Spelling,
     header: Option<Vec<String>>,
     /// The first row, if it is not a header and has not been handed out.
@@ -139,7 +136,7 @@ impl Csv {
             return Err(Problem::NotUtf8.at(Place::Line(first_line)));
         }
         let spelling = Spelling::new(file, options.decimal_comma, options.thousands.chars().next());
-        Ok(Self { records, spaced: dialect.spaced, spelling, header, first, first_line, width })
+        Ok(Self { records, dialect, spelling, header, first, first_line, width })
     }
 
     /// Replaces `rows` with the next ones.
@@ -167,8 +164,69 @@ impl Csv {
 
     fn value<'a>(&self, row: &'a Record, position: usize) -> Option<&'a str> {
         let (text, quoted) = row.field(position);
-        let text = if self.spaced && !quoted && position > 0 { text.strip_prefix(' ').unwrap_or(text) } else { text };
+        let text =
+            if self.dialect.spaced && !quoted && position > 0 { text.strip_prefix(' ').unwrap_or(text) } else { text };
         ((quoted || !text.is_empty()) && !self.spelling.is_null(text)).then_some(text)
+    }
+
+    fn guess(&self, rows: &[Record], position: usize) -> Guess {
+        let mut guess = Guess::Empty;
+        for (row, value) in rows.iter().filter_map(|row| Some((row, self.value(row, position)?))) {
+            guess.merge(Guess::of_text(value, &self.spelling).on_line(row.line));
+            if matches!(guess, Guess::String) {
+                break;
+            }
+        }
+        guess
+    }
+
+    /// A report's row of units would make every column text, and its row of totals would be counted twice.
+    fn check_ends(&self, rows: &[Record]) -> Result<()> {
+        let [first, _, .., last] = rows else { return Ok(()) };
+        let refuse =
+            |row: &Record, looks, value| Err(Problem::NotData { looks, value: quote(value) }.at(Place::Line(row.line)));
+        let label = last.fields().map(|(text, _)| text.trim()).find(|text| !text.is_empty()).unwrap_or_default();
+        if ["total", "totals", "grand total"].iter().any(|word| label.trim_end_matches(':').eq_ignore_ascii_case(word))
+        {
+            return refuse(last, "totals", label);
+        }
+        let is_typed = |rows, position| self.guess(rows, position).is_typed();
+        if !(0..self.width).any(|position| is_typed(&rows[..1], position)) {
+            let numbers =
+                (0..self.width).filter(|position| matches!(self.guess(&rows[1..], *position), Guess::Number(_)));
+            let mut units = numbers.filter_map(|position| self.value(first, position));
+            if let Some(unit) = units.find(|text| !text.contains(|c: char| c.is_ascii_digit())) {
+                return refuse(first, "units, or nulls that need --null", unit);
+            }
+        }
+        Ok(())
+    }
+
+    /// Semicolons are used where 1.234 is over a thousand. A point is taken for a decimal one only if some number shows
+    /// that it is.
+    fn check_points(&self, fields: &[Field], positions: &[Option<usize>], rows: &[Record]) -> Result<()> {
+        if self.dialect.delimiter != b';' || self.spelling.marks.are_given() {
+            return Ok(());
+        }
+        let mut unclear = None;
+        for (field, position) in fields.iter().zip(positions) {
+            use PrimitiveType::{Decimal, Double, Float};
+            let (Some(Float | Double | Decimal { .. }), Some(position)) = (field.field_type.as_primitive(), position)
+            else {
+                continue;
+            };
+            for (row, text) in
+                rows.iter().map(|row| (row, row.field(*position).0.trim())).filter(|(_, text)| text.contains('.'))
+            {
+                if !Number::parse(text).is_some_and(|number| number.may_be_grouped()) {
+                    return Ok(());
+                }
+                unclear.get_or_insert((row.line, field, text));
+            }
+        }
+        unclear.map_or(Ok(()), |(line, field, text)| {
+            Err(Problem::Point { column: quote(&field.name), value: quote(text) }.at(Place::Line(line)))
+        })
     }
 
     /// A column with no name, as a delimiter at the end of each line makes, is passed over only if it is empty.
@@ -176,7 +234,11 @@ impl Csv {
         for position in names.iter().positions(String::is_empty) {
             if let Some(row) = rows.iter().find(|row| !row.field(position).0.trim().is_empty()) {
                 let problem = match self.header {
-                    Some(_) => Problem::Unnamed { field: position + 1, value: quote(row.field(position).0) },
+                    Some(_) => Problem::Unnamed {
+                        field: position + 1,
+                        value: quote(row.field(position).0),
+                        above: row.line - 1,
+                    },
                     None => Problem::FieldCount { found: self.width, expected: position, above: row.line - 1 },
                 };
                 return Err(problem.at(Place::Line(row.line)));

@@ -10,8 +10,19 @@ pub(super) struct Marks {
 }
 
 impl Marks {
+    pub(super) fn are_given(self) -> bool {
+        self.decimal_comma || self.thousands.is_some()
+    }
+
     /// The text with a decimal point and no grouping. `None` if the marks are not where they belong.
     pub(super) fn plain(self, text: &str) -> Option<Cow<'_, str>> {
+        match unusual_negative(text) {
+            Some(amount) => Some(format!("-{}", self.ungrouped(amount)?).into()),
+            None => self.ungrouped(text),
+        }
+    }
+
+    fn ungrouped(self, text: &str) -> Option<Cow<'_, str>> {
         let Some(thousands) = self.thousands.or(self.decimal_comma.then_some('.')) else { return Some(text.into()) };
         let (whole, fraction) = match text.split_once(if self.decimal_comma { ',' } else { '.' }) {
             Some((whole, fraction)) => (whole, Some(fraction)),
@@ -38,6 +49,13 @@ impl Marks {
                 plain.is_some_and(|plain| Number::parse(&plain).is_some())
             })
     }
+}
+
+/// The amount in `−1.5`, `(1.5)` or `1.5-`, as typographers and accountants write negative numbers. Without any mark
+/// the last two are as likely labels.
+fn unusual_negative(text: &str) -> Option<&str> {
+    let accounted = || text.strip_suffix('-').or_else(|| text.strip_prefix('(')?.strip_suffix(')'));
+    text.strip_prefix('\u{2212}').or_else(|| accounted().filter(|amount| amount.contains(['.', ','])))
 }
 
 /// The parts of `-12.50e3`.
@@ -141,6 +159,7 @@ mod tests {
     fn marks_must_be_in_their_places() {
         let german = Marks { decimal_comma: true, thousands: None };
         assert_eq!(german.plain("-1.234.567,5").unwrap(), "-1234567.5");
+        assert!(["(1.000,5)", "1000,5-", "\u{2212}1000,5"].iter().all(|text| german.plain(text).unwrap() == "-1000.5"));
         assert!(["1.5", "0.125", "1234.567"].iter().all(|text| german.plain(text).is_none()));
     }
 }

@@ -109,8 +109,7 @@ impl Spelling {
     }
 
     fn whole(&self, text: &str) -> Option<i64> {
-        let marks_are_known = self.marks.decimal_comma || self.marks.thousands.is_some();
-        self.number(text, |number| (marks_are_known || !number.may_be_grouped()).then(|| number.scaled(0))?)?
+        self.number(text, |number| (self.marks.are_given() || !number.may_be_grouped()).then(|| number.scaled(0))?)?
             .try_into()
             .ok()
     }
