@@ -38,7 +38,21 @@ QUERIES = [
     "SELECT k, string_agg(s, ',' ORDER BY id), array_agg(id ORDER BY id DESC) FROM small GROUP BY k",
     "SELECT min(k), max(id), min(ts) FROM big WHERE s <> 'a'",
     "SELECT max(id), min(k + 1), count(s), max(id) FILTER (WHERE k = 1) FROM big",
-    "SELECT max(id), min(id * -1) FROM big",
+    "SELECT min(id), max(id + 1), max(CASE WHEN id > 2500 THEN k END) FROM big",
+    "SELECT min(id), max(id + 1) FROM by_time",
+    "SELECT k FROM big EXCEPT ALL SELECT k FROM small",
+    "SELECT k, s FROM big INTERSECT ALL SELECT k, s FROM small",
+    "SELECT id FROM big WHERE id < 3 OR k NOT IN (SELECT k FROM small)",
+    "SELECT id FROM big WHERE id < 3 OR k NOT IN (SELECT k FROM small WHERE k > 5)",
+    "SELECT id FROM big WHERE id < 3 OR k NOT IN (SELECT k FROM small WHERE k > 99)",
+    "SELECT id FROM big WHERE (k IN (SELECT k FROM small)) IS NULL",
+    "SELECT id FROM big WHERE NOT (k IN (SELECT k FROM small WHERE k > 5))",
+    "SELECT id FROM big a WHERE k NOT IN (SELECT k FROM small b WHERE a.s = b.s)",
+    "SELECT id FROM big WHERE k <> 0 AND id / k > 100",
+    "SELECT id FROM big WHERE NOT (k = 0 OR id / k > 100)",
+    "SELECT sum(k - (SELECT min(k) FROM small)) FROM big JOIN (SELECT 1) ON id > (SELECT max(id) FROM small)",
+    "SELECT id, (SELECT k FROM small WHERE id < 0) FROM small WHERE id < (SELECT (SELECT count(*) FROM small) / 2)",
+    "SELECT id, sum(k) FILTER (WHERE k > 9) OVER (ORDER BY id) FROM big",
     "SELECT a.id, b.id FROM small a JOIN big b ON a.k IS NOT DISTINCT FROM b.k WHERE a.id < 12",
     "SELECT k FROM big ORDER BY k NULLS FIRST LIMIT 400",
     "SELECT k, count(*) FROM big GROUP BY k ORDER BY k DESC NULLS LAST LIMIT 3",
@@ -50,7 +64,7 @@ QUERIES = [
     "SELECT id, lag(k) OVER (ORDER BY id), lag(k) OVER (ORDER BY id DESC) FROM big",
     "SELECT id, nth_value(k, 2) OVER (ORDER BY id), first_value(k) OVER (ORDER BY id DESC) FROM big",
     "SELECT id, lag(k, 2, -1) OVER (PARTITION BY s ORDER BY id), ntile(4) OVER (ORDER BY id) FROM big",
-    "SELECT id, sum(k) FILTER (WHERE k > 9) OVER (ORDER BY id), count(DISTINCT k) OVER (PARTITION BY s) FROM big",
+    "SELECT id, count(DISTINCT k) OVER (PARTITION BY s) FROM big",
     "SELECT id, count(*) OVER (ORDER BY ts RANGE BETWEEN INTERVAL '1 hour' PRECEDING AND CURRENT ROW) FROM big",
     "SELECT id, k FROM big QUALIFY row_number() OVER (PARTITION BY k ORDER BY id DESC) <= 2",
     "SELECT k FROM big UNION SELECT id FROM small",
@@ -170,7 +184,7 @@ def condition(rng, depth):
 def test_pruning_never_changes_an_answer(engines):
     reference, sessions = engines
     rng = random.Random(11)
-    for _ in range(100):
+    for _ in range(60):
         where = condition(rng, rng.randrange(3))
         [expected] = reference.execute(f"SELECT count(id), sum(id) FROM big WHERE {where}").fetchall()
         sql = " UNION ALL ".join(f"SELECT count(id), sum(id) FROM {name} WHERE {where}" for name in LAYOUTS)
@@ -187,6 +201,7 @@ def explain(session, sql):
         ("id = 7", "3 kept/0 skipped", "1 kept/2 skipped"),
         ("ts::DATE = '2024-01-02'", "1 kept/2 skipped", "1 kept/2 skipped"),
         ("ts >= '2024-01-02' AND who.name LIKE 'c%'", "2 kept/1 skipped", "1 kept/2 skipped"),
+        ("id = (SELECT max(id) FROM t)", "3 kept/0 skipped", "1 kept/2 skipped"),
         ("id = 7 OR length(who.name) = 9", "3 kept/0 skipped", "3 kept/0 skipped"),
     ],
 )

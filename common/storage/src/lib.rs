@@ -6,10 +6,14 @@ mod location;
 mod marker;
 mod options;
 mod remote;
+mod removal;
 mod storage;
+mod upload;
 
 pub use error::{Error, Result};
 pub use location::{is_within, local_path, normalize, redact};
 pub use marker::Marker;
 pub use options::StorageOptions;
+pub use removal::Removal;
 pub use storage::{FileInfo, Storage};
+pub use upload::Upload;

@@ -109,3 +109,25 @@ async fn the_first_marker_stays_and_is_verified() {
     let error = Marker::read(&storage, warehouse).await.unwrap_err();
     assert!(error.to_string().contains("version 2"), "{error}");
 }
+
+#[tokio::test]
+async fn removes_only_within_the_warehouse_of_the_callers_marker() {
+    let (folder, storage) = (tempfile::tempdir().unwrap(), local());
+    let root = normalize(folder.path().to_str().unwrap());
+    let (warehouse, outside) = (format!("{root}/lake"), format!("{root}/lake2/f"));
+    let inside = format!("{warehouse}/staged/f");
+    let marker = Marker { catalog_id: "a".into(), epoch: 2 }.create(&storage, &warehouse).await.unwrap();
+    for file in [&inside, &outside] {
+        storage.write_new(file, "x".into()).await.unwrap();
+    }
+
+    let staged = || calve_storage::Removal::Folder(format!("{warehouse}/staged"));
+    let restored = Marker { epoch: 1, ..marker.clone() };
+    assert!(matches!(storage.remove(&warehouse, &restored, staged()).await, Err(Error::WrongWarehouse { .. })));
+    let both = calve_storage::Removal::Files(vec![inside.clone(), outside.clone()]);
+    assert!(matches!(storage.remove(&warehouse, &marker, both).await, Err(Error::Denied { .. })));
+    assert!(storage.head(&inside).await.is_ok() && storage.head(&outside).await.is_ok());
+
+    storage.remove(&warehouse, &marker, staged()).await.unwrap();
+    assert!(matches!(storage.head(&inside).await, Err(Error::NotFound { .. })));
+}

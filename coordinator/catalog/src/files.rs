@@ -6,7 +6,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use calve_iceberg::{ManifestFile, ManifestIndex, PartitionSpec, Snapshot, TableMetadata, read_manifest_list};
 use calve_storage::Storage;
-use futures::future::join_all;
 use moka::future::Cache;
 use moka::policy::EvictionPolicy;
 use tokio::task::spawn_blocking;
@@ -116,13 +115,5 @@ impl Files {
         };
         let key = (manifest.path.clone(), manifest.first_row_id);
         Ok(self.indexes.try_get_with(key, load).await.map_err(Arc::unwrap_or_clone)?.0)
-    }
-
-    /// Deletes what an attempt wrote under fresh names, once it is certain that the attempt was not committed.
-    pub(crate) async fn discard(&self, locations: Vec<String>) {
-        let deletions = join_all(locations.iter().map(|location| self.storage.delete(location))).await;
-        for error in deletions.into_iter().filter_map(Result::err) {
-            tracing::debug!(%error, "a file of a lost attempt is left behind");
-        }
     }
 }

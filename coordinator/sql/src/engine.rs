@@ -47,7 +47,7 @@ impl Outcome {
 
 impl Engine {
     pub fn new(catalog: Arc<Catalog>, runtime: Runtime, workers: Option<Directory>) -> Arc<Self> {
-        let utc_state = semantics::session_state(&runtime, UTC, workers.is_some());
+        let utc_state = semantics::session_state(&runtime, UTC);
         Arc::new(Self { catalog, runtime, workers, utc_state })
     }
 
@@ -64,7 +64,7 @@ impl Engine {
     pub(crate) fn state(&self, session: &Session) -> SessionState {
         let mut state = match session.time_zone() {
             UTC => self.utc_state.clone(),
-            zone => semantics::session_state(&self.runtime, zone, self.workers.is_some()),
+            zone => semantics::session_state(&self.runtime, zone),
         };
         state.mark_start_execution();
         state

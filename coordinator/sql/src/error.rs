@@ -29,11 +29,13 @@ pub enum Error {
     InRow { row: usize, source: Box<Error> },
     #[error("the statement has {expected} {}, and {given} {} bound", plural(*expected, "parameter", "parameters"), plural(*given, "is", "are"))]
     Parameters { expected: usize, given: usize },
+    #[error("a subquery that is used as a value gave more than one row")]
+    SeveralRows,
     #[error("no worker is available; start one with `calve worker`")]
     NoWorker,
     #[error("worker {address} stopped answering: {source}")]
     WorkerLost { address: String, source: Box<Error> },
-    #[error("the writers took {received} rows, but their files hold {written}; nothing was committed")]
+    #[error("there were {received} rows to write, but the files hold {written}; nothing was committed")]
     RowsLost { received: u64, written: u64 },
     #[error(transparent)]
     Catalog(#[from] calve_catalog::Error),

@@ -7,4 +7,4 @@ mod service;
 
 pub use channels::Channels;
 pub use membership::{Directory, Member, Registration};
-pub use service::{context_headers, service};
+pub use service::{PLAN_VERSION, context_headers, service};

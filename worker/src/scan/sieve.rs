@@ -23,12 +23,10 @@ const ALL: usize = 1000;
 const SAMPLE_EVERY: usize = 32;
 /// One task in so many is read whole, or a choice to filter while decoding would never be looked at again.
 const RESAMPLE_EVERY: usize = 16;
-
-fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
-}
-static WORTH_APPLYING: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| knob("X_APPLY", 400));
-static WORTH_DECODING_LATE: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| knob("X_LATE", 50));
+/// A join's filter is applied to decoded rows if it passes fewer than this.
+const WORTH_APPLYING: usize = 250;
+/// Above this the rows that pass lie too close together for skipping between them to beat decoding all.
+const WORTH_DECODING_LATE: usize = 10;
 
 #[derive(Debug)]
 pub(super) struct Sieve {
@@ -62,11 +60,11 @@ impl Sieve {
     /// rows pass, and there are other columns whose decoding it saves.
     pub(super) fn while_decoding(&self, columns: usize) -> Option<Vec<Arc<dyn PhysicalExpr>>> {
         if self.tasks.fetch_add(1, Relaxed).is_multiple_of(RESAMPLE_EVERY)
-            || self.passed.load(Relaxed) >= *WORTH_DECODING_LATE
+            || self.passed.load(Relaxed) >= WORTH_DECODING_LATE
         {
             return None;
         }
-        let useful = self.hints.iter().filter(|hint| !hint.is_dynamic || hint.passed.load(Relaxed) < *WORTH_APPLYING);
+        let useful = self.hints.iter().filter(|hint| !hint.is_dynamic || hint.passed.load(Relaxed) < WORTH_APPLYING);
         let hints = useful
             .sorted_by_cached_key(|hint| hint.passed.load(Relaxed))
             .map(|hint| Arc::clone(&hint.expr))
@@ -81,8 +79,7 @@ impl Sieve {
         if self.batches.fetch_add(1, Relaxed).is_multiple_of(SAMPLE_EVERY) {
             self.sample(&batch)?;
         }
-        let worthwhile =
-            self.hints.iter().filter(|hint| hint.is_dynamic && hint.passed.load(Relaxed) < *WORTH_APPLYING);
+        let worthwhile = self.hints.iter().filter(|hint| hint.is_dynamic && hint.passed.load(Relaxed) < WORTH_APPLYING);
         worthwhile.sorted_by_cached_key(|hint| hint.passed.load(Relaxed)).try_fold(batch, |batch, hint| {
             Ok(filter_record_batch(&batch, &BooleanArray::new(passing(&hint.expr, &batch)?, None))?)
         })
@@ -119,4 +116,32 @@ fn may_fail(hint: &Arc<dyn PhysicalExpr>) -> bool {
         Ok(converts || computes || expr.downcast_ref::<ScalarFunctionExpr>().is_some())
     };
     hint.exists(fails).unwrap_or(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::Int32Array;
+    use datafusion::logical_expr::Operator;
+    use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr, lit};
+
+    use super::*;
+
+    fn sieve(below: i32, divides: bool) -> Sieve {
+        let column: Arc<dyn PhysicalExpr> = Arc::new(Column::new("k", 0));
+        let key = if divides { Arc::new(BinaryExpr::new(lit(1), Operator::Divide, column)) } else { column };
+        let filter = Arc::new(BinaryExpr::new(Arc::clone(&key), Operator::Lt, lit(below)));
+        Sieve::new(&[Arc::new(DynamicFilterPhysicalExpr::new(vec![key], filter))])
+    }
+
+    #[test]
+    fn only_a_selective_filter_that_cannot_fail_is_applied() {
+        let batch = RecordBatch::try_from_iter([("k", Arc::new(Int32Array::from_iter_values(0..1000)) as _)]).unwrap();
+        let cases = [(900, false, 1000, false), (100, false, 100, false), (5, false, 5, true), (5, true, 1000, false)];
+        for (below, divides, rows, is_late) in cases {
+            let sieve = sieve(below, divides);
+            assert!(sieve.while_decoding(2).is_none());
+            assert_eq!(sieve.sift(batch.clone()).unwrap().num_rows(), rows);
+            assert_eq!(sieve.while_decoding(2).is_some(), is_late);
+        }
+    }
 }

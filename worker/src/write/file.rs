@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::row::{RowConverter, SortField};
+use bytes::Bytes;
 use calve_iceberg::metrics::{MetricsCollector, split_offsets};
 use calve_iceberg::{DataFile, Datum, FileFormat, properties};
-use calve_storage::Storage;
+use calve_storage::{Storage, Upload};
 use datafusion::common::{DataFusionError, Result};
-use object_store::buffered::BufWriter;
+use futures::future::BoxFuture;
 use parquet::arrow::AsyncArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::async_writer::AsyncFileWriter;
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::schema::types::ColumnPath;
@@ -24,7 +26,7 @@ use crate::external;
 const ROW_GROUP_ROWS: usize = 256 * 1024;
 
 pub(super) struct OpenFile {
-    writer: AsyncArrowWriter<BufWriter>,
+    writer: AsyncArrowWriter<Output>,
     metrics: MetricsCollector,
     entry: DataFile,
 }
@@ -42,7 +44,7 @@ impl OpenFile {
         let folder = layout.spec.partition_path(&layout.schema, partition);
         let parts = [layout.location.trim_end_matches('/'), "data", &folder, &name];
         let location = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/");
-        let (store, path) = storage.resolve(&location).map_err(external)?;
+        let output = Output(storage.upload(location.clone()).map_err(external)?);
 
         let table = &layout.properties;
         let mut options = WriterProperties::builder()
@@ -57,7 +59,6 @@ impl OpenFile {
         }
         // Arrow's own schema would make other readers produce view types, which some cannot handle.
         let options = ArrowWriterOptions::new().with_properties(options.build()).with_skip_arrow_metadata(true);
-        let output = BufWriter::new(store, path).with_max_concurrency(2);
         Ok(Self {
             writer: AsyncArrowWriter::try_new_with_options(output, Arc::clone(&layout.stored), options)?,
             metrics: MetricsCollector::new(&layout.schema, table).map_err(external)?,
@@ -99,6 +100,18 @@ impl OpenFile {
             split_offsets: split_offsets(&footer),
             ..self.entry
         })
+    }
+}
+
+struct Output(Upload);
+
+impl AsyncFileWriter for Output {
+    fn write(&mut self, bytes: Bytes) -> BoxFuture<'_, Result<(), ParquetError>> {
+        Box::pin(async { self.0.write(bytes).await.map_err(|error| ParquetError::External(error.into())) })
+    }
+
+    fn complete(&mut self) -> BoxFuture<'_, Result<(), ParquetError>> {
+        Box::pin(async { self.0.finish().await.map(drop).map_err(|error| ParquetError::External(error.into())) })
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt32Array};
-use arrow::compute::take_record_batch;
+use arrow::array::{RecordBatch, UInt32Array, UInt64Array};
+use arrow::compute::{SortOptions, take_record_batch};
 use arrow::datatypes::{Field, SchemaBuilder, SchemaRef};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{Result, internal_datafusion_err, internal_err};
@@ -27,6 +27,7 @@ pub(super) struct Overflow {
     layout: Arc<Layout>,
     context: Arc<TaskContext>,
     sort: Option<Sort>,
+    rows: u64,
 }
 
 /// DataFusion's external sort, fed through a channel.
@@ -39,7 +40,7 @@ struct Sort {
 
 impl Overflow {
     pub(super) fn new(layout: Arc<Layout>, context: Arc<TaskContext>) -> Self {
-        Self { layout, context, sort: None }
+        Self { layout, context, sort: None, rows: 0 }
     }
 
     /// Keeps these rows of a conformed batch.
@@ -48,7 +49,11 @@ impl Overflow {
             return Ok(());
         }
         let batch = take_record_batch(batch, &UInt32Array::from(rows))?;
-        let keys = self.layout.sort_keys(&batch)?;
+        let mut keys = self.layout.sort_keys(&batch)?;
+        // Rows that are otherwise equal stay in the order in which they came.
+        let arrivals = self.rows..self.rows + batch.num_rows() as u64;
+        self.rows = arrivals.end;
+        keys.push((Arc::new(UInt64Array::from_iter_values(arrivals)), SortOptions::default()));
         let sort = match self.sort.take() {
             Some(sort) => sort,
             None => {

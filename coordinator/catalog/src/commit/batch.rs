@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use calve_storage::Removal;
 use calve_store::{Compare, Op, Txn};
 use futures::future::{join_all, try_join_all};
 
@@ -126,7 +127,13 @@ impl Batch<'_> {
                 self.members.drain(..).zip(results).for_each(|(member, result)| member.finish(Ok(result)));
             }
             Sent::Rejected => {
-                self.catalog.files.discard(produced.into_iter().flat_map(|next| next.attempt_files).collect()).await
+                // These were written under fresh names, and it is certain that they were not committed.
+                let lost = Removal::Files(produced.into_iter().flat_map(|next| next.attempt_files).collect());
+                if let Err(error) =
+                    self.catalog.storage().remove(self.catalog.warehouse(), self.catalog.marker(), lost).await
+                {
+                    tracing::debug!(%error, "files of a lost attempt are left behind");
+                }
             }
             Sent::InDoubt(_) => {}
         }

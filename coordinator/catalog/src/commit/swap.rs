@@ -87,6 +87,13 @@ impl Swap for StoreSwap<'_> {
                 if store.entry(&object_key(id)).await?.or(store.entry(&tombstone_key(id)).await?).is_some() {
                     return Err(Error::AlreadyExists(ObjectPath::Table(staged.path.clone())));
                 }
+                if let Some(read) = &staged.read {
+                    let object = store.live_object(read.id.as_str()).await?;
+                    let object = object.ok_or_else(|| Error::Dropped(ObjectPath::Table(read.path())))?;
+                    if table_part(&object)?.metadata_location != read.metadata_location {
+                        return Err(Error::ConcurrentChange { table: read.path().to_string(), what: "data" });
+                    }
+                }
                 let roots = vec![staged.metadata.location().to_owned()];
                 Ok(Base { metadata: staged.metadata.clone(), location: None, roots, pinned: Vec::new() })
             }

@@ -6,7 +6,7 @@ use calve_iceberg::{FormatVersion, PartitionSpec, Properties, Schema, SortOrder,
 
 use super::{checked_comment, location};
 use crate::records::Reader;
-use crate::{Catalog, CreateMode, Error, Ident, ObjectId, ObjectPath, Principal, Result, TablePath};
+use crate::{Catalog, CreateMode, Error, Ident, ObjectId, ObjectPath, Principal, Result, Table, TablePath};
 
 #[derive(Debug, Clone)]
 pub struct TableDefinition {
@@ -27,6 +27,21 @@ pub struct StagedTable {
     pub metadata: Arc<TableMetadata>,
     pub(crate) schema_id: String,
     pub(crate) mode: CreateMode,
+    /// The table that had the name when this one was staged.
+    replaces: Option<String>,
+    /// That table as it was read, if the new rows come from it.
+    pub(crate) read: Option<Box<Table>>,
+}
+
+impl StagedTable {
+    /// Names the tables that the new rows come from. If the one to be replaced is among them, the commit conflicts
+    /// with any other to it, whose rows would otherwise vanish.
+    pub fn made_from(mut self, tables: &[Table]) -> Self {
+        let was_replaced =
+            |table: &&Table| Some(table.id.as_str()) == self.replaces.as_deref() || table.path() == self.path;
+        self.read = tables.iter().find(was_replaced).cloned().map(Box::new);
+        self
+    }
 }
 
 impl Catalog {
@@ -44,7 +59,8 @@ impl Catalog {
         let reader = Reader::newest(self.store()).await?;
         let mut parents = reader.walk(&ObjectPath::Schema(path.parent())).await?.into_iter();
         let [database, parent] = std::array::from_fn(|_| parents.next().unwrap_or_default());
-        match (reader.child(&parent.object_id, &path.table).await?, mode) {
+        let taken = reader.child(&parent.object_id, &path.table).await?;
+        match (&taken, mode) {
             (Some(_), CreateMode::Create) => return Err(Error::AlreadyExists(object)),
             (Some(_), CreateMode::IfNotExists) => return Ok(None),
             _ => {}
@@ -67,6 +83,8 @@ impl Catalog {
             metadata: Arc::new(metadata),
             schema_id: parent.object_id,
             mode,
+            replaces: taken.map(|entry| entry.object_id),
+            read: None,
         }))
     }
 }

@@ -240,3 +240,19 @@ async fn tables_change_together_and_too_many_are_refused_whole() {
     assert!(matches!(commit(&f.catalog, to_each(&tables[..3], "b")).await, Err(Error::Dropped(_))));
     assert_eq!([f.files("t0").await, f.files("t1").await], [["a"], ["a"]]);
 }
+
+#[tokio::test]
+async fn a_replacement_made_from_the_table_conflicts_with_an_append_to_it() {
+    let fixture = Fixture::new().await;
+    let read = fixture.create("t").await;
+    let staged = fixture.stage("t", definition(), CreateMode::OrReplace).await;
+    commit(&fixture.catalog, append(&read, "late")).await.unwrap();
+
+    let error = commit(&fixture.catalog, creation(staged.made_from(&[read]))).await.unwrap_err();
+    assert!(matches!(error, Error::ConcurrentChange { what: "data", .. }), "{error}");
+    assert_eq!(fixture.files("t").await.len(), 1);
+
+    let staged = fixture.stage("t", definition(), CreateMode::OrReplace).await;
+    commit(&fixture.catalog, creation(staged.made_from(&[fixture.table("t").await.unwrap()]))).await.unwrap();
+    assert!(fixture.files("t").await.is_empty());
+}

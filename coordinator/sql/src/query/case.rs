@@ -51,7 +51,8 @@ pub(super) fn alias_of(factor: &TableFactor) -> Option<&TableAlias> {
     }
 }
 
-#[derive(Clone)]
+/// One whose columns are not known here, such as a table function, has none.
+#[derive(Clone, Default)]
 struct Relation {
     name: String,
     columns: Vec<String>,
@@ -148,12 +149,12 @@ impl Speller<'_> {
         let mut all = Vec::new();
         for factor in factors {
             let relations = match factor {
-                TableFactor::Table { name, .. } => self.table(name).into_iter().collect(),
+                TableFactor::Table { name, .. } => vec![self.table(name).unwrap_or_default()],
                 TableFactor::Derived { subquery, .. } => {
                     vec![Relation { name: String::new(), columns: self.outputs(subquery) }]
                 }
                 TableFactor::NestedJoin { table_with_joins, .. } => self.relations(table_with_joins),
-                _ => Vec::new(),
+                _ => vec![Relation::default()],
             };
             match alias_of(factor) {
                 Some(alias) => {
@@ -197,6 +198,10 @@ impl Speller<'_> {
                 {
                     break 'scopes;
                 }
+            }
+            // The name may be one of the unknown columns, and must then not be taken for an outer query's.
+            if parts.len() == 1 && scope.relations.iter().any(|relation| relation.columns.is_empty()) {
+                break;
             }
         }
         self.field_names(parts.iter_mut().skip(first_field).map(|part| &mut **part))

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
-use calve_catalog::View;
+use calve_catalog::{Table, View};
 use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
@@ -38,6 +38,12 @@ pub(crate) struct Bound {
     pub(crate) query: Query,
     tables: provider::Tables,
     labels: Labels,
+}
+
+impl Bound {
+    pub(crate) fn tables(&self) -> &[Table] {
+        &self.tables.read
+    }
 }
 
 /// A query with its types settled, not yet optimized.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use calve_catalog::{ErrorKind, INFORMATION_SCHEMA};
+use calve_catalog::{ErrorKind, INFORMATION_SCHEMA, Table};
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
 use datafusion::common::{DFSchema, Result as DfResult, TableReference, plan_datafusion_err};
 use datafusion::config::ConfigOptions;
@@ -23,15 +23,18 @@ use crate::statements::information_schema;
 use crate::{Error, Result, semantics, table};
 
 /// A name that the catalog lacks may be a common table expression's, so its error waits until the planner asks.
-pub(super) struct Tables(HashMap<TableReference, Result<Arc<dyn TableSource>, calve_catalog::Error>>);
+pub(super) struct Tables {
+    sources: HashMap<TableReference, Result<Arc<dyn TableSource>, calve_catalog::Error>>,
+    pub(super) read: Vec<Table>,
+}
 
 impl Tables {
     pub(super) fn schema(&self, name: &ObjectName) -> Option<SchemaRef> {
-        Some(self.0.get(&reference(name).ok()?)?.as_ref().ok()?.schema())
+        Some(self.sources.get(&reference(name).ok()?)?.as_ref().ok()?.schema())
     }
 
     pub(super) fn schemas(&self) -> impl Iterator<Item = SchemaRef> {
-        self.0.values().flatten().map(|table| table.schema())
+        self.sources.values().flatten().map(|table| table.schema())
     }
 }
 
@@ -40,26 +43,29 @@ fn reference(name: &ObjectName) -> DfResult<TableReference> {
 }
 
 pub(super) async fn load(planner: &Planner<'_>, names: Vec<ObjectName>) -> Result<Tables> {
-    let mut tables = HashMap::new();
+    let (mut tables, mut read) = (HashMap::new(), Vec::new());
     for (name, loaded) in names.iter().zip(join_all(names.iter().map(|name| load_one(planner, name))).await) {
         match loaded {
-            Ok(table) => _ = tables.entry(reference(name)?).or_insert(Ok(provider_as_source(table))),
+            Ok((provider, table)) => {
+                tables.entry(reference(name)?).or_insert(Ok(provider_as_source(provider)));
+                read.extend(table);
+            }
             Err(Error::Catalog(error)) if error.kind() == ErrorKind::NotFound => {
                 _ = tables.insert(reference(name)?, Err(error))
             }
             Err(error) => return Err(error),
         }
     }
-    Ok(Tables(tables))
+    Ok(Tables { sources: tables, read })
 }
 
-async fn load_one(planner: &Planner<'_>, name: &ObjectName) -> Result<Arc<dyn TableProvider>> {
+async fn load_one(planner: &Planner<'_>, name: &ObjectName) -> Result<(Arc<dyn TableProvider>, Option<Table>)> {
     let path = planner.session.table(&Name::of(name)?)?;
     if path.schema.stored() == INFORMATION_SCHEMA {
-        return information_schema::table(&planner.view, &path).await;
+        return Ok((information_schema::table(&planner.view, &path).await?, None));
     }
     let table = planner.view.table(&path).await?;
-    table::provider(Arc::clone(&planner.engine.catalog), table, planner.session.time_zone())
+    Ok((table::provider(Arc::clone(&planner.engine.catalog), table.clone(), planner.session.time_zone())?, Some(table)))
 }
 
 pub(super) struct Provider<'a> {
@@ -69,7 +75,8 @@ pub(super) struct Provider<'a> {
 
 impl ContextProvider for Provider<'_> {
     fn get_table_source(&self, name: TableReference) -> DfResult<Arc<dyn TableSource>> {
-        let table = self.tables.0.get(&name).ok_or_else(|| plan_datafusion_err!("table {name} does not exist"))?;
+        let table =
+            self.tables.sources.get(&name).ok_or_else(|| plan_datafusion_err!("table {name} does not exist"))?;
         Ok(table.clone().map_err(Error::from)?)
     }
 

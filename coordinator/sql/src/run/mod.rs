@@ -3,6 +3,7 @@
 mod distribute;
 mod portable;
 mod site;
+mod subqueries;
 mod write;
 
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use calve_worker::catch_panics;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
@@ -78,9 +79,12 @@ impl<'a> Attempt<'a> {
     }
 
     /// Optimizes an analyzed plan, and plans its scans, as for one node.
-    pub(crate) async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let optimized = self.state.optimizer().optimize(plan.clone(), &self.state, |_, _| ())?;
-        Ok(self.state.query_planner().create_physical_plan(&optimized, &self.state).await?)
+    pub(crate) fn physical<'b>(&'b self, plan: &'b LogicalPlan) -> BoxFuture<'b, Result<Arc<dyn ExecutionPlan>>> {
+        Box::pin(async move {
+            let plan = self.with_subquery_values(plan).await?;
+            let optimized = self.state.optimizer().optimize(plan, &self.state, |_, _| ())?;
+            Ok(self.state.query_planner().create_physical_plan(&optimized, &self.state).await?)
+        })
     }
 
     /// Cuts a plan into stages for the workers, if there are any, it needs them, and it can be sent to them.
@@ -91,6 +95,7 @@ impl<'a> Attempt<'a> {
         }
         let (catalog, marker) = (&self.engine.catalog, self.engine.catalog.marker());
         let context = Context {
+            version: calve_worker::cluster::PLAN_VERSION,
             warehouse: catalog.warehouse().to_owned(),
             catalog_id: marker.catalog_id.clone(),
             epoch: marker.epoch,

@@ -7,6 +7,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, WindowExpr};
 use datafusion_distributed::{DistributedCodec, DistributedLeafExec, NetworkBoundaryExt};
@@ -19,7 +20,10 @@ type Plan = Arc<dyn ExecutionPlan>;
 pub(super) fn is_portable(staged: &Plan, context: &TaskContext) -> Result<bool> {
     let is_unportable = |node: &Plan| {
         let stage = node.as_network_boundary().and_then(|boundary| boundary.input_stage().local_plan());
-        Ok(windows(node).iter().any(loses_a_flag) || stage.is_some_and(|stage| round_trip(stage, context).is_err()))
+        // The value of a subquery that is left in the plan would stay in the process that computed it.
+        Ok(node.is::<ScalarSubqueryExec>()
+            || windows(node).iter().any(loses_a_flag)
+            || stage.is_some_and(|stage| round_trip(stage, context).is_err()))
     };
     Ok(!staged.exists(is_unportable)?)
 }
@@ -29,11 +33,11 @@ fn windows(node: &Plan) -> &[Arc<dyn WindowExpr>] {
     bounded.or_else(|| node.downcast_ref().map(WindowAggExec::window_expr)).unwrap_or_default()
 }
 
-/// The encoding drops `IGNORE NULLS`, and that the optimizer turned a window around to save a sort, which would make
-/// a `LAG` a `LEAD`. Neither flag has a getter.
+/// The encoding drops `IGNORE NULLS`, `FILTER`, and that the optimizer turned a window around to save a sort, which would make
+/// a `LAG` a `LEAD`. They have no getters.
 fn loses_a_flag(window: &Arc<dyn WindowExpr>) -> bool {
     let fields = format!("{window:?}");
-    fields.contains("ignore_nulls: true") || fields.contains("is_reversed: true")
+    ["ignore_nulls: true", "filter: Some(", "is_reversed: true"].iter().any(|flag| fields.contains(flag))
 }
 
 /// Fails for operators that have no encoding, such as those of a recursive query, and for plans that nest more deeply

@@ -6,21 +6,18 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, TimeUnit};
-use calve_worker::functions::{is_uuid, to_uuid, uuid_to_text};
+use calve_worker::functions::{convert_like, is_uuid, to_uuid, uuid_to_text};
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, Result, not_impl_err};
+use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err};
 use datafusion::functions::datetime::to_local_time;
 use datafusion::functions::math::round;
 use datafusion::logical_expr::expr::{Between, Case, Cast, InList, InSubquery, TryCast};
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Union, cast,
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Union, cast, lit,
 };
 
 use super::rewrite_expressions;
 use crate::session::UTC;
-
-#[derive(Debug)]
-pub(super) struct Conversions;
 
 /// What values that meet are converted to.
 #[derive(Clone, PartialEq)]
@@ -34,21 +31,30 @@ fn is_text(data_type: &DataType) -> bool {
 }
 
 /// For each of these fields, the conversion that it needs before DataFusion looks for their common type.
-fn conversions(fields: &[FieldRef]) -> Vec<Option<Common>> {
+///
+/// A constant adapts to the columns that it meets. A column is never narrowed.
+fn conversions(fields: &[FieldRef], is_constant: impl Fn(usize) -> bool) -> Vec<Option<Common>> {
     let types = || fields.iter().map(|field| field.data_type());
     let float = types().filter(|data_type| data_type.is_floating()).max_by_key(|float| float.primitive_width());
-    let micros = types().filter(|data_type| matches!(data_type, DataType::Timestamp(TimeUnit::Microsecond, _))).max();
+    let has_nanos = types().enumerate().any(|(index, data_type)| {
+        matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _)) && !is_constant(index)
+    });
+    let micros = types()
+        .filter(|data_type| !has_nanos && matches!(data_type, DataType::Timestamp(TimeUnit::Microsecond, _)))
+        .max();
     let has_uuid = fields.iter().any(|field| is_uuid(field));
-    let conversion = |data_type: &DataType| match data_type {
+    let conversion = |(index, data_type): (usize, &DataType)| match data_type {
         text if is_text(text) && has_uuid => Some(Common::Uuid),
-        DataType::Decimal128(..) | DataType::Decimal256(..) => float.cloned().map(Common::Type),
+        DataType::Decimal128(..) | DataType::Decimal256(..) => {
+            float.map(|float| Common::Type(if is_constant(index) { float.clone() } else { DataType::Float64 }))
+        }
         DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
             micros.map(|_| Common::Type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone())))
         }
         other if is_text(other) || other == &DataType::Date32 => micros.cloned().map(Common::Type),
         _ => None,
     };
-    types().map(conversion).collect()
+    types().enumerate().map(conversion).collect()
 }
 
 fn convert(expr: Expr, to: Common) -> Expr {
@@ -63,7 +69,10 @@ pub(super) fn unify<'a>(exprs: impl IntoIterator<Item = &'a mut Expr>, schema: &
     // An expression without a type is reported by whoever needs it.
     let typed = exprs.into_iter().filter_map(|expr| Some((expr.to_field(schema).ok()?.1, expr)));
     let (fields, exprs): (Vec<_>, Vec<_>) = typed.unzip();
-    let needed = exprs.into_iter().zip(conversions(&fields)).filter_map(|(expr, to)| Some((expr, to?)));
+    let is_constant =
+        |expr: &Expr| !expr.any_column_refs() && !expr.contains_outer() && !matches!(expr, Expr::ScalarSubquery(_));
+    let needed = conversions(&fields, |index| is_constant(exprs[index]));
+    let needed = exprs.into_iter().zip(needed).filter_map(|(expr, to)| Some((expr, to?)));
     needed.map(|(expr, to)| *expr = convert(std::mem::take(expr), to)).count() > 0
 }
 
@@ -79,7 +88,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
         Expr::InList(InList { expr, list, .. }) => unify(list.iter_mut().chain([&mut **expr]), schema),
         Expr::InSubquery(InSubquery { expr, subquery, .. }) => {
             let inner = subquery.subquery.schema().fields().iter().take(1).cloned();
-            let mut needed = conversions(&inner.chain([expr.to_field(schema)?.1]).collect::<Vec<_>>());
+            let mut needed = conversions(&inner.chain([expr.to_field(schema)?.1]).collect::<Vec<_>>(), |_| false);
             if let Some(Some(to)) = needed.pop() {
                 **expr = convert(std::mem::take(expr), to);
             }
@@ -129,6 +138,27 @@ fn prepare_cast(operand: &mut Expr, to: &DataType, schema: &DFSchema) -> bool {
     true
 }
 
+/// The optimizer moves a cast from a column to the literal that it is compared with, also where the cast changes the
+/// column's values. A function in the cast's place stays where it is.
+pub(super) fn hide_lossy_cast(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let (Expr::Cast(Cast { expr: operand, field }) | Expr::TryCast(TryCast { expr: operand, field })) = &mut expr
+    else {
+        return Ok(Transformed::no(expr));
+    };
+    let between = match (operand.get_type(schema), field.data_type()) {
+        // The cast that stays above it checks the precision.
+        (Ok(DataType::Decimal128(_, from)), &DataType::Decimal128(_, to)) if to < from => DataType::Decimal128(38, to),
+        (Ok(DataType::Timestamp(from, from_zone)), DataType::Timestamp(to, zone))
+            if *to < from || (from_zone.is_none() && zone.as_deref().is_some_and(|zone| zone != UTC)) =>
+        {
+            field.data_type().clone()
+        }
+        _ => return Ok(Transformed::no(expr)),
+    };
+    **operand = convert_like().call(vec![std::mem::take(operand), lit(ScalarValue::try_new_null(&between)?)]);
+    Ok(Transformed::yes(expr))
+}
+
 fn convert_columns(plan: Arc<LogicalPlan>, needed: Vec<Option<Common>>) -> Result<Arc<LogicalPlan>> {
     if needed.iter().all(Option::is_none) {
         return Ok(plan);
@@ -147,7 +177,7 @@ pub(super) fn rewrite_node(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>
             for column in 0..union.schema.fields().len() {
                 let fields: Vec<_> =
                     union.inputs.iter().filter_map(|input| input.schema().fields().get(column).cloned()).collect();
-                needed.iter_mut().zip(conversions(&fields)).for_each(|(input, to)| input.push(to));
+                needed.iter_mut().zip(conversions(&fields, |_| false)).for_each(|(input, to)| input.push(to));
             }
             if needed.iter().flatten().all(Option::is_none) {
                 return Ok(Transformed::yes(LogicalPlan::Union(union)));

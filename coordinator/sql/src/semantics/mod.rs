@@ -1,9 +1,10 @@
 //! Where Calve's SQL means something else than DataFusion's.
 //!
-//! Before DataFusion coerces types, [`conversions`] settles the conversions that it would get wrong. After it,
-//! [`overflow`] replaces the operators that would wrap around.
+//! Before DataFusion coerces types, [`conversions`] settles the conversions that it would get wrong, and [`logic`] the
+//! conditions. After it, [`overflow`] replaces the operators that would wrap around.
 
 mod conversions;
+mod logic;
 mod overflow;
 mod planners;
 
@@ -24,16 +25,19 @@ use datafusion::prelude::SessionConfig;
 
 pub(crate) use planners::Types;
 
-pub(crate) fn session_state(runtime: &Runtime, time_zone: &str, is_cluster: bool) -> SessionState {
-    let mut config = SessionConfig::from_env().unwrap_or_default().with_create_default_catalog_and_schema(false);
+pub(crate) fn session_state(runtime: &Runtime, time_zone: &str) -> SessionState {
+    let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
     let options = config.options_mut();
     options.sql_parser.parse_float_as_decimal = true;
-    // Such a subquery's value would stay in the process that computed it.
-    options.optimizer.enable_physical_uncorrelated_scalar_subquery = !is_cluster;
+    // Sharing a build side of up to this size among all threads costs less than shuffling the other side.
+    options.optimizer.hash_join_single_partition_threshold = 32 << 20;
+    // That filter allows for some of a query's aggregates only, and would skip rows that the others need.
+    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
 
     let mut rules = Analyzer::new().rules;
-    rules.insert(0, Arc::new(conversions::Conversions));
-    rules.push(Arc::new(overflow::Overflow));
+    rules.insert(0, Arc::new(Rule("conversions", conversions::rewrite_node)));
+    rules.insert(1, Arc::new(Rule("logic", logic::rewrite_node)));
+    rules.push(Arc::new(Rule("overflow", |plan| rewrite_expressions(plan, after_coercion))));
     let mut builder = SessionStateBuilder::new().with_config(config).with_default_features().with_analyzer_rules(rules);
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(planners::Operators));
     runtime.configure(builder, time_zone).build()
@@ -47,7 +51,7 @@ pub(crate) fn settle(state: &SessionState, expr: Expr, schema: &DFSchema) -> Res
         .with_query_execution_start_time(state.execution_props().query_execution_start_time);
     let simplifier = ExprSimplifier::new(context.build());
     let expr = expr.transform_up(|expr| conversions::rewrite(expr, schema)).data()?;
-    let expr = simplifier.coerce(expr, schema)?.transform_up(|expr| overflow::rewrite(expr, schema)).data()?;
+    let expr = simplifier.coerce(expr, schema)?.transform_up(|expr| after_coercion(expr, schema)).data()?;
     simplifier.simplify(expr)
 }
 
@@ -63,22 +67,20 @@ fn rewrite_expressions(
     })
 }
 
-impl AnalyzerRule for conversions::Conversions {
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(conversions::rewrite_node).data()
-    }
-
-    fn name(&self) -> &str {
-        "conversions"
-    }
+fn after_coercion(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    overflow::rewrite(expr, schema)?.transform_data(|expr| conversions::hide_lossy_cast(expr, schema))
 }
 
-impl AnalyzerRule for overflow::Overflow {
+/// A rewrite of each node, from the leaves up.
+#[derive(Debug)]
+struct Rule(&'static str, fn(LogicalPlan) -> Result<Transformed<LogicalPlan>>);
+
+impl AnalyzerRule for Rule {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(|plan| rewrite_expressions(plan, overflow::rewrite)).data()
+        plan.transform_up_with_subqueries(self.1).data()
     }
 
     fn name(&self) -> &str {
-        "overflow"
+        self.0
     }
 }

@@ -6,9 +6,6 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, WindowFunctionDefinition, lit};
 
-#[derive(Debug)]
-pub(super) struct Overflow;
-
 /// Operands are already coerced to their common type.
 pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let integer = |operand: &Expr| operand.get_type(schema).ok().filter(DataType::is_integer);

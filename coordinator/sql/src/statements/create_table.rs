@@ -13,7 +13,7 @@ use calve_iceberg::{
 use super::insert::{self, Assignment};
 use crate::error::plural;
 use crate::parse::{CreateTable, Name, TableSource};
-use crate::query::{Planner, parameter_schema};
+use crate::query::{Bound, Planner, parameter_schema};
 use crate::{Engine, Error, Outcome, Result, Session};
 
 /// The property in which Iceberg's engines keep a table's comment.
@@ -63,7 +63,7 @@ pub(crate) async fn run(
         return exists();
     };
 
-    let target = Target::New(staged);
+    let target = Target::New(staged.made_from(source.as_ref().map_or(&[], Bound::tables)));
     let files = match &source {
         Some(source) => {
             insert::write_rows(&planner, source, &Assignment::new(&target, &[])?, target.metadata(), parameters).await?

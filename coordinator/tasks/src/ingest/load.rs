@@ -101,6 +101,9 @@ async fn load(
     let files = engine.write_files(session, target.metadata(), tasks, &report).await?;
     let total = |of: fn(&DataFile) -> i64| files.iter().map(|file| of(file).unsigned_abs()).sum();
     let (rows, bytes) = (total(|file| file.record_count), total(|file| file.size));
+    if let Some(expected) = source_rows.filter(|&expected| expected != rows) {
+        return Err(calve_sql::Error::RowsLost { received: expected, written: rows }.into());
+    }
     report(Progress { rows, files: files.len() as u64, bytes });
 
     // Each run has its own token. What lets only one of them commit is the guard on the job's owner.

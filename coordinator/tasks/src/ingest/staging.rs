@@ -6,11 +6,9 @@ use std::io::ErrorKind;
 use bytes::Bytes;
 use calve_catalog::Catalog;
 use calve_proto::store::JobInput;
-use calve_storage::{Storage, local_path};
+use calve_storage::{Marker, Removal, Storage, Upload, local_path};
 use calve_store::{Entry, RecordType};
 use futures::TryStreamExt;
-use object_store::buffered::BufWriter;
-use tokio::io::AsyncWriteExt;
 use uuid::Uuid;
 
 use crate::{Error, Result};
@@ -24,6 +22,8 @@ const INPUT: RecordType<JobInput> = RecordType::new("job input", 1);
 #[derive(Clone)]
 pub(crate) struct Staging {
     storage: Storage,
+    warehouse: String,
+    marker: Marker,
     location: String,
     pub(crate) name: String,
 }
@@ -40,6 +40,8 @@ impl Staging {
     pub(crate) fn named(catalog: &Catalog, name: &str) -> Self {
         Self {
             storage: catalog.storage().clone(),
+            warehouse: catalog.warehouse().to_owned(),
+            marker: catalog.marker().clone(),
             location: format!("{}/{name}", area(catalog)),
             name: name.to_owned(),
         }
@@ -79,12 +81,8 @@ impl Staging {
         Ok(location)
     }
 
-    pub(crate) fn writer(&self) -> Result<Writer> {
-        let location = self.new_location();
-        let (store, path) = self.storage.resolve(&location)?;
-        // S3 takes 10,000 parts, so this allows 160 GB.
-        let parts = BufWriter::with_capacity(store, path, 16 << 20).with_max_concurrency(2);
-        Ok(Writer { parts: Some(parts), storage: self.storage.clone(), location, size: 0 })
+    pub(crate) fn writer(&self) -> Result<Upload> {
+        Ok(self.storage.upload(self.new_location())?)
     }
 
     pub(crate) async fn write_input(&self, input: &JobInput) -> Result<()> {
@@ -98,58 +96,9 @@ impl Staging {
 
     /// What cannot be removed now is left to the next sweep.
     pub(crate) async fn remove(&self) {
-        let removed = match local_path(&self.location) {
-            Some(path) => match tokio::fs::remove_dir_all(path).await {
-                Err(error) if error.kind() != ErrorKind::NotFound => Err(error.to_string()),
-                _ => Ok(()),
-            },
-            None => {
-                let delete = |file: calve_storage::FileInfo| async move { self.storage.delete(&file.location).await };
-                let files = self.storage.list(&self.location);
-                files.try_for_each_concurrent(8, delete).await.map_err(|error| error.to_string())
-            }
-        };
+        let removed = self.storage.remove(&self.warehouse, &self.marker, Removal::Folder(self.location.clone())).await;
         if let Err(error) = removed {
             tracing::warn!(%error, folder = self.location, "cannot remove staged input");
-        }
-    }
-}
-
-/// Writes an object of any size.
-pub(crate) struct Writer {
-    /// Taken when the object is finished.
-    parts: Option<BufWriter>,
-    storage: Storage,
-    location: String,
-    size: u64,
-}
-
-impl Writer {
-    pub(crate) async fn write(&mut self, bytes: Bytes) -> Result<()> {
-        self.size += bytes.len() as u64;
-        if let Some(parts) = &mut self.parts {
-            parts.put(bytes).await.map_err(|error| calve_storage::Error::at(&self.location, &error))?;
-        }
-        Ok(())
-    }
-
-    /// Gives the object's location and size.
-    pub(crate) async fn finish(mut self) -> Result<(String, u64)> {
-        let location = std::mem::take(&mut self.location);
-        if let Some(mut parts) = self.parts.take()
-            && let Err(error) = parts.shutdown().await
-        {
-            return Err(calve_storage::Error::Unavailable { location, cause: error.to_string() }.into());
-        }
-        Ok((location, self.size))
-    }
-}
-
-/// S3 keeps the parts of an unfinished upload, and no listing shows them.
-impl Drop for Writer {
-    fn drop(&mut self) {
-        if let Some(mut parts) = self.parts.take() {
-            self.storage.io().spawn(async move { parts.abort().await });
         }
     }
 }

@@ -21,7 +21,7 @@ use uuid::Uuid;
 use super::ledger::{self, Found};
 use super::{Claim, Jobs};
 use crate::ingest::load::{self, Step};
-use crate::ingest::staging::{Staging, Writer};
+use crate::ingest::staging::Staging;
 use crate::ingest::{self, MAX_FILES};
 use crate::{Error, Mode, Result};
 
@@ -42,7 +42,7 @@ pub struct Submission {
     /// Keeps the staging folder from being swept. Taken by the job that starts.
     lease: Option<Lease>,
     /// The name and the content so far of the file that is being sent.
-    upload: Option<(String, Writer)>,
+    upload: Option<(String, calve_storage::Upload)>,
 }
 
 impl Jobs {
@@ -135,11 +135,11 @@ impl Submission {
     pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
         let (_, writer) = self.upload.as_mut().ok_or(Error::Request("a file's name must come before its data"))?;
         self.digest.update(&bytes);
-        writer.write(bytes).await
+        Ok(writer.write(bytes).await?)
     }
 
     async fn end_file(&mut self) -> Result<()> {
-        if let Some((name, writer)) = self.upload.take() {
+        if let Some((name, mut writer)) = self.upload.take() {
             let (location, size) = writer.finish().await?;
             self.digest.update(size.to_le_bytes());
             self.input.staged.push(StagedFile { name, location, size, first_row: 0 });
