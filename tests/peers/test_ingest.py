@@ -202,12 +202,64 @@ def test_an_ambiguous_file_is_refused_with_the_flag_that_settles_it(db, ingest, 
     ("text", "cause"),
     [
         ("name,n\nx,1\ny,2\nTotal,3\n", "line 4: this row looks like totals"),
+        ("item,amount\nA,10\nB,20\nTotal,30\n", "line 4: this row looks like totals"),
         ("name,n\n,kg\nx,1\ny,2\n", "line 2: this row looks like units"),
         ("name;n\nx;12\ny;1.234\n", "line 3: column 'n': in a file with semicolons"),
     ],
 )
 def test_a_report_is_not_taken_for_plain_data(ingest, text, cause):
     assert cause in ingest({"a.csv": text}, "--create")
+
+
+def test_totals_are_data_in_a_table_that_exists(db, ingest):
+    db.query("CREATE TABLE t (item STRING, amount BIGINT)")
+    assert ingest({"a.csv": "item,amount\nA,10\nB,20\nTotal,30\n"}, "--create") is None
+    assert db.rows("SELECT count(*) FROM t") == [(3,)]
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "rows"),
+    [
+        ("x\n1\n\n3\n\n\n", [], [(1,), (3,), (None,)]),
+        ("\r\nx\r\n\r\n1\r\n\r\n\r\n3\r\n", [], [(1,), (3,), (None,), (None,), (None,)]),
+        ("x\n1\nNA\n", ["--null", "NA"], [(1,), (None,)]),
+        ('a,b\n1,x\n,\n3,""', [], [(1, "x"), (3, "")]),
+        ('a,b\n1,x\n,""\n', [], [(1, "x"), (None, "")]),
+        ("a,b\n1,x\nNA,NA\n,\n", ["--null", "NA"], [(1, "x"), (None, None)]),
+    ],
+)
+def test_which_empty_rows_are_rows(db, ingest, text, flags, rows):
+    assert ingest({"a.csv": text}, "--create", *flags) is None
+    assert db.rows("SELECT * FROM t ORDER BY 1 NULLS LAST") == rows
+
+
+def test_blank_lines_are_nulls_across_batches(db, ingest):
+    assert ingest({"a.csv": "x\n1\n" + "\n" * 70_000 + "3\n"}, "--create") is None
+    assert db.rows("SELECT count(*), count(x) FROM t") == [(70_002, 2)]
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_a_repeated_header_is_refused(db, ingest, mark):
+    files = {"a.csv": f"id,name\n1,a\n{mark}id,name\n3,c"}
+    assert "line 3: this row repeats the header" in ingest(files, "--create")
+    db.query("CREATE TABLE t (id STRING, name STRING)")
+    assert "--skip-rows 1 --no-header" in ingest(files)
+    assert ingest(files, "--skip-rows", "1", "--no-header") is None
+    assert db.rows("SELECT count(*) FROM t") == [(3,)]
+
+
+def test_a_bad_timestamp_gets_advice_that_can_help(db, ingest):
+    slashes = {"a.csv": "ts\n13/02/2024\n"}
+    mismatch = "does not match --date-format '%m/%d/%Y'"
+    assert mismatch in ingest(slashes, "--create", "--date-format", "%m/%d/%Y")
+    db.query("CREATE TABLE t (ts TIMESTAMP)")
+    assert mismatch in ingest(slashes, "--date-format", "%m/%d/%Y")
+    error = ingest({"a.json": '{"ts":1704067200000}'})
+    assert "a number is not a timestamp" in error
+    assert "to_timestamp_millis" in error
+    assert "--date-format" not in error
+    assert "--date-format %Y%m%d" in ingest({"a.csv": "ts\n20240201\n"})
+    assert "is not a time," in ingest({"a.csv": "ts\n2024-02-01 25:00:00\n"})
 
 
 def test_guessed_types_keep_every_digit(db, ingest):

@@ -60,6 +60,11 @@ pub enum Problem {
     #[error("this row looks like {looks} ({value}), not data: remove it or, to load it, create the table first")]
     NotData { looks: &'static str, value: String },
     #[error(
+        "this row repeats the header, as where two files were joined: remove it or, if it is data, pass \
+         --skip-rows {header_line} --no-header"
+    )]
+    RepeatedHeader { header_line: u64 },
+    #[error(
         "column {column}: in a file with semicolons, {value} may have a point between its thousands. If so, pass \
          --decimal-comma; if not, --thousands ','"
     )]
@@ -75,11 +80,11 @@ pub enum Problem {
     #[error("column {0} is null, and the table requires a value")]
     Null(String),
     #[error("column {column}: {value} is not a valid {expected}{advice}")]
-    Value { column: String, value: String, expected: String, advice: &'static str },
+    Value { column: String, value: String, expected: String, advice: String },
     #[error("cannot load the value {value}: {cause}")]
     Unconvertible { value: String, cause: calve_iceberg::Error },
     #[error("column {column}: cannot tell how to read {value}{advice}. To keep it as text, create the table first")]
-    Ambiguous { column: String, value: String, advice: &'static str },
+    Ambiguous { column: String, value: String, advice: String },
     #[error("column {column} is {here} here and {before} in another file: create the table first, to choose its type")]
     Types { column: String, here: String, before: String },
     #[error("the input has no columns to create a table from")]

@@ -1,6 +1,7 @@
 //! CSV files: a header, then rows with as many fields.
 
 use std::io::{BufRead, Cursor, Read};
+use std::ops::Range;
 
 use calve_iceberg::{Field, PrimitiveType};
 use calve_proto::plan::SourceFile;
@@ -96,8 +97,10 @@ struct Csv {
     dialect: Dialect,
     spelling: Spelling,
     header: Option<Vec<String>>,
-    /// The first row, if it is not a header and has not been handed out.
-    first: Option<Record>,
+    /// A row that has been read but not handed out.
+    held: Option<Record>,
+    /// The blank lines above `held` that have yet to be handed out as nulls.
+    blanks: Range<u64>,
     first_line: u64,
     /// The number of fields in the first row, and zero for an empty file.
     width: usize,
@@ -126,9 +129,20 @@ impl Csv {
         let mut records = Records::new(Box::new(Cursor::new(head).chain(input)) as _, dialect.delimiter, line);
 
         let mut first = Record::default();
-        let width = if records.read(&mut first)? { first.len() } else { 0 };
+        let width = loop {
+            if !records.read(&mut first)? {
+                break 0;
+            }
+            // A row of empty strings can be data, but not a header.
+            if options.header == Some(false)
+                || first.fields().any(|(name, _)| !name.trim().is_empty())
+                || first.len() == 1
+            {
+                break first.len();
+            }
+        };
         let first_line = first.line;
-        let (header, first) = match options.header {
+        let (header, held) = match options.header {
             Some(false) => (None, (width > 0).then_some(first)),
             _ => (Some(first.fields().take(width).map(|(name, _)| name.trim().to_owned()).collect_vec()), None),
         };
@@ -136,7 +150,34 @@ impl Csv {
             return Err(Problem::NotUtf8.at(Place::Line(first_line)));
         }
         let spelling = Spelling::new(file, options.decimal_comma, options.thousands.chars().next());
-        Ok(Self { records, dialect, spelling, header, first, first_line, width })
+        Ok(Self { records, dialect, spelling, header, held, blanks: 0..0, first_line, width })
+    }
+
+    /// Reads the next row, and says whether there was one. In a file of one column a blank line is how a null is
+    /// written, so it is a row if a value follows it.
+    fn next_row(&mut self, row: &mut Record) -> Result<bool> {
+        if self.held.is_none() {
+            let start = self.records.line();
+            if !self.records.read(row)? {
+                return Ok(false);
+            }
+            if self.repeats_header(row) {
+                return Err(Problem::RepeatedHeader { header_line: self.first_line }.at(Place::Line(row.line)));
+            }
+            if self.width > 1 || row.line == start {
+                return Ok(true);
+            }
+            self.blanks = start..row.line;
+            self.held = Some(std::mem::take(row));
+        }
+        *row = self.blanks.next().map(Record::null).or_else(|| self.held.take()).unwrap_or_default();
+        Ok(true)
+    }
+
+    fn repeats_header(&self, row: &Record) -> bool {
+        // The second of two joined files brings its byte order mark along.
+        let texts = row.fields().map(|(text, _)| text.trim_start_matches('\u{feff}').trim());
+        self.header.as_ref().is_some_and(|header| texts.eq(header.iter().map(String::as_str)))
     }
 
     /// Replaces `rows` with the next ones.
@@ -147,10 +188,8 @@ impl Csv {
                 rows.push(Record::default());
             }
             let row = &mut rows[count];
-            match self.first.take() {
-                Some(first) => *row = first,
-                None if self.records.read(row)? => {}
-                None => break,
+            if !self.next_row(row)? {
+                break;
             }
             if row.len() != self.width {
                 let problem = Problem::FieldCount { found: row.len(), expected: self.width, above: row.line - 1 };

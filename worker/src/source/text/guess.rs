@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use super::json::FORMAT;
 use super::nested::{Members, Text};
 use super::numbers::{Marks, Number};
-use super::values::{DATE_ADVICE, MARKS_ADVICE};
+use super::values::MARKS_ADVICE;
 use super::{Spelling, dates};
 use crate::source::columns::{MAX_COLUMNS, fold};
 use crate::source::error::{Place, quote};
@@ -48,6 +48,7 @@ pub(in crate::source) struct Digits {
 pub(in crate::source) struct Unclear {
     is_number: bool,
     value: String,
+    advice: String,
     line: u64,
     file: String,
 }
@@ -67,7 +68,7 @@ impl Guess {
             None if text.is_empty() => Self::Empty,
             None if ["true", "false"].iter().any(is) => Self::Boolean,
             None if ["nan", "inf", "-inf", "infinity", "-infinity"].iter().any(is) => Self::NotFinite,
-            None if Marks::fit_any(text) || Number::parse(text).is_some() => Self::unclear(true, text),
+            None if Marks::fit_any(text) || Number::parse(text).is_some() => Self::unclear(true, text, spelling),
             None => Self::of_string(text, spelling),
         }
     }
@@ -80,13 +81,14 @@ impl Guess {
             Some(_) => Self::Date,
             // Without seconds it is as likely a score or a length of time.
             None if text.matches(':').count() == 2 && dates::time(text).is_some() => Self::Time,
-            None if dates::is_ambiguous(text) => Self::unclear(false, text),
+            None if dates::is_ambiguous(text) => Self::unclear(false, text, spelling),
             None => Self::String,
         }
     }
 
-    fn unclear(is_number: bool, text: &str) -> Self {
-        Self::Unclear(Box::new(Unclear { is_number, value: quote(text), line: 0, file: String::new() }))
+    fn unclear(is_number: bool, text: &str, spelling: &Spelling) -> Self {
+        let advice = if is_number { MARKS_ADVICE.into() } else { spelling.date_advice(text) };
+        Self::Unclear(Box::new(Unclear { is_number, value: quote(text), advice, line: 0, file: String::new() }))
     }
 
     pub(super) fn on_line(mut self, line: u64) -> Self {
@@ -192,8 +194,7 @@ impl Guess {
                 members.columns.into_iter().map(|(name, guess)| guess.into_field(&name)).try_collect()?,
             ),
             Self::Unclear(unclear) => {
-                let Unclear { is_number, value, line, file } = *unclear;
-                let advice = if is_number { MARKS_ADVICE } else { DATE_ADVICE };
+                let Unclear { value, advice, line, file, .. } = *unclear;
                 let error = Problem::Ambiguous { column: quote(name), value, advice }.at(Place::Line(line));
                 return Err(error.in_file(&SourceFile { name: file, ..SourceFile::default() }));
             }

@@ -132,7 +132,7 @@ fn each<'a, T: Default>(
         let Some(json) = *json else { return Ok(T::default()) };
         parse(json).map_err(|_| {
             let (column, value, expected) = (quote(&field.name), quote(json), field.field_type.to_string());
-            Problem::Value { column, value, expected, advice: " in JSON" }.at(Place::Index(row))
+            Problem::Value { column, value, expected, advice: " in JSON".into() }.at(Place::Index(row))
         })
     };
     values.iter().enumerate().map(one).collect()

@@ -21,6 +21,11 @@ pub(super) struct Record {
 }
 
 impl Record {
+    /// A row of one null.
+    pub(super) fn null(line: u64) -> Self {
+        Self { text: String::new(), fields: vec![(0..0, false)], line }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.fields.len()
     }
@@ -63,13 +68,17 @@ impl<R: BufRead> Records<R> {
         Self { input, delimiter, line: first_line, after_return: false }
     }
 
+    /// The line on which the next row, empty or not, starts.
+    pub(super) fn line(&self) -> u64 {
+        self.line
+    }
+
     /// Reads the next row that has anything in it, and says whether there was one.
     pub(super) fn read(&mut self, record: &mut Record) -> Result<bool> {
         loop {
             let more = self.read_any(record).map_err(|error| error.at(Place::Line(record.line)))?;
-            let is_empty = record.fields().all(|(text, _)| text.trim().is_empty());
-            // A lone `""` is how an empty string is written in a file of one column.
-            if !is_empty || matches!(record.fields[..], [(_, true)]) {
+            // `""` is a value, the empty string.
+            if record.fields().any(|(text, quoted)| quoted || !text.trim().is_empty()) {
                 return Ok(true);
             }
             if !more {

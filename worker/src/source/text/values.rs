@@ -20,7 +20,6 @@ use crate::source::error::{Place, quote};
 use crate::source::{Error, Problem, Result};
 
 pub(super) const MARKS_ADVICE: &str = ": pass --decimal-comma or --thousands to say what its marks mean";
-pub(super) const DATE_ADVICE: &str = ": pass --date-format, such as %d/%m/%Y or %m/%d/%Y";
 
 /// How a file writes its values.
 #[derive(Default)]
@@ -125,23 +124,43 @@ impl Spelling {
     }
 
     /// What would let a text be read as `primitive`.
-    fn advice(&self, text: &str, primitive: Option<&PrimitiveType>) -> &'static str {
+    fn advice(&self, text: &str, primitive: Option<&PrimitiveType>) -> String {
         use PrimitiveType as T;
         let is_number = matches!(primitive, Some(T::Int | T::Long | T::Float | T::Double | T::Decimal { .. }));
         let is_dated =
             matches!(primitive, Some(T::Date | T::Timestamp | T::Timestamptz | T::TimestampNs | T::TimestamptzNs));
         let has_digits = text.contains(|c: char| c.is_ascii_digit());
-        match primitive {
+        let advice = match primitive {
             Some(T::Binary | T::Fixed(_)) => ": write bytes as hexadecimal digits",
             _ if !has_digits => ". If it stands for null, pass it to --null",
             _ if is_number && (Marks::fit_any(text) || text.contains(char::is_whitespace)) => MARKS_ADVICE,
-            _ if is_dated && self.moment(text).is_none() => DATE_ADVICE,
+            _ if is_dated && self.moment(text).is_none() => return self.date_advice(text),
             _ if self.guessed_types => {
                 ". The type was guessed from the first rows: create the table first, to choose it"
             }
             Some(T::Int | T::Long) if Number::parse(text).is_some_and(|number| number.may_be_grouped()) => MARKS_ADVICE,
             Some(T::Decimal { .. }) if Number::parse(text).is_some() => ": it has more digits than the type holds",
             _ => "",
+        };
+        advice.into()
+    }
+
+    /// Why a text is not read as a date or a timestamp, and what would help.
+    pub(super) fn date_advice(&self, text: &str) -> String {
+        const NUMBER: &str = "a number is not a timestamp. Load it into a BIGINT column, and convert that with \
+                              to_timestamp_millis or to_timestamp_seconds";
+        let is_compact = dates::moment(text, Some("%Y%m%d")).is_some();
+        let is_number = Number::parse(text).is_some();
+        let date = text.split([' ', 'T']).next().unwrap_or(text);
+        match self.date_format.as_deref().map(quote) {
+            _ if self.moment(date).is_some() => ": what follows the date is not a time, with perhaps a zone".into(),
+            Some(format) if is_number && !is_compact => {
+                format!(": it does not match --date-format {format}, and {NUMBER}")
+            }
+            Some(format) => format!(": it does not match --date-format {format}"),
+            None if is_number && is_compact => ": if it is a year, a month and a day, pass --date-format %Y%m%d".into(),
+            None if is_number => format!(": {NUMBER}"),
+            None => ": pass --date-format, such as %d/%m/%Y or %m/%d/%Y".into(),
         }
     }
 }
