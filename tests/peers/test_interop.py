@@ -8,6 +8,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyiceberg.avro.decoder import StreamingBinaryDecoder
 from pyiceberg.manifest import ManifestEntryStatus
 from pyiceberg.table import StaticTable
 from pyiceberg.transforms import parse_transform
@@ -42,11 +43,11 @@ def write(server):
             quoted = {'"' + column.replace('"', '""') + '"': kind.sql for column, kind in columns.items()}
             definitions = ", ".join(f"{column} {kind}" for column, kind in quoted.items())
             clause = f"PARTITION BY ({partition_by})" if partition_by else ""
+            if properties:
+                clause += f" TBLPROPERTIES ({properties})"
             db.query(
                 f"CREATE OR REPLACE TABLE {name} (id INT NOT NULL, {definitions}) {clause} ICEBERG_VERSION = {version}"
             )
-            if properties:
-                db.query(f"ALTER TABLE {name} SET TBLPROPERTIES ({properties})")
             schema = pa.schema([("id", pa.int32()), *((column, kind.arrow) for column, kind in columns.items())])
             ids = iter(range(sum(map(len, commits))))
             numbered = [[(next(ids), *row) for row in commit] for commit in commits]
@@ -106,6 +107,20 @@ def skip_unreadable(peer, kind, transform=None):
             pytest.skip("Iceberg Java cannot read a partition value of type fixed")
 
 
+def can_plan(peer, kind, value, transform):
+    """False where the peer leaves out the value's file as well in a table that PyIceberg wrote."""
+    match peer.name, kind, transform:
+        case _ if value is None:
+            return True
+        case "pyiceberg", "uuid", "identity":
+            # It compares the partition's UUID with the filter's bytes, which are never equal.
+            return False
+        case "pyiceberg", "double", "identity":
+            # Its compiled Avro decoder rounds a double to single precision.
+            return pa.scalar(value, pa.float32()).as_py() == value
+    return True
+
+
 def can_filter(peer, kind, value, transform=None):
     """False where the peer fails or loses the row as well on a table that PyIceberg wrote."""
     match peer.name, kind, transform:
@@ -117,7 +132,7 @@ def can_filter(peer, kind, value, transform=None):
             return False
         case "duckdb", "timestamp" | "timestamptz", "month" | "day":
             return value.year >= 1970
-    return True
+    return can_plan(peer, kind, value, transform)
 
 
 @pytest.mark.parametrize("kind", PRIMITIVES)
@@ -135,7 +150,11 @@ def test_primitive_types_and_their_bounds(write, peer, version, kind):
                 assert_finds(peer, table, "v", value)
             if peer.shows_plans:
                 planned = peer.planned_rows(table.location, ("v", value))
-                assert 0 < planned <= len(commit), f"v = {value!r}"
+                if kind == "uuid" and value is not None:
+                    # Calve writes no bounds for UUIDs, so only the file of nulls can be left out.
+                    assert planned == len(column.values), f"v = {value!r}"
+                else:
+                    assert 0 < planned <= len(commit), f"v = {value!r}"
 
 
 @pytest.mark.parametrize("kind", ["float", "double"])
@@ -182,7 +201,10 @@ def partitioned(write, version, transform, sql, kind):
 
 @each_transform
 @pytest.mark.parametrize("format_version", VERSIONS)
-def test_files_hold_the_partition_that_pyiceberg_computes(write, format_version, transform, sql, kind):
+def test_files_hold_the_partition_that_pyiceberg_computes(write, monkeypatch, format_version, transform, sql, kind):
+    if kind == "double":
+        # PyIceberg's compiled Avro decoder rounds a double to single precision; the one in Python does not.
+        monkeypatch.setattr("pyiceberg.avro.file.new_decoder", StreamingBinaryDecoder)
     table = StaticTable.from_metadata(partitioned(write, format_version, transform, sql, kind).location)
     [field] = table.spec().fields
     assert field.transform == parse_transform(transform)
@@ -207,7 +229,7 @@ def test_transforms(write, peer, version, transform, sql, kind):
         # The versions differ only in their metadata, so for the others a check of the plan is enough.
         if can_filter(peer, kind, value, transform) and (version == 2 or not peer.shows_plans):
             assert_finds(peer, table, "v", value)
-        if peer.shows_plans:
+        if peer.shows_plans and can_plan(peer, kind, value, transform):
             assert 0 < peer.planned_rows(table.location, ("v", value)) < len(values), f"v = {value!r}"
 
 
