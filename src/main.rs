@@ -9,6 +9,7 @@ mod remote;
 mod serve;
 mod sql;
 
+use std::ffi::OsString;
 use std::io::{IsTerminal, stderr};
 use std::{process, thread};
 
@@ -69,7 +70,7 @@ impl Command {
 }
 
 fn main() {
-    let command = Command::parse();
+    let command = Command::parse_from(std::env::args_os().map(not_a_flag));
     let filter = EnvFilter::try_from_env("CALVE_LOG").unwrap_or_else(|_| EnvFilter::new("warn"));
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_ansi(stderr().is_terminal()).init();
 
@@ -88,6 +89,14 @@ fn main() {
     };
     output::note(format_args!("error: {error}"));
     process::exit(if matches!(error, Error::Usage(_)) { 2 } else { 1 });
+}
+
+/// A script may open with a `--` comment. No flag has a line break in it.
+fn not_a_flag(argument: OsString) -> OsString {
+    match argument.to_str() {
+        Some(script) if script.starts_with("--") && script.contains('\n') => format!(" {script}").into(),
+        _ => argument,
+    }
 }
 
 /// A runtime that is never shut down. A shutdown drops running tasks, and whoever reads a worker's rows would take

@@ -18,7 +18,6 @@ use crate::output::{self, Format};
 #[group(id = "sql-args")]
 pub(crate) struct Args {
     /// Statements, separated by semicolons [default: standard input, or a shell if that is a terminal]
-    #[arg(allow_hyphen_values = true, value_parser = parse_sql)]
     sql: Option<String>,
     /// Run the statements in a file
     #[arg(short, long, env = "CALVE_FILE", conflicts_with = "sql")]
@@ -28,11 +27,6 @@ pub(crate) struct Args {
     format: Format,
     #[command(flatten)]
     pub(crate) target: Target,
-}
-
-/// A script may open with a `--` comment, but one line that does is a mistyped flag.
-fn parse_sql(text: &str) -> Result<String, &'static str> {
-    if text.starts_with('-') && !text.contains('\n') { Err("there is no such flag") } else { Ok(text.to_owned()) }
 }
 
 pub(crate) async fn run(args: Args, io: Handle) -> Result<()> {

@@ -40,6 +40,16 @@ fn workers_join_and_leave_by_lease() {
 }
 
 #[test]
+fn statements_run_again_without_a_worker_that_died_but_is_still_listed() {
+    let mut cluster = Cluster::start(1, 2);
+    let mut client = cluster.connect(0);
+    client.run("CREATE TABLE t PARTITION BY (BUCKET(8, n)) AS SELECT value AS n FROM generate_series(1, 1000)");
+    cluster.workers[0].process.kill();
+    assert_eq!(client.run("INSERT INTO t SELECT n FROM t"), [["1000"]]);
+    assert_eq!(client.run("SELECT count(DISTINCT n), sum(n) FROM t"), [["1000", "1001000"]]);
+}
+
+#[test]
 fn an_unreachable_etcd_is_named() {
     let warehouse = TempDir::new().unwrap();
     let mut etcd = Etcd::start();
@@ -76,19 +86,25 @@ fn a_worker_on_another_disk_is_refused() {
     let server = Server::start(&mut coordinator(&etcd, text(&warehouse)));
     drop(Server::start(&mut coordinator(&foreign_etcd, text(&foreign))));
 
+    let mut client = server.connect();
+    let worker = Server::start(&mut worker(&etcd));
+    eventually("the worker is listed", || lists_worker(&mut client, &worker.address));
+    let mut assert_refused = || {
+        let error = client.try_run("CREATE TABLE t AS SELECT 1 AS n").unwrap_err().to_string();
+        assert_mentions(&error, "a worker does not see");
+        assert_mentions(&error, text(&warehouse));
+        assert!(!warehouse.join("main").exists());
+    };
+
     // On the worker's disk, the warehouse's path is first an empty folder, then another catalog's warehouse.
     fs::rename(&warehouse, &moved).unwrap();
     fs::create_dir(&warehouse).unwrap();
-    assert_mentions(&Server::refused(&mut worker(&etcd)), text(&warehouse));
+    assert_refused();
     fs::rename(&foreign, &warehouse).unwrap();
-    assert_mentions(&Server::refused(&mut worker(&etcd)), text(&warehouse));
-    let mut client = server.connect();
-    assert!(client.run("SHOW WORKERS").is_empty());
+    assert_refused();
 
     fs::remove_dir_all(&warehouse).unwrap();
     fs::rename(&moved, &warehouse).unwrap();
-    let worker = Server::start(&mut worker(&etcd));
-    eventually("the worker is listed", || lists_worker(&mut client, &worker.address));
     client.run("SET distribute = 'always'");
     client.run("CREATE TABLE t AS SELECT 1 AS n");
     assert_eq!(client.run("SELECT n FROM t"), [["1"]]);

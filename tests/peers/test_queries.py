@@ -39,7 +39,26 @@ QUERIES = [
     "SELECT min(k), max(id), min(ts) FROM big WHERE s <> 'a'",
     "SELECT max(id), min(k + 1), count(s), max(id) FILTER (WHERE k = 1) FROM big",
     "SELECT min(id), max(id + 1), max(CASE WHEN id > 2500 THEN k END) FROM big",
-    "SELECT min(id), max(id + 1) FROM by_time",
+    *(
+        sql.format(f"small {kind} JOIN (SELECT id + 30 AS id, k AS j FROM small) a USING (id)")
+        for kind in ("INNER", "LEFT", "RIGHT", "FULL")
+        for sql in ("SELECT * FROM {}", "SELECT id, j FROM {} WHERE id > 9 ORDER BY id", "SELECT j FROM {} ORDER BY id")
+    ),
+    "SELECT id % 2, count(*) FROM small NATURAL FULL JOIN (SELECT id * 2 AS id FROM small) a GROUP BY id % 2",
+    "SELECT * FROM (SELECT id FROM small) a FULL JOIN (SELECT -id AS id FROM small) b USING (id) JOIN big USING (id)",
+    "SELECT a.id, b.id FROM small a JOIN small b ON a.k IS NOT DISTINCT FROM b.k AND a.s IS NOT DISTINCT FROM b.s",
+    "SELECT id FROM small WHERE id > 30 AND NOT k IS DISTINCT FROM NULL AND id < 50 OR id = 3",
+    "SELECT id FROM small WHERE k NOT IN (1, 2) OR k NOT IN (3, 4)",
+    "SELECT id, k IN (1, 2, 5, 6) AND k IN (3, 4, 7, 8), NOT s ~ '.*' FROM small",
+    "SELECT id FROM big WHERE k IN (1, 2, 3, 4) AND k NOT IN (2, NULL, 7, 8)",
+    "SELECT id FROM small a WHERE 0 IN (SELECT count(*) FROM small b WHERE b.k = a.id)",
+    "SELECT id FROM small a WHERE EXISTS (SELECT max(id) FROM small b WHERE b.k = a.id)",
+    "SELECT id FROM small a WHERE EXISTS (SELECT 1 FROM small b WHERE b.k = a.id HAVING count(*) < 2)",
+    "SELECT id FROM small a WHERE NOT EXISTS (SELECT 1 FROM small b WHERE b.k = a.id HAVING count(*) > 1)",
+    "SELECT id, (SELECT 7 FROM small b WHERE b.k = a.id HAVING count(*) < 2) FROM small a",
+    "SELECT count(k), sum(k) FROM big GROUP BY GROUPING SETS (())",
+    "SELECT day + INTERVAL '36 hours', day - INTERVAL '1 second' FROM small WHERE ts < '1969-12-28 23:00'",
+    "SELECT id FROM small WHERE round(n::DOUBLE / 10) IN (0, 1, 2, 3, 4)",
     "SELECT k FROM big EXCEPT ALL SELECT k FROM small",
     "SELECT k, s FROM big INTERSECT ALL SELECT k, s FROM small",
     "SELECT id FROM big WHERE id < 3 OR k NOT IN (SELECT k FROM small)",

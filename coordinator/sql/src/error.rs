@@ -100,6 +100,16 @@ fn describe(error: &DataFusionError) -> String {
             }
             other => other.to_string(),
         },
+        // The rest is a dump of the subquery's plan.
+        DataFusionError::NotImplemented(what) if what.starts_with("Physical plan does not support") && what.contains("ubquery") => {
+            "this subquery is not supported; write it as a join. IN and EXISTS belong in WHERE or HAVING, and a subquery \
+             that gives a value may refer to the outer row only with ="
+                .to_owned()
+        }
+        // What comes before is an internal error, which asks for a report to DataFusion.
+        DataFusionError::Plan(what) if let Some(start) = what.find("No function matches") => {
+            what[start..].split_whitespace().collect::<Vec<_>>().join(" ").replace("Utf8View", "STRING")
+        }
         DataFusionError::NotImplemented(what) => format!("not supported: {what}"),
         DataFusionError::ResourcesExhausted(what) => format!("out of memory; raise --memory-limit ({what})"),
         other => other.message().into_owned(),

@@ -5,8 +5,11 @@ mod case;
 mod labels;
 mod literals;
 mod parameters;
+mod precedence;
 mod provider;
+mod scope;
 mod survey;
+mod using;
 
 use std::sync::Arc;
 
@@ -64,6 +67,12 @@ impl<'a> Planner<'a> {
         let survey = survey::survey(&query)?;
         let tables = provider::load(self, survey.tables).await?;
         case::respell(&mut query, &tables, survey.has_capitals)?;
+        if survey.has_joins {
+            using::spell_out(&mut query, &tables)?;
+        }
+        if survey.has_misread_condition {
+            precedence::mend(&mut query);
+        }
         let labels = labels::label(&mut query);
         calls::answer(self, &mut query, survey.calls).await?;
         literals::type_exponents(&mut query);

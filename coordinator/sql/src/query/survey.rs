@@ -17,6 +17,8 @@ pub(super) struct Survey {
     pub(super) calls: Vec<Call>,
     /// Whether the query itself defines a name that is not in lower case.
     pub(super) has_capitals: bool,
+    pub(super) has_joins: bool,
+    pub(super) has_misread_condition: bool,
 }
 
 pub(super) fn survey(query: &Query) -> Result<Survey> {
@@ -63,6 +65,10 @@ impl Visitor for Survey {
     }
 
     fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<Error> {
+        self.has_joins |= select
+            .from
+            .iter()
+            .any(|from| !from.joins.is_empty() || matches!(from.relation, TableFactor::NestedJoin { .. }));
         for item in &select.projection {
             if let SelectItem::ExprWithAlias { alias, .. } = item {
                 self.define(alias);
@@ -78,7 +84,7 @@ impl Visitor for Survey {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Error> {
-        super::case::alias_of(factor).into_iter().for_each(|alias| self.define_relation(alias));
+        super::scope::alias_of(factor).into_iter().for_each(|alias| self.define_relation(alias));
         match factor {
             TableFactor::Table {
                 name,
@@ -115,6 +121,7 @@ impl Visitor for Survey {
     }
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
+        self.has_misread_condition |= super::precedence::is_misread(expr);
         flow(Call::of(expr).map(|call| self.calls.extend(call)))
     }
 }

@@ -6,6 +6,7 @@ use calve_worker::scan::ScanExec;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::execution::TaskContext;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
@@ -22,10 +23,18 @@ pub(super) fn is_portable(staged: &Plan, context: &TaskContext) -> Result<bool> 
         let stage = node.as_network_boundary().and_then(|boundary| boundary.input_stage().local_plan());
         // The value of a subquery that is left in the plan would stay in the process that computed it.
         Ok(node.is::<ScalarSubqueryExec>()
+            || has_only_empty_grouping_sets(node)
             || windows(node).iter().any(loses_a_flag)
             || stage.is_some_and(|stage| round_trip(stage, context).is_err()))
     };
     Ok(!staged.exists(is_unportable)?)
+}
+
+/// These arrive as no groups at all.
+fn has_only_empty_grouping_sets(node: &Plan) -> bool {
+    node.downcast_ref()
+        .map(AggregateExec::group_expr)
+        .is_some_and(|groups| groups.has_grouping_set() && groups.expr().is_empty())
 }
 
 fn windows(node: &Plan) -> &[Arc<dyn WindowExpr>] {

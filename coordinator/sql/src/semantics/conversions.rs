@@ -57,7 +57,8 @@ fn conversions(fields: &[FieldRef], is_constant: impl Fn(usize) -> bool) -> Vec<
     types().enumerate().map(conversion).collect()
 }
 
-fn convert(expr: Expr, to: Common) -> Expr {
+fn convert(mut expr: Expr, to: Common) -> Expr {
+    add_seconds(&mut expr);
     match to {
         Common::Uuid => to_uuid().call(vec![expr]),
         Common::Type(data_type) => cast(expr, data_type),
@@ -78,14 +79,30 @@ pub(super) fn unify<'a>(exprs: impl IntoIterator<Item = &'a mut Expr>, schema: &
 
 pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+    super::mistakes::refuse(&expr, schema)?;
     let changed = match &mut expr {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Plus | Operator::Minus, right }) => {
+            keep_time_of_day(left, right, schema) || keep_time_of_day(right, left, schema)
+        }
         Expr::BinaryExpr(BinaryExpr {
             left,
             op: Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom,
             right,
         }) => unify([&mut **left, right], schema),
         Expr::Between(Between { expr, low, high, .. }) => unify([&mut **expr, low, high], schema),
-        Expr::InList(InList { expr, list, .. }) => unify(list.iter_mut().chain([&mut **expr]), schema),
+        Expr::InList(InList { expr, list, .. }) => {
+            // A long list is a hash set, in which the two zeros differ.
+            let is_zero = |item: &Expr| {
+                item.as_literal().is_some_and(|value| {
+                    value
+                        .cast_to(&DataType::Float64)
+                        .is_ok_and(|value| matches!(value, ScalarValue::Float64(Some(0.0))))
+                })
+            };
+            let float = expr.get_type(schema).ok().filter(|float| float.is_floating() && list.iter().any(is_zero));
+            list.extend(float.iter().flat_map(|float| [0.0_f64, -0.0].map(|zero| cast(lit(zero), float.clone()))));
+            unify(list.iter_mut().chain([&mut **expr]), schema) || float.is_some()
+        }
         Expr::InSubquery(InSubquery { expr, subquery, .. }) => {
             let inner = subquery.subquery.schema().fields().iter().take(1).cloned();
             let mut needed = conversions(&inner.chain([expr.to_field(schema)?.1]).collect::<Vec<_>>(), |_| false);
@@ -118,10 +135,32 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
     Ok(Transformed::new_transformed(expr, changed))
 }
 
+/// Arrow reads `2026-01-31 09:30:00`, but not the same without its seconds.
+fn add_seconds(timestamp: &mut Expr) -> bool {
+    let text = timestamp.as_literal().and_then(|value| value.try_as_str()?);
+    let whole = text.filter(|text| text.len() == 16 && text.as_bytes()[13] == b':').map(|text| format!("{text}:00"));
+    whole.map(|whole| *timestamp = lit(whole)).is_some()
+}
+
+pub(crate) fn with_seconds(mut timestamp: Expr) -> Expr {
+    add_seconds(&mut timestamp);
+    timestamp
+}
+
+/// A date plus an interval is a date, unless the interval may have hours, which DataFusion would drop.
+fn keep_time_of_day(date: &mut Expr, interval: &Expr, schema: &DFSchema) -> bool {
+    let is_whole_days = matches!(interval.as_literal(), Some(ScalarValue::IntervalMonthDayNano(Some(interval))) if interval.nanoseconds == 0);
+    let needs_time = !is_whole_days
+        && matches!(interval.get_type(schema), Ok(DataType::Interval(_) | DataType::Duration(_)))
+        && matches!(date.get_type(schema), Ok(DataType::Date32));
+    needs_time.then(|| *date = cast(std::mem::take(date), DataType::Timestamp(TimeUnit::Microsecond, None))).is_some()
+}
+
 /// Changes a cast's operand so that Arrow's cast gives SQL's answer.
 fn prepare_cast(operand: &mut Expr, to: &DataType, schema: &DFSchema) -> bool {
     let Ok((_, from)) = operand.to_field(schema) else { return false };
     let function = match (from.data_type(), to) {
+        (from, DataType::Timestamp(..)) if is_text(from) => return add_seconds(operand),
         (_, to) if is_uuid(&from) && is_text(to) => uuid_to_text(),
         (DataType::Float32 | DataType::Float64 | DataType::Decimal128(_, 1..), to) if to.is_integer() => round(),
         (DataType::Timestamp(_, Some(zone)), DataType::Timestamp(_, None)) if zone.as_ref() != UTC => to_local_time(),

@@ -3,20 +3,22 @@
 use std::sync::Arc;
 
 use calve_worker::functions::divide;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, JoinType, NullEquality, Result, ScalarValue};
 use datafusion::functions_window::expr_fn::row_number;
-use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::utils::split_binary;
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprFunctionExt, ExprSchemable, Filter, Join, LogicalPlan, LogicalPlanBuilder, Operator, exists,
-    lit, when,
+    BinaryExpr, Expr, ExprFunctionExt, Filter, Join, LogicalPlan, LogicalPlanBuilder, Operator, lit, when,
 };
 
 use super::rewrite_expressions;
+use super::subqueries::{keep_empty_group, with_null_aware_in};
 
 pub(super) fn rewrite_node(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    Ok(Transformed::yes(match rewrite_expressions(plan, guard_divisions)?.data {
+    let rewrite = |expr, schema: &DFSchema| {
+        guard_divisions(expr)?.transform_data(keep_nulls)?.transform_data(|expr| keep_empty_group(expr, schema))
+    };
+    Ok(Transformed::yes(match rewrite_expressions(plan, rewrite)?.data {
         LogicalPlan::Filter(Filter { predicate, input, .. }) => {
             LogicalPlan::Filter(Filter::try_new(with_null_aware_in(predicate, true, input.schema())?, input)?)
         }
@@ -27,7 +29,7 @@ pub(super) fn rewrite_node(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>
 
 /// Both sides of an AND or OR are computed for every row, so `n <> 0 AND x / n > 1` would fail where `n` is 0. The
 /// divisor becomes null in the rows that a condition on it has already decided.
-fn guard_divisions(expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {
+fn guard_divisions(expr: Expr) -> Result<Transformed<Expr>> {
     let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) = expr else {
         return Ok(Transformed::no(expr));
     };
@@ -56,43 +58,48 @@ fn guard_divisions(expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {
     Ok(right.update_data(|right| Expr::BinaryExpr(BinaryExpr::new(left, op, Box::new(right)))))
 }
 
-/// DataFusion answers `IN (subquery)` with true or false, never null, except in a `NOT IN` that the whole filter
-/// requires. That is harmless only where null and false both drop the row.
-fn with_null_aware_in(condition: Expr, is_required: bool, schema: &DFSchema) -> Result<Expr> {
-    match condition {
+/// The optimizer merges two IN lists on one value, and turns a pattern that always matches into IS NOT NULL, both as if
+/// there were no nulls. These forms mean the same, and it leaves them alone.
+fn keep_nulls(mut expr: Expr) -> Result<Transformed<Expr>> {
+    let null = || lit(ScalarValue::Boolean(None));
+    match &mut expr {
+        Expr::InList(test) if test.list.len() > 1 && test.list.iter().any(is_null) => {
+            test.list.retain(|item| !is_null(item));
+            return Ok(Transformed::yes(match (test.list.is_empty(), test.negated) {
+                (true, _) => null(),
+                (false, true) => expr.and(null()),
+                (false, false) => expr.or(null()),
+            }));
+        }
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
-            let side =
-                |side: Box<Expr>| with_null_aware_in(*side, is_required && op == Operator::And, schema).map(Box::new);
-            Ok(Expr::BinaryExpr(BinaryExpr::new(side(left)?, op, side(right)?)))
+            let Some(value) = listed(right)
+                .filter(|&value| split_binary(left, *op).into_iter().any(|other| listed(other) == Some(value)))
+            else {
+                return Ok(Transformed::no(expr));
+            };
+            **right = when(value.clone().is_not_null(), right.as_ref().clone()).end()?;
         }
-        Expr::InSubquery(test) if !test.negated || (is_required && test.subquery.outer_ref_columns.is_empty()) => {
-            Ok(Expr::InSubquery(test))
-        }
-        other => other.transform_up(|expr| three_valued(expr, schema)).data(),
+        Expr::BinaryExpr(BinaryExpr {
+            op: Operator::RegexMatch | Operator::RegexIMatch | Operator::RegexNotMatch | Operator::RegexNotIMatch,
+            right,
+            ..
+        }) if right.as_literal().and_then(|pattern| pattern.try_as_str()?) == Some(".*") => **right = lit(".?"),
+        _ => return Ok(Transformed::no(expr)),
     }
+    Ok(Transformed::yes(expr))
 }
 
-fn three_valued(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let Expr::InSubquery(test) = &expr else { return Ok(Transformed::no(expr)) };
-    let rows = &test.subquery.subquery;
-    let Some(member) = rows.schema().columns().into_iter().next().map(Expr::Column) else {
-        return Ok(Transformed::no(expr));
-    };
-    let any = |rows: LogicalPlanBuilder| -> Result<Expr> {
-        let rows = if test.subquery.outer_ref_columns.is_empty() { rows.limit(0, Some(1))? } else { rows };
-        Ok(exists(Arc::new(rows.build()?)))
-    };
-    let mut doubts = Vec::new();
-    if member.nullable(rows.schema())? {
-        doubts.push(any(LogicalPlanBuilder::from(Arc::clone(rows)).filter(member.is_null())?)?);
+fn is_null(expr: &Expr) -> bool {
+    expr.as_literal().is_some_and(ScalarValue::is_null)
+}
+
+/// The value that an IN list tests.
+fn listed(expr: &Expr) -> Option<&Expr> {
+    match expr {
+        Expr::InList(test) => Some(&test.expr),
+        Expr::Not(inner) => listed(inner),
+        _ => None,
     }
-    if test.expr.nullable(schema)? {
-        doubts.push(test.expr.clone().is_null().and(any(LogicalPlanBuilder::from(Arc::clone(rows)))?));
-    }
-    let Some(unknown) = doubts.into_iter().reduce(Expr::or) else { return Ok(Transformed::no(expr)) };
-    let found = Expr::InSubquery(InSubquery { negated: false, ..test.clone() });
-    let answer = found.or(unknown.and(lit(ScalarValue::Boolean(None))));
-    Ok(Transformed::yes(if test.negated { !answer } else { answer }))
 }
 
 /// Before optimization, only `EXCEPT` and `INTERSECT` are joins in which null equals null.

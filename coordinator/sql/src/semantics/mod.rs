@@ -5,8 +5,10 @@
 
 mod conversions;
 mod logic;
+mod mistakes;
 mod overflow;
 mod planners;
+mod subqueries;
 
 use std::sync::Arc;
 
@@ -23,6 +25,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionConfig;
 
+pub(crate) use conversions::with_seconds;
 pub(crate) use planners::Types;
 
 pub(crate) fn session_state(runtime: &Runtime, time_zone: &str) -> SessionState {

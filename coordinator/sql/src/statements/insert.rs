@@ -90,6 +90,9 @@ pub(super) fn for_column(value: Expr, schema: &DFSchema, column: &Field, session
                 DataType::Timestamp(TimeUnit::Microsecond, None),
             )
         }
+        Some(PrimitiveType::Timestamp | PrimitiveType::Timestamptz) if from.data_type().is_string() => {
+            semantics::with_seconds(value)
+        }
         Some(PrimitiveType::Date) if matches!(from.data_type(), DataType::Timestamp(_, Some(_))) => {
             cast(value, DataType::Date32)
         }

@@ -1,0 +1,152 @@
+//! The relations and columns that each part of a query can name, as far as the syntax tree shows them.
+
+use datafusion::sql::sqlparser::ast::{
+    Expr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins,
+};
+use itertools::Itertools;
+
+use super::provider::Tables;
+use crate::parse::ident;
+
+pub(super) fn alias_of(factor: &TableFactor) -> Option<&TableAlias> {
+    match factor {
+        TableFactor::Table { alias, .. }
+        | TableFactor::Derived { alias, .. }
+        | TableFactor::Function { alias, .. }
+        | TableFactor::UNNEST { alias, .. }
+        | TableFactor::NestedJoin { alias, .. } => alias.as_ref(),
+        _ => None,
+    }
+}
+
+/// One whose columns are not known here, such as a table function, has none.
+#[derive(Clone, Default)]
+pub(super) struct Relation {
+    pub(super) name: String,
+    pub(super) columns: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Scope {
+    ctes: Vec<Relation>,
+    pub(super) relations: Vec<Relation>,
+    /// Lists of names, of which the first that has a fit decides.
+    pub(super) names: [Vec<String>; 2],
+}
+
+impl Scope {
+    /// A name may then be one of those, and must not be taken for an outer query's.
+    pub(super) fn has_unknown_columns(&self) -> bool {
+        self.relations.iter().any(|relation| relation.columns.is_empty())
+    }
+}
+
+pub(super) struct Scopes<'a> {
+    tables: &'a Tables,
+    /// The innermost is last.
+    pub(super) stack: Vec<Scope>,
+}
+
+fn columns_of(relations: &[Relation]) -> Vec<String> {
+    relations.iter().flat_map(|relation| &relation.columns).unique().cloned().collect()
+}
+
+fn renamed(alias: &TableAlias, mut columns: Vec<String>) -> Relation {
+    columns.splice(
+        ..alias.columns.len().min(columns.len()),
+        alias.columns.iter().map(|column| ident(&column.name).stored()),
+    );
+    Relation { name: ident(&alias.name).stored(), columns }
+}
+
+impl<'a> Scopes<'a> {
+    pub(super) fn new(tables: &'a Tables) -> Self {
+        Self { tables, stack: Vec::new() }
+    }
+
+    pub(super) fn enter_select(&mut self, select: &Select) {
+        let (relations, outputs) = self.select(select);
+        self.stack.push(Scope { ctes: Vec::new(), names: [columns_of(&relations), outputs], relations });
+    }
+
+    pub(super) fn leave(&mut self) {
+        self.stack.pop();
+    }
+
+    /// Enters a query: its common table expressions, and for ORDER BY its own columns before those that it reads.
+    pub(super) fn enter_query(&mut self, query: &Query) {
+        self.stack.push(Scope::default());
+        let depth = self.stack.len() - 1;
+        for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
+            let relation = renamed(&cte.alias, self.outputs(&cte.query));
+            self.stack[depth].ctes.push(relation);
+        }
+        let mut body = query.body.as_ref();
+        while let SetExpr::SetOperation { left, .. } = body {
+            body = left;
+        }
+        let (relations, outputs) = match body {
+            SetExpr::Select(select) => self.select(select),
+            SetExpr::Query(query) => (Vec::new(), self.outputs(query)),
+            _ => Default::default(),
+        };
+        self.stack[depth].names = [outputs, columns_of(&relations)];
+        self.stack[depth].relations = relations;
+    }
+
+    fn outputs(&mut self, query: &Query) -> Vec<String> {
+        self.enter_query(query);
+        self.stack.pop().map(|Scope { names: [outputs, _], .. }| outputs).unwrap_or_default()
+    }
+
+    /// What a SELECT reads, and the names of its columns.
+    fn select(&mut self, select: &Select) -> (Vec<Relation>, Vec<String>) {
+        let relations: Vec<_> = select.from.iter().flat_map(|from| self.relations(from)).collect();
+        let columns = columns_of(&relations);
+        let column = |name: &Ident| {
+            ident(name).pick(&columns, String::as_str).ok().flatten().cloned().unwrap_or_else(|| ident(name).stored())
+        };
+        let outputs = select.projection.iter().flat_map(|item| match item {
+            SelectItem::ExprWithAlias { alias, .. } => vec![ident(alias).stored()],
+            SelectItem::UnnamedExpr(Expr::Identifier(name)) => vec![column(name)],
+            SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => parts.last().map(column).into_iter().collect(),
+            SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..) => columns.clone(),
+            _ => vec![String::new()],
+        });
+        let outputs = outputs.collect();
+        (relations, outputs)
+    }
+
+    fn relations(&mut self, from: &TableWithJoins) -> Vec<Relation> {
+        let factors = std::iter::once(&from.relation).chain(from.joins.iter().map(|join| &join.relation));
+        factors.flat_map(|factor| self.factor(factor)).collect()
+    }
+
+    pub(super) fn factor(&mut self, factor: &TableFactor) -> Vec<Relation> {
+        let relations = match factor {
+            TableFactor::Table { name, .. } => vec![self.table(name).unwrap_or_default()],
+            TableFactor::Derived { subquery, .. } => {
+                vec![Relation { name: String::new(), columns: self.outputs(subquery) }]
+            }
+            TableFactor::NestedJoin { table_with_joins, .. } => self.relations(table_with_joins),
+            _ => vec![Relation::default()],
+        };
+        match alias_of(factor) {
+            Some(alias) => vec![renamed(alias, relations.into_iter().flat_map(|relation| relation.columns).collect())],
+            None => relations,
+        }
+    }
+
+    pub(super) fn cte(&self, name: &ObjectName) -> Option<&Relation> {
+        let [name] = name.0.as_slice() else { return None };
+        let name = ident(name.as_ident()?);
+        self.stack.iter().rev().find_map(|scope| name.pick(&scope.ctes, |cte| &cte.name).ok().flatten())
+    }
+
+    fn table(&self, name: &ObjectName) -> Option<Relation> {
+        self.cte(name).cloned().or_else(|| {
+            let columns = self.tables.schema(name)?.fields().iter().map(|field| field.name().clone()).collect();
+            Some(Relation { name: ident(name.0.last()?.as_ident()?).stored(), columns })
+        })
+    }
+}

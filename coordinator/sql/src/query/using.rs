@@ -1,0 +1,249 @@
+//! `JOIN ... USING` and `NATURAL JOIN` become joins with `ON`.
+//!
+//! A shared column has the value of whichever side has a row. DataFusion takes it from one fixed side, which in an
+//! outer join is null where that side has none.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, CaseWhen, ExcludeSelectItem, Expr, Ident, Join, JoinConstraint, JoinOperator, ObjectName, Query,
+    Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableFactor, TableWithJoins, VisitorMut,
+    WildcardAdditionalOptions, helpers::attached_token::AttachedToken,
+};
+
+use itertools::Itertools;
+
+use super::provider::Tables;
+use super::scope::{Relation, Scopes};
+use super::{flow, visit};
+use crate::parse::ident;
+use crate::{Error, Result};
+
+pub(super) fn spell_out(query: &mut Query, tables: &Tables) -> Result<()> {
+    visit(query, &mut Joins { scopes: Scopes::new(tables), shared: Vec::new() })
+}
+
+/// The constraint of a join that has rows of both sides, and whether it keeps unmatched rows of the left and the right.
+pub(super) fn constraint(join: &mut Join) -> Option<(&mut JoinConstraint, [bool; 2])> {
+    match &mut join.join_operator {
+        JoinOperator::Join(by) | JoinOperator::Inner(by) => Some((by, [false, false])),
+        JoinOperator::Left(by) | JoinOperator::LeftOuter(by) => Some((by, [true, false])),
+        JoinOperator::Right(by) | JoinOperator::RightOuter(by) => Some((by, [false, true])),
+        JoinOperator::FullOuter(by) => Some((by, [true, true])),
+        _ => None,
+    }
+}
+
+/// The names of shared columns, with their values.
+type Shared = Vec<(String, Expr)>;
+
+/// A relation, and those of its columns that a shared one stands for.
+type Part = (Relation, Vec<String>);
+
+struct Joins<'a> {
+    scopes: Scopes<'a>,
+    /// For each scope.
+    shared: Vec<Shared>,
+}
+
+fn exact(name: &str) -> Ident {
+    Ident::with_quote('"', name)
+}
+
+fn item((name, value): &(String, Expr)) -> SelectItem {
+    match value {
+        Expr::CompoundIdentifier(_) => SelectItem::UnnamedExpr(value.clone()),
+        _ => SelectItem::ExprWithAlias { expr: value.clone(), alias: exact(name) },
+    }
+}
+
+/// The one column of this name among `parts`, which a shared column now stands for.
+fn claim(parts: &mut [Part], name: &str) -> Option<Expr> {
+    let mut holders = parts.iter_mut().filter(|(relation, _)| relation.columns.iter().any(|column| column == name));
+    let (relation, claimed) = holders.next().filter(|(relation, _)| !relation.name.is_empty())?;
+    claimed.push(name.to_owned());
+    holders.next().is_none().then(|| Expr::CompoundIdentifier(vec![exact(&relation.name), exact(name)]))
+}
+
+impl Joins<'_> {
+    /// Rewrites the joins of one item of FROM. Gives nothing if a column cannot be placed, as in a table function.
+    fn join_on(&mut self, from: &mut TableWithJoins) -> Option<(Shared, Vec<Part>)> {
+        let mut parts_of = |factor| {
+            self.scopes.factor(factor).into_iter().map(|relation| (relation, Vec::new())).collect::<Vec<Part>>()
+        };
+        let (mut shared, mut left) = (Shared::new(), parts_of(&from.relation));
+        let rights: Vec<_> = from.joins.iter().map(|join| parts_of(&join.relation)).collect();
+        for (join, mut right) in from.joins.iter_mut().zip(rights) {
+            let is_cross = matches!(join.join_operator, JoinOperator::CrossJoin(_));
+            let Some((by, keeps)) = constraint(join) else {
+                left.extend(is_cross.then_some(right)?);
+                continue;
+            };
+            let columns =
+                |parts: &[Part]| parts.iter().flat_map(|(relation, _)| relation.columns.clone()).collect::<Vec<_>>();
+            let names: Vec<String> = match by {
+                JoinConstraint::Using(names) => {
+                    names.iter().map(|name| Some(ident(name.0.last()?.as_ident()?).stored())).collect::<Option<_>>()?
+                }
+                JoinConstraint::Natural
+                    if left.iter().chain(&right).any(|(relation, _)| relation.columns.is_empty()) =>
+                {
+                    return None;
+                }
+                JoinConstraint::Natural => {
+                    columns(&left).into_iter().unique().filter(|name| columns(&right).contains(name)).collect()
+                }
+                _ => Vec::new(),
+            };
+            let (mut first, mut conditions) = (Shared::new(), Vec::new());
+            for name in names {
+                let earlier =
+                    shared.iter().position(|(shared, _)| *shared == name).map(|position| shared.remove(position).1);
+                let (a, b) = (earlier.or_else(|| claim(&mut left, &name))?, claim(&mut right, &name)?);
+                conditions.push(Expr::BinaryOp {
+                    left: a.clone().into(),
+                    op: BinaryOperator::Eq,
+                    right: b.clone().into(),
+                });
+                first.push((
+                    name,
+                    match keeps {
+                        [_, false] => a,
+                        [false, true] => b,
+                        [true, true] => Expr::Case {
+                            case_token: AttachedToken::empty(),
+                            end_token: AttachedToken::empty(),
+                            operand: None,
+                            conditions: vec![CaseWhen { condition: Expr::IsNull(a.clone().into()), result: b }],
+                            else_result: Some(a.into()),
+                        },
+                    },
+                ));
+            }
+            let and = |a: Expr, b: Expr| Expr::BinaryOp { left: a.into(), op: BinaryOperator::And, right: b.into() };
+            if let Some(condition) = conditions.into_iter().reduce(and) {
+                *by = JoinConstraint::On(condition);
+            }
+            shared.splice(..0, first);
+            left.extend(right);
+        }
+        Some((shared, left))
+    }
+
+    fn rewrite(&mut self, select: &mut Select) -> Result<Shared> {
+        let mut from = select.from.clone();
+        let spelled: Option<Vec<_>> = from.iter_mut().map(|from| self.join_on(from)).collect();
+        let is_plain_star =
+            |item: &SelectItem| matches!(item, SelectItem::Wildcard(options) if options.to_string().is_empty());
+        let has_star = select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
+        let has_options =
+            select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)) && !is_plain_star(item));
+        let is_named = |spelled: &Vec<(Shared, Vec<Part>)>| {
+            spelled.iter().flat_map(|(_, parts)| parts).all(|(relation, _)| !relation.name.is_empty())
+        };
+        let Some(spelled) = spelled.filter(|spelled| !has_options && (!has_star || is_named(spelled))) else {
+            return if select.from.iter_mut().any(has_outer_using) {
+                Err(Error::unsupported("this outer join with USING or NATURAL (give each side an alias, or write ON)"))
+            } else {
+                Ok(Shared::new())
+            };
+        };
+        if spelled.iter().all(|(shared, _)| shared.is_empty()) {
+            return Ok(Shared::new());
+        }
+
+        let rest = |(relation, claimed): &Part| {
+            let excluded = ExcludeSelectItem::Multiple(claimed.iter().map(|name| exact(name).into()).collect());
+            let options = WildcardAdditionalOptions {
+                opt_exclude: (!claimed.is_empty()).then_some(excluded),
+                ..Default::default()
+            };
+            SelectItem::QualifiedWildcard(
+                SelectItemQualifiedWildcardKind::ObjectName(ObjectName::from(exact(&relation.name))),
+                options,
+            )
+        };
+        let star: Vec<_> =
+            spelled.iter().flat_map(|(shared, parts)| shared.iter().map(item).chain(parts.iter().map(rest))).collect();
+        let shared: Shared = spelled.into_iter().flat_map(|(shared, _)| shared).collect();
+        select.from = from;
+        select.projection = std::mem::take(&mut select.projection)
+            .into_iter()
+            .flat_map(|given| match &given {
+                SelectItem::Wildcard(_) => star.clone(),
+                SelectItem::UnnamedExpr(Expr::Identifier(name)) => {
+                    vec![shared.iter().find(|(shared, _)| *shared == ident(name).stored()).map_or(given, item)]
+                }
+                _ => vec![given],
+            })
+            .collect();
+        Ok(shared)
+    }
+}
+
+fn has_outer_using(from: &mut TableWithJoins) -> bool {
+    let mut constraints = from.joins.iter_mut().filter_map(constraint);
+    constraints
+        .any(|(by, keeps)| keeps != [false, false] && matches!(by, JoinConstraint::Using(_) | JoinConstraint::Natural))
+}
+
+impl VisitorMut for Joins<'_> {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        self.scopes.enter_query(query);
+        // ORDER BY may name a shared column that is not selected.
+        let shared = match query.body.as_ref() {
+            SetExpr::Select(select) if query.order_by.is_some() => self.rewrite(&mut select.clone()),
+            _ => Ok(Shared::new()),
+        };
+        let selected = self.scopes.stack.last().map_or(&[][..], |scope| &scope.names[0]);
+        flow(
+            shared.map(|shared| {
+                self.shared.push(shared.into_iter().filter(|(name, _)| !selected.contains(name)).collect())
+            }),
+        )
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        self.scopes.enter_select(select);
+        flow(self.rewrite(select).map(|shared| self.shared.push(shared)))
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+        self.leave()
+    }
+
+    fn post_visit_select(&mut self, _: &mut Select) -> ControlFlow<Error> {
+        self.leave()
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        match factor {
+            TableFactor::NestedJoin { table_with_joins, .. } if has_outer_using(&mut table_with_joins.clone()) => {
+                ControlFlow::Break(Error::unsupported("an outer join with USING or NATURAL in parentheses (write ON)"))
+            }
+            _ => ControlFlow::Continue(()),
+        }
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        let Expr::Identifier(name) = expr else { return ControlFlow::Continue(()) };
+        let name = ident(name).stored();
+        let mut scopes = self.scopes.stack.iter().zip(&self.shared).rev();
+        let innermost = scopes
+            .find(|(scope, _)| scope.names.iter().any(|names| names.contains(&name)) || scope.has_unknown_columns());
+        if let Some((_, value)) = innermost.and_then(|(_, shared)| shared.iter().find(|(shared, _)| *shared == name)) {
+            *expr = value.clone();
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+impl Joins<'_> {
+    fn leave(&mut self) -> ControlFlow<Error> {
+        self.scopes.leave();
+        self.shared.pop();
+        ControlFlow::Continue(())
+    }
+}
