@@ -97,7 +97,7 @@ QUERIES = [
     "SELECT a.id, b.id FROM (SELECT * FROM big ORDER BY id LIMIT 30) a JOIN small b USING (k)",
     "SELECT count(*) FROM (SELECT id FROM big LIMIT 10) a, (SELECT id FROM small LIMIT 3) b",
     "WITH t AS (SELECT k, count(*) AS c FROM big GROUP BY k) SELECT a.k, b.k FROM t a JOIN t b ON a.c = b.c + 1",
-    "WITH RECURSIVE r(i) AS (SELECT 0::BIGINT UNION ALL SELECT id + 1 FROM r JOIN small ON id = i) SELECT sum(i) FROM r",
+    "WITH RECURSIVE r(i) AS (SELECT 0::BIGINT UNION ALL SELECT id + 1 FROM r JOIN small ON id = i) SELECT i FROM r",
     "SELECT id, unnest([k, id]) FROM small",
     "SELECT s, count(*) FROM big JOIN generate_series(1, 5) AS g(k) USING (k) GROUP BY s",
     "SELECT id, label FROM big JOIN (VALUES (1, 'one'), (2, 'two')) AS v(k, label) USING (k)",
@@ -244,7 +244,8 @@ def test_row_groups_and_pages_are_skipped(db, where):
     [scan] = [line for line in explain(db, f"SELECT * FROM t WHERE {where}").splitlines() if "ScanExec" in line]
     figures = {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)\b", scan)}
     assert (figures["row_groups_kept"], figures["row_groups_skipped"]) == (1, 1), scan
-    assert figures["pages_skipped"] > 0 and figures["output_rows"] < 30000, scan
+    assert figures["pages_skipped"] > 0, scan
+    assert figures["output_rows"] < 30000, scan
 
 
 def test_explain_names_what_each_worker_read(engines, cluster):
