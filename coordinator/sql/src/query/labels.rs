@@ -31,8 +31,12 @@ pub(super) fn label(query: &mut Query) -> Labels {
         // In `SELECT *, a` the column may be a second `a`.
         make_unique(select, labels.contains(&None));
     }
-    let _ = query.visit(&mut Unique);
+    make_all_unique(query);
     Labels(labels)
+}
+
+pub(super) fn make_all_unique(query: &mut Query) {
+    let _ = query.visit(&mut Unique);
 }
 
 /// The select list that names a query's columns, if one does.
@@ -69,15 +73,18 @@ fn label_of(item: &SelectItem) -> Option<String> {
 
 fn make_unique(select: &mut Select, beside_wildcard: bool) {
     let mut seen = HashSet::new();
+    let aliased = select.projection.iter().filter(|item| matches!(item, SelectItem::ExprWithAlias { .. }));
+    let aliases: HashSet<String> = aliased.filter_map(label_of).collect();
     for (position, item) in select.projection.iter_mut().enumerate() {
         let Some(label) = label_of(item) else { continue };
         let (SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }) = item.clone() else { continue };
         let is_unnamed = matches!(item, SelectItem::UnnamedExpr(_));
         let is_column = is_unnamed && matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
-        // `a.id` and `b.id` can stand side by side.
+        // `a.id` and `b.id` can stand side by side, but not beside a column that is called `id` alone.
         let identity =
             if is_column && matches!(expr, Expr::CompoundIdentifier(_)) { expr.to_string() } else { label.clone() };
-        if !seen.insert(identity) || (is_column && beside_wildcard) {
+        let is_shadowed = is_column && identity != label && aliases.contains(&label);
+        if !seen.insert(identity) || is_shadowed || (is_column && beside_wildcard) {
             *item = SelectItem::ExprWithAlias {
                 expr,
                 alias: Ident::with_quote('"', format!("{label} ({})", position + 1)),

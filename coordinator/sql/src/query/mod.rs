@@ -67,13 +67,14 @@ impl<'a> Planner<'a> {
         let survey = survey::survey(&query)?;
         let tables = provider::load(self, survey.tables).await?;
         case::respell(&mut query, &tables, survey.has_capitals)?;
+        let labels = labels::label(&mut query);
         if survey.has_joins {
             using::spell_out(&mut query, &tables)?;
+            labels::make_all_unique(&mut query);
         }
         if survey.has_misread_condition {
             precedence::mend(&mut query);
         }
-        let labels = labels::label(&mut query);
         calls::answer(self, &mut query, survey.calls).await?;
         literals::type_exponents(&mut query);
         Ok(Bound { query, tables, labels })

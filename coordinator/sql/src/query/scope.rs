@@ -22,6 +22,8 @@ pub(super) fn alias_of(factor: &TableFactor) -> Option<&TableAlias> {
 /// One whose columns are not known here, such as a table function, has none.
 #[derive(Clone, Default)]
 pub(super) struct Relation {
+    /// The database and schema, as far as the query spells them.
+    pub(super) prefix: Vec<String>,
     pub(super) name: String,
     pub(super) columns: Vec<String>,
 }
@@ -56,7 +58,7 @@ fn renamed(alias: &TableAlias, mut columns: Vec<String>) -> Relation {
         ..alias.columns.len().min(columns.len()),
         alias.columns.iter().map(|column| ident(&column.name).stored()),
     );
-    Relation { name: ident(&alias.name).stored(), columns }
+    Relation { prefix: Vec::new(), name: ident(&alias.name).stored(), columns }
 }
 
 impl<'a> Scopes<'a> {
@@ -126,7 +128,7 @@ impl<'a> Scopes<'a> {
         let relations = match factor {
             TableFactor::Table { name, .. } => vec![self.table(name).unwrap_or_default()],
             TableFactor::Derived { subquery, .. } => {
-                vec![Relation { name: String::new(), columns: self.outputs(subquery) }]
+                vec![Relation { columns: self.outputs(subquery), ..Relation::default() }]
             }
             TableFactor::NestedJoin { table_with_joins, .. } => self.relations(table_with_joins),
             _ => vec![Relation::default()],
@@ -146,7 +148,9 @@ impl<'a> Scopes<'a> {
     fn table(&self, name: &ObjectName) -> Option<Relation> {
         self.cte(name).cloned().or_else(|| {
             let columns = self.tables.schema(name)?.fields().iter().map(|field| field.name().clone()).collect();
-            Some(Relation { name: ident(name.0.last()?.as_ident()?).stored(), columns })
+            let mut prefix: Vec<String> =
+                name.0.iter().map(|part| Some(ident(part.as_ident()?).stored())).collect::<Option<_>>()?;
+            Some(Relation { name: prefix.pop()?, prefix, columns })
         })
     }
 }

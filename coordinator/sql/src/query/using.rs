@@ -50,6 +50,10 @@ fn exact(name: &str) -> Ident {
     Ident::with_quote('"', name)
 }
 
+fn qualifier(relation: &Relation) -> Vec<Ident> {
+    relation.prefix.iter().chain([&relation.name]).map(|part| exact(part)).collect()
+}
+
 fn item((name, value): &(String, Expr)) -> SelectItem {
     match value {
         Expr::CompoundIdentifier(_) => SelectItem::UnnamedExpr(value.clone()),
@@ -62,7 +66,7 @@ fn claim(parts: &mut [Part], name: &str) -> Option<Expr> {
     let mut holders = parts.iter_mut().filter(|(relation, _)| relation.columns.iter().any(|column| column == name));
     let (relation, claimed) = holders.next().filter(|(relation, _)| !relation.name.is_empty())?;
     claimed.push(name.to_owned());
-    holders.next().is_none().then(|| Expr::CompoundIdentifier(vec![exact(&relation.name), exact(name)]))
+    holders.next().is_none().then(|| Expr::CompoundIdentifier([qualifier(relation), vec![exact(name)]].concat()))
 }
 
 impl Joins<'_> {
@@ -159,7 +163,7 @@ impl Joins<'_> {
                 ..Default::default()
             };
             SelectItem::QualifiedWildcard(
-                SelectItemQualifiedWildcardKind::ObjectName(ObjectName::from(exact(&relation.name))),
+                SelectItemQualifiedWildcardKind::ObjectName(ObjectName::from(qualifier(relation))),
                 options,
             )
         };
@@ -192,17 +196,24 @@ impl VisitorMut for Joins<'_> {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         self.scopes.enter_query(query);
-        // ORDER BY may name a shared column that is not selected.
-        let shared = match query.body.as_ref() {
-            SetExpr::Select(select) if query.order_by.is_some() => self.rewrite(&mut select.clone()),
-            _ => Ok(Shared::new()),
-        };
-        let selected = self.scopes.stack.last().map_or(&[][..], |scope| &scope.names[0]);
-        flow(
-            shared.map(|shared| {
-                self.shared.push(shared.into_iter().filter(|(name, _)| !selected.contains(name)).collect())
-            }),
-        )
+        let mut shared = Shared::new();
+        if let SetExpr::Select(select) = query.body.as_ref()
+            && query.order_by.is_some()
+        {
+            // In ORDER BY an alias of the select list comes before a shared column of its name.
+            let mut select = select.clone();
+            shared = match self.rewrite(&mut select) {
+                Ok(shared) => shared,
+                Err(error) => return ControlFlow::Break(error),
+            };
+            for item in &select.projection {
+                if let SelectItem::ExprWithAlias { alias, .. } = item {
+                    shared.retain(|(name, _)| *name != ident(alias).stored());
+                }
+            }
+        }
+        self.shared.push(shared);
+        ControlFlow::Continue(())
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
