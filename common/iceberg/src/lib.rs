@@ -9,6 +9,7 @@ mod metadata;
 pub mod metrics;
 pub mod properties;
 mod prune;
+pub mod reserved;
 mod schema;
 mod snapshot;
 mod value;
