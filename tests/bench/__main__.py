@@ -7,13 +7,13 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import loading, queries
+from bench import deletes, loading, queries
 from bench.report import print_figures
 from bench.setting import Setting
 from harness import calve, tpch
 from harness.process import TOOLS
 
-PARTS = ["queries", "load", "memory"]
+PARTS = ["queries", "load", "memory", "deletes"]
 QUERIES = range(1, 23)
 
 
@@ -32,6 +32,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--scale", type=float, default=1, help="the TPC-H scale factor (%(default)s)")
     parser.add_argument("--threads", type=positive, default=cores, help="for every engine (%(default)s)")
     parser.add_argument("--data", type=Path, default=TOOLS.parent / "bench", help="keeps generated data (%(default)s)")
+    parser.add_argument("--patience", type=positive, default=60, help="seconds for DuckDB on deletes (%(default)s)")
     return parser.parse_args()
 
 
@@ -50,6 +51,8 @@ def main() -> None:
             figures.append(loading.measure_time(setting))
         if "memory" in args.parts:
             figures.append(loading.measure_memory(setting))
+        if "deletes" in args.parts:
+            figures.extend(deletes.measure(setting, args.scale, args.patience))
     print_figures(figures)
 
 
