@@ -11,7 +11,7 @@ use arrow::datatypes::{DataType, Fields};
 
 use super::convert::{cast, convert, decoded, is_convertible};
 use super::defaults::repeat_default;
-use super::storage_field;
+use super::{is_variant, storage_field};
 use crate::error::excerpt;
 use crate::{Error, Field, Result, Type};
 
@@ -32,6 +32,9 @@ fn conform_to(
     path: &str,
 ) -> Result<ArrayRef> {
     let mut array = decoded(array)?;
+    if is_variant(array.data_type()) {
+        return Err(Error::column(path, "it cannot hold a variant; cast the value, or store its TO_JSON"));
+    }
     if let Some(parent) = parent.filter(|_| array.logical_null_count() < array.len()) {
         array = nullif(&array, &BooleanArray::new(!parent.inner(), None))?;
     }
@@ -103,7 +106,11 @@ fn conform_struct(array: &StructArray, wanted: &[Field], to: &Fields, path: &str
 }
 
 /// The items of the lists that are not null. Slicing and nulls can leave others in the array, which must not be judged.
-fn visible_items(values: &ArrayRef, offsets: &OffsetBuffer<i32>, nulls: Option<&NullBuffer>) -> Result<ArrayRef> {
+pub(super) fn visible_items(
+    values: &ArrayRef,
+    offsets: &OffsetBuffer<i32>,
+    nulls: Option<&NullBuffer>,
+) -> Result<ArrayRef> {
     let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
     let values = values.slice(start, end - start);
     let Some(nulls) = nulls else { return Ok(values) };
@@ -113,7 +120,7 @@ fn visible_items(values: &ArrayRef, offsets: &OffsetBuffer<i32>, nulls: Option<&
 }
 
 /// The offsets into [`visible_items`].
-fn visible_offsets(offsets: &OffsetBuffer<i32>, nulls: Option<&NullBuffer>) -> OffsetBuffer<i32> {
+pub(super) fn visible_offsets(offsets: &OffsetBuffer<i32>, nulls: Option<&NullBuffer>) -> OffsetBuffer<i32> {
     let length = |(row, length)| if nulls.is_some_and(|nulls| nulls.is_null(row)) { 0 } else { length };
     OffsetBuffer::from_lengths(offsets.lengths().enumerate().map(length))
 }

@@ -15,9 +15,18 @@ use crate::{Datum, Error, Field, Result, Type};
 /// Picks one of a field's two defaults.
 type Pick = fn(&Field) -> Option<&Value>;
 
-/// What a top-level column holds in a file that lacks it, in the type of [`sql_field`]: its initial default, or null.
+/// What a top-level column holds in a file that lacks it, in the type of [`sql_field`]: its initial default, or null
+/// if it may be.
 pub fn initial_default(field: &Field, rows: usize) -> Result<ArrayRef> {
-    repeat_default(field, |field| field.initial_default.as_ref(), sql_field(field)?.data_type(), rows)
+    missing_field(field, sql_field(field)?.data_type(), &field.name, rows)
+}
+
+pub(super) fn missing_field(field: &Field, to: &DataType, path: &str, rows: usize) -> Result<ArrayRef> {
+    let values = repeat_default(field, |field| field.initial_default.as_ref(), to, rows)?;
+    if field.required && values.logical_null_count() > 0 {
+        return Err(Error::column(path, "it is required (NOT NULL), but the file lacks it and it has no default"));
+    }
+    Ok(values)
 }
 
 /// What a top-level column gets from a write that omits it, in the type of [`sql_field`]: its write default, or null.
@@ -45,6 +54,9 @@ fn one_row(json: &Value, field: &Field, pick: Pick, to: &DataType) -> Result<Arr
         (Type::Struct(inner), DataType::Struct(fields)) if json.is_object() => {
             let columns = inner.fields.iter().zip(fields).map(|(child, to)| {
                 let value = json.get(child.id.to_string()).or(pick(child)).unwrap_or(&Value::Null);
+                if child.required && value.is_null() {
+                    return Err(Error::column(&child.name, "it is required (NOT NULL), and has no default"));
+                }
                 one_row(value, child, pick, to.data_type())
             });
             Arc::new(StructArray::try_new_with_length(fields.clone(), columns.collect::<Result<_>>()?, None, 1)?)

@@ -2,7 +2,8 @@
 
 use arrow::datatypes::{DataType, Field as ArrowField, Schema as ArrowSchema};
 
-use super::schema::{EXTENSION_NAME, UUID_EXTENSION};
+use super::schema::{EXTENSION_NAME, UUID_EXTENSION, VARIANT_EXTENSION};
+use super::{is_geometry, is_variant};
 use crate::{Error, Field, FormatVersion, PrimitiveType, Result, Schema, StructType, Type};
 
 /// Every field is optional and has a fresh id, and every type is one that format version 2 has.
@@ -24,6 +25,12 @@ fn infer(field: &ArrowField, path: &str, depth: usize) -> Result<Type> {
     let mut data_type = field.data_type();
     while let D::Dictionary(_, values) = data_type {
         data_type = values;
+    }
+    if is_variant(data_type) || field.extension_type_name() == Some(VARIANT_EXTENSION) {
+        return refuse("writing the type variant is not supported");
+    }
+    if is_geometry(field) {
+        return refuse("writing the types geometry and geography is not supported");
     }
     let is_uuid = field.metadata().get(EXTENSION_NAME).is_some_and(|name| name == UUID_EXTENSION);
     Ok(Type::Primitive(match data_type {

@@ -1,14 +1,20 @@
 //! Arrow schemas for an Iceberg schema.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field as ArrowField, Schema as ArrowSchema, TimeUnit};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+use serde_json::{Value, json};
 
+use super::variant::{variant_field, variant_type};
 use crate::{Error, Field, PrimitiveType, Result, Schema, Type};
 
 pub(super) const EXTENSION_NAME: &str = "ARROW:extension:name";
+pub(super) const EXTENSION_METADATA: &str = "ARROW:extension:metadata";
 pub(super) const UUID_EXTENSION: &str = "arrow.uuid";
+pub(super) const VARIANT_EXTENSION: &str = "arrow.parquet.variant";
+const GEOMETRY_EXTENSION: &str = "geoarrow.wkb";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
@@ -41,7 +47,12 @@ pub fn field_id(field: &ArrowField) -> Option<i32> {
     field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
 }
 
-/// The type of a top-level column, if Calve can handle it.
+/// Whether a field holds geometries or geographies, as WKB.
+pub fn is_geometry(field: &ArrowField) -> bool {
+    field.extension_type_name() == Some(GEOMETRY_EXTENSION)
+}
+
+/// The type of a top-level column, if Arrow has one.
 pub(crate) fn primitive_data_type(primitive: &PrimitiveType) -> Option<DataType> {
     use PrimitiveType as P;
     let utc = || Some("+00:00".into());
@@ -61,24 +72,28 @@ pub(crate) fn primitive_data_type(primitive: &PrimitiveType) -> Option<DataType>
         P::String => DataType::Utf8View,
         P::Uuid => DataType::FixedSizeBinary(16),
         P::Fixed(length) => DataType::FixedSizeBinary((*length).try_into().ok()?),
-        P::Binary => DataType::BinaryView,
+        P::Binary | P::Geometry { .. } | P::Geography { .. } => DataType::BinaryView,
         P::Unknown => DataType::Null,
-        P::Variant | P::Geometry { .. } | P::Geography { .. } => return None,
+        P::Variant => variant_type(),
     })
 }
 
 /// `parent` is the dotted name of the field that holds this one.
 fn arrow_field(field: &Field, form: Form, parent: Option<&str>) -> Result<ArrowField> {
+    use PrimitiveType as P;
     let path = parent.map_or_else(|| field.name.clone(), |parent| format!("{parent}.{}", field.name));
     let child = |child| arrow_field(child, form, Some(&path));
     let name = |sql, storage| if form == Form::Sql { sql } else { storage };
     let data_type = match &field.field_type {
+        Type::Primitive(primitive @ (P::Variant | P::Geometry { .. } | P::Geography { .. } | P::Unknown))
+            if form == Form::Storage =>
+        {
+            return Err(Error::Unsupported(format!("writing column \"{path}\" of type {primitive}")));
+        }
         Type::Primitive(primitive) => match primitive_data_type(primitive) {
             Some(DataType::Utf8View) if parent.is_some() => DataType::Utf8,
             Some(DataType::BinaryView) if parent.is_some() => DataType::Binary,
-            // A column of type `unknown` has to be left out of data files, which the writer cannot do yet.
-            Some(data_type) if data_type != DataType::Null || form == Form::Sql => data_type,
-            Some(_) => return Err(Error::Unsupported(format!("writing column \"{path}\" of type {primitive}"))),
+            Some(data_type) => data_type,
             None => return Err(Error::Unsupported(format!("column \"{path}\" of type {primitive}"))),
         },
         Type::Struct(inner) => DataType::Struct(inner.fields.iter().map(child).collect::<Result<_>>()?),
@@ -93,8 +108,26 @@ fn arrow_field(field: &Field, form: Form, parent: Option<&str>) -> Result<ArrowF
     if form == Form::Storage {
         arrow.metadata_mut().insert(PARQUET_FIELD_ID_META_KEY.into(), field.id.to_string());
     }
-    if field.field_type == Type::Primitive(PrimitiveType::Uuid) {
-        arrow.metadata_mut().insert(EXTENSION_NAME.into(), UUID_EXTENSION.into());
-    }
+    arrow.metadata_mut().extend(field.field_type.as_primitive().map(extension).unwrap_or_default());
     Ok(arrow)
+}
+
+/// The metadata that names a type which Arrow has only as an extension.
+fn extension(primitive: &PrimitiveType) -> HashMap<String, String> {
+    let (crs, edges) = match primitive {
+        PrimitiveType::Uuid => return [(EXTENSION_NAME.into(), UUID_EXTENSION.into())].into(),
+        PrimitiveType::Variant => return variant_field("").metadata().clone(),
+        PrimitiveType::Geometry { crs } => (crs, None),
+        PrimitiveType::Geography { crs, algorithm } => (crs, Some(algorithm.as_deref().unwrap_or("spherical"))),
+        _ => return HashMap::new(),
+    };
+    let crs = crs.as_deref().unwrap_or("OGC:CRS84");
+    let mut details = match crs.strip_prefix("srid:") {
+        Some(srid) => json!({ "crs": srid, "crs_type": "srid" }),
+        None => json!({ "crs": crs }),
+    };
+    if let Some(edges) = edges {
+        details["edges"] = Value::from(edges.to_lowercase());
+    }
+    [(EXTENSION_NAME.into(), GEOMETRY_EXTENSION.into()), (EXTENSION_METADATA.into(), details.to_string())].into()
 }

@@ -30,13 +30,14 @@ impl Datum {
 
     /// The specification's JSON single-value form, which defaults use.
     pub fn to_json(&self, primitive: &PrimitiveType) -> Value {
-        match (self, primitive) {
+        let value = self.clone().promote(primitive).unwrap_or_else(|| self.clone());
+        match (&value, primitive) {
             (Self::Boolean(v), _) => (*v).into(),
             (Self::Int(v), PrimitiveType::Int) => (*v).into(),
             (Self::Long(v), PrimitiveType::Long) => (*v).into(),
             (Self::Float(v), _) if v.is_finite() => (*v).into(),
             (Self::Double(v), _) if v.is_finite() => (*v).into(),
-            _ => self.to_text(primitive).into(),
+            _ => value.to_text(primitive).into(),
         }
     }
 
@@ -48,7 +49,8 @@ impl Datum {
             (Value::Number(v), P::Long) => v.as_i64().map(Self::Long),
             (Value::Number(v), P::Float) => v.as_f64().map(|v| Self::Float(v as f32)),
             (Value::Number(v), P::Double) => v.as_f64().map(Self::Double),
-            (Value::String(text), _) => parse(text, primitive),
+            (Value::Number(v), P::Decimal { .. }) => parse(&v.to_string(), primitive),
+            (Value::String(text), _) => parse(text, primitive).or_else(|| parse_count(text, primitive)),
             _ => None,
         };
         datum.ok_or_else(|| Error::value(json, primitive))
@@ -72,7 +74,9 @@ fn temporal_text(value: i64, primitive: &PrimitiveType) -> Option<String> {
 
 fn parse(text: &str, primitive: &PrimitiveType) -> Option<Datum> {
     use PrimitiveType as P;
-    let local = || text.parse::<NaiveDateTime>().ok().map(|time| time.and_utc());
+    // The default of a date column stays a date when the column is promoted.
+    let midnight = || text.parse::<NaiveDate>().ok().map(NaiveDateTime::from);
+    let local = || text.parse::<NaiveDateTime>().ok().or_else(midnight).map(|time| time.and_utc());
     let zoned = || text.parse::<DateTime<chrono::Utc>>().ok();
     Some(match primitive {
         P::Float => Datum::Float(text.parse().ok()?),
@@ -92,6 +96,17 @@ fn parse(text: &str, primitive: &PrimitiveType) -> Option<Datum> {
         P::Binary => Datum::Bytes(unhex(text)?),
         _ => return None,
     })
+}
+
+/// Reads the number that [`Datum::to_text`] gives for a date or time beyond the calendar.
+fn parse_count(text: &str, primitive: &PrimitiveType) -> Option<Datum> {
+    use PrimitiveType as P;
+    let count = match primitive {
+        P::Date => Datum::Int(text.parse().ok()?),
+        P::Time | P::Timestamp | P::Timestamptz => Datum::Long(text.parse().ok()?),
+        _ => return None,
+    };
+    (count.to_text(primitive) == text).then_some(count)
 }
 
 pub(super) fn hex(bytes: &[u8]) -> String {

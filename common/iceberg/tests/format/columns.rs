@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::table::{assert_fails, schema};
 
-fn show(array: &ArrayRef) -> String {
+pub(crate) fn show(array: &ArrayRef) -> String {
     let formatter = ArrayFormatter::try_new(array, &FormatOptions::new().with_null("null")).unwrap();
     (0..array.len()).map(|row| formatter.value(row).to_string()).collect::<Vec<_>>().join("; ")
 }
@@ -167,7 +167,6 @@ fn schemas_convert_both_ways() {
     assert_fails(infer(DataType::Duration(TimeUnit::Second)), "\"x\": Iceberg has no interval");
     let table = schema(&["uuid", "fixed[16]", "time", "binary"]);
     assert_eq!(schema_from_arrow(&sql_schema(&table).unwrap()).unwrap(), table);
-    assert_fails(sql_schema(&schema(&["int", "variant"])), "column \"c2\" of type variant is not supported");
     let list = sql_field(&Field::new(1, "l", Type::list(2, P::String, true), true)).unwrap();
     assert_eq!(list, ArrowField::new("l", DataType::new_list(DataType::Utf8, true), false));
 }

@@ -1,0 +1,181 @@
+//! Variants to and from JSON text.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use itertools::Itertools;
+use serde::Deserializer;
+use serde::de::{Error as _, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::encode::metadata;
+use super::{ContainerBuilder, Encoded, MAX_DEPTH, Value, Variant, too_deep};
+use crate::error::excerpt;
+use crate::{Datum, Error, PrimitiveType, Result};
+
+impl<'a> Value<'a> {
+    /// A scalar as text, without quotes. Nothing for a null, an array or an object.
+    pub fn text(self) -> Option<Cow<'a, str>> {
+        use PrimitiveType as P;
+        let (datum, primitive) = match self {
+            Self::Null | Self::Object(_) | Self::Array(_) => return None,
+            Self::String(text) => return Some(text.into()),
+            Self::Double(value) if value.is_infinite() => {
+                return Some(if value > 0.0 { "Infinity" } else { "-Infinity" }.into());
+            }
+            Self::Float(value) if value.is_infinite() => return Self::Double(value.into()).text(),
+            Self::Boolean(value) => (Datum::Boolean(value), P::Boolean),
+            Self::Integer(value) => (Datum::Long(value), P::Long),
+            Self::Decimal { unscaled, scale } => (Datum::Decimal(unscaled), P::Decimal { precision: 38, scale }),
+            Self::Float(value) => (Datum::Float(value), P::Float),
+            Self::Double(value) => (Datum::Double(value), P::Double),
+            Self::Binary(bytes) => (Datum::Bytes(bytes.into()), P::Binary),
+            Self::Uuid(bytes) => (Datum::Bytes(bytes.into()), P::Uuid),
+            Self::Date(days) => (Datum::Int(days), P::Date),
+            Self::Time(micros) => (Datum::Long(micros), P::Time),
+            Self::Timestamp { ticks, is_nanos, is_utc } => {
+                let primitive = match (is_nanos, is_utc) {
+                    (false, false) => P::Timestamp,
+                    (false, true) => P::Timestamptz,
+                    (true, false) => P::TimestampNs,
+                    (true, true) => P::TimestamptzNs,
+                };
+                (Datum::Long(ticks), primitive)
+            }
+        };
+        Some(datum.to_text(&primitive).into())
+    }
+
+    fn write_scalar(self, out: &mut String) {
+        let is_bare = match self {
+            Self::Float(value) => value.is_finite(),
+            Self::Double(value) => value.is_finite(),
+            other => matches!(other, Self::Boolean(_) | Self::Integer(_) | Self::Decimal { .. }),
+        };
+        match self.text() {
+            None => out.push_str("null"),
+            Some(text) if is_bare => out.push_str(&text),
+            Some(text) => out.push_str(&serde_json::Value::from(text).to_string()),
+        }
+    }
+}
+
+impl Variant<'_> {
+    /// Compact JSON, with fields in the order of their names. What JSON has no type for becomes a string.
+    pub fn to_json(self) -> Result<String> {
+        self.validate()?;
+        let mut out = String::new();
+        self.write_json(&mut out).map(|()| out)
+    }
+
+    fn write_json(self, out: &mut String) -> Result<()> {
+        match self.decode()? {
+            Value::Array(elements) => {
+                out.push('[');
+                for index in 0..elements.len() {
+                    out.extend((index > 0).then_some(','));
+                    elements.item(index)?.write_json(out)?;
+                }
+                out.push(']');
+            }
+            Value::Object(fields) => {
+                out.push('{');
+                for (position, (name, index)) in fields.sorted_names()?.into_iter().enumerate() {
+                    out.extend((position > 0).then_some(','));
+                    Value::String(name).write_scalar(out);
+                    out.push(':');
+                    fields.item(index)?.write_json(out)?;
+                }
+                out.push('}');
+            }
+            scalar => scalar.write_scalar(out),
+        }
+        Ok(())
+    }
+}
+
+impl Encoded {
+    /// A number of up to 38 digits is kept exactly, unless it has an exponent. Others become doubles.
+    pub fn from_json(text: &str) -> Result<Self> {
+        let mut parser = Parser { ids: HashMap::new(), out: Vec::new() };
+        parser.append(serde_json::from_str(text).map_err(Error::Json)?, 0)?;
+        let names = parser.ids.iter().sorted_by_key(|(_, id)| **id).map(|(name, _)| name.as_str());
+        Ok(Self { metadata: metadata(&names.collect_vec())?, value: parser.out })
+    }
+}
+
+/// Takes the text apart one level at a time, since only its raw form still has a number's digits.
+struct Parser {
+    ids: HashMap<String, usize>,
+    out: Vec<u8>,
+}
+
+impl Parser {
+    fn append(&mut self, json: &RawValue, depth: usize) -> Result<()> {
+        let text = json.get();
+        if !text.starts_with(['[', '{']) {
+            return append_scalar(text, &mut self.out);
+        }
+        if depth == MAX_DEPTH {
+            return Err(too_deep());
+        }
+        let mut container = ContainerBuilder::new(&self.out);
+        if text.starts_with('[') {
+            for element in serde_json::from_str::<Vec<&RawValue>>(text).map_err(Error::Json)? {
+                container.element(&self.out);
+                self.append(element, depth + 1)?;
+            }
+            return container.finish_array(&mut self.out);
+        }
+        for (name, value) in json.deserialize_map(UniqueFields).map_err(Error::Json)? {
+            let next = self.ids.len();
+            container.field(*self.ids.entry(name).or_insert(next), &self.out);
+            self.append(value, depth + 1)?;
+        }
+        container.finish_object(&mut self.out)
+    }
+}
+
+fn append_scalar(text: &str, out: &mut Vec<u8>) -> Result<()> {
+    match text {
+        "null" => Value::Null.encode(out),
+        "true" | "false" => Value::Boolean(text == "true").encode(out),
+        _ if text.starts_with('"') => {
+            Value::String(&serde_json::from_str::<String>(text).map_err(Error::Json)?).encode(out)
+        }
+        _ => match text.parse().map(Value::Integer).ok().or_else(|| decimal(text)) {
+            Some(exact) => exact.encode(out),
+            None => Value::Double(serde_json::from_str(text).map_err(Error::Json)?).encode(out),
+        },
+    }
+}
+
+fn decimal(text: &str) -> Option<Value<'static>> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let unscaled: i128 = [whole, fraction].concat().parse().ok()?;
+    let fits = fraction.len() <= 38 && unscaled.unsigned_abs() < 10_u128.pow(38);
+    fits.then_some(Value::Decimal { unscaled, scale: fraction.len() as u8 })
+}
+
+/// A map would keep only the last of two fields with one name.
+struct UniqueFields;
+
+impl<'de> Visitor<'de> for UniqueFields {
+    type Value = BTreeMap<String, &'de RawValue>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
+        let mut fields = BTreeMap::new();
+        while let Some((name, value)) = entries.next_entry::<String, _>()? {
+            if fields.contains_key(&name) {
+                return Err(A::Error::custom(format_args!("an object has the field \"{}\" twice", excerpt(&name))));
+            }
+            fields.insert(name, value);
+        }
+        Ok(fields)
+    }
+}
