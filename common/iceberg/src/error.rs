@@ -11,6 +11,16 @@ pub enum Error {
     CorruptMetadata(String),
     #[error("invalid manifest or manifest list: {0}")]
     CorruptManifest(String),
+    /// Files that are each well formed, and contradict each other.
+    #[error("invalid snapshot: {0}")]
+    CorruptSnapshot(String),
+    #[error("invalid Puffin file: {0}")]
+    CorruptPuffin(String),
+    #[error("invalid deletion vector: {0}")]
+    CorruptVector(String),
+    /// A snapshot, time, branch or tag that the table does not have.
+    #[error("{0}")]
+    NoVersion(String),
     /// Valid Iceberg that Calve cannot handle yet.
     #[error("{0} is not supported")]
     Unsupported(String),
@@ -23,6 +33,15 @@ pub enum Error {
     Partition(String),
     #[error("{value} is not a valid {expected}")]
     Value { value: String, expected: String },
+    #[error("invalid variant: {0}")]
+    Variant(String),
+    #[error("invalid JSON: {0}")]
+    Json(serde_json::Error),
+    #[error(
+        "the file has no Iceberg field ids, and the table has no name mapping; set the table property \
+         'schema.name-mapping.default'"
+    )]
+    NoFieldIds,
     #[error("table property '{name}' cannot be '{value}': expected {expected}")]
     Property { name: String, value: String, expected: String },
     /// The table has moved on since the change was prepared. Preparing it again may succeed.

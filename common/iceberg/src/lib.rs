@@ -2,6 +2,7 @@
 
 pub mod arrow;
 mod avro;
+mod deletes;
 mod error;
 mod layout;
 mod manifest;
@@ -9,25 +10,29 @@ mod metadata;
 pub mod metrics;
 pub mod properties;
 mod prune;
+pub mod puffin;
 pub mod reserved;
 mod schema;
 mod snapshot;
 mod value;
+pub mod variant;
 
+pub use deletes::{DeleteSet, match_deletes, read_deletion_vector};
 pub use error::{Error, Result};
 pub use layout::{
     NullOrder, PartitionField, PartitionSpec, PartitionSpecBuilder, SortDirection, SortField, SortOrder, Transform,
 };
 pub use manifest::{
-    ColumnMetrics, DataFile, EntryStatus, FieldSummary, FileContent, FileFormat, ManifestContent, ManifestEntry,
-    ManifestFile, Metrics, NewManifest, read_manifest, read_manifest_list, write_manifest, write_manifest_list,
+    ColumnMetrics, DataFile, EntryStatus, FieldSummary, FileContent, FileFormat, LiveFiles, ManifestContent,
+    ManifestEntry, ManifestFile, Metrics, NewManifest, Shortfall, Suspects, read_manifest, read_manifest_list,
+    write_manifest, write_manifest_list,
 };
 pub use metadata::{
     FormatVersion, MAIN_BRANCH, MetadataLogEntry, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef, TableChange,
-    TableMetadata, TableRequirement, TableUpdate,
+    TableMetadata, TableRequirement, TableUpdate, Version, parse_snapshot_id,
 };
 pub use properties::Properties;
-pub use prune::{ColumnStats, IndexedColumn, IndexedFile, ManifestFilter, ManifestIndex, Op, Predicate};
-pub use schema::{Field, ListType, MapType, PrimitiveType, Schema, StructType, Type};
+pub use prune::{ColumnStats, IndexedColumn, IndexedFile, ManifestFilter, ManifestIndex, Op, Predicate, ScanFile};
+pub use schema::{Field, ListType, MapType, MappedField, NameMapping, PrimitiveType, Schema, StructType, Type};
 pub use snapshot::{AddedFiles, NewSnapshot, SnapshotDraft};
 pub use value::Datum;

@@ -13,8 +13,10 @@ pub const LAST_UPDATED_SEQUENCE_NUMBER: i32 = i32::MAX - 108;
 
 /// The metadata columns that a query may name. Row lineage came with version 3.
 pub fn columns(version: FormatVersion) -> Vec<Field> {
-    let mut columns =
-        vec![Field::new(FILE, "_file", PrimitiveType::String, true), Field::new(POS, "_pos", PrimitiveType::Long, true)];
+    let mut columns = vec![
+        Field::new(FILE, "_file", PrimitiveType::String, true),
+        Field::new(POS, "_pos", PrimitiveType::Long, true),
+    ];
     if version >= FormatVersion::V3 {
         let lineage = [(ROW_ID, "_row_id"), (LAST_UPDATED_SEQUENCE_NUMBER, "_last_updated_sequence_number")];
         columns.extend(lineage.map(|(id, name)| Field::new(id, name, PrimitiveType::Long, false)));

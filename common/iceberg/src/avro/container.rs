@@ -5,10 +5,14 @@ use std::collections::HashMap;
 use apache_avro::Codec;
 
 use super::{Decoder, Encoder, Shape};
+use crate::error::excerpt;
 use crate::{Error, Result};
 
 const MAGIC: &[u8] = b"Obj\x01";
 const BLOCK_BYTES: usize = 256 << 10;
+/// Limits on what a file may expand to. Writers aim for manifests of 8 MiB, which hold some 100,000 records.
+const MAX_EXPANDED_BYTES: usize = 1 << 30;
+const MAX_RECORDS: u64 = 5_000_000;
 
 pub(crate) struct Container<'a> {
     header: HashMap<&'a [u8], &'a [u8]>,
@@ -40,8 +44,11 @@ impl<'a> Container<'a> {
             "deflate" => Codec::Deflate(Default::default()),
             "snappy" => Codec::Snappy,
             "zstandard" => Codec::Zstandard(Default::default()),
-            other => return Err(Error::Unsupported(format!("the Avro codec '{other}'"))),
+            "bzip2" => Codec::Bzip2(Default::default()),
+            "xz" => Codec::Xz(Default::default()),
+            other => return Err(Error::Unsupported(format!("the Avro codec '{}'", excerpt(other)))),
         };
+        let (mut records, mut expanded) = (0u64, 0);
         while !self.blocks.is_empty() {
             let count = u64::try_from(self.blocks.varint()?).map_err(|_| Error::manifest("a count is negative"))?;
             let mut block = self.blocks.length_prefixed()?.to_vec();
@@ -50,6 +57,14 @@ impl<'a> Container<'a> {
             }
             // The library limits how far a block may expand, to 512 MiB.
             codec.decompress(&mut block).map_err(Error::manifest)?;
+            if count > block.len() as u64 {
+                return Err(Error::manifest(format!("a block of {} bytes claims {count} records", block.len())));
+            }
+            (records, expanded) = (records + count, expanded + block.len());
+            if records > MAX_RECORDS || expanded > MAX_EXPANDED_BYTES {
+                let limits = format!("more than {MAX_RECORDS} entries or 1 GiB");
+                return Err(Error::Unsupported(format!("a manifest or manifest list of {limits}")));
+            }
             let mut decoder = Decoder::new(&block);
             decoder.repeat(count, |decoder| record(decoder, &shape))?;
             if !decoder.is_empty() {

@@ -25,7 +25,7 @@ impl Transform {
             Self::Month => Ok(Arc::new(self.days(array)?.unary::<_, Int32Type>(months))),
             Self::Day => Ok(Arc::new(self.days(array)?.reinterpret_cast::<Date32Type>())),
             Self::Hour => Ok(Arc::new(self.periods(array, 3_600)?)),
-            Self::Unknown(name) => Err(Error::Unsupported(format!("the transform '{name}'"))),
+            Self::Unknown(_) | Self::Composite { .. } => Err(Error::Unsupported(format!("the transform '{self}'"))),
             Self::Bucket(_) | Self::Truncate(_) => Err(self.inapplicable(array.data_type())),
         }
     }

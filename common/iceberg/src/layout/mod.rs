@@ -3,6 +3,7 @@
 mod kernels;
 mod partition;
 mod sort;
+mod sources;
 mod transform;
 
 pub use partition::{PartitionField, PartitionSpec, PartitionSpecBuilder};

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
+use super::sources::Sources;
 use crate::{Datum, Error, Field, PrimitiveType, Result, Schema, StructType, Transform};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,13 +19,36 @@ pub struct PartitionSpec {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[serde(try_from = "FieldJson", into = "FieldJson")]
 pub struct PartitionField {
     pub source_id: i32,
-    #[serde(default)]
     pub field_id: i32,
     pub name: String,
     pub transform: Transform,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct FieldJson {
+    #[serde(default)]
+    field_id: i32,
+    name: String,
+    #[serde(flatten)]
+    sources: Sources,
+}
+
+impl TryFrom<FieldJson> for PartitionField {
+    type Error = &'static str;
+
+    fn try_from(FieldJson { field_id, name, sources }: FieldJson) -> Result<Self, Self::Error> {
+        sources.resolve().map(|(source_id, transform)| Self { source_id, field_id, name, transform })
+    }
+}
+
+impl From<PartitionField> for FieldJson {
+    fn from(PartitionField { source_id, field_id, name, transform }: PartitionField) -> Self {
+        Self { field_id, name, sources: Sources::new(source_id, transform) }
+    }
 }
 
 fn numbered_fields<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<PartitionField>, D::Error> {

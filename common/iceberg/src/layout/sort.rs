@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::partition::transformed_type;
+use super::sources::Sources;
 use crate::{Result, Schema, Transform};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,12 +15,35 @@ pub struct SortOrder {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[serde(try_from = "FieldJson", into = "FieldJson")]
 pub struct SortField {
     pub transform: Transform,
     pub source_id: i32,
     pub direction: SortDirection,
     pub null_order: NullOrder,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct FieldJson {
+    #[serde(flatten)]
+    sources: Sources,
+    direction: SortDirection,
+    null_order: NullOrder,
+}
+
+impl TryFrom<FieldJson> for SortField {
+    type Error = &'static str;
+
+    fn try_from(FieldJson { sources, direction, null_order }: FieldJson) -> Result<Self, Self::Error> {
+        sources.resolve().map(|(source_id, transform)| Self { transform, source_id, direction, null_order })
+    }
+}
+
+impl From<SortField> for FieldJson {
+    fn from(SortField { transform, source_id, direction, null_order }: SortField) -> Self {
+        Self { sources: Sources::new(source_id, transform), direction, null_order }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,6 +19,11 @@ pub enum Transform {
     Void,
     /// Tables that use it can be read, without pruning by it, but not written.
     Unknown(String),
+    /// A transform of several columns, which is treated like an unknown one.
+    Composite {
+        name: String,
+        source_ids: Vec<i32>,
+    },
 }
 
 impl Transform {
@@ -41,6 +46,9 @@ impl Transform {
             Self::Hour => timestamp,
             Self::Void => true,
             Self::Unknown(name) => return Err(Error::Unsupported(format!("the transform '{name}'"))),
+            Self::Composite { name, .. } => {
+                return Err(Error::Unsupported(format!("the transform '{name}' of several columns")));
+            }
         };
         if applies { Ok(()) } else { Err(self.inapplicable(source)) }
     }
@@ -96,7 +104,7 @@ impl fmt::Display for Transform {
             Self::Day => "day",
             Self::Hour => "hour",
             Self::Void => "void",
-            Self::Unknown(name) => name,
+            Self::Unknown(name) | Self::Composite { name, .. } => name,
         })
     }
 }

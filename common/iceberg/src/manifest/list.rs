@@ -50,7 +50,8 @@ fn decode(decoder: &mut Decoder, shape: &Shape) -> Result<ManifestFile> {
         path: present(path, "manifest_path")?.into(),
         length: present(length, "manifest_length")?,
         spec_id: present(spec_id, "partition_spec_id")?,
-        added_snapshot_id: present(snapshot_id, "added_snapshot_id")?,
+        // Early v1 writers left it out. Their entries each name their snapshot.
+        added_snapshot_id: snapshot_id.unwrap_or(-1),
         ..manifest
     })
 }

@@ -1,5 +1,6 @@
 //! Manifests, which list a table's files, and manifest lists, which list a snapshot's manifests.
 
+mod audit;
 mod avro_schema;
 mod data_file;
 mod list;
@@ -7,6 +8,7 @@ mod read;
 mod wire;
 mod write;
 
+pub use audit::{LiveFiles, Shortfall, Suspects};
 pub use data_file::{ColumnMetrics, DataFile, FileContent, FileFormat, Metrics};
 pub use list::{read_manifest_list, write_manifest_list};
 pub(crate) use read::for_each_entry;

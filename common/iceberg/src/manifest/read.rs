@@ -35,11 +35,17 @@ pub(crate) fn for_each_entry(
         live += i64::from(entry.is_live());
         each(entry)
     })?;
-    // An Avro file that is cut between two blocks is still well formed.
+    // An Avro file that is cut between two blocks is still well formed. The length is the weaker witness: tools that
+    // rewrite paths leave it stale.
     match manifest.live_files() {
         Some(listed) if live < listed => {
             Err(Error::manifest(format!("it holds {live} live files, and the manifest list says {listed}")))
         }
+        None if (bytes.len() as i64) < manifest.length => Err(Error::manifest(format!(
+            "it has {} bytes, and the manifest list says {}",
+            bytes.len(),
+            manifest.length
+        ))),
         _ => Ok(()),
     }
 }

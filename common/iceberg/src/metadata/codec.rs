@@ -41,6 +41,7 @@ struct Document {
     default_sort_order_id: Option<i32>,
     sort_orders: Option<Vec<Arc<SortOrder>>>,
     properties: Option<Properties>,
+    #[serde(default, deserialize_with = "super::snapshot::optional_id")]
     current_snapshot_id: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     next_row_id: Option<i64>,
@@ -75,7 +76,7 @@ impl TableMetadata {
             // A newer version may differ anywhere, and the version is then the cause to name.
             Err(error) => Err((serde_json::from_slice::<Versioned>(json).ok())
                 .and_then(|versioned| FormatVersion::try_from(versioned.number).err())
-                .unwrap_or_else(|| Error::metadata(error))),
+                .unwrap_or_else(|| unreadable(&error))),
         }
     }
 
@@ -197,9 +198,23 @@ impl Document {
     }
 }
 
+/// The JSON parser's limit on depth is what bounds every walk over a schema. A struct takes three levels.
+fn unreadable(error: &serde_json::Error) -> Error {
+    match error.to_string() {
+        text if text.starts_with("recursion limit") => {
+            Error::Unsupported("table metadata that nests more than 127 levels of JSON, or some 40 structs,".into())
+        }
+        text => Error::CorruptMetadata(text),
+    }
+}
+
 fn check(metadata: &TableMetadata) -> Result<()> {
     let has_keys = metadata.other.get("encryption-keys").and_then(|keys| keys.get(0)).is_some();
-    if has_keys || metadata.properties.contains_key(properties::ENCRYPTION_KEY_ID) {
+    let uses_key = |snapshot: &Arc<Snapshot>| snapshot.other.get("key-id").is_some_and(|id| !id.is_null());
+    if has_keys
+        || metadata.snapshots.iter().any(uses_key)
+        || metadata.properties.contains_key(properties::ENCRYPTION_KEY_ID)
+    {
         return Err(Error::Unsupported("table encryption".into()));
     }
     // Either fault would otherwise read as an empty table.

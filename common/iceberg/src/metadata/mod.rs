@@ -4,6 +4,7 @@ mod apply;
 mod change;
 mod codec;
 mod snapshot;
+mod version;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,10 +12,14 @@ use std::sync::Arc;
 
 pub use change::{TableChange, TableRequirement, TableUpdate};
 use serde::{Deserialize, Serialize};
-pub use snapshot::{MAIN_BRANCH, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef};
+pub use snapshot::{MAIN_BRANCH, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef, parse_snapshot_id};
 use uuid::Uuid;
+pub use version::Version;
 
-use crate::{Error, PartitionField, PartitionSpec, PrimitiveType, Properties, Result, Schema, SortOrder, properties};
+use crate::{
+    Error, Field, NameMapping, PartitionField, PartitionSpec, PrimitiveType, Properties, Result, Schema, SortOrder,
+    properties,
+};
 
 /// JSON fields that this model does not interpret, kept so that a commit does not lose them.
 type OtherFields = serde_json::Map<String, serde_json::Value>;
@@ -180,6 +185,26 @@ impl TableMetadata {
         self.schemas.iter().find(|schema| schema.id() == id)
     }
 
+    /// The newest schema that has a field, which may since have been dropped.
+    pub(crate) fn schema_with(&self, field_id: i32) -> Option<&Arc<Schema>> {
+        let mut schemas = [&self.current_schema].into_iter().chain(self.schemas.iter().rev());
+        schemas.find(|schema| schema.field_by_id(field_id).is_some())
+    }
+
+    /// The fields from a top-level column down to the one with this id, in the newest schema that has it.
+    pub fn any_field(&self, id: i32) -> Option<Vec<Field>> {
+        Some(self.schema_with(id)?.lineage(id).into_iter().cloned().collect())
+    }
+
+    /// The field ids for data files that have none.
+    pub fn name_mapping(&self) -> Result<Option<NameMapping>> {
+        const NAME: &str = "schema.name-mapping.default";
+        let parse = |json: &String| {
+            serde_json::from_str(json).map_err(|error| Error::metadata(format!("table property '{NAME}': {error}")))
+        };
+        self.properties.get(NAME).map(parse).transpose()
+    }
+
     pub fn default_spec(&self) -> &Arc<PartitionSpec> {
         &self.default_spec
     }
@@ -262,9 +287,7 @@ impl TableMetadata {
     /// The types of a spec's fields. An old spec's source column may be left only in an old schema.
     pub(crate) fn partition_types(&self, spec: &PartitionSpec) -> Result<Vec<PrimitiveType>> {
         let result_type = |field: &PartitionField| {
-            let mut schemas = [&self.current_schema].into_iter().chain(self.schemas.iter().rev());
-            let schema = schemas.find(|schema| schema.field_by_id(field.source_id).is_some());
-            field.result_type(schema.unwrap_or(&self.current_schema))
+            field.result_type(self.schema_with(field.source_id).unwrap_or(&self.current_schema))
         };
         spec.fields.iter().map(result_type).collect()
     }

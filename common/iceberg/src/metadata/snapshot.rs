@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::OtherFields;
 
@@ -11,8 +12,9 @@ pub const MAIN_BRANCH: &str = "main";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Snapshot {
+    #[serde(deserialize_with = "id")]
     pub snapshot_id: i64,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "optional_id", skip_serializing_if = "Option::is_none")]
     pub parent_snapshot_id: Option<i64>,
     /// 0 for a snapshot made under format version 1.
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -36,6 +38,21 @@ pub struct Snapshot {
     pub other: OtherFields,
 }
 
+/// Some writers draw ids from all 64 bits and print them unsigned. Such an id is the `long` with the same bits.
+pub fn parse_snapshot_id(text: &str) -> Option<i64> {
+    text.parse().ok().or_else(|| text.parse().ok().map(u64::cast_signed))
+}
+
+fn id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D::Error> {
+    optional_id(deserializer)?.ok_or_else(|| D::Error::custom("a snapshot id is null"))
+}
+
+pub(super) fn optional_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i64>, D::Error> {
+    let Some(number) = Option::<serde_json::Number>::deserialize(deserializer)? else { return Ok(None) };
+    let id = number.as_i64().or(number.as_u64().map(u64::cast_signed));
+    id.map(Some).ok_or_else(|| D::Error::custom(format!("{number} is not a snapshot id")))
+}
+
 fn is_zero(number: &i64) -> bool {
     *number == 0
 }
@@ -54,6 +71,7 @@ impl Snapshot {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct SnapshotRef {
+    #[serde(deserialize_with = "id")]
     pub snapshot_id: i64,
     #[serde(rename = "type")]
     pub kind: RefKind,
@@ -83,5 +101,6 @@ impl SnapshotRef {
 #[serde(rename_all = "kebab-case")]
 pub struct SnapshotLogEntry {
     pub timestamp_ms: i64,
+    #[serde(deserialize_with = "id")]
     pub snapshot_id: i64,
 }

@@ -9,7 +9,8 @@ use super::{ColumnStats, Op, Predicate};
 use crate::Datum;
 
 /// What a column may hold.
-pub(super) struct Domain {
+#[derive(Clone)]
+pub(crate) struct Domain {
     pub(super) null: bool,
     pub(super) nan: bool,
     /// Values that are neither. The bounds are about these.
@@ -19,12 +20,33 @@ pub(super) struct Domain {
 }
 
 impl Domain {
-    pub(super) const ANYTHING: Self = Self { null: true, nan: true, ordinary: true, lower: None, upper: None };
+    pub(crate) const ANYTHING: Self = Self { null: true, nan: true, ordinary: true, lower: None, upper: None };
 
     pub(super) fn exactly(value: Option<Datum>) -> Self {
         let (null, nan) = (value.is_none(), value.as_ref().is_some_and(Datum::is_nan));
         let (lower, upper) = (value.clone().map(|v| with_zero(v, -0.0)), value.map(|v| with_zero(v, 0.0)));
         Self { null, nan, ordinary: !null && !nan, lower, upper }
+    }
+
+    /// What either may hold, and anything between.
+    pub(crate) fn union(self, other: Self) -> Self {
+        let (null, nan, ordinary) = (self.null || other.null, self.nan || other.nan, self.ordinary || other.ordinary);
+        let outer = |ours: Option<Datum>, theirs: Option<Datum>, side| match (self.ordinary, other.ordinary) {
+            (true, true) => ours.zip(theirs).and_then(|(a, b)| Some(if a.partial_cmp(&b)? == side { a } else { b })),
+            (true, false) => ours,
+            (false, _) => theirs,
+        };
+        let lower = outer(self.lower, other.lower, Ordering::Less);
+        Self { null, nan, ordinary, lower, upper: outer(self.upper, other.upper, Ordering::Greater) }
+    }
+
+    /// Whether both may hold the same value, where null equals null and NaN equals NaN.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let is_above =
+            |a: &Self, b: &Self| a.lower.as_ref().zip(b.upper.as_ref()).is_some_and(|(low, high)| low > high);
+        (self.null && other.null)
+            || (self.nan && other.nan)
+            || (self.ordinary && other.ordinary && !is_above(self, other) && !is_above(other, self))
     }
 
     fn may_match(&self, leaf: &Predicate, sorted: &[&Datum]) -> bool {

@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use super::evaluate::{Bound, Domain};
 use super::project::partition_column;
 use super::stats::trusted_bounds;
-use super::{ColumnStats, Predicate};
+use super::{ColumnStats, IndexedFile, Predicate};
 use crate::manifest::for_each_entry;
-use crate::{
-    ColumnMetrics, DataFile, Datum, FileContent, FileFormat, ManifestEntry, ManifestFile, PartitionSpec, PrimitiveType,
-    Result, Schema,
-};
+use crate::{ColumnMetrics, DataFile, Datum, ManifestFile, PartitionSpec, PrimitiveType, Result, Schema};
+
+/// The empty cells that an index may have beyond one for each that is filled.
+const FREE_PADDING: usize = 1 << 20;
 
 /// It does not depend on the table's schema, so it stays valid when that changes. It does hold what entries inherit
 /// from the manifest list, and of that, `first_row_id` differs before and after an upgrade to v3.
@@ -18,25 +18,7 @@ use crate::{
 pub struct ManifestIndex {
     files: Vec<IndexedFile>,
     columns: HashMap<i32, Column>,
-}
-
-/// A live file, less its column metrics.
-#[derive(Clone, Debug, PartialEq)]
-pub struct IndexedFile {
-    pub path: String,
-    pub content: FileContent,
-    pub format: FileFormat,
-    /// In bytes.
-    pub size: i64,
-    pub record_count: i64,
-    /// In the types that the fields had when the manifest was written: see [`Datum::promote`].
-    pub partition: Vec<Option<Datum>>,
-    /// Ascending and within the file, or else empty.
-    pub split_offsets: Vec<i64>,
-    /// The data sequence number.
-    pub sequence_number: i64,
-    pub first_row_id: Option<i64>,
-    pub sort_order_id: Option<i32>,
+    identity_hashes: Vec<u64>,
 }
 
 /// One field's metrics for every file, up to the last that has any.
@@ -78,21 +60,32 @@ impl Column {
         self.cells.push(Cell { size, value_count, null_count, nan_count, start, lower_length, upper_length });
     }
 
-    fn bound(&self, start: usize, length: i32) -> Option<&[u8]> {
-        self.bounds.get(start..start + usize::try_from(length).ok()?)
+    fn cell(&self, file: usize) -> &Cell {
+        self.cells.get(file).unwrap_or(&Self::UNKNOWN)
+    }
+
+    fn bounds(&self, file: usize) -> (Option<&[u8]>, Option<&[u8]>) {
+        let bound = |start: usize, length: i32| self.bounds.get(start..start + usize::try_from(length).ok()?);
+        let cell = self.cell(file);
+        let lower = bound(cell.start, cell.lower_length);
+        (lower, bound(cell.start + lower.map_or(0, <[u8]>::len), cell.upper_length))
     }
 }
 
 impl ManifestIndex {
     /// Indexes the bytes of a manifest. `spec` is the manifest's own.
     pub fn new(bytes: &[u8], manifest: &ManifestFile, spec: &PartitionSpec) -> Result<Self> {
-        let mut index = Self { files: Vec::new(), columns: HashMap::new() };
+        let mut index = Self { files: Vec::new(), columns: HashMap::new(), identity_hashes: Vec::new() };
+        let mut padding = FREE_PADDING;
         for_each_entry(bytes, manifest, spec, |entry| {
             if entry.is_live() {
-                index.push(entry);
+                index.push_metrics(&entry.file, &mut padding);
+                index.files.push(entry.try_into()?);
             }
             Ok(())
         })?;
+        index.identity_hashes = index.files.iter().map(IndexedFile::identity_hash).collect();
+        index.identity_hashes.sort_unstable();
         index.files.shrink_to_fit();
         for column in index.columns.values_mut() {
             column.cells.shrink_to_fit();
@@ -101,27 +94,20 @@ impl ManifestIndex {
         Ok(index)
     }
 
-    fn push(&mut self, entry: ManifestEntry) {
-        let DataFile { path, content, format, size, record_count, partition, mut split_offsets, metrics, .. } =
-            entry.file;
-        for (id, column) in metrics.iter() {
-            self.columns.entry(id).or_default().push(self.files.len(), column);
+    /// `padding` is how many empty cells may yet be made. Metrics that need more are left unknown, which is always
+    /// safe, so that files with ever new field ids cannot take memory in proportion to the square of their number.
+    fn push_metrics(&mut self, file: &DataFile, padding: &mut usize) {
+        for (id, metrics) in file.metrics.iter() {
+            // The file lacks such a column, and its rows get a default or a partition value.
+            if metrics.value_count == Some(0) && file.record_count > 0 {
+                continue;
+            }
+            let column = self.columns.entry(id).or_default();
+            if let Some(left) = padding.checked_sub(self.files.len() - column.cells.len()) {
+                *padding = left + 1;
+                column.push(self.files.len(), metrics);
+            }
         }
-        if !split_offsets.is_sorted_by(|a, b| a < b) || split_offsets.iter().any(|offset| !(0..size).contains(offset)) {
-            split_offsets.clear();
-        }
-        self.files.push(IndexedFile {
-            path,
-            content,
-            format,
-            size,
-            record_count,
-            partition,
-            split_offsets,
-            sequence_number: entry.sequence_number.unwrap_or(0),
-            first_row_id: entry.file.first_row_id,
-            sort_order_id: entry.file.sort_order_id,
-        });
     }
 
     pub fn len(&self) -> usize {
@@ -143,17 +129,19 @@ impl ManifestIndex {
 
     /// The bytes held, for a cache to weigh.
     pub fn memory_size(&self) -> usize {
-        let value = |value: &Datum| match value {
-            Datum::String(text) => text.len(),
-            Datum::Bytes(bytes) => bytes.len(),
-            _ => 0,
-        };
-        let file = |file: &IndexedFile| {
-            let partition = size_of_val(&*file.partition) + file.partition.iter().flatten().map(value).sum::<usize>();
-            size_of::<IndexedFile>() + file.path.len() + size_of_val(&*file.split_offsets) + partition
-        };
         let column = |column: &Column| size_of::<Column>() + size_of_val(&*column.cells) + column.bounds.len();
-        size_of::<Self>() + self.files.iter().map(file).chain(self.columns.values().map(column)).sum::<usize>()
+        let parts = self.files.iter().map(IndexedFile::memory_size).chain(self.columns.values().map(column));
+        size_of::<Self>() + size_of_val(&*self.identity_hashes) + parts.sum::<usize>()
+    }
+
+    /// Of every file, in ascending order.
+    pub(crate) fn identity_hashes(&self) -> &[u64] {
+        &self.identity_hashes
+    }
+
+    /// The lower and upper bound of a field in one file, as they were written.
+    pub(crate) fn recorded_bounds(&self, field_id: i32, position: usize) -> (Option<&[u8]>, Option<&[u8]>) {
+        self.columns.get(&field_id).map_or((None, None), |column| column.bounds(position))
     }
 
     /// The statistics of a primitive field outside lists and maps, if any file has metrics for it.
@@ -168,12 +156,23 @@ impl ManifestIndex {
     pub fn select(&self, predicate: &Predicate, schema: &Schema, spec: &PartitionSpec) -> Vec<usize> {
         let projected = predicate.project(schema, spec);
         let by_partition = Bound::new(&projected, &|id| partition_column(schema, spec, id));
-        let by_metrics = Bound::new(predicate, &|id| self.column(schema, id));
+        let by_metrics = self.metrics_filter(predicate, schema, |_| true);
         let may_match = |(position, file): &(usize, &IndexedFile)| {
             by_partition.may_match(&|(field, primitive)| partition_domain(file.partition.get(*field), primitive))
-                && by_metrics.may_match(&|column| column.stats(*position).into())
+                && by_metrics(*position)
         };
         self.files.iter().enumerate().filter(may_match).map(|(position, _)| position).collect()
+    }
+
+    /// Tells whether the file at a position may hold a matching row, by the metrics of the fields that are `relevant`.
+    pub(crate) fn metrics_filter<'a>(
+        &'a self,
+        predicate: &'a Predicate,
+        schema: &'a Schema,
+        relevant: impl Fn(i32) -> bool,
+    ) -> impl Fn(usize) -> bool {
+        let bound = Bound::new(predicate, &|id| self.column(schema, id).filter(|_| relevant(id)));
+        move |position| bound.may_match(&|column| column.stats(position).into())
     }
 }
 
@@ -197,9 +196,7 @@ pub struct IndexedColumn<'a> {
 impl IndexedColumn<'_> {
     /// The statistics of the file at a position in the index.
     pub fn stats(&self, position: usize) -> ColumnStats {
-        let cell = self.column.cells.get(position).unwrap_or(&Column::UNKNOWN);
-        let lower = self.column.bound(cell.start, cell.lower_length);
-        let upper = self.column.bound(cell.start + lower.map_or(0, <[u8]>::len), cell.upper_length);
+        let (cell, (lower, upper)) = (self.column.cell(position), self.column.bounds(position));
         let (lower, upper) = trusted_bounds(lower, upper, self.primitive);
         let known = |count: i64| (count >= 0).then_some(count);
         ColumnStats {

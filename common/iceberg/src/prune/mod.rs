@@ -1,12 +1,15 @@
 //! Skipping the manifests and files that cannot hold a row that matches a filter.
 
 mod evaluate;
+mod file;
 mod index;
 mod project;
 mod stats;
 mod summaries;
 
-pub use index::{IndexedColumn, IndexedFile, ManifestIndex};
+pub(crate) use evaluate::Domain;
+pub use file::{IndexedFile, ScanFile};
+pub use index::{IndexedColumn, ManifestIndex};
 pub use stats::ColumnStats;
 pub use summaries::ManifestFilter;
 

@@ -1,12 +1,14 @@
 //! A table's columns.
 
 mod json;
+mod mapping;
 mod types;
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use itertools::Itertools;
+pub use mapping::{MappedField, NameMapping};
 use serde::{Deserialize, Serialize};
 pub use types::{Field, ListType, MapType, PrimitiveType, StructType, Type};
 

@@ -229,7 +229,10 @@ impl FromStr for PrimitiveType {
             ("timestamptz_ns", []) => Self::TimestamptzNs,
             ("string", []) => Self::String,
             ("uuid", []) => Self::Uuid,
-            ("fixed", [length]) => Self::Fixed(length.parse().map_err(|_| invalid())?),
+            ("fixed", [length]) => match length.parse::<i32>() {
+                Ok(length @ 0..) => Self::Fixed(length.cast_unsigned()),
+                _ => return Err(invalid()),
+            },
             ("binary", []) => Self::Binary,
             ("variant", []) => Self::Variant,
             ("geometry", [] | [_]) => Self::Geometry { crs: arguments.first().map(ToString::to_string) },

@@ -8,9 +8,7 @@ use calve_iceberg::*;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde_json::Value;
 
-use crate::table::assert_fails;
-
-fn corpus() -> Option<PathBuf> {
+pub(crate) fn corpus() -> Option<PathBuf> {
     let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus");
     let root = std::env::var_os("CALVE_CORPUS").map_or_else(beside, PathBuf::from);
     if root.is_dir() {
@@ -21,18 +19,8 @@ fn corpus() -> Option<PathBuf> {
     None
 }
 
-fn listing(path: PathBuf) -> Vec<Value> {
+pub(crate) fn listing(path: PathBuf) -> Vec<Value> {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
-}
-
-/// Two hand-edited tables have a snapshot id that is no `long`. They are refused as they are, and read once it is cut.
-fn load(bytes: &[u8]) -> Result<TableMetadata> {
-    const TOO_LARGE: &str = ": 9876543210123456789";
-    let Some(json) = str::from_utf8(bytes).ok().filter(|json| json.contains(TOO_LARGE)) else {
-        return TableMetadata::from_bytes(bytes);
-    };
-    assert_fails(TableMetadata::from_bytes(bytes), "`9876543210123456789`, expected i64");
-    TableMetadata::from_bytes(json.replace(TOO_LARGE, ": 987654321").as_bytes())
 }
 
 struct Case {
@@ -45,7 +33,8 @@ impl Case {
     fn all(root: &Path) -> Vec<Self> {
         let open = |facts: Value| {
             let path = root.join(facts["metadata"].as_str().unwrap());
-            let metadata = load(&fs::read(&path).unwrap()).unwrap_or_else(|e| panic!("{path:?}: {e}"));
+            let metadata =
+                TableMetadata::from_bytes(&fs::read(&path).unwrap()).unwrap_or_else(|e| panic!("{path:?}: {e}"));
             Self { folder: path.ancestors().nth(2).unwrap().into(), facts, metadata }
         };
         listing(root.join("cases.json")).into_iter().filter(|facts| facts["format"] == "iceberg").map(open).collect()
@@ -88,7 +77,7 @@ fn every_metadata_file_and_manifest_parses() {
         for path in fs::read_dir(case.folder.join("metadata")).unwrap().map(|entry| entry.unwrap().path()) {
             let (name, bytes) = (path.to_str().unwrap(), fs::read(&path).unwrap());
             let result = match name {
-                _ if name.contains(".metadata.json") => load(&bytes).map(|metadata| {
+                _ if name.contains(".metadata.json") => TableMetadata::from_bytes(&bytes).map(|metadata| {
                     assert_eq!(TableMetadata::from_bytes(&metadata.to_bytes().unwrap()).unwrap(), metadata);
                 }),
                 _ if !name.ends_with(".avro") => continue,
@@ -130,6 +119,7 @@ fn manifests_add_up_and_survive_a_rewrite() {
                     }
                 }
             }
+            let manifest = ManifestFile { length: copy.file.length, ..manifest };
             assert_eq!(read_manifest(&copy.bytes, &manifest, spec).unwrap(), entries, "{}", manifest.path);
         }
         assert!(has_deletes || case.facts["rows"] == rows, "{}: {rows}", case.facts["name"]);

@@ -3,6 +3,8 @@
 
 mod columns;
 mod corpus;
+mod deletes;
+mod evolution;
 mod layout;
 mod manifests;
 mod metadata;
@@ -10,3 +12,6 @@ mod metrics;
 mod pruning;
 mod snapshots;
 mod table;
+mod variants;
+mod vectors;
+mod versions;

@@ -152,9 +152,8 @@ fn fields_are_found_by_id_under_any_name_and_codec() {
         (100, "a".into()),
     ]);
     let spec = spec(&schema(&["timestamp", "string"]), &[(1, "day"), (2, "identity")]);
-    for codec in
-        [apache_avro::Codec::Null, apache_avro::Codec::Snappy, apache_avro::Codec::Zstandard(Default::default())]
-    {
+    use apache_avro::Codec::{Bzip2, Null, Snappy, Xz, Zstandard};
+    for codec in [Null, Snappy, Zstandard(Default::default()), Bzip2(Default::default()), Xz(Default::default())] {
         let mut writer = apache_avro::Writer::with_codec(&avro_schema, Vec::new(), codec).unwrap();
         writer.append_value(values(vec![(2, data_file.clone()), (0, 0.into())])).unwrap();
         let entries = read_manifest(&writer.into_inner().unwrap(), &ManifestFile::default(), &spec).unwrap();
@@ -172,6 +171,14 @@ fn a_manifest_cut_anywhere_is_an_error() {
     for end in 0..bytes.len() {
         assert!(read_manifest(&bytes[..end], manifest, table.metadata.default_spec()).is_err(), "{end}");
     }
+    let uncounted = ManifestFile { added_files_count: None, ..manifest.clone() };
+    assert!(
+        (0..bytes.len()).all(|end| read_manifest(&bytes[..end], &uncounted, table.metadata.default_spec()).is_err())
+    );
+    for length in [1, i64::MAX] {
+        let stale = ManifestFile { length, ..manifest.clone() };
+        assert_eq!(read_manifest(bytes, &stale, table.metadata.default_spec()).unwrap().len(), 1);
+    }
     assert_fails(read_manifest_list(b"Obj\x01\x02\xfe\xff\xff\xff\xff\xff\xff\xff\x7f"), "ends in the middle");
 }
 
@@ -188,4 +195,35 @@ fn only_usable_split_offsets_reach_a_scan() {
     let manifest = &table.manifests(MAIN_BRANCH)[0];
     let index = ManifestIndex::new(&table.objects[&manifest.path], manifest, table.metadata.default_spec()).unwrap();
     assert_eq!(Vec::from_iter(index.files().iter().map(|file| file.split_offsets.len())), [2, 0, 0, 0]);
+}
+
+/// A file of one record.
+fn avro_file(fields: serde_json::Value, values: Vec<(&str, Avro)>) -> Vec<u8> {
+    let schema = apache_avro::Schema::parse(json!({"type": "record", "name": "r", "fields": fields})).unwrap();
+    let mut writer = apache_avro::Writer::new(&schema, Vec::new()).unwrap();
+    writer.append_value(Avro::Record(values.into_iter().map(|(name, v)| (name.into(), v)).collect())).unwrap();
+    writer.into_inner().unwrap()
+}
+
+#[test]
+fn key_metadata_is_refused_by_name() {
+    let key = |id| json!([{"name": "key", "field-id": id, "type": "bytes"}]);
+    assert_fails(read_manifest_list(&avro_file(key(519), vec![("key", Avro::Bytes(vec![1]))])), "encryption");
+    let entry = json!([{"name": "file", "field-id": 2, "type": {"type": "record", "name": "f", "fields": key(131)}}]);
+    let manifest = avro_file(entry, vec![("file", Avro::Record(vec![("key".into(), Avro::Bytes(vec![1]))]))]);
+    assert_fails(read_manifest(&manifest, &ManifestFile::default(), &PartitionSpec::unpartitioned()), "encryption");
+}
+
+#[test]
+fn ever_new_field_ids_do_not_blow_up_an_index() {
+    let mut table = Table::plain(V2, &[]);
+    let numbered = |id: i32| {
+        let mut file = file(&id.to_string(), 1, vec![]);
+        file.metrics.entry(id).null_count = Some(0);
+        file
+    };
+    table.append(&Vec::from_iter((0..5_000).map(numbered)));
+    let manifest = &table.manifests(MAIN_BRANCH)[0];
+    let index = ManifestIndex::new(&table.objects[&manifest.path], manifest, table.metadata.default_spec()).unwrap();
+    assert!(index.len() == 5_000 && index.memory_size() < 64 << 20, "{}", index.memory_size());
 }

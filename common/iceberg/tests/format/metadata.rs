@@ -2,15 +2,9 @@
 
 use calve_iceberg::FormatVersion::{V1, V2, V3};
 use calve_iceberg::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::table::{Table, assert_fails, file, properties, schema, spec};
-
-fn edited(metadata: &TableMetadata, edit: impl FnOnce(&mut Value)) -> Result<TableMetadata> {
-    let mut json = serde_json::to_value(metadata).unwrap();
-    edit(&mut json);
-    TableMetadata::from_bytes(json.to_string().as_bytes())
-}
+use crate::table::{Table, assert_fails, edited, file, properties, schema, spec};
 
 fn nested(depth: usize) -> Schema {
     let wrap = |inner, _| Field::new(0, "s", StructType { fields: vec![inner] }, false);
@@ -56,6 +50,11 @@ fn what_cannot_be_read_is_refused_by_name() {
     let metadata = Table::plain(V3, &[]).metadata;
     assert_fails(TableMetadata::from_bytes(br#"{"format-version": 4}"#), "format version 4 is not supported");
     assert_fails(edited(&metadata, |json| json["encryption-keys"] = json!([{"key-id": "k"}])), "encryption");
+    assert_fails(edited(&metadata, |json| json["properties"]["encryption.key-id"] = "k".into()), "encryption");
+    let encrypted = json!([{"snapshot-id": 1, "timestamp-ms": 1, "manifest-list": "l", "key-id": "k"}]);
+    assert_fails(edited(&metadata, |json| json["snapshots"] = encrypted), "encryption");
+    let deep = (0..100).fold(json!("int"), |inner, _| json!({"type": "struct", "fields": [{"type": inner}]}));
+    assert_fails(edited(&metadata, |json| json["schemas"][0] = deep), "nests more than 127 levels");
     assert_fails(edited(&metadata, |json| json["current-snapshot-id"] = 7.into()), "snapshot 7, which is missing");
 }
 
@@ -141,4 +140,49 @@ fn changes_have_the_rest_protocols_form() {
         TableChange::default().set_ref(&Table::plain(V2, &[]).metadata, "v1", Some(SnapshotRef::new(RefKind::Tag, 5)));
     assert_eq!(serde_json::to_value(&change).unwrap(), json);
     assert_eq!(serde_json::from_value::<TableChange>(json).unwrap(), change);
+}
+
+#[test]
+fn a_transform_of_several_columns_prunes_nothing_and_is_kept() {
+    let table = Table::new(V3, schema(&["int", "int"]), PartitionSpec::unpartitioned(), &[]);
+    let partition = json!({"field-id": 1000, "name": "p", "source-ids": [1, 2], "transform": "bucket[4]"});
+    let sort = json!({"source-ids": [2, 1], "transform": "zorder", "direction": "asc", "null-order": "nulls-last"});
+    let metadata = edited(&table.metadata, |json| {
+        json["partition-specs"][0]["fields"] =
+            json!([partition, {"name": "q", "source-ids": [2], "transform": "identity"}]);
+        json["sort-orders"][0]["fields"] = json!([sort]);
+    });
+    let metadata = metadata.unwrap();
+    let project = |id| Predicate::IsNull(id).project(metadata.current_schema(), metadata.default_spec());
+    assert_eq!([project(1), project(2)], [Predicate::True, Predicate::IsNull(1001)]);
+    assert_fails(metadata.default_spec().validate(metadata.current_schema()), "'bucket[4]' of several columns");
+    let json = serde_json::to_value(&metadata).unwrap();
+    assert_eq!((&json["partition-specs"][0]["fields"][0], &json["sort-orders"][0]["fields"][0]), (&partition, &sort));
+}
+
+#[test]
+fn a_name_mapping_has_aliases_and_levels() {
+    let mapped = |text: &str| {
+        let set = |json: &mut serde_json::Value| json["properties"]["schema.name-mapping.default"] = text.into();
+        edited(&Table::plain(V2, &[]).metadata, set).unwrap().name_mapping()
+    };
+    let text = r#"[{"field-id": 1, "names": ["a.b", "old"], "fields": null},
+        {"names": ["a"], "fields": [{"field-id": 3, "names": ["b"]}]}]"#;
+    let mapping = mapped(text).unwrap().unwrap();
+    let id = |name| mapping.find(name).map(|field| field.field_id);
+    assert_eq!(["a.b", "old", "a", "b", "OLD"].map(id), [Some(Some(1)), Some(Some(1)), Some(None), None, None]);
+    assert_eq!(mapping.find("a").unwrap().fields.find("b").unwrap().field_id, Some(3));
+    assert_fails(mapped("{"), "schema.name-mapping.default");
+}
+
+#[test]
+fn a_dropped_field_is_found_with_its_last_type() {
+    let mut table = Table::new(V2, schema(&["int", "int"]), PartitionSpec::unpartitioned(), &[]);
+    for types in [&["int", "long"][..], &["int"]] {
+        table.commit(&TableChange::default().set_schema(&table.metadata, schema(types))).unwrap();
+    }
+    assert_eq!(table.metadata.any_field(2).unwrap(), [Field::new(2, "c2", PrimitiveType::Long, false)]);
+    assert_eq!(table.metadata.any_field(3), None);
+    let deep = Table::new(V2, nested(3), PartitionSpec::unpartitioned(), &[]).metadata;
+    assert_eq!(Vec::from_iter(deep.any_field(3).unwrap().iter().map(|field| field.id)), [1, 2, 3]);
 }

@@ -59,6 +59,20 @@ fn missing_or_impossible_metrics_keep_the_file() {
 }
 
 #[test]
+fn a_column_that_a_file_lacks_may_hold_its_default() {
+    let field = Field { initial_default: Some("US".into()), ..Field::new(1, "c", PrimitiveType::String, false) };
+    let no_values = ColumnMetrics { value_count: Some(0), null_count: Some(0), ..Default::default() };
+    for metrics in [ColumnMetrics::default(), no_values] {
+        for predicate in [compare(Op::Eq, text("US")), Predicate::NotNull(1)] {
+            assert!(keeps(Schema::new(0, vec![field.clone()]), &metrics, predicate));
+        }
+    }
+    let imported = partitioned("string", "identity", &[text("US"), text("DE")]);
+    assert_eq!(imported.scan(&compare(Op::Eq, text("US"))), ["0"]);
+    assert!(imported.scan(&Predicate::IsNull(1)).is_empty());
+}
+
+#[test]
 fn a_range_of_uuid_partitions_has_no_summary() {
     let mut table = partitioned("uuid", "identity", &[]);
     let uuid = |byte| Datum::Bytes(vec![byte; 16]);
@@ -131,7 +145,7 @@ fn each_manifest_is_judged_by_its_own_spec() {
 }
 
 /// Whether a value matches, for an engine that orders floats by their bits (`total`), or else with one NaN and one zero.
-fn matches(predicate: &Predicate, row: Option<&Datum>, total: bool) -> bool {
+pub(crate) fn matches(predicate: &Predicate, row: Option<&Datum>, total: bool) -> bool {
     let order = |a: &Datum, b: &Datum| match (a, b) {
         (Datum::Double(a), Datum::Double(b)) if total => a.total_cmp(b),
         (Datum::Double(a), Datum::Double(b)) if a == b => Ordering::Equal,
@@ -160,7 +174,7 @@ fn matches(predicate: &Predicate, row: Option<&Datum>, total: bool) -> bool {
     }
 }
 
-fn random_predicate(rng: &mut StdRng, pool: &[Datum], depth: u32) -> Predicate {
+pub(crate) fn random_predicate(rng: &mut StdRng, pool: &[Datum], depth: u32) -> Predicate {
     let values: Vec<_> = (0..rng.random_range(1..4)).map(|_| pool.choose(rng).unwrap().clone()).collect();
     let (field_id, value) = (1, values[0].clone());
     match (rng.random_range(0..if depth < 2 { 16 } else { 14 }), value) {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use calve_iceberg::*;
+use serde_json::Value;
 
 /// Optional columns `c1`, `c2`, ... with ids from 1.
 pub(crate) fn schema(types: &[&str]) -> Schema {
@@ -32,6 +33,12 @@ pub(crate) fn text(value: &str) -> Datum {
 
 pub(crate) fn file(path: &str, record_count: i64, partition: Vec<Option<Datum>>) -> DataFile {
     DataFile { path: path.into(), record_count, size: 100, partition, ..DataFile::default() }
+}
+
+pub(crate) fn edited(metadata: &TableMetadata, edit: impl FnOnce(&mut Value)) -> Result<TableMetadata> {
+    let mut json = serde_json::to_value(metadata).unwrap();
+    edit(&mut json);
+    TableMetadata::from_bytes(json.to_string().as_bytes())
 }
 
 #[track_caller]

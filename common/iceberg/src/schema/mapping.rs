@@ -1,0 +1,36 @@
+//! Name mappings, which give field ids to the columns of files that were written without them.
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// The fields of one level: the top-level columns, or those inside one field.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct NameMapping(pub Vec<MappedField>);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct MappedField {
+    /// Absent for a column of the files that the table does not have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field_id: Option<i32>,
+    #[serde(default, deserialize_with = "null_as_empty")]
+    pub names: Vec<String>,
+    /// A list's is called `element`, and a map's are `key` and `value`.
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "NameMapping::is_empty")]
+    pub fields: NameMapping,
+}
+
+fn null_as_empty<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+impl NameMapping {
+    /// The field of this level that has exactly this name. A dot is part of the name, not a path.
+    pub fn find(&self, name: &str) -> Option<&MappedField> {
+        self.0.iter().find(|field| field.names.iter().any(|alias| alias == name))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
