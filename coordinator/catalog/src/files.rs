@@ -1,17 +1,23 @@
 //! Reads and writes tables' metadata files. They never change, so the caches are never stale.
 
 use std::hash::Hash;
+use std::slice;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use calve_iceberg::{ManifestFile, ManifestIndex, PartitionSpec, Snapshot, TableMetadata, read_manifest_list};
+use calve_iceberg::{
+    ManifestEntry, ManifestFile, ManifestIndex, PartitionSpec, Shortfall, Snapshot, TableMetadata, read_manifest,
+    read_manifest_list,
+};
 use calve_storage::Storage;
+use futures::{StreamExt, TryStreamExt, stream};
 use moka::future::Cache;
 use moka::policy::EvictionPolicy;
 use tokio::task::spawn_blocking;
 
-use crate::{Error, Result};
+use crate::{Error, Paths, Result};
 
+pub(crate) const CONCURRENT_MANIFESTS: usize = 16;
 const METADATA_BYTES: u64 = 64 << 20;
 const LIST_BYTES: u64 = 32 << 20;
 const INDEX_BYTES: u64 = 256 << 20;
@@ -22,9 +28,19 @@ type Weighed<K, V> = Cache<K, (Arc<V>, usize)>;
 pub(crate) struct Files {
     storage: Storage,
     metadata: Weighed<String, TableMetadata>,
-    lists: Weighed<String, Vec<ManifestFile>>,
-    /// By path and first row id, which the entries inherit, and which an upgrade of the table assigns later.
-    indexes: Weighed<(String, Option<i64>), ManifestIndex>,
+    /// By the locations read, and the snapshot that they were checked against.
+    lists: Weighed<(Vec<String>, i64), Vec<ManifestFile>>,
+    indexes: Weighed<IndexKey, ManifestIndex>,
+}
+
+/// Where a manifest was read, since copies of a table record the same paths, and what its entries inherit. An upgrade
+/// of the table assigns the first row id later.
+#[derive(PartialEq, Eq, Hash)]
+struct IndexKey {
+    location: String,
+    added_snapshot_id: i64,
+    sequence_number: i64,
+    first_row_id: Option<i64>,
 }
 
 fn weighed<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static>(bytes: u64) -> Weighed<K, V> {
@@ -36,23 +52,27 @@ fn weighed<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static>(bytes
         .build()
 }
 
+/// Loads a value once, however many ask for it at the same time.
+async fn cached<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static>(
+    cache: &Weighed<K, V>,
+    key: K,
+    load: impl Future<Output = Result<V>>,
+    size: fn(&V) -> usize,
+) -> Result<Arc<V>> {
+    let load = Box::pin(load);
+    let weigh = async move {
+        let value = load.await?;
+        let size = size(&value);
+        Ok::<_, Error>((Arc::new(value), size))
+    };
+    Ok(cache.try_get_with(key, weigh).await.map_err(Arc::unwrap_or_clone)?.0)
+}
+
 /// An estimate. The file's size is no guide, since it may be compressed.
-fn metadata_size(metadata: &TableMetadata) -> usize {
+pub(crate) fn metadata_size(metadata: &TableMetadata) -> usize {
     let fields: usize = metadata.schemas().iter().map(|schema| schema.highest_field_id().unsigned_abs() as usize).sum();
     let properties: usize = metadata.properties().iter().map(|(name, value)| name.len() + value.len()).sum();
     4096 + properties + 256 * (fields.min(100_000) + metadata.metadata_log().len()) + 2048 * metadata.snapshots().len()
-}
-
-/// Avro has no end mark, so a list that was cut between two blocks shows only in what its snapshot counted.
-fn whole_list(bytes: &[u8], data_files: Option<i64>) -> calve_iceberg::Result<Vec<ManifestFile>> {
-    let list = read_manifest_list(bytes)?;
-    let listed = list.iter().try_fold(0i64, |sum, manifest| sum.checked_add(manifest.live_files()?));
-    match listed.zip(data_files) {
-        Some((listed, counted)) if listed < counted => Err(calve_iceberg::Error::CorruptManifest(format!(
-            "it lists {listed} files, and its snapshot has {counted}"
-        ))),
-        _ => Ok(list),
-    }
 }
 
 impl Files {
@@ -77,18 +97,14 @@ impl Files {
         what: &'static str,
         location: &str,
         decode: impl FnOnce(&[u8]) -> calve_iceberg::Result<V> + Send + 'static,
-        size: fn(&V) -> usize,
-    ) -> Result<(Arc<V>, usize)> {
+    ) -> Result<V> {
         let bytes = self.read(what, location).await?;
-        let decoded = spawn_blocking(move || decode(&bytes)).await?;
-        let value = decoded.map_err(|source| Error::File { location: location.to_owned(), source: source.into() })?;
-        let size = size(&value);
-        Ok((Arc::new(value), size))
+        spawn_blocking(move || decode(&bytes)).await?.map_err(|source| Error::file(location, source))
     }
 
     pub(crate) async fn metadata(&self, location: &str) -> Result<Arc<TableMetadata>> {
-        let load = self.load("metadata file", location, TableMetadata::from_bytes, metadata_size);
-        Ok(self.metadata.try_get_with_by_ref(location, Box::pin(load)).await.map_err(Arc::unwrap_or_clone)?.0)
+        let load = self.load("metadata file", location, TableMetadata::from_bytes);
+        cached(&self.metadata, location.to_owned(), load, metadata_size).await
     }
 
     pub(crate) async fn remember_metadata(&self, location: String, metadata: Arc<TableMetadata>) {
@@ -96,24 +112,74 @@ impl Files {
         self.metadata.insert(location, (metadata, size)).await;
     }
 
-    pub(crate) async fn manifests(&self, table: &str, snapshot: &Snapshot) -> Result<Arc<Vec<ManifestFile>>> {
-        let Some(location) = &snapshot.manifest_list else {
-            let feature = "a snapshot without a manifest list".to_owned();
-            return Err(Error::Unsupported { table: table.to_owned(), feature });
+    /// The manifests of a snapshot, checked against its summary.
+    pub(crate) async fn manifests(
+        &self,
+        metadata: &Arc<TableMetadata>,
+        snapshot: &Snapshot,
+        paths: &Paths,
+    ) -> Result<Arc<Vec<ManifestFile>>> {
+        let sources = snapshot.manifest_list.as_ref().map(slice::from_ref).or(snapshot.manifests.as_deref());
+        let sources: Vec<String> = sources.unwrap_or_default().iter().map(|path| paths.locate(path).into()).collect();
+        let load = async {
+            let list = self.unchecked_manifests(metadata, snapshot, paths).await?;
+            let shortfall = Shortfall::of(snapshot, &list);
+            if shortfall.is_explained(&Shortfall::default()) {
+                return Ok(list);
+            }
+            if let Some(parent) = snapshot.parent_snapshot_id.and_then(|id| metadata.snapshot(id))
+                && let Ok(earlier) = self.unchecked_manifests(metadata, parent, paths).await
+                && shortfall.is_explained(&Shortfall::of(parent, &earlier))
+            {
+                return Ok(list);
+            }
+            let suspects = sources.iter().take(5).map(String::as_str).collect::<Vec<_>>().join(" or ");
+            Err(Error::file(&suspects, calve_iceberg::Error::CorruptManifest(shortfall.to_string())))
         };
-        let data_files = snapshot.summary_count("total-data-files");
-        let decode = move |bytes: &[u8]| whole_list(bytes, data_files);
-        let load = self.load("manifest list", location, decode, |list| 512 * (list.len() + 1));
-        Ok(self.lists.try_get_with_by_ref(location, Box::pin(load)).await.map_err(Arc::unwrap_or_clone)?.0)
+        cached(&self.lists, (sources.clone(), snapshot.snapshot_id), load, |list| 512 * (list.len() + 1)).await
     }
 
-    pub(crate) async fn index(&self, manifest: &ManifestFile, spec: &Arc<PartitionSpec>) -> Result<Arc<ManifestIndex>> {
+    async fn unchecked_manifests(
+        &self,
+        metadata: &Arc<TableMetadata>,
+        snapshot: &Snapshot,
+        paths: &Paths,
+    ) -> Result<Vec<ManifestFile>> {
+        if let Some(list) = &snapshot.manifest_list {
+            return self.load("manifest list", &paths.locate(list), read_manifest_list).await;
+        }
+        let describe = |path: String| async move {
+            let (location, metadata, id) = (paths.locate(&path).into_owned(), metadata.clone(), snapshot.snapshot_id);
+            self.load("manifest", &location, move |bytes| ManifestFile::from_manifest(&path, bytes, id, &metadata))
+                .await
+        };
+        let embedded = snapshot.manifests.clone().unwrap_or_default();
+        stream::iter(embedded).map(describe).buffered(CONCURRENT_MANIFESTS).try_collect().await
+    }
+
+    pub(crate) async fn entries(
+        &self,
+        manifest: &ManifestFile,
+        spec: &Arc<PartitionSpec>,
+        paths: &Paths,
+    ) -> Result<Vec<ManifestEntry>> {
+        let (listed, spec) = (manifest.clone(), spec.clone());
+        self.load("manifest", &paths.locate(&manifest.path), move |bytes| read_manifest(bytes, &listed, &spec)).await
+    }
+
+    pub(crate) async fn index(
+        &self,
+        manifest: &ManifestFile,
+        spec: &Arc<PartitionSpec>,
+        paths: &Paths,
+    ) -> Result<Arc<ManifestIndex>> {
+        let location = paths.locate(&manifest.path);
         let load = async {
             let (listed, spec) = (manifest.clone(), spec.clone());
-            let decode = move |bytes: &[u8]| ManifestIndex::new(bytes, &listed, &spec);
-            Box::pin(self.load("manifest", &manifest.path, decode, ManifestIndex::memory_size)).await
+            self.load("manifest", &location, move |bytes| ManifestIndex::new(bytes, &listed, &spec)).await
         };
-        let key = (manifest.path.clone(), manifest.first_row_id);
-        Ok(self.indexes.try_get_with(key, load).await.map_err(Arc::unwrap_or_clone)?.0)
+        let ManifestFile { added_snapshot_id, sequence_number, first_row_id, .. } = *manifest;
+        let key = IndexKey { location: location.to_string(), added_snapshot_id, sequence_number, first_row_id };
+        cached(&self.indexes, key, load, ManifestIndex::memory_size).await
     }
 }

@@ -18,7 +18,7 @@ use uuid::Uuid;
 use super::TableChange;
 use super::swap::Base;
 use super::thin::{self, Candidate};
-use crate::{Catalog, Error, Result};
+use crate::{Catalog, Error, Paths, Result};
 
 const CONCURRENT_READS: usize = 16;
 
@@ -146,7 +146,9 @@ impl Attempt {
     async fn add_snapshot(&mut self, metadata: &TableMetadata, appended: &Appended) -> Result<()> {
         let id = appended.snapshot_id;
         let parent = match metadata.current_snapshot() {
-            Some(parent) => Arc::unwrap_or_clone(self.catalog.files.manifests(&self.table, parent).await?),
+            Some(parent) => Arc::unwrap_or_clone(
+                self.catalog.files.manifests(&self.base.metadata, parent, &Paths::default()).await?,
+            ),
             None => Vec::new(),
         };
         let mut draft = SnapshotDraft::append(metadata, MAIN_BRANCH, id, parent).map_err(|error| self.error(error))?;

@@ -1,10 +1,7 @@
 //! Pruning, and tables that must not be read.
 
 use calve_catalog::{CreateMode, ErrorKind, ScanCounts, Table, TableDefinition};
-use calve_iceberg::{
-    DataFile, Datum, EntryStatus, FileContent, FileFormat, ManifestContent, ManifestEntry, ManifestFile, Op,
-    PartitionSpec, Predicate, Transform, read_manifest_list, write_manifest, write_manifest_list,
-};
+use calve_iceberg::{Datum, ManifestFile, Op, PartitionSpec, Predicate, Transform, read_manifest_list};
 use calve_storage::local_path;
 
 use crate::fixture::*;
@@ -27,8 +24,10 @@ async fn scans_skip_manifests_by_partition_and_files_by_bounds() {
         commit(&f.catalog, append_files(&table, files.into())).await.unwrap();
     }
     let predicate = Predicate::Compare { field_id: 1, op: Op::Eq, value: Datum::Long(160) };
-    let plan = f.other.plan_scan(&f.table("t").await.unwrap(), &predicate).await.unwrap();
-    assert_eq!(plan.counts, ScanCounts { manifests_kept: 1, manifests_skipped: 2, files_kept: 1, files_skipped: 5 });
+    let plan = f.other.plan_scan(&current(&f.table("t").await.unwrap()), &predicate).await.unwrap();
+    let counts =
+        ScanCounts { manifests_kept: 1, manifests_skipped: 2, files_kept: 1, files_skipped: 5, ..Default::default() };
+    assert_eq!(plan.counts, counts);
     assert!(plan.files[0].file().path.ends_with("/150"));
 }
 
@@ -55,38 +54,10 @@ async fn a_corrupt_or_missing_file_is_named() {
                 Some(bytes) => std::fs::write(&path, bytes).unwrap(),
                 None => std::fs::remove_file(&path).unwrap(),
             }
-            let error = f.other.plan_scan(&table, &Predicate::True).await.unwrap_err();
+            let error = f.other.plan_scan(&current(&table), &Predicate::True).await.unwrap_err();
             assert!(error.kind() == ErrorKind::Corrupt && error.to_string().contains(location), "{error}");
         }
         std::fs::write(&path, whole).unwrap();
     }
     assert_eq!(f.files("t").await, ["a"]);
-}
-
-#[tokio::test]
-async fn delete_files_and_other_formats_are_refused_by_name() {
-    for (content, manifest_content, format, named) in [
-        (FileContent::PositionDeletes, ManifestContent::Deletes, FileFormat::Parquet, "delete files"),
-        (FileContent::Data, ManifestContent::Data, FileFormat::Orc, "ORC data files"),
-    ] {
-        let f = Fixture::new().await;
-        let (table, list, mut manifests) = unread_table(&f).await;
-        let (metadata, snapshot) = (&table.metadata, table.metadata.current_snapshot().unwrap());
-        let entry = ManifestEntry {
-            status: EntryStatus::Added,
-            snapshot_id: Some(snapshot.snapshot_id),
-            sequence_number: Some(1),
-            file_sequence_number: Some(1),
-            file: DataFile { content, format, ..file(metadata.location(), "foreign") },
-        };
-        let location = metadata.metadata_file_location("foreign.avro");
-        let manifest = write_manifest(metadata, 0, manifest_content, [entry], location.clone()).unwrap();
-        std::fs::write(local_path(&location).unwrap(), manifest.bytes).unwrap();
-        manifests.push(manifest.file);
-        let bytes = write_manifest_list(metadata.format_version(), snapshot, &manifests).unwrap();
-        std::fs::write(local_path(&list).unwrap(), bytes).unwrap();
-
-        let error = f.other.plan_scan(&table, &Predicate::True).await.unwrap_err();
-        assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains(named), "{error}");
-    }
 }

@@ -1,0 +1,139 @@
+//! The one place where a path that a table recorded becomes a location to open.
+
+use std::borrow::Cow;
+
+use calve_iceberg::TableMetadata;
+use calve_storage::is_url;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'=');
+
+/// By default, paths are opened as they were recorded. Deletes are always matched by the recorded spelling.
+#[derive(Clone, Debug, Default)]
+pub struct Paths(Option<Move>);
+
+#[derive(Clone, Debug)]
+struct Move {
+    /// The segments of the table's recorded location.
+    from: Vec<String>,
+    /// The folder where the table is now, with no slash at the end.
+    to: String,
+    to_url: bool,
+}
+
+impl Paths {
+    /// For a table that was copied or moved, and whose metadata file was found at `metadata_location`.
+    pub fn moved(metadata: &TableMetadata, metadata_location: &str) -> Self {
+        let list = metadata.current_snapshot().and_then(|snapshot| snapshot.manifest_list.as_deref());
+        Self::between(metadata.location(), list, metadata_location)
+    }
+
+    fn between(recorded_location: &str, manifest_list: Option<&str>, metadata_location: &str) -> Self {
+        let (from, to_url) = (segments(recorded_location), is_url(metadata_location));
+        let file = metadata_location.split_once('?').filter(|_| to_url).map_or(metadata_location, |(file, _)| file);
+        let folder = file.rsplit_once('/').map_or(file, |(folder, _)| folder);
+        // A table may keep its metadata in a folder of another name, which its manifest lists then share.
+        let list = segments(manifest_list.unwrap_or_default());
+        let inner = list.strip_prefix(&*from).and_then(<[_]>::split_last).map(|(_, inner)| inner);
+        let own =
+            inner.and_then(|inner| folder.strip_suffix(&inner.iter().map(|s| format!("/{s}")).collect::<String>()));
+        let to = own.or(folder.strip_suffix("/metadata")).unwrap_or(folder).to_owned();
+        Self(Some(Move { from, to, to_url }))
+    }
+
+    /// A file that was never in a table's folder, such as an imported one, stays where it was recorded.
+    pub fn locate<'a>(&self, recorded: &'a str) -> Cow<'a, str> {
+        let Some(Move { from, to, to_url }) = &self.0 else { return recorded.into() };
+        let path = segments(recorded);
+        // The table may have been elsewhere still when it wrote this file.
+        let earlier = || {
+            let (_, folders) = path.split_last()?;
+            path.get(folders.iter().rposition(|name| name == "metadata" || name == "data")?..)
+        };
+        let Some(relative) = path.strip_prefix(&**from).or_else(earlier) else { return recorded.into() };
+        let mut location = to.clone();
+        for segment in relative {
+            location.push('/');
+            match to_url {
+                true => location.extend(utf8_percent_encode(segment, RESERVED_IN_URLS)),
+                false => location.push_str(segment),
+            }
+        }
+        location.into()
+    }
+
+    pub(super) fn is_as_recorded(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+/// The names along a path, without its scheme and its host or bucket, which writers spell in many ways. None is `..`.
+fn segments(path: &str) -> Vec<String> {
+    let decoded = if is_url(path) { percent_decode_str(path).decode_utf8_lossy() } else { path.into() };
+    let is_scheme = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
+    let rest = match decoded.split_once(':').filter(|(scheme, _)| is_scheme(scheme)) {
+        Some(("file", rest)) => rest,
+        Some((_, rest)) if rest.starts_with("//") => rest[2..].split_once('/').map_or("", |(_, rest)| rest),
+        Some((_, rest)) if rest.starts_with('/') => rest,
+        _ => &decoded,
+    };
+    let mut names = Vec::new();
+    for name in rest.split('/') {
+        match name {
+            "" | "." => {}
+            ".." => drop(names.pop()),
+            _ => names.push(name.to_owned()),
+        }
+    }
+    names
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Paths;
+
+    fn locate(location: &str, recorded: &str) -> String {
+        Paths::between(location, None, "s3://new/t/metadata/v1.metadata.json").locate(recorded).into()
+    }
+
+    #[test]
+    fn spellings_of_the_old_location_do_not_matter() {
+        for (location, prefix) in [
+            ("./w/t", "w/t"),
+            ("w/t/", "./w/t"),
+            ("file:/w/t", "file:///w/t"),
+            ("file://w/t", "w/t"),
+            ("/w/t", "file:/w/t/"),
+            ("s3://b/w/t", "s3a://b/w/t"),
+            ("s3://b", "s3://b"),
+            ("/w/t", "hdfs://host:8020/w/t"),
+            ("hdfs://host/w/t", "/w/t"),
+            ("dbfs:/w/t", "/w/t"),
+        ] {
+            assert_eq!(locate(location, &format!("{prefix}/p=a%2Fb:c/x")), "s3://new/t/p=a%2Fb:c/x", "{prefix}");
+        }
+    }
+
+    #[test]
+    fn files_from_an_earlier_location_are_found_by_their_folder() {
+        assert_eq!(locate("/w/t", "/data/old/data/p=1/x"), "s3://new/t/data/p=1/x");
+        assert_eq!(locate("/w/t", "s3://b/data/t2/metadata/m.avro"), "s3://new/t/metadata/m.avro");
+        assert_eq!(locate("/w/t", "/w/t2/x"), "/w/t2/x");
+        assert_eq!(locate("/w/t", "/imported/data"), "/imported/data");
+    }
+
+    #[test]
+    fn dots_never_lead_out_of_the_folder() {
+        assert_eq!(locate("/w/t", "/w/t/data/../x"), "s3://new/t/x");
+        assert_eq!(locate("/w/t", "/w/t/../../../data/x"), "s3://new/t/data/x");
+        assert_eq!(locate("/w/t", "/w/t/data/../../u/x"), "/w/t/data/../../u/x");
+        let served = Paths::between("/w/t", None, "http://localhost/t/metadata/v1.metadata.json?key=a/b");
+        assert_eq!(served.locate("/w/t/%2e%2e/a b?"), "http://localhost/t/%252e%252e/a%20b%3F");
+    }
+
+    #[test]
+    fn metadata_may_be_in_a_folder_of_another_name() {
+        assert_eq!(Paths::between("/w/t", Some("/w/t/a/b/l.avro"), "/n/a/b/1.json").locate("/w/t/x"), "/n/x");
+        assert_eq!(Paths::between("/w/t", Some("/w/t/metadata/l.avro"), "/n/1.json").locate("/w/t/x"), "/n/x");
+    }
+}
