@@ -5,6 +5,7 @@
 pub mod cluster;
 mod codec;
 pub mod functions;
+mod memory;
 pub mod metrics;
 mod panic;
 mod runtime;

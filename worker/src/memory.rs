@@ -1,0 +1,150 @@
+//! Shares the memory limit among operators, so that none fails for memory that another could give back.
+//!
+//! DataFusion's fair pool counts a sort's merge as memory that cannot spill. But a sort merges in order to spill, so it
+//! fails whenever a neighbour has just taken what was free. Here a merge draws on its sort's own share.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use datafusion::common::{Result, human_readable_size, resources_err};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
+use parking_lot::Mutex;
+
+#[derive(Debug)]
+pub(crate) struct Shares {
+    limit: usize,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    /// Held by operators that can neither spill nor wait, such as a join's hash table.
+    fixed: usize,
+    /// Held by those that can spill, and by their merges.
+    yielding: usize,
+    spillers: usize,
+    /// For each merge, the most that a spiller has held in its time. It may have to sort that much, though shares
+    /// have shrunk since.
+    merges: HashMap<usize, usize>,
+}
+
+impl Shares {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self { limit, state: Mutex::default() }
+    }
+}
+
+impl State {
+    fn held(&mut self, consumer: &MemoryConsumer) -> &mut usize {
+        if consumer.can_spill() || self.merges.contains_key(&consumer.id()) {
+            &mut self.yielding
+        } else {
+            &mut self.fixed
+        }
+    }
+}
+
+impl MemoryPool for Shares {
+    fn name(&self) -> &str {
+        "shares"
+    }
+
+    fn register(&self, consumer: &MemoryConsumer) {
+        let mut state = self.state.lock();
+        state.spillers += usize::from(consumer.can_spill());
+        if consumer.name().starts_with("ExternalSorterMerge") {
+            state.merges.insert(consumer.id(), 0);
+        }
+    }
+
+    fn unregister(&self, consumer: &MemoryConsumer) {
+        let mut state = self.state.lock();
+        state.spillers -= usize::from(consumer.can_spill());
+        state.merges.remove(&consumer.id());
+    }
+
+    fn grow(&self, reservation: &MemoryReservation, additional: usize) {
+        *self.state.lock().held(reservation.consumer()) += additional;
+    }
+
+    fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
+        *self.state.lock().held(reservation.consumer()) -= shrink;
+    }
+
+    fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
+        let (consumer, mut state) = (reservation.consumer(), self.state.lock());
+        let share = self.limit.saturating_sub(state.fixed) / state.spillers.max(state.merges.len()).max(1);
+        let available = match state.merges.get(&consumer.id()) {
+            Some(&most) => share.max(most).saturating_sub(reservation.size()),
+            None if consumer.can_spill() => share.saturating_sub(reservation.size()),
+            // What spillers hold beyond half of the limit, they give back when they next ask for more.
+            None => self.limit.saturating_sub(state.fixed + state.yielding.min(self.limit / 2)),
+        };
+        if additional > available {
+            let [additional, available, limit] = [additional, available, self.limit].map(human_readable_size);
+            let name = consumer.name();
+            return resources_err!("{name} needs {additional} more, and may have {available} of the limit of {limit}");
+        }
+        if consumer.can_spill() {
+            state.merges.values_mut().for_each(|most| *most = (*most).max(reservation.size() + additional));
+        }
+        *state.held(consumer) += additional;
+        Ok(())
+    }
+
+    fn reserved(&self) -> usize {
+        let state = self.state.lock();
+        state.fixed + state.yielding
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        MemoryLimit::Finite(self.limit)
+    }
+}
+
+impl fmt::Display for Shares {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "shares of {}", human_readable_size(self.limit))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    /// The two reservations of DataFusion's sort.
+    fn sort(pool: &Arc<dyn MemoryPool>) -> [MemoryReservation; 2] {
+        let rows = MemoryConsumer::new("ExternalSorter[0]").with_can_spill(true);
+        [rows, MemoryConsumer::new("ExternalSorterMerge[0]")].map(|consumer| consumer.register(pool))
+    }
+
+    #[test]
+    fn a_sort_can_spill_whatever_its_neighbour_holds() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(Shares::new(1000));
+        let [first, first_merge] = sort(&pool);
+        first.try_grow(900).unwrap();
+        let [second, second_merge] = sort(&pool);
+        second.try_grow(500).unwrap();
+        assert!(first.try_grow(1).is_err() && second.try_grow(1).is_err());
+        second_merge.try_grow(second.free()).unwrap();
+        first_merge.try_grow(first.free()).unwrap();
+        assert!(first_merge.try_grow(1).is_err() && second_merge.try_grow(1).is_err());
+        drop((first_merge, second_merge));
+        assert_eq!(pool.reserved(), 0);
+    }
+
+    #[test]
+    fn a_full_sort_leaves_room_for_what_cannot_spill_and_then_yields() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(Shares::new(1000));
+        let [rows, _merge] = sort(&pool);
+        rows.try_grow(950).unwrap();
+        let join = MemoryConsumer::new("join").register(&pool);
+        join.try_grow(500).unwrap();
+        assert!(join.try_grow(1).is_err() && rows.try_grow(1).is_err());
+        rows.free();
+        join.try_grow(500).unwrap();
+        assert!(join.try_grow(1).is_err());
+    }
+}
