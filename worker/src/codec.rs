@@ -42,6 +42,8 @@ impl PhysicalExtensionCodec for Codec {
                 hints: hints.map(|hint| Ok(hint?.encode_to_vec())).collect::<Result<_>>()?,
                 limit: scan.limit.map(|limit| limit as u64),
                 origin: scan.origin.into(),
+                deletes: scan.deletes_in_use(),
+                name_mapping: scan.name_mapping.as_ref().map(serde_json::to_string).transpose().map_err(external)?,
             })
         } else if let Some(route) = node.downcast_ref::<RouteExec>() {
             Kind::Route(pb::Route { layout: Some(route.layout().to_proto()?) })
@@ -65,6 +67,9 @@ impl PhysicalExtensionCodec for Codec {
                 let origin = pb::Origin::try_from(node.origin).map_err(external)?;
                 let columns = serde_json::from_str(&node.columns).map_err(external)?;
                 let mut scan = Scan::new(node.name, origin, columns, node.tasks)?;
+                scan.deletes = node.deletes.into();
+                scan.name_mapping =
+                    node.name_mapping.as_deref().map(serde_json::from_str).transpose().map_err(external)?;
                 scan.partitions = node.partitions as usize;
                 scan.limit = node.limit.map(|limit| limit as usize);
                 let context = PhysicalPlanDecodeContext::new(context, &DistributedCodec);

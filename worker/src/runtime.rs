@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use calve_storage::Storage;
 use datafusion::common::{Result, internal_datafusion_err};
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionStateBuilder, TaskContext};
 use datafusion_distributed::DistributedExt;
@@ -13,6 +12,8 @@ use datafusion_distributed::DistributedExt;
 use crate::cluster::Channels;
 use crate::codec::Codec;
 use crate::functions;
+use crate::memory::Shares;
+use crate::scan::Footers;
 
 #[derive(Debug, Clone)]
 pub struct Limits {
@@ -28,18 +29,18 @@ pub struct Runtime {
     storage: Storage,
     limits: Limits,
     env: Arc<RuntimeEnv>,
+    footers: Footers,
     channels: Channels,
 }
 
 impl Runtime {
     pub fn new(storage: Storage, limits: Limits) -> Result<Self> {
-        let mut env = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(FairSpillPool::new(limits.memory_limit)))
-            .with_metadata_cache_limit((limits.memory_limit / 16).min(256 << 20));
+        let mut env = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(Shares::new(limits.memory_limit)));
+        let footers = Footers::new((limits.memory_limit / 16).min(256 << 20));
         if let Some(folder) = &limits.spill_dir {
             env = env.with_temp_file_path(folder);
         }
-        Ok(Self { storage, limits, env: env.build_arc()?, channels: Channels::default() })
+        Ok(Self { storage, limits, env: env.build_arc()?, footers, channels: Channels::default() })
     }
 
     /// The runtime of the process that executes a plan.
@@ -54,6 +55,10 @@ impl Runtime {
 
     pub fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    pub(crate) fn footers(&self) -> &Footers {
+        &self.footers
     }
 
     pub fn channels(&self) -> &Channels {

@@ -1,129 +1,186 @@
-//! Finds a table's columns in a data file by field id, never by name or position.
+//! Finds a table's columns in a file by field id, and supplies those that the file lacks.
 
-use std::fmt;
-use std::hash::{Hash, Hasher};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Schema, SchemaRef};
-use calve_iceberg::Field;
-use calve_iceberg::arrow::{evolve, initial_default};
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Fields, SchemaRef};
+use calve_iceberg::arrow::{field_id, initial_default, with_mapped_ids};
+use calve_iceberg::{Field, NameMapping, Type, reserved};
+use calve_proto::plan::TableFile;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Result, ScalarValue, internal_datafusion_err, not_impl_err};
-use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::expressions::{CastExpr, Column, lit};
-use datafusion::physical_expr_adapter::{PhysicalExprAdapter, PhysicalExprAdapterFactory};
+use datafusion::common::{Result, ScalarValue, exec_err, internal_datafusion_err};
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, case, is_not_null, lit};
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::PhysicalExpr;
 use itertools::Itertools;
-use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
+use super::evolve::Evolve;
 use crate::external;
 
-#[derive(Debug)]
-pub(super) struct ByFieldId(Vec<Field>);
+type Expr = Arc<dyn PhysicalExpr>;
 
-impl ByFieldId {
-    pub(super) fn new(columns: &[Field]) -> Self {
-        Self(columns.to_vec())
+/// The name of the column of row positions, which comes after a file's own.
+pub(super) const POSITION: &str = "$position";
+
+/// The columns to get from a file.
+pub(super) struct Wanted<'a> {
+    pub(super) fields: &'a [Field],
+    /// The same, as queries see them.
+    pub(super) schema: SchemaRef,
+    pub(super) mapping: Option<&'a NameMapping>,
+    /// The path and entry of a data file. A delete file has none, and must itself hold all that is wanted.
+    pub(super) data: Option<(&'a str, &'a TableFile)>,
+}
+
+pub(super) struct FileColumns {
+    decoded: Fields,
+    needed: Vec<usize>,
+    /// Each wanted column, from the file's.
+    from_file: Vec<Expr>,
+    /// The same, from a batch of the needed ones.
+    from_batch: Vec<Expr>,
+    schema: SchemaRef,
+}
+
+impl FileColumns {
+    /// `decoded_as` gives the type in which the format will decode one of the `stored` columns.
+    pub(super) fn new(
+        stored: &Fields,
+        wanted: &Wanted,
+        decoded_as: impl Fn(usize, &DataType, &Field) -> DataType,
+    ) -> Result<Self> {
+        let mapped = with_mapped_ids(stored, wanted.mapping).map_err(external)?;
+        let mut finder = Finder { by_id: HashMap::new(), stored: stored.to_vec(), mapped: mapped.to_vec(), wanted };
+        for (index, id) in mapped.iter().enumerate().filter_map(|(index, field)| Some((index, field_id(field)?))) {
+            if finder.by_id.insert(id, index).is_some() {
+                return exec_err!("two of its columns have the field id {id}");
+            }
+        }
+        for field in wanted.fields.iter().unique_by(|field| field.id) {
+            let Some(&index) = finder.by_id.get(&field.id) else { continue };
+            for column in [&mut finder.stored[index], &mut finder.mapped[index]] {
+                *column =
+                    Arc::new(column.as_ref().clone().with_data_type(decoded_as(index, column.data_type(), field)));
+            }
+        }
+        let from_file = wanted.fields.iter().zip(wanted.schema.fields()).map(|(field, to)| finder.find(field, to));
+        let from_file: Vec<Expr> = from_file.try_collect()?;
+        let needed =
+            from_file.iter().flat_map(collect_columns).map(|column| column.index()).sorted().dedup().collect_vec();
+        let in_batch = |column: &Column| {
+            let index = needed.binary_search(&column.index()).ok()?;
+            Some(Arc::new(Column::new(column.name(), index)) as Expr)
+        };
+        let from_batch = from_file.iter().map(|expr| substitute(Arc::clone(expr), in_batch)).try_collect()?;
+        Ok(Self { decoded: finder.stored.into(), needed, from_file, from_batch, schema: Arc::clone(&wanted.schema) })
+    }
+
+    /// All of the file's columns, in the types in which they are to be decoded.
+    pub(super) fn decoded(&self) -> &Fields {
+        &self.decoded
+    }
+
+    /// The columns to read, in order. One past the file's last stands for the rows' positions.
+    pub(super) fn needed(&self) -> &[usize] {
+        &self.needed
+    }
+
+    /// A condition on the wanted columns, as one on the file's.
+    pub(super) fn in_file_terms(&self, condition: Expr) -> Result<Expr> {
+        substitute(condition, |column| self.from_file.get(column.index()).cloned())
+    }
+
+    /// Makes the wanted columns from a batch of the needed ones.
+    pub(super) fn assemble(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let rows = batch.num_rows();
+        let columns = self.from_batch.iter().map(|expr| expr.evaluate(batch)?.into_array(rows)).try_collect()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?)
     }
 }
 
-fn field_id(field: &ArrowField) -> Option<i32> {
-    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
-}
-
-impl PhysicalExprAdapterFactory for ByFieldId {
-    fn create(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
-        if let Some(field) = file.fields().iter().find(|field| field_id(field).is_none()) {
-            return not_impl_err!("column {} has no Iceberg field id, and name mapping is not supported", field.name());
-        }
-        let columns = self.0.iter().zip(table.fields()).map(|(field, output)| find(field, output, &file));
-        Ok(Arc::new(FileColumns(columns.collect::<Result<_>>()?)))
-    }
-}
-
-/// The expression that gives a column of the table from the columns of one file.
-fn find(field: &Field, output: &FieldRef, file: &Schema) -> Result<Arc<dyn PhysicalExpr>> {
-    let Some((index, stored)) = file.fields().iter().find_position(|stored| field_id(stored) == Some(field.id)) else {
-        return Ok(lit(ScalarValue::try_from_array(&initial_default(field, 1).map_err(external)?, 0)?));
-    };
-    let column = Arc::new(Column::new(stored.name(), index));
-    Ok(match (stored.data_type(), output.data_type()) {
-        (from, to) if from == to && !to.is_nested() => column,
-        // Pruning sees through DataFusion's own cast, so the conversions that keep every value use it.
-        (DataType::Int32, DataType::Int64)
-        | (DataType::Float32, DataType::Float64)
-        | (DataType::Timestamp(_, Some(_)), DataType::Timestamp(_, Some(_))) => {
-            Arc::new(CastExpr::new(column, output.data_type().clone(), None))
-        }
-        _ => Arc::new(Evolve { column, stored: Arc::clone(stored), field: field.clone(), output: Arc::clone(output) }),
+fn substitute(expr: Expr, replacement: impl Fn(&Column) -> Option<Expr>) -> Result<Expr> {
+    expr.transform_up(|expr| {
+        let Some(column) = expr.downcast_ref::<Column>() else { return Ok(Transformed::no(expr)) };
+        Ok(Transformed::yes(replacement(column).ok_or_else(|| internal_datafusion_err!("{column} is not read"))?))
     })
+    .data()
 }
 
-#[derive(Debug)]
-struct FileColumns(Vec<Arc<dyn PhysicalExpr>>);
+struct Finder<'a> {
+    stored: Vec<FieldRef>,
+    /// The same columns, with the ids that the name mapping adds.
+    mapped: Vec<FieldRef>,
+    by_id: HashMap<i32, usize>,
+    wanted: &'a Wanted<'a>,
+}
 
-impl PhysicalExprAdapter for FileColumns {
-    fn rewrite(&self, expr: Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
-        expr.transform_up(|expr| {
-            let Some(column) = expr.downcast_ref::<Column>() else { return Ok(Transformed::no(expr)) };
-            let found =
-                self.0.get(column.index()).ok_or_else(|| internal_datafusion_err!("{column} is not scanned"))?;
-            Ok(Transformed::yes(Arc::clone(found)))
-        })
-        .data()
+impl Finder<'_> {
+    fn find(&self, field: &Field, to: &FieldRef) -> Result<Expr> {
+        let Some((path, file)) = self.wanted.data else {
+            return match self.by_id.get(&field.id) {
+                Some(&index) if holds(&self.mapped[index], field) => Ok(self.column(index, field, to)),
+                _ => exec_err!("it lacks the column {}, which says what is deleted", field.name),
+            };
+        };
+        let position = || Arc::new(Column::new(POSITION, self.stored.len())) as Expr;
+        let inherited = match (field.id, file.first_row_id) {
+            (reserved::FILE, _) => return Ok(lit(ScalarValue::Utf8View(Some(path.to_owned())))),
+            (reserved::POS, _) => return Ok(position()),
+            // A snapshot from before the upgrade to version 3 has no lineage.
+            (reserved::ROW_ID | reserved::LAST_UPDATED_SEQUENCE_NUMBER, None) => {
+                return Ok(lit(ScalarValue::Int64(None)));
+            }
+            (reserved::ROW_ID, Some(first)) => Arc::new(BinaryExpr::new(position(), Operator::Plus, lit(first))),
+            (reserved::LAST_UPDATED_SEQUENCE_NUMBER, Some(_)) => lit(file.sequence_number),
+            _ => return self.table_column(field, to, file),
+        };
+        let Some(&index) = self.by_id.get(&field.id) else { return Ok(inherited) };
+        let stored = self.column(index, field, to);
+        case(None, vec![(is_not_null(Arc::clone(&stored))?, stored)], Some(inherited))
+    }
+
+    /// The specification's order: the file's own id, an identity partition value, the name mapping, the default.
+    fn table_column(&self, field: &Field, to: &FieldRef, file: &TableFile) -> Result<Expr> {
+        let mut field = field.clone();
+        default_to_partition(&mut field, &file.partition)?;
+        let is_preferred =
+            |&&index: &&usize| field_id(&self.stored[index]).is_some() || !file.partition.contains_key(&field.id);
+        match self.by_id.get(&field.id).filter(is_preferred) {
+            Some(&index) => Ok(self.column(index, &field, to)),
+            None => Ok(lit(ScalarValue::try_from_array(&initial_default(&field, 1).map_err(external)?, 0)?)),
+        }
+    }
+
+    fn column(&self, index: usize, field: &Field, to: &FieldRef) -> Expr {
+        let stored = &self.mapped[index];
+        let column = Arc::new(Column::new(stored.name(), index));
+        let cast = |column| Arc::new(CastExpr::new(column, to.data_type().clone(), None));
+        match (stored.data_type(), to.data_type()) {
+            (from, to) if from == to && !to.is_nested() => column,
+            // Pruning sees through DataFusion's own cast, so the conversions that keep every value use it.
+            (DataType::Int32, DataType::Int64) | (DataType::Float32, DataType::Float64) => cast(column),
+            (DataType::Timestamp(from, Some(_)), DataType::Timestamp(to, Some(_))) if from <= to => cast(column),
+            _ => Arc::new(Evolve { column, stored: Arc::clone(stored), field: field.clone(), output: Arc::clone(to) }),
+        }
     }
 }
 
-/// A file's column in the table's current type, with nested fields matched by id.
-#[derive(Debug, Clone)]
-struct Evolve {
-    column: Arc<dyn PhysicalExpr>,
-    stored: FieldRef,
-    field: Field,
-    output: FieldRef,
-}
-
-impl PhysicalExpr for Evolve {
-    fn return_field(&self, _: &Schema) -> Result<FieldRef> {
-        Ok(Arc::clone(&self.output))
+/// Makes the file's identity partition values stand in for the fields that it lacks.
+fn default_to_partition(field: &mut Field, partition: &HashMap<i32, String>) -> Result<()> {
+    if let Some(value) = partition.get(&field.id) {
+        field.initial_default = Some(serde_json::from_str(value).map_err(external)?);
     }
-
-    fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
-        let array = self.column.evaluate(batch)?.into_array(batch.num_rows())?;
-        Ok(evolve(&array, &self.stored, &self.field).map_err(external)?.into())
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
-        vec![&self.column]
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn PhysicalExpr>>) -> Result<Arc<dyn PhysicalExpr>> {
-        let column = children.pop().ok_or_else(|| internal_datafusion_err!("{self} needs its column"))?;
-        Ok(Arc::new(Self { column, ..Self::clone(&self) }))
-    }
-
-    fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+    match &mut field.field_type {
+        Type::Struct(inner) => inner.fields.iter_mut().try_for_each(|field| default_to_partition(field, partition)),
+        _ => Ok(()),
     }
 }
 
-impl fmt::Display for Evolve {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "evolve({})", self.column)
-    }
-}
-
-impl PartialEq for Evolve {
-    fn eq(&self, other: &Self) -> bool {
-        self.column.eq(&other.column) && self.output == other.output
-    }
-}
-
-impl Eq for Evolve {}
-
-impl Hash for Evolve {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (&self.column, &self.output).hash(state);
-    }
+/// Whether a stored column has every field within `field`.
+fn holds(stored: &ArrowField, field: &Field) -> bool {
+    let (Type::Struct(wanted), DataType::Struct(stored)) = (&field.field_type, stored.data_type()) else { return true };
+    wanted.fields.iter().all(|field| stored.iter().any(|it| field_id(it) == Some(field.id) && holds(it, field)))
 }

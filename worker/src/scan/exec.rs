@@ -22,10 +22,11 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
+use super::deletes::Deletes;
 use super::meter::Meter;
 use super::reader::Reader;
 use super::sieve::Sieve;
-use super::{Pruning, Scan, tasks};
+use super::{Kept, Scan, tasks};
 
 #[derive(Debug)]
 pub struct ScanExec {
@@ -33,6 +34,7 @@ pub struct ScanExec {
     properties: Arc<PlanProperties>,
     queue: Arc<Queue>,
     sieve: Arc<Sieve>,
+    deletes: Arc<Deletes>,
     metrics: ExecutionPlanMetricsSet,
 }
 
@@ -57,9 +59,11 @@ impl ScanExec {
             next: AtomicUsize::new(0),
             started: (0..scan.partitions).map(|_| AtomicBool::new(false)).collect(),
         };
+        let scan = Arc::new(scan);
         Self {
+            deletes: Arc::new(Deletes::new(Arc::clone(&scan))),
             sieve: Arc::new(Sieve::new(&scan.hints)),
-            scan: Arc::new(scan),
+            scan,
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             queue: Arc::new(queue),
             metrics: ExecutionPlanMetricsSet::new(),
@@ -116,7 +120,7 @@ impl ExecutionPlan for ScanExec {
         let new = hints.filter(|hint| !self.scan.hints.contains(hint)).collect_vec();
         let unsupported = FilterPushdownPropagation::all_unsupported(pushed);
         // A filter above a limit may not change which rows the limit lets through.
-        if new.is_empty() || self.scan.limit.is_some() {
+        if new.is_empty() || self.scan.limit.is_some() || !self.scan.takes_hints {
             return Ok(unsupported);
         }
         Ok(unsupported.with_updated_node(self.with(|scan| scan.hints.extend(new))))
@@ -145,7 +149,8 @@ impl ExecutionPlan for ScanExec {
         }
         let meter = Meter::new(&self.metrics, partition);
         let (scan, sieve, output) = (Arc::clone(&self.scan), Arc::clone(&self.sieve), meter.clone());
-        let (reader, queue) = (Reader { scan, sieve, context, meter }, Arc::clone(&self.queue));
+        let reader = Reader { scan, sieve, deletes: Arc::clone(&self.deletes), context, meter };
+        let queue = Arc::clone(&self.queue);
         let packs = std::iter::from_fn(move || queue.packs.get(queue.next.fetch_add(1, Ordering::Relaxed)).cloned());
         let batches = stream::iter(packs).flat_map(move |pack| {
             let files = reader.scan.tasks[pack].iter().map(|task| reader.clone().read(task.clone()).into_future());
@@ -165,9 +170,8 @@ impl DisplayAs for ScanExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         let scan = &self.scan;
         write!(f, "ScanExec: {}, columns=[{}]", scan.name, scan.columns.iter().map(|field| &field.name).format(", "))?;
-        if let Some(Pruning { manifests_kept, manifests_skipped, files_kept, files_skipped }) = scan.pruning {
-            write!(f, ", manifests={manifests_kept} kept/{manifests_skipped} skipped")?;
-            write!(f, ", files={files_kept} kept/{files_skipped} skipped")?;
+        for Kept { what, kept, skipped } in &scan.kept {
+            write!(f, ", {what}={kept} kept/{skipped} skipped")?;
         }
         write!(f, ", tasks={}, streams={}", scan.tasks.len(), scan.partitions)?;
         if !scan.hints.is_empty() {

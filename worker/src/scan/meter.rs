@@ -12,6 +12,7 @@ pub(super) struct Meter {
     row_groups_kept: Count,
     row_groups_skipped: Count,
     pages_skipped: Count,
+    delete_files: Count,
 }
 
 impl Meter {
@@ -23,11 +24,16 @@ impl Meter {
             row_groups_kept: counter("row_groups_kept"),
             row_groups_skipped: counter("row_groups_skipped"),
             pages_skipped: counter("pages_skipped"),
+            delete_files: counter("delete_files_read"),
         }
     }
 
     pub(super) fn produced(&self, batch: &RecordBatch) {
         self.rows.add(batch.num_rows());
+    }
+
+    pub(super) fn delete_file_read(&self) {
+        self.delete_files.add(1);
     }
 
     pub(super) fn read(&self, bytes: u64) {
@@ -48,7 +54,6 @@ impl Drop for FileMeter {
         let meter = &self.stream;
         for metric in self.file.clone_inner().iter() {
             match (metric.value().name(), metric.value()) {
-                ("bytes_scanned", value) => meter.read(value.as_usize() as u64),
                 ("row_groups_pruned_statistics", MetricValue::PruningMetrics { pruning_metrics, .. }) => {
                     meter.row_groups_skipped.add(pruning_metrics.pruned());
                 }

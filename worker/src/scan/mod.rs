@@ -1,25 +1,30 @@
 //! The one scan: file tasks become rows, on any number of threads and workers.
 
 mod columns;
+mod deletes;
+mod evolve;
 mod exec;
+mod file;
+mod formats;
 mod meter;
-mod parquet;
 mod reader;
 mod sieve;
 mod tasks;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
-use calve_iceberg::Field;
+use arrow::datatypes::{Field as ArrowField, Schema, SchemaRef};
 use calve_iceberg::arrow::{sql_field, storage_field};
-use calve_proto::plan::{FileTask, Origin};
+use calve_iceberg::{Field, NameMapping};
+use calve_proto::plan::{DeleteSet, FileTask, Origin};
 use datafusion::common::{Result, Statistics};
 use datafusion::physical_plan::PhysicalExpr;
+use itertools::Itertools;
 
 use crate::external;
 
 pub use exec::ScanExec;
+pub(crate) use formats::Footers;
 pub use tasks::{assign, split, task_size};
 
 /// What a scan reads, and how.
@@ -30,6 +35,9 @@ pub struct Scan {
     pub columns: Vec<Field>,
     pub schema: SchemaRef,
     pub tasks: Arc<[FileTask]>,
+    /// What the tasks refer to by index.
+    pub deletes: Arc<[DeleteSet]>,
+    pub name_mapping: Option<Arc<NameMapping>>,
     /// The streams that share the tasks.
     pub partitions: usize,
     /// Conditions by which rows may be left out. They save work and are never relied on: the filter or join that a
@@ -37,28 +45,26 @@ pub struct Scan {
     pub hints: Vec<Arc<dyn PhysicalExpr>>,
     /// Each stream may stop after this many rows.
     pub limit: Option<usize>,
-    /// Known to the planner only, as is `pruning`.
+    /// Known to the planner only, as are the rest.
     pub statistics: Arc<Statistics>,
-    pub pruning: Option<Pruning>,
+    pub takes_hints: bool,
+    pub kept: Vec<Kept>,
 }
 
-/// What planning a table's scan kept and skipped.
+/// How many manifests, or files of one kind, planning kept and skipped.
 #[derive(Debug, Clone, Copy)]
-pub struct Pruning {
-    pub manifests_kept: usize,
-    pub manifests_skipped: usize,
-    pub files_kept: usize,
-    pub files_skipped: usize,
+pub struct Kept {
+    pub what: &'static str,
+    pub kept: usize,
+    pub skipped: usize,
 }
 
 impl Scan {
     pub fn new(name: String, origin: Origin, columns: Vec<Field>, tasks: Vec<FileTask>) -> Result<Self> {
-        let field = match origin {
-            Origin::Table => sql_field,
-            Origin::Source => storage_field,
+        let schema = match origin {
+            Origin::Table => sql_schema(&columns)?,
+            Origin::Source => schema(&columns, storage_field)?,
         };
-        let fields = columns.iter().map(field).collect::<Result<Vec<_>, _>>().map_err(external)?;
-        let schema = Arc::new(Schema::new(fields));
         Ok(Self {
             name,
             origin,
@@ -66,11 +72,25 @@ impl Scan {
             statistics: Arc::new(Statistics::new_unknown(&schema)),
             schema,
             tasks: tasks.into(),
+            deletes: Arc::default(),
+            name_mapping: None,
             partitions: 1,
             hints: Vec::new(),
             limit: None,
-            pruning: None,
+            takes_hints: true,
+            kept: Vec::new(),
         })
+    }
+
+    /// The delete sets, with those that none of the tasks lists left empty.
+    pub(crate) fn deletes_in_use(&self) -> Vec<DeleteSet> {
+        let mut sets = vec![DeleteSet::default(); self.deletes.len()];
+        for index in self.tasks.iter().flat_map(tasks::deletes).unique().map(|&index| index as usize) {
+            if let Some((set, whole)) = sets.get_mut(index).zip(self.deletes.get(index)) {
+                set.clone_from(whole);
+            }
+        }
+        sets
     }
 
     pub fn bytes(&self) -> u64 {
@@ -82,4 +102,12 @@ impl Scan {
         const BYTES_PER_THREAD: u64 = 256 << 10;
         (self.bytes().div_ceil(BYTES_PER_THREAD) as usize).min(self.tasks.len()).max(1)
     }
+}
+
+fn sql_schema(columns: &[Field]) -> Result<SchemaRef> {
+    schema(columns, sql_field)
+}
+
+fn schema(columns: &[Field], field: fn(&Field) -> calve_iceberg::Result<ArrowField>) -> Result<SchemaRef> {
+    Ok(Arc::new(Schema::new(columns.iter().map(field).collect::<Result<Vec<_>, _>>().map_err(external)?)))
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
-use calve_proto::plan::FileTask;
+use calve_proto::plan::{FileTask, TableFile, file_task::Kind};
 
 /// Opening a file costs about as much as reading this many bytes.
 const OPEN_COST: u64 = 64 << 10;
@@ -15,6 +15,19 @@ pub(super) fn weight(task: &FileTask) -> u64 {
     task.end.saturating_sub(task.start)
 }
 
+/// The indexes of the delete sets that may apply to a task.
+pub(super) fn deletes(task: &FileTask) -> &[u32] {
+    match &task.kind {
+        Some(Kind::Data(file)) => &file.deletes,
+        _ => &[],
+    }
+}
+
+/// A data file's path as its manifest spells it.
+pub(super) fn path<'a>(task: &'a FileTask, file: &'a TableFile) -> &'a str {
+    file.path.as_deref().unwrap_or(&task.location)
+}
+
 /// The size of task at which `threads` threads finish reading `bytes` at about the same time.
 pub fn task_size(bytes: u64, threads: usize) -> u64 {
     (bytes / (threads.max(1) as u64 * 16)).clamp(1 << 20, 128 << 20)
@@ -22,8 +35,8 @@ pub fn task_size(bytes: u64, threads: usize) -> u64 {
 
 /// Cuts a file into ranges of about `target` bytes, at its row groups if the manifest lists them.
 ///
-/// The ranges cover the file without gap or overlap whatever the offsets say, and a reader takes the row groups that
-/// start in its range, so each is read exactly once.
+/// The ranges cover the file without gap or overlap whatever the offsets say, and a reader takes the row groups whose
+/// middle lies in its range, so each is read exactly once.
 pub fn split(size: u64, row_groups: &[i64], target: u64) -> Vec<Range<u64>> {
     /// Without offsets a range may hold no row group at all, so few are worth making.
     const BLIND_SPLIT: u64 = 32 << 20;

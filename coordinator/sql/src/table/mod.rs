@@ -2,49 +2,91 @@
 
 mod predicate;
 mod statistics;
+mod tasks;
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
-use calve_catalog::{Catalog, ScanCounts, ScanFile, Table};
+use calve_catalog::{Catalog, ScanCounts, TableState};
 use calve_iceberg::{Field, Predicate, Schema};
-use calve_proto::plan::{FileTask, Origin, TableFile, file_task::Kind};
-use calve_worker::scan::{self, Pruning, Scan, ScanExec};
+use calve_proto::plan::Origin;
+use calve_worker::scan::{Kept, Scan, ScanExec};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::Result as DfResult;
+use datafusion::common::{Result as DfResult, TableReference, plan_datafusion_err};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableType, cast, ident};
 use datafusion::physical_plan::ExecutionPlan;
+use itertools::Itertools;
 
 use crate::run::Site;
 use crate::session::UTC;
 use crate::{Error, Result};
 
-pub(crate) fn provider(catalog: Arc<Catalog>, table: Table, time_zone: &str) -> Result<Arc<dyn TableProvider>> {
-    let schema = Arc::new(calve_iceberg::arrow::sql_schema(table.metadata.current_schema())?);
-    let name = table.name.clone();
-    let provider = Arc::new(Provider { catalog, table, schema: Arc::clone(&schema) });
-    if time_zone == UTC {
+#[derive(Debug, Clone, Default)]
+pub(crate) struct ReadOptions {
+    /// Metadata columns, which come after the table's own.
+    pub(crate) hidden: Vec<Field>,
+    /// The only columns to show, by their stored names.
+    pub(crate) columns: Option<Vec<String>>,
+    pub(crate) max_rows: Option<usize>,
+    pub(crate) prune: Pruning,
+}
+
+/// What a scan may skip by its statistics.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Pruning {
+    #[default]
+    All,
+    /// Manifests and files, but no row group or page.
+    FilesOnly,
+    Nothing,
+}
+
+pub(crate) fn provider(
+    catalog: Arc<Catalog>,
+    table: TableState,
+    options: ReadOptions,
+    time_zone: &str,
+) -> Result<Arc<dyn TableProvider>> {
+    let named = |name: &String| {
+        let found = table.schema.fields().iter().find(|field| field.name == *name).cloned();
+        found.ok_or_else(|| plan_datafusion_err!("table {} has no column {name}", table.name))
+    };
+    let mut fields = match &options.columns {
+        Some(names) => names.iter().map(named).try_collect()?,
+        None => table.schema.fields().to_vec(),
+    };
+    fields.extend(options.hidden);
+    let shown = Schema::new(table.schema.id(), fields);
+    let schema = Arc::new(calve_iceberg::arrow::sql_schema(&shown)?);
+    let name = TableReference::bare(table.name.as_str());
+    let provider = Arc::new(Provider { catalog, table, shown, schema: Arc::clone(&schema), prune: options.prune });
+    if time_zone == UTC && options.max_rows.is_none() {
         return Ok(provider);
     }
     // An instant's zone is part of its Arrow type, and is what casts and date functions go by.
     let columns = schema.fields().iter().map(|field| match *field.data_type() {
-        DataType::Timestamp(unit, Some(_)) => {
+        DataType::Timestamp(unit, Some(_)) if time_zone != UTC => {
             cast(ident(field.name()), DataType::Timestamp(unit, Some(time_zone.into()))).alias(field.name())
         }
         _ => ident(field.name()),
     });
-    let scan =
-        LogicalPlanBuilder::scan(datafusion::common::TableReference::bare(name), provider_as_source(provider), None)?;
-    Ok(Arc::new(ViewTable::new(scan.project(columns)?.build()?, None)))
+    let mut plan = LogicalPlanBuilder::scan(name, provider_as_source(provider), None)?;
+    if options.max_rows.is_some() {
+        plan = plan.limit(0, options.max_rows)?;
+    }
+    Ok(Arc::new(ViewTable::new(plan.project(columns)?.build()?, None)))
 }
 
 #[derive(Debug)]
 struct Provider {
     catalog: Arc<Catalog>,
-    table: Table,
+    table: TableState,
+    /// The columns that the query may name.
+    shown: Schema,
     schema: SchemaRef,
+    prune: Pruning,
 }
 
 #[async_trait]
@@ -68,38 +110,35 @@ impl TableProvider for Provider {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
-        let (site, schema) = (Site::of(state.config())?, self.table.metadata.current_schema());
-        let predicate = Predicate::and(filters.iter().map(|filter| predicate::translate(filter, schema)));
-        let plan = self.catalog.plan_scan(&self.table, &predicate).await.map_err(Error::from)?;
+        let (site, table) = (Site::of(state.config())?, &self.table);
+        let predicate = Predicate::and(filters.iter().map(|filter| predicate::translate(filter, &table.schema)));
+        let plan = match self.prune {
+            Pruning::Nothing => self.catalog.plan_unpruned_scan(table).await,
+            Pruning::All | Pruning::FilesOnly => self.catalog.plan_scan(table, &predicate).await,
+        };
+        let plan = plan.map_err(Error::from)?;
         let columns: Vec<Field> = match projection {
-            Some(indexes) => indexes.iter().filter_map(|&index| schema.fields().get(index).cloned()).collect(),
-            None => schema.fields().to_vec(),
+            Some(indexes) => indexes.iter().filter_map(|&index| self.shown.fields().get(index).cloned()).collect(),
+            None => self.shown.fields().to_vec(),
         };
 
-        let bytes = plan.files.iter().map(|file| file.file().size as u64).fold(0, u64::saturating_add);
-        let task_size = scan::task_size(bytes, site.total_threads());
-        let tasks = plan.files.iter().flat_map(|file| tasks(file, schema, &columns, task_size)).collect();
-        let mut scan = Scan::new(self.table.path().to_string(), Origin::Table, columns, tasks)?;
-        let ScanCounts { manifests_kept, manifests_skipped, files_kept, files_skipped } = plan.counts;
-        scan.pruning = Some(Pruning { manifests_kept, manifests_skipped, files_kept, files_skipped });
-        scan.statistics = Arc::new(statistics::of(&plan.files, schema, &scan));
+        let tasks = tasks::data(&plan, table, &columns, site.total_threads())?;
+        let mut scan = Scan::new(table.name.clone(), Origin::Table, columns, tasks)?;
+        scan.deletes = plan.deletes.iter().map(|set| tasks::deletes(set, table)).try_collect()?;
+        scan.name_mapping = table.metadata.name_mapping().map_err(Error::from)?.map(Arc::new);
+        let ScanCounts { manifests_kept, manifests_skipped, files_kept, files_skipped, deletes_kept, deletes_skipped } =
+            plan.counts;
+        scan.kept = vec![
+            Kept { what: "manifests", kept: manifests_kept, skipped: manifests_skipped },
+            Kept { what: "files", kept: files_kept, skipped: files_skipped },
+        ];
+        if deletes_kept + deletes_skipped > 0 {
+            scan.kept.push(Kept { what: "deletes", kept: deletes_kept, skipped: deletes_skipped });
+        }
+        scan.statistics = Arc::new(statistics::of(&plan, &table.schema, &scan));
         scan.partitions = site.streams(&scan);
+        scan.takes_hints = self.prune == Pruning::All;
         scan.limit = limit.filter(|_| filters.is_empty());
         Ok(Arc::new(ScanExec::new(scan)))
     }
-}
-
-fn tasks(file: &ScanFile, schema: &Schema, columns: &[Field], task_size: u64) -> impl Iterator<Item = FileTask> {
-    let floats =
-        columns.iter().filter(|field| field.field_type.as_primitive().is_some_and(|primitive| primitive.is_floating()));
-    let nan_count = |id| file.index.column(schema, id)?.stats(file.position).nan_count;
-    let data = TableFile { maybe_nan: floats.map(|field| field.id).filter(|&id| nan_count(id) != Some(0)).collect() };
-    let (entry, size) = (file.file(), file.file().size as u64);
-    scan::split(size, &entry.split_offsets, task_size).into_iter().map(move |range| FileTask {
-        location: entry.path.clone(),
-        size,
-        start: range.start,
-        end: range.end,
-        kind: Some(Kind::Data(data.clone())),
-    })
 }

@@ -1,7 +1,7 @@
 //! What the manifests say of a scan's rows, for choosing how to join.
 
 use arrow::datatypes::DataType;
-use calve_catalog::ScanFile;
+use calve_catalog::ScanPlan;
 use calve_iceberg::{ColumnStats, Datum, Field, Schema};
 use calve_worker::scan::Scan;
 use datafusion::common::stats::Precision;
@@ -10,8 +10,10 @@ use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
 /// Reading the bounds of more files than this would cost more than a better plan saves.
 const MOST_FILES: usize = 20_000;
 
-/// Only the row count is exact: a bound may be wider than the values, so no answer may be taken from one.
-pub(super) fn of(files: &[ScanFile], schema: &Schema, scan: &Scan) -> Statistics {
+/// Only the row count is exact, and that only without deletes. A bound may be wider than the values, so no answer may
+/// be taken from one.
+pub(super) fn of(plan: &ScanPlan, schema: &Schema, scan: &Scan) -> Statistics {
+    let files = &plan.files[..];
     let rows = files.iter().map(|file| file.file().record_count as usize).fold(0, usize::saturating_add);
     let known = if files.len() <= MOST_FILES { files } else { &[] };
     let columns = scan.columns.iter().zip(scan.schema.fields()).map(|(field, arrow)| {
@@ -20,7 +22,8 @@ pub(super) fn of(files: &[ScanFile], schema: &Schema, scan: &Scan) -> Statistics
     });
     let column_statistics: Vec<_> = columns.collect();
     let bytes = column_statistics.iter().fold(Precision::Inexact(0), |sum, column| sum.add(&column.byte_size));
-    Statistics { num_rows: Precision::Exact(rows), total_byte_size: bytes, column_statistics }
+    let num_rows = if plan.deletes.is_empty() { Precision::Exact(rows) } else { Precision::Inexact(rows) };
+    Statistics { num_rows, total_byte_size: bytes, column_statistics }
 }
 
 fn column(files: &[ColumnStats], field: &Field, data_type: &DataType, rows: usize) -> ColumnStatistics {

@@ -1,0 +1,141 @@
+//! Equality deletes, as a hash table from each key to the newest sequence number that deleted it.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter;
+use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use arrow::row::{RowConverter, Rows, SortField};
+use calve_iceberg::Field;
+use calve_proto::plan::DeleteFile;
+use datafusion::common::Result;
+use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::execution::memory_pool::MemoryReservation;
+use futures::TryStreamExt;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::Loader;
+use crate::scan::sql_schema;
+
+pub(super) struct DeletedKeys {
+    /// For each field of the key, the column that holds it, cut down to that field.
+    key: Vec<Field>,
+    converter: RowConverter,
+    keys: Rows,
+    table: HashTable<Deleted>,
+    memory: MemoryReservation,
+}
+
+struct Deleted {
+    hash: u64,
+    /// Its index in [`DeletedKeys::keys`].
+    key: usize,
+    sequence_number: i64,
+}
+
+pub(super) async fn load(loader: &Loader, key: Vec<Field>, files: Vec<DeleteFile>) -> Result<DeletedKeys> {
+    let no_rows = RecordBatch::new_empty(sql_schema(&key)?);
+    let types = no_rows.columns().iter().map(|column| SortField::new(comparable(column).data_type().clone()));
+    let converter = RowConverter::new(types.collect())?;
+    let keys = converter.empty_rows(0, 0);
+    let deleted = DeletedKeys { key, converter, keys, table: HashTable::new(), memory: loader.reservation() };
+    let add = |loader: Loader, file: DeleteFile, deleted: Arc<Mutex<DeletedKeys>>| async move {
+        let key = deleted.lock().key.clone();
+        let mut batches = loader.read(&file, &key, loader.scan.name_mapping.as_deref()).await?;
+        while let Some(batch) = batches.try_next().await? {
+            deleted.lock().add(&batch, file.sequence_number)?;
+        }
+        Ok(())
+    };
+    loader.gather(deleted, files, add).await
+}
+
+impl DeletedKeys {
+    fn add(&mut self, batch: &RecordBatch, sequence_number: i64) -> Result<()> {
+        let columns = batch.columns().iter().map(comparable).collect_vec();
+        let rows = self.converter.convert_columns(&columns)?;
+        let Self { keys, table, memory, .. } = self;
+        for (row, hash) in rows.iter().zip(hashes(&columns, batch.num_rows())?) {
+            match table.entry(hash, |known| known.hash == hash && keys.row(known.key) == row, |known| known.hash) {
+                Entry::Occupied(mut known) => {
+                    known.get_mut().sequence_number = known.get().sequence_number.max(sequence_number);
+                }
+                Entry::Vacant(free) => {
+                    free.insert(Deleted { hash, key: keys.num_rows(), sequence_number });
+                    keys.push(row);
+                }
+            }
+        }
+        memory.try_resize(keys.size() + table.allocation_size())
+    }
+}
+
+/// A set of equality deletes, as it applies to one data file.
+pub(in crate::scan) struct KeyFilter {
+    deleted: Arc<DeletedKeys>,
+    /// The data file's. Only a delete with a greater one applies.
+    sequence_number: i64,
+}
+
+impl KeyFilter {
+    pub(super) fn new(deleted: Arc<DeletedKeys>, sequence_number: i64) -> Self {
+        Self { deleted, sequence_number }
+    }
+
+    /// Adds the key's columns to those that are read, unless they are there, and says where they are.
+    pub(in crate::scan) fn add_columns(&self, fields: &mut Vec<Field>) -> Vec<usize> {
+        let place = |column: &Field| {
+            let is_same = |field: &Field| field.id == column.id && field.field_type == column.field_type;
+            fields.iter().position(is_same).unwrap_or_else(|| {
+                fields.push(column.clone());
+                fields.len() - 1
+            })
+        };
+        self.deleted.key.iter().map(place).collect()
+    }
+
+    /// Which rows are left. Most are told by their hash alone; only the rest are encoded and compared.
+    pub(in crate::scan) fn live(&self, batch: &RecordBatch, columns: &[usize]) -> Result<BooleanBuffer> {
+        let DeletedKeys { converter, keys, table, .. } = &*self.deleted;
+        let columns = columns.iter().map(|&index| comparable(batch.column(index))).collect_vec();
+        let hashes = hashes(&columns, batch.num_rows())?;
+        let applies = |known: &Deleted, hash| known.hash == hash && known.sequence_number > self.sequence_number;
+        let is_suspect = |row: usize| table.find(hashes[row], |known| applies(known, hashes[row])).is_some();
+        let suspects = BooleanArray::new(BooleanBuffer::collect_bool(hashes.len(), is_suspect), None);
+
+        let columns: Vec<_> = columns.iter().map(|column| filter(column, &suspects)).try_collect()?;
+        let mut live = BooleanBufferBuilder::new(hashes.len());
+        live.append_n(hashes.len(), true);
+        for (row, key) in suspects.values().set_indices().zip(&converter.convert_columns(&columns)?) {
+            let found = table.find(hashes[row], |known| applies(known, hashes[row]) && keys.row(known.key) == key);
+            live.set_bit(row, found.is_none());
+        }
+        Ok(live.finish())
+    }
+}
+
+fn hashes(columns: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
+    let mut hashes = vec![0; rows];
+    create_hashes(columns, &RandomState::default(), &mut hashes)?;
+    Ok(hashes)
+}
+
+/// The key's field within its column, which is null wherever a struct around it is, with all NaNs made one.
+fn comparable(column: &ArrayRef) -> ArrayRef {
+    match column.data_type() {
+        DataType::Struct(fields) if fields.len() == 1 => comparable(column.as_struct().column(0)),
+        DataType::Float32 => {
+            let floats = column.as_primitive::<Float32Type>();
+            Arc::new(floats.unary::<_, Float32Type>(|value| if value.is_nan() { f32::NAN } else { value }))
+        }
+        DataType::Float64 => {
+            let floats = column.as_primitive::<Float64Type>();
+            Arc::new(floats.unary::<_, Float64Type>(|value| if value.is_nan() { f64::NAN } else { value }))
+        }
+        _ => Arc::clone(column),
+    }
+}

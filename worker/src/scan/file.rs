@@ -1,0 +1,185 @@
+//! Reads a table's columns from one of its data or delete files, whatever the format.
+
+use std::error::Error;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Field as ArrowField, SchemaBuilder};
+use calve_proto::plan::TableFormat;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
+use datafusion::execution::TaskContext;
+use datafusion::physical_expr::conjunction_opt;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_plan::PhysicalExpr;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+
+use super::columns::{FileColumns, POSITION, Wanted};
+use super::deletes::DeletedRows;
+use super::formats::{self, Object, ParquetFile, Run, Selection, Sequential};
+use super::meter::Meter;
+use crate::{Runtime, catch_panics, external};
+
+pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// A file as its manifest describes it.
+pub(super) struct Entry<'a> {
+    pub(super) location: &'a str,
+    pub(super) size: u64,
+    pub(super) format: TableFormat,
+    pub(super) rows: u64,
+}
+
+/// Which of a file's rows to read. By default, all.
+#[derive(Default)]
+pub(super) struct Rows {
+    /// The row groups or stripes in this range.
+    pub(super) bytes: Option<Range<u64>>,
+    pub(super) deleted: DeletedRows,
+    /// Conditions on the wanted columns, by which rows may be left out.
+    pub(super) hints: Vec<Arc<dyn PhysicalExpr>>,
+    /// Whether the hints are applied row by row while decoding.
+    pub(super) is_late: bool,
+    /// Reading may stop after so many.
+    pub(super) limit: Option<usize>,
+}
+
+pub(super) fn object(context: &TaskContext, location: &str, meter: &Meter) -> Result<Object> {
+    let (store, path) = Runtime::of(context)?.storage().resolve(location).map_err(external)?;
+    Ok(Object { store, path, meter: meter.clone() })
+}
+
+pub(super) async fn read(
+    entry: Entry<'_>,
+    wanted: Wanted<'_>,
+    rows: Rows,
+    context: &Arc<TaskContext>,
+    meter: &Meter,
+) -> Result<Batches> {
+    let object = object(context, entry.location, meter)?;
+    let file = match entry.format {
+        TableFormat::Parquet => {
+            let footer = Runtime::of(context)?.footers().get(entry.location, entry.size, &object).await?;
+            return parquet(ParquetFile { object, footer }, &entry, &wanted, rows, context);
+        }
+        TableFormat::Avro => formats::avro::open(object).await?,
+        TableFormat::Orc => formats::orc::open(object).await?,
+        TableFormat::Puffin => return exec_err!("its manifest gives Puffin as its format, which holds no rows"),
+    };
+    sequential(file, &entry, &wanted, rows, context)
+}
+
+fn parquet(
+    file: ParquetFile,
+    entry: &Entry,
+    wanted: &Wanted,
+    rows: Rows,
+    context: &Arc<TaskContext>,
+) -> Result<Batches> {
+    agree(file.rows(), entry.rows)?;
+    let columns =
+        FileColumns::new(file.fields(), wanted, |column, stored, field| file.decoded_as(column, stored, field))?;
+    let hints: Vec<_> = rows.hints.into_iter().map(|hint| columns.in_file_terms(hint)).try_collect()?;
+    let is_usable = |hint: &_| collect_columns(hint).iter().all(|column| file.can_prune_by(column.index()));
+    let hint = conjunction_opt(hints.into_iter().filter(is_usable));
+    let (live, count) = file.live_rows(&rows.bytes.unwrap_or(0..u64::MAX), &rows.deleted);
+    let expected = (hint.is_none() && rows.limit.is_none()).then_some(count);
+    let selection = Selection {
+        fields: columns.decoded().clone(),
+        columns: columns.needed().to_vec(),
+        rows: live,
+        hint,
+        is_late: rows.is_late,
+        limit: rows.limit,
+    };
+    let batches = counted(file.read(selection, Arc::clone(context))?, expected, RecordBatch::num_rows);
+    Ok(batches.map(move |batch| columns.assemble(&batch?)).boxed())
+}
+
+fn sequential(
+    file: Box<dyn Sequential>,
+    entry: &Entry,
+    wanted: &Wanted,
+    rows: Rows,
+    context: &TaskContext,
+) -> Result<Batches> {
+    // A file that does not say how many rows it has is never split.
+    let expected = match file.rows() {
+        Some(rows) => agree(rows, entry.rows).map(|()| None)?,
+        None => Some(entry.rows),
+    };
+    let columns = FileColumns::new(file.fields(), wanted, |_, stored, _| stored.clone())?;
+    let (stored, has_positions) = match columns.needed().split_last() {
+        Some((&last, stored)) if last == file.fields().len() => (stored, true),
+        _ => (columns.needed(), false),
+    };
+    let runs = file.read(stored, rows.bytes.unwrap_or(0..u64::MAX), context.session_config().batch_size());
+    let batches = counted(runs, expected, |run| run.batch.num_rows()).map(move |run| {
+        let Run { position, mut batch } = run?;
+        let positions = position..position + batch.num_rows() as u64;
+        if has_positions {
+            batch = with_positions(batch, &positions)?;
+        }
+        if let Some(live) = rows.deleted.live(&positions) {
+            batch = filter_record_batch(&batch, &BooleanArray::new(live, None))?;
+        }
+        columns.assemble(&batch)
+    });
+    Ok(batches.boxed())
+}
+
+fn with_positions(batch: RecordBatch, positions: &Range<u64>) -> Result<RecordBatch> {
+    let (schema, mut columns, rows) = batch.into_parts();
+    let mut schema = SchemaBuilder::from(schema.fields());
+    schema.push(ArrowField::new(POSITION, DataType::Int64, false));
+    columns.push(Arc::new(Int64Array::from_iter_values(positions.clone().map(|position| position as i64))));
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(Arc::new(schema.finish()), columns, &options)?)
+}
+
+/// Counts are answered from manifests, so a file that disagrees with its manifest has no one right answer.
+fn agree(found: u64, recorded: u64) -> Result<()> {
+    if found == recorded { Ok(()) } else { exec_err!("it holds {found} rows, and its manifest says {recorded}") }
+}
+
+/// Fails at the end if rows are missing. An Avro file cut between two blocks shows in no other way.
+fn counted<T: Send + 'static>(
+    parts: BoxStream<'static, Result<T>>,
+    expected: Option<u64>,
+    rows: fn(&T) -> usize,
+) -> BoxStream<'static, Result<T>> {
+    let Some(expected) = expected else { return parts };
+    let step = move |(mut parts, seen): (BoxStream<'static, Result<T>>, u64)| async move {
+        match parts.try_next().await? {
+            Some(part) if seen + rows(&part) as u64 <= expected => {
+                let seen = seen + rows(&part) as u64;
+                Ok(Some((part, (parts, seen))))
+            }
+            Some(_) => Err(exec_datafusion_err!("it gave more than the {expected} rows recorded, so it is corrupt")),
+            None if seen == expected => Ok(None),
+            None => Err(exec_datafusion_err!("it gave {seen} of {expected} rows, so it is cut short or corrupt")),
+        }
+    };
+    stream::try_unfold((parts, 0), step).boxed()
+}
+
+/// Makes whatever goes wrong in a `kind` of file, a decoder's panic too, an error that names the file.
+pub(super) fn named<T: Send + 'static>(
+    kind: &'static str,
+    location: &str,
+    open: impl Future<Output = Result<BoxStream<'static, Result<T>>>> + Send + 'static,
+) -> BoxStream<'static, Result<T>> {
+    let location = location.to_owned();
+    let name = move |error: DataFusionError| {
+        let context = format!("cannot read {kind} file {}", calve_storage::redact(&location));
+        let mut causes = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source());
+        match causes.find_map(|cause| cause.downcast_ref()) {
+            Some(object_store::Error::NotFound { .. }) => exec_datafusion_err!("it does not exist").context(context),
+            _ => error.context(context),
+        }
+    };
+    catch_panics(stream::once(open).try_flatten()).map_err(name).boxed()
+}

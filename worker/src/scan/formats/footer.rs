@@ -1,0 +1,147 @@
+//! What a Parquet file's footer says, read once for all the tasks and statements that open the file.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Fields, TimeUnit};
+use bytes::Bytes;
+use datafusion::common::{Result, exec_err};
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+use object_store::{GetOptions, GetRange};
+use parquet::arrow::parquet_to_arrow_schema;
+use parquet::basic::Type;
+use parquet::file::FOOTER_SIZE;
+use parquet::file::metadata::{ColumnChunkMetaData, FooterTail, ParquetMetaData, ParquetMetaDataReader};
+
+use super::Object;
+
+/// Most footers fit, so one request fetches the footer's length and the footer.
+const FOOTER_GUESS: u64 = 128 << 10;
+const LARGEST_FOOTER: u64 = 256 << 20;
+
+pub(in crate::scan) struct Footer {
+    pub(super) metadata: Arc<ParquetMetaData>,
+    /// The real size of the file.
+    pub(super) size: u64,
+    /// From the Parquet schema alone. An Arrow schema that the writer embedded may lack the field ids.
+    pub(super) fields: Fields,
+    pub(super) rows: u64,
+    /// For each of `fields`.
+    pub(super) columns: Vec<Traits>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Traits {
+    pub(super) has_int96: bool,
+    /// DataFusion would draw wrong conclusions from the column's statistics or Bloom filter.
+    pub(super) misleads: bool,
+}
+
+/// Footers by location and recorded size. A table's files never change.
+#[derive(Clone)]
+pub(crate) struct Footers(Cache<(String, u64), Arc<Footer>>);
+
+impl Footers {
+    pub(crate) fn new(bytes: usize) -> Self {
+        let weight = |_: &_, footer: &Arc<Footer>| {
+            u32::try_from(footer.metadata.memory_size() + footer.fields.size()).unwrap_or(u32::MAX)
+        };
+        Self(Cache::builder().max_capacity(bytes as u64).eviction_policy(EvictionPolicy::lru()).weigher(weight).build())
+    }
+
+    /// Two tasks may both fetch a footer. Waiting for the other's fetch could hang, since its stream may be paused.
+    pub(in crate::scan) async fn get(&self, location: &str, size: u64, object: &Object) -> Result<Arc<Footer>> {
+        let key = (location.to_owned(), size);
+        if let Some(footer) = self.0.get(&key) {
+            return Ok(footer);
+        }
+        let footer = Arc::new(Footer::fetch(object).await?);
+        self.0.insert(key, Arc::clone(&footer));
+        Ok(footer)
+    }
+}
+
+impl Footer {
+    async fn fetch(object: &Object) -> Result<Self> {
+        let (mut tail, size) = suffix(object, FOOTER_GUESS).await?;
+        let Some(Ok(end)) = tail.last_chunk().map(FooterTail::try_new) else {
+            return exec_err!("it does not end as a Parquet file does, so it is cut short or of another format");
+        };
+        if end.is_encrypted_footer() {
+            return exec_err!("it is encrypted, which is not supported");
+        }
+        let length = (end.metadata_length() + FOOTER_SIZE) as u64;
+        if length > size.min(LARGEST_FOOTER) {
+            return exec_err!("its footer claims {length} of its {size} bytes; the limit is {LARGEST_FOOTER}");
+        }
+        if length > tail.len() as u64 {
+            tail = suffix(object, length).await?.0;
+        }
+        let start = tail.len().saturating_sub(length as usize);
+        Self::new(ParquetMetaDataReader::decode_metadata(&tail[start..tail.len().saturating_sub(FOOTER_SIZE)])?, size)
+    }
+
+    fn new(metadata: ParquetMetaData, size: u64) -> Result<Self> {
+        let schema = metadata.file_metadata().schema_descr();
+        let fields = parquet_to_arrow_schema(schema, None)?.fields;
+        // A group without columns has no Arrow field, so positions in the two schemas need not agree.
+        let mut columns = vec![Traits::default(); fields.len()];
+        let mut column = 0;
+        for (leaf, descriptor) in schema.columns().iter().enumerate() {
+            column += usize::from(leaf > 0 && schema.get_column_root_idx(leaf) != schema.get_column_root_idx(leaf - 1));
+            let Some(traits) = columns.get_mut(column) else { break };
+            traits.has_int96 |= descriptor.physical_type() == Type::INT96;
+            traits.misleads |= metadata.row_groups().iter().any(|group| group.columns().get(leaf).is_none_or(misleads));
+        }
+        let mut rows = 0_u64;
+        for group in metadata.row_groups() {
+            let total = u64::try_from(group.num_rows()).ok().and_then(|count| rows.checked_add(count));
+            match total.filter(|_| group.columns().iter().all(|chunk| lies_within(chunk, size))) {
+                Some(total) => rows = total,
+                None => return exec_err!("its footer describes a row group that its {size} bytes cannot hold"),
+            }
+        }
+        Ok(Self { metadata: Arc::new(metadata), size, fields, rows, columns })
+    }
+}
+
+/// The last bytes of a file, and its size.
+async fn suffix(object: &Object, length: u64) -> Result<(Bytes, u64)> {
+    let options = GetOptions { range: Some(GetRange::Suffix(length)), ..GetOptions::default() };
+    let reply = object.store.get_opts(&object.path, options).await?;
+    let size = reply.meta.size;
+    let bytes = reply.bytes().await?;
+    object.meter.read(bytes.len() as u64);
+    Ok((bytes, size))
+}
+
+fn lies_within(chunk: &ColumnChunkMetaData, size: u64) -> bool {
+    let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+    let end = start.checked_add(chunk.compressed_size());
+    start >= 0 && end.is_some_and(|end| end >= start && end as u64 <= size)
+}
+
+fn misleads(chunk: &ColumnChunkMetaData) -> bool {
+    let is_bytes = matches!(chunk.column_type(), Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY);
+    // An INT96 is looked up in a Bloom filter as a long.
+    chunk.column_type() == Type::INT96
+        || chunk.statistics().is_some_and(|statistics| {
+            // The old fields for bounds order bytes as signed, and a missing count of nulls is taken for zero.
+            let is_signed = is_bytes && statistics.is_min_max_deprecated() && statistics.min_bytes_opt().is_some();
+            is_signed || (statistics.null_count_opt().is_none() && chunk.column_descr().max_def_level() > 0)
+        })
+}
+
+/// The type with its INT96 values in microseconds. In nanoseconds, those after the year 2262 would wrap around.
+pub(super) fn in_microseconds(data_type: &DataType) -> DataType {
+    let field = |field: &arrow::datatypes::FieldRef| {
+        Arc::new(field.as_ref().clone().with_data_type(in_microseconds(field.data_type())))
+    };
+    match data_type {
+        DataType::Timestamp(TimeUnit::Nanosecond, None) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(field).collect()),
+        DataType::List(item) => DataType::List(field(item)),
+        DataType::Map(entries, sorted) => DataType::Map(field(entries), *sorted),
+        other => other.clone(),
+    }
+}
