@@ -1,11 +1,13 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, Decimal128Array, FixedSizeBinaryArray, Float64Array, Float64Builder, Int32Builder, Int64Array,
-    ListArray, MapBuilder, StringArray, StructArray,
+    Array, ArrayRef, BinaryArray, Decimal128Array, FixedSizeBinaryArray, Float64Array, Float64Builder, Int32Builder,
+    Int64Array, ListArray, MapBuilder, StringArray, StructArray,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field};
+use calve_iceberg::arrow::{variant_array, variant_field};
+use calve_iceberg::variant::Encoded;
 use futures::stream;
 
 use super::*;
@@ -46,6 +48,24 @@ async fn nested_values_are_json_at_every_depth() {
         printed(Format::Json, vec![("s", Arc::new(nested))]).await.trim_end(),
         r#"[{"s":{"ids":["abababab-abab-abab-abab-abababababab",null],"by\"key":{"7":"Infinity"}}}]"#
     );
+}
+
+#[tokio::test]
+async fn variants_are_json_and_geometries_are_text() {
+    let encoded = Encoded::from_json(r#"{"a":["x",1.50]}"#).unwrap();
+    let twice = |bytes: &[u8]| BinaryArray::from(vec![bytes; 2]);
+    let variants =
+        variant_array(twice(&encoded.metadata), twice(&encoded.value), Some(vec![true, false].into())).unwrap();
+    let point = [&[1, 1, 0, 0, 0][..], &1.5_f64.to_le_bytes(), &2_f64.to_le_bytes()].concat();
+    let shape = Field::new("g", DataType::Binary, true)
+        .with_metadata([("ARROW:extension:name".to_owned(), "geoarrow.wkb".to_owned())].into());
+    let fields = vec![variant_field("v"), shape].into();
+    let nested = StructArray::new(fields, vec![variants.clone(), Arc::new(twice(&point))], None);
+    assert_eq!(
+        printed(Format::Json, vec![("s", Arc::new(nested))]).await.trim_end(),
+        r#"[{"s":{"v":{"a":["x",1.50]},"g":"POINT(1.5 2)"}},{"s":{"v":null,"g":"POINT(1.5 2)"}}]"#
+    );
+    assert_eq!(printed(Format::Csv, vec![("v", variants)]).await, "v\n\"{\"\"a\"\":[\"\"x\"\",1.50]}\"\n\n");
 }
 
 #[tokio::test]

@@ -1,15 +1,18 @@
 //! A column's values as text and as JSON.
 //!
 //! Arrow's JSON writer turns NaN and the infinities into null, refuses maps whose keys are not strings, and does not
-//! know UUIDs. So the nesting is walked here, and only single values are left to Arrow.
+//! know UUIDs, variants or geometries. So the nesting is walked here, and only single values are left to Arrow.
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, FixedSizeBinaryArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{ArrowNativeType, DataType, Field};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use calve_iceberg::arrow::{Variants, is_geometry, is_variant};
+use calve_iceberg::variant::Variant;
+use calve_worker::functions::wkb_to_wkt;
 use uuid::Uuid;
 
 use crate::error::Result;
@@ -26,6 +29,8 @@ enum Kind<'a> {
     Bare(ArrayFormatter<'a>),
     Text(ArrayFormatter<'a>),
     Uuid(&'a FixedSizeBinaryArray),
+    Variant(Variants<'a>),
+    Geometry(&'a BinaryArray),
     List(Ranges<'a>, Box<Values<'a>>),
     Map(Ranges<'a>, Box<[Values<'a>; 2]>),
     Struct(Vec<(&'a str, Values<'a>)>),
@@ -39,6 +44,8 @@ impl<'a> Values<'a> {
             DataType::FixedSizeBinary(16) if field.extension_type_name() == Some("arrow.uuid") => {
                 Kind::Uuid(array.as_fixed_size_binary())
             }
+            DataType::Binary if is_geometry(field) => Kind::Geometry(array.as_binary()),
+            variant if is_variant(variant) => Kind::Variant(Variants::new(array).map_err(external)?),
             DataType::List(item) => {
                 list(ranges(array.as_list::<i32>().offsets()), item, array.as_list::<i32>().values())?
             }
@@ -81,10 +88,14 @@ impl<'a> Values<'a> {
                 }
             }
             Kind::Uuid(array) => {
-                let uuid =
-                    Uuid::from_slice(array.value(row)).map_err(|error| ArrowError::ExternalError(error.into()))?;
+                let uuid = Uuid::from_slice(array.value(row)).map_err(external)?;
                 out.push_str(uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
             }
+            Kind::Variant(variants) => {
+                let json = variants.get(row).and_then(|variant| variant.map(Variant::to_json).transpose());
+                out.extend(json.map_err(external)?);
+            }
+            Kind::Geometry(array) => out.push_str(&wkb_to_wkt(array.value(row))?),
             Kind::List(ranges, items) => enclose(['[', ']'], ranges(row), out, |item, out| items.json(item, out))?,
             Kind::Map(ranges, entries) => enclose(['{', '}'], ranges(row), out, |entry, out| {
                 let [keys, values] = &**entries;
@@ -105,7 +116,7 @@ impl<'a> Values<'a> {
         let start = out.len();
         match self.kind {
             _ if self.is_null(row) => out.push_str("null"),
-            Kind::Text(_) | Kind::Uuid(_) => self.json_string(row, out)?,
+            Kind::Text(_) | Kind::Uuid(_) | Kind::Geometry(_) => self.json_string(row, out)?,
             _ => self.text(row, out)?,
         }
         // JSON has no number for these.
@@ -122,6 +133,10 @@ impl<'a> Values<'a> {
         out.push_str(&quote(&text));
         Ok(())
     }
+}
+
+fn external(error: impl std::error::Error + Send + Sync + 'static) -> ArrowError {
+    ArrowError::ExternalError(error.into())
 }
 
 fn ranges<Offset: ArrowNativeType>(offsets: &[Offset]) -> Ranges<'_> {

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use calve_catalog::Table;
+use calve_catalog::{TablePath, View};
+use calve_iceberg::arrow::{is_geometry, is_variant, variant_field};
 use calve_worker::functions::{is_uuid, uuid_field};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
 use crate::Result;
+use crate::statements::listing;
 
 pub struct Rows {
     pub schema: SchemaRef,
@@ -23,9 +25,10 @@ impl From<RecordBatch> for Rows {
     }
 }
 
-/// A table's columns as clients see them.
-pub fn table_schema(table: &Table) -> Result<SchemaRef> {
-    let schema = calve_iceberg::arrow::sql_schema(table.metadata.current_schema())?;
+/// A table's columns as clients see them in a listing.
+pub async fn table_schema(view: &View, path: &TablePath) -> Result<SchemaRef> {
+    let columns = listing::columns(view, path).await?;
+    let schema = calve_iceberg::arrow::sql_schema(&calve_iceberg::Schema::new(0, columns))?;
     Ok(Arc::new(Schema::new(schema.fields().iter().map(plain_field).collect::<Vec<_>>())))
 }
 
@@ -37,9 +40,12 @@ pub(crate) fn column(name: &str, field: &FieldRef) -> Field {
 
 /// JDBC drivers in use fail on views and dictionaries.
 fn plain_field(field: &FieldRef) -> Field {
-    let plain = match is_uuid(field) {
-        true => uuid_field(field.name()),
-        false => Field::new(field.name(), plain_type(field.data_type()), true),
+    let plain = Field::new(field.name(), plain_type(field.data_type()), true);
+    let plain = match field.data_type() {
+        _ if is_uuid(field) => uuid_field(field.name()),
+        variant if is_variant(variant) => variant_field(field.name()),
+        DataType::Binary | DataType::BinaryView if is_geometry(field) => plain.with_metadata(field.metadata().clone()),
+        _ => plain,
     };
     plain.with_nullable(field.is_nullable())
 }

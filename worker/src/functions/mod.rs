@@ -1,10 +1,14 @@
-//! SQL functions of Calve's own. The planner puts them where DataFusion's would wrap around, truncate or not apply.
+//! SQL functions of Calve's own. Some are for variants and geometries. The planner puts the others where DataFusion's
+//! would wrap around, truncate or not apply.
 
 mod arithmetic;
 mod convert;
 mod divide;
+mod geometry;
+mod kernel;
 mod sum;
 mod uuid;
+mod variant;
 
 use std::sync::Arc;
 
@@ -15,12 +19,16 @@ use datafusion::logical_expr::{ColumnarValue, ScalarUDF};
 pub use arithmetic::Checked;
 pub use convert::convert_like;
 pub use divide::divide;
+pub use geometry::{geometry_to_text, wkb_to_wkt};
 pub use sum::checked_sum;
 pub use uuid::{is_uuid, to_uuid, uuid_field, uuid_to_text};
+pub use variant::{VariantFunction, check_path, is_cast_from_variant};
 
 pub(crate) fn scalars() -> impl Iterator<Item = Arc<ScalarUDF>> {
     let checked = [Checked::Add, Checked::Subtract, Checked::Multiply].map(Checked::function);
-    checked.into_iter().chain([convert_like(), divide(), to_uuid(), uuid_to_text()])
+    let conversions = [convert_like(), divide(), to_uuid(), uuid_to_text()];
+    let variants = VariantFunction::ALL.map(VariantFunction::function);
+    checked.into_iter().chain(conversions).chain(variants).chain(geometry::functions())
 }
 
 /// Runs a kernel over arrays of equal length. Constant arguments give a constant.

@@ -1,14 +1,17 @@
 //! Where Calve's SQL means something else than DataFusion's.
 //!
 //! Before DataFusion coerces types, [`conversions`] settles the conversions that it would get wrong, and [`logic`] the
-//! conditions. After it, [`overflow`] replaces the operators that would wrap around.
+//! conditions. After it, [`overflow`] replaces the operators that would wrap around. [`variants`] and [`geometries`]
+//! go first of all, since DataFusion does not know those types.
 
 mod conversions;
+mod geometries;
 mod logic;
 mod mistakes;
 mod overflow;
 mod planners;
 mod subqueries;
+mod variants;
 
 use std::sync::Arc;
 
@@ -38,8 +41,9 @@ pub(crate) fn session_state(runtime: &Runtime, time_zone: &str) -> SessionState 
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
 
     let mut rules = Analyzer::new().rules;
-    rules.insert(0, Arc::new(Rule("conversions", conversions::rewrite_node)));
-    rules.insert(1, Arc::new(Rule("logic", logic::rewrite_node)));
+    rules.insert(0, Arc::new(Rule("extensions", rewrite_extensions)));
+    rules.insert(1, Arc::new(Rule("conversions", conversions::rewrite_node)));
+    rules.insert(2, Arc::new(Rule("logic", logic::rewrite_node)));
     rules.push(Arc::new(Rule("overflow", |plan| rewrite_expressions(plan, after_coercion))));
     let mut builder = SessionStateBuilder::new().with_config(config).with_default_features().with_analyzer_rules(rules);
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(planners::Operators));
@@ -53,6 +57,7 @@ pub(crate) fn settle(state: &SessionState, expr: Expr, schema: &DFSchema) -> Res
         .with_config_options(Arc::clone(state.config_options()))
         .with_query_execution_start_time(state.execution_props().query_execution_start_time);
     let simplifier = ExprSimplifier::new(context.build());
+    let expr = expr.transform_up(|expr| extension_types(expr, schema)).data()?;
     let expr = expr.transform_up(|expr| conversions::rewrite(expr, schema)).data()?;
     let expr = simplifier.coerce(expr, schema)?.transform_up(|expr| after_coercion(expr, schema)).data()?;
     simplifier.simplify(expr)
@@ -68,6 +73,15 @@ fn rewrite_expressions(
         let name = names.save(&expr);
         Ok(expr.transform_up(|expr| rewrite(expr, &schema))?.update_data(|expr| name.restore(expr)))
     })
+}
+
+fn extension_types(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    variants::rewrite(expr, schema)?.transform_data(|expr| geometries::rewrite(expr, schema))
+}
+
+fn rewrite_extensions(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let plan = variants::rewrite_node(rewrite_expressions(plan, extension_types)?.data)?;
+    plan.recompute_schema().map(Transformed::yes)
 }
 
 fn after_coercion(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef};
 use calve_iceberg::Field;
-use calve_iceberg::arrow::sql_field;
+use calve_iceberg::arrow::{sql_field, variant_field};
 use calve_worker::functions::divide;
 use datafusion::common::{DFSchema, Result};
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, TypePlanner};
+use datafusion::logical_expr::Operator;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, TypePlanner};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
 
 use super::conversions::unify;
+use super::variants;
 use crate::Error;
 use crate::parse::parse_type;
 
@@ -20,13 +22,40 @@ pub(super) struct Operators;
 
 impl ExprPlanner for Operators {
     fn plan_binary_op(&self, mut expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
-        use BinaryOperator::{Divide, Eq, Gt, GtEq, Lt, LtEq, NotEq};
-        match expr.op {
-            Divide => return Ok(PlannerResult::Planned(divide().call(vec![expr.left, expr.right]))),
-            Eq | NotEq | Lt | LtEq | Gt | GtEq => _ = unify([&mut expr.left, &mut expr.right], schema),
-            _ => (),
+        let op = match &expr.op {
+            BinaryOperator::Custom(colon) if colon == ":" => {
+                return variants::plan_path(expr.left, expr.right, schema).map(PlannerResult::Planned);
+            }
+            BinaryOperator::Eq => Operator::Eq,
+            BinaryOperator::NotEq => Operator::NotEq,
+            BinaryOperator::Lt => Operator::Lt,
+            BinaryOperator::LtEq => Operator::LtEq,
+            BinaryOperator::Gt => Operator::Gt,
+            BinaryOperator::GtEq => Operator::GtEq,
+            BinaryOperator::Plus => Operator::Plus,
+            BinaryOperator::Minus => Operator::Minus,
+            BinaryOperator::Multiply => Operator::Multiply,
+            BinaryOperator::Divide => Operator::Divide,
+            BinaryOperator::Modulo => Operator::Modulo,
+            BinaryOperator::StringConcat => Operator::StringConcat,
+            _ => return Ok(PlannerResult::Original(expr)),
+        };
+        variants::compare(&mut expr.left, op, &mut expr.right, schema)?;
+        if op == Operator::Divide {
+            return Ok(PlannerResult::Planned(divide().call(vec![expr.left, expr.right])));
+        }
+        if op.negate().is_some() {
+            unify([&mut expr.left, &mut expr.right], schema);
         }
         Ok(PlannerResult::Original(expr))
+    }
+
+    fn plan_field_access(
+        &self,
+        access: RawFieldAccessExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawFieldAccessExpr>> {
+        variants::plan_subscript(access, schema)
     }
 }
 
@@ -44,7 +73,11 @@ impl Types {
 
 impl TypePlanner for Types {
     fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
-        let parsed = match parse_type(&sql_type.to_string()) {
+        let text = sql_type.to_string();
+        if text.eq_ignore_ascii_case("VARIANT") {
+            return Ok(Some(variant_field("").into()));
+        }
+        let parsed = match parse_type(&text) {
             Ok(parsed) => parsed,
             Err(error) if matches!(sql_type, ast::DataType::Custom(..)) => return Err(error.into()),
             // Queries also have types that tables do not, such as intervals.

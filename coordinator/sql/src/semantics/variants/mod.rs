@@ -1,0 +1,190 @@
+//! Variants in queries. To DataFusion one is a struct of two binaries, so each use that looks at a variant's value is
+//! turned into a function here, or refused.
+
+mod comparisons;
+mod groups;
+
+use arrow::datatypes::{DataType, FieldRef};
+use calve_iceberg::arrow::{holds_variant, is_variant};
+use calve_worker::functions::{VariantFunction as F, check_path, is_cast_from_variant, is_uuid};
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err, plan_err};
+use datafusion::functions::core::expr_fn::with_metadata;
+use datafusion::logical_expr::expr::{Cast, TryCast};
+use datafusion::logical_expr::planner::{PlannerResult, RawFieldAccessExpr};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, GetFieldAccess, Operator, SortExpr, lit};
+
+pub(super) use comparisons::compare;
+pub(super) use groups::rewrite_node;
+
+/// The functions of DataFusion's that only move their arguments, or parts of them.
+const CARRIERS: &[&str] = &[
+    "any_value",
+    "array_agg",
+    "array_append",
+    "array_concat",
+    "array_element",
+    "array_length",
+    "array_prepend",
+    "array_reverse",
+    "array_slice",
+    "arrow_typeof",
+    "cardinality",
+    "coalesce",
+    "count",
+    "empty",
+    "first_value",
+    "flatten",
+    "get_field",
+    "lag",
+    "last_value",
+    "lead",
+    "make_array",
+    "map_entries",
+    "map_extract",
+    "map_keys",
+    "map_values",
+    "named_struct",
+    "nth_value",
+    "nvl",
+    "nvl2",
+    "struct",
+];
+
+fn is(expr: &Expr, schema: &DFSchema, test: fn(&DataType) -> bool) -> bool {
+    // Only `||` can give a nested value, and the type of a long chain of operators takes long to find.
+    !matches!(expr, Expr::BinaryExpr(BinaryExpr { op, .. }) if *op != Operator::StringConcat)
+        && expr.get_type(schema).is_ok_and(|data_type| test(&data_type))
+}
+
+fn wrap(function: F, expr: &mut Expr) {
+    *expr = function.function().call(vec![std::mem::take(expr)]);
+}
+
+/// Replaces a variant by the key that orders it. `purpose` is what a value that only holds variants is refused for.
+fn by_key(expr: &mut Expr, schema: &DFSchema, purpose: &str) -> Result<bool> {
+    match expr.get_type(schema) {
+        Ok(data_type) if is_variant(&data_type) => wrap(F::Key, expr),
+        Ok(data_type) if holds_variant(&data_type) => {
+            return not_impl_err!("{purpose} an array, map or object that holds a variant; take the variant out of it");
+        }
+        _ => return Ok(false),
+    }
+    Ok(true)
+}
+
+fn sort_by_keys(order: &mut [SortExpr], schema: &DFSchema) -> Result<bool> {
+    order.iter_mut().try_fold(false, |changed, sort| Ok(by_key(&mut sort.expr, schema, "ordering by")? || changed))
+}
+
+/// `v:a.b[0]`, whose path the planner hands over as text.
+pub(super) fn plan_path(variant: Expr, path: Expr, schema: &DFSchema) -> Result<Expr> {
+    if variant.get_type(schema).is_ok_and(|data_type| !is_variant(&data_type) && !data_type.is_null()) {
+        return plan_err!(
+            "only a variant has a path after a colon; use PARSE_JSON on a string, and a dot on an object"
+        );
+    }
+    path.as_literal().and_then(|path| path.try_as_str()?).map(check_path).transpose()?;
+    Ok(F::GetPath.function().call(vec![variant, path]))
+}
+
+/// `v['a']` and `v[0]`.
+pub(super) fn plan_subscript(
+    access: RawFieldAccessExpr,
+    schema: &DFSchema,
+) -> Result<PlannerResult<RawFieldAccessExpr>> {
+    let key = match &access.field_access {
+        _ if !is(&access.expr, schema, is_variant) => return Ok(PlannerResult::Original(access)),
+        GetFieldAccess::NamedStructField { name } => lit(name.clone()),
+        GetFieldAccess::ListIndex { key } => Expr::clone(key),
+        GetFieldAccess::ListRange { .. } => return not_impl_err!("a slice of a variant"),
+    };
+    Ok(PlannerResult::Planned(F::Get.function().call(vec![access.expr, key])))
+}
+
+pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let is_try = matches!(expr, Expr::TryCast(_));
+    let changed = match &mut expr {
+        Expr::Cast(Cast { expr: operand, field }) | Expr::TryCast(TryCast { expr: operand, field }) => {
+            return Ok(cast(operand, field, is_try, schema)?.map_or(Transformed::no(expr), Transformed::yes));
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => compare(left, *op, right, schema)?,
+        Expr::Between(_) | Expr::InList(_) => return comparisons::spell_out(expr, schema),
+        Expr::InSubquery(_) | Expr::SetComparison(_) => return comparisons::with_subquery(expr, schema),
+        Expr::Case(case) => {
+            if case
+                .expr
+                .iter()
+                .chain(case.when_then_expr.iter().map(|(when, _)| when))
+                .any(|e| is(e, schema, holds_variant))
+            {
+                return not_impl_err!("CASE on a variant; cast it, or write CASE WHEN v = ...");
+            }
+            unify(
+                case.when_then_expr.iter_mut().map(|(_, then)| &mut **then).chain(case.else_expr.as_deref_mut()),
+                schema,
+            )
+        }
+        Expr::ScalarFunction(call) => {
+            check_call(call.func.name(), &call.args, schema)?;
+            matches!(call.name(), "coalesce" | "nvl" | "make_array") && unify(&mut call.args, schema)
+        }
+        Expr::AggregateFunction(call) => {
+            let params = &mut call.params;
+            aggregate_arguments(call.func.name(), params.distinct, &mut params.args, schema)?
+                | sort_by_keys(&mut params.order_by, schema)?
+        }
+        Expr::WindowFunction(call) => {
+            let params = &mut call.params;
+            let mut changed = aggregate_arguments(call.fun.name(), params.distinct, &mut params.args, schema)?;
+            for part in &mut params.partition_by {
+                changed |= by_key(part, schema, "partitioning by")?;
+            }
+            sort_by_keys(&mut params.order_by, schema)? || changed
+        }
+        _ => false,
+    };
+    Ok(Transformed::new_transformed(expr, changed))
+}
+
+fn cast(operand: &Expr, to: &FieldRef, is_try: bool, schema: &DFSchema) -> Result<Option<Expr>> {
+    let Ok(from) = operand.get_type(schema) else { return Ok(None) };
+    Ok(Some(match to.data_type() {
+        to if is_variant(to) => F::ToVariant.function().call(vec![operand.clone()]),
+        to if !holds_variant(&from) || *to == from => return Ok(None),
+        target if is_variant(&from) && is_cast_from_variant(target) => {
+            let function = if is_try { F::TryCast } else { F::Cast }.function();
+            let cast = function.call(vec![operand.clone(), lit(ScalarValue::try_new_null(target)?)]);
+            if is_uuid(to) { with_metadata(vec![cast, lit("ARROW:extension:name"), lit("arrow.uuid")]) } else { cast }
+        }
+        _ if is_variant(&from) => return not_impl_err!("casting a variant to that type; cast its parts one by one"),
+        _ => return not_impl_err!("casting an array, map or object that holds a variant"),
+    }))
+}
+
+/// Where one of the alternatives for a value is a variant, all become variants.
+fn unify<'a>(alternatives: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> bool {
+    let (variants, others): (Vec<_>, Vec<_>) = alternatives.into_iter().partition(|expr| is(expr, schema, is_variant));
+    !variants.is_empty() && others.into_iter().map(|other| wrap(F::ToVariant, other)).count() > 0
+}
+
+fn check_call(name: &str, arguments: &[Expr], schema: &DFSchema) -> Result<()> {
+    let Some(first) = arguments.iter().position(|argument| is(argument, schema, holds_variant)) else { return Ok(()) };
+    if name == "get_field" && first == 0 && is(&arguments[0], schema, is_variant) {
+        return plan_err!("a variant's field follows a colon, as in v:name");
+    }
+    if CARRIERS.contains(&name) || F::ALL.iter().any(|function| function.name() == name) {
+        return Ok(());
+    }
+    not_impl_err!("{} of a variant; cast it first, as in v:name::STRING", name.to_uppercase())
+}
+
+fn aggregate_arguments(name: &str, is_distinct: bool, arguments: &mut [Expr], schema: &DFSchema) -> Result<bool> {
+    if !is_distinct {
+        return check_call(name, arguments, schema).map(|()| false);
+    }
+    if name != "count" {
+        return check_call(&format!("{name}(DISTINCT ...)"), arguments, schema).map(|()| false);
+    }
+    arguments.iter_mut().try_fold(false, |changed, value| Ok(by_key(value, schema, "DISTINCT on")? || changed))
+}

@@ -1,0 +1,83 @@
+//! Functions that are no more than a name, the types of their arguments and result, and a kernel over arrays.
+
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Field, FieldRef};
+use calve_iceberg::arrow::{is_variant, variant_field};
+use datafusion::common::{Result, internal_err, plan_datafusion_err};
+use datafusion::logical_expr::{
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+
+use super::on_arrays;
+
+/// The types that the arguments are converted to, and that of the result.
+pub(super) type Types = (Vec<DataType>, DataType);
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Kernel {
+    pub(super) name: &'static str,
+    /// The arguments, as an error describes them.
+    pub(super) takes: &'static str,
+    /// Nothing for arguments that the function does not take.
+    pub(super) types: fn(&[DataType]) -> Option<Types>,
+    pub(super) run: fn(&[ArrayRef], &ScalarFunctionArgs) -> Result<ArrayRef>,
+}
+
+impl Kernel {
+    pub(super) fn function(self) -> Arc<ScalarUDF> {
+        Arc::new(self.into())
+    }
+
+    fn settle(&self, given: &[DataType]) -> Result<Types> {
+        (self.types)(given).ok_or_else(|| plan_datafusion_err!("{} takes {}", self.name.to_uppercase(), self.takes))
+    }
+}
+
+impl PartialEq for Kernel {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for Kernel {}
+
+impl Hash for Kernel {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl ScalarUDFImpl for Kernel {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| Signature::user_defined(Volatility::Immutable));
+        &SIGNATURE
+    }
+
+    fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
+        self.settle(given).map(|(arguments, _)| arguments)
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        internal_err!("return_field_from_args answers this")
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
+        let given: Vec<_> = args.arg_fields.iter().map(|field| field.data_type().clone()).collect();
+        let (_, result) = self.settle(&given)?;
+        Ok(match is_variant(&result) {
+            true => variant_field(self.name).into(),
+            false => Field::new(self.name, result, true).into(),
+        })
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        on_arrays(&args.args, |arrays| (self.run)(arrays, &args))
+    }
+}
