@@ -124,12 +124,12 @@ impl Files {
         let load = async {
             let list = self.unchecked_manifests(metadata, snapshot, paths).await?;
             let shortfall = Shortfall::of(snapshot, &list);
-            if shortfall.is_explained(&Shortfall::default()) {
+            if shortfall.is_empty() {
                 return Ok(list);
             }
             if let Some(parent) = snapshot.parent_snapshot_id.and_then(|id| metadata.snapshot(id))
                 && let Ok(earlier) = self.unchecked_manifests(metadata, parent, paths).await
-                && shortfall.is_explained(&Shortfall::of(parent, &earlier))
+                && shortfall.is_explained_by(&Shortfall::of(parent, &earlier))
             {
                 return Ok(list);
             }

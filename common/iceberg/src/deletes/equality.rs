@@ -9,24 +9,21 @@ use super::Matched;
 use crate::prune::Domain;
 use crate::{Predicate, ScanFile, Schema, TableMetadata};
 
-/// `scope` has the positions of the data files within reach. Statistics are used only with a `filter`.
+/// `scope` has the positions of the data files within reach.
 pub(super) fn attach(
     matched: &mut Matched,
     scope: &[usize],
     deletes: Vec<ScanFile>,
     metadata: &TableMetadata,
-    filter: Option<(&Predicate, &Schema)>,
+    use_bounds: bool,
 ) {
     let mut by_key = BTreeMap::<Vec<i32>, Vec<ScanFile>>::new();
     for delete in deletes {
         by_key.entry(delete.file().equality_ids.clone()).or_default().push(delete);
     }
-    for (ids, mut deletes) in by_key {
-        let mut keys = Vec::new();
-        if let Some((predicate, schema)) = filter {
-            retain_matching(&mut deletes, &ids, predicate, schema);
-            keys.extend(ids.iter().filter_map(|&id| Some((id, &**metadata.schema_with(id)?))));
-        }
+    for (ids, deletes) in by_key {
+        let keys =
+            ids.iter().filter(|_| use_bounds).filter_map(|&id| Some((id, &**metadata.schema_with(id)?))).collect_vec();
         let data = scope.iter().map(|&at| Extent::of(&matched.data[at], &keys)).collect_vec();
         let Some(all_data) = data.iter().cloned().reduce(Extent::union) else { continue };
         let (files, extents): (Vec<_>, Vec<_>) = (deletes.into_iter())
@@ -39,16 +36,20 @@ pub(super) fn attach(
     }
 }
 
-/// Keeps the files that may delete a row that matches. A deleted row shares only its key with the row in the delete
-/// file, so what that file holds in other columns says nothing.
-fn retain_matching(deletes: &mut Vec<ScanFile>, key: &[i32], predicate: &Predicate, schema: &Schema) {
-    let indexes =
-        deletes.iter().map(|delete| &delete.index).unique_by(|index| Arc::as_ptr(index)).cloned().collect_vec();
-    let filters: HashMap<_, _> = (indexes.iter())
-        .map(|index| (Arc::as_ptr(index), index.metrics_filter(predicate, schema, |id| key.contains(&id))))
-        .collect();
-    deletes
-        .retain(|delete| filters.get(&Arc::as_ptr(&delete.index)).is_none_or(|may_match| may_match(delete.position)));
+/// Leaves out the equality delete files that cannot delete a row that matches. A deleted row shares only its key with
+/// the row in the delete file, so what that file holds in other columns says nothing.
+pub(super) fn matching(deletes: &[ScanFile], predicate: &Predicate, schema: &Schema) -> Vec<ScanFile> {
+    let (mut filters, mut kept) = (HashMap::new(), Vec::new());
+    for delete in deletes {
+        let key = &delete.file().equality_ids;
+        let new_filter = || delete.index.metrics_filter(predicate, schema, |id| key.contains(&id));
+        if key.is_empty()
+            || filters.entry((Arc::as_ptr(&delete.index), key)).or_insert_with(new_filter)(delete.position)
+        {
+            kept.push(delete.clone());
+        }
+    }
+    kept
 }
 
 /// The sequence numbers of some files, and what their key columns may hold.

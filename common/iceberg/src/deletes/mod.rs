@@ -40,6 +40,10 @@ pub fn match_deletes(
     schema: &Schema,
     predicate: Option<&Predicate>,
 ) -> Result<Vec<DeleteSet>> {
+    let deletes = match predicate {
+        Some(predicate) => equality::matching(&deletes, predicate, schema),
+        None => deletes,
+    };
     if deletes.is_empty() {
         return Ok(Vec::new());
     }
@@ -61,7 +65,7 @@ pub fn match_deletes(
     let mut matched = Matched { data, sets: Vec::new() };
     for scope in partitions.scopes.into_iter().chain([global]).filter(|scope| !scope.data.is_empty()) {
         position::attach(&mut matched, &scope.data, scope.position, predicate.is_some())?;
-        equality::attach(&mut matched, &scope.data, scope.equality, metadata, predicate.map(|filter| (filter, schema)));
+        equality::attach(&mut matched, &scope.data, scope.equality, metadata, predicate.is_some());
     }
     Ok(matched.sets)
 }

@@ -12,44 +12,53 @@ use crate::{Error, ManifestIndex, Result, Snapshot};
 ///
 /// Avro has no end mark, so this is the only trace of a list that was cut between two blocks. But summaries are running
 /// totals, which a writer can get wrong for all later snapshots.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Shortfall {
-    data: Gap,
-    deletes: Gap,
+    data: Ledger,
+    deletes: Ledger,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Gap {
-    files: i64,
-    /// The files that the snapshot itself removed.
+/// Numbers of files of one kind.
+#[derive(Clone, Copy, Debug)]
+struct Ledger {
+    /// By the summary.
+    total: i64,
+    added: i64,
+    /// By the manifests that the snapshot wrote.
     removed: i64,
+    missing: i64,
 }
 
 impl Shortfall {
     pub fn of(snapshot: &Snapshot, manifests: &[ManifestFile]) -> Self {
         let count = |name| snapshot.summary_count(name);
-        let gap = |content, files: Option<i64>, rows: Option<i64>| {
+        let ledger = |content, total, added, rows: Option<i64>| {
+            let added = count(added).unwrap_or(0);
+            let total = count(total).unwrap_or(added);
             let listed = || manifests.iter().filter(move |manifest| manifest.content == content);
-            let files = files?.checked_sub(sum(listed().map(ManifestFile::live_files))?)?;
-            let has_all_rows = rows.zip(sum(listed().map(ManifestFile::live_rows))).is_some_and(|(a, b)| a <= b);
             let written_now = listed().filter(|manifest| manifest.added_snapshot_id == snapshot.snapshot_id);
             let removed = sum(written_now.map(|manifest| manifest.deleted_files_count)).unwrap_or(0);
-            (files > 0 && !has_all_rows).then_some(Gap { files, removed })
+            let has_all_rows = rows.zip(sum(listed().map(ManifestFile::live_rows))).is_some_and(|(a, b)| a <= b);
+            let live = sum(listed().map(ManifestFile::live_files)).filter(|_| !has_all_rows);
+            Ledger { total, added, removed, missing: live.map_or(0, |live| total.saturating_sub(live).max(0)) }
         };
-        let data_files = count("total-data-files").or(count("added-data-files"));
-        let delete_files = count("total-delete-files").or(count("added-delete-files"));
         let deleted_rows = sum([count("total-position-deletes"), count("total-equality-deletes")]);
         Self {
-            data: gap(ManifestContent::Data, data_files, count("total-records")).unwrap_or_default(),
-            deletes: gap(ManifestContent::Deletes, delete_files, deleted_rows).unwrap_or_default(),
+            data: ledger(ManifestContent::Data, "total-data-files", "added-data-files", count("total-records")),
+            deletes: ledger(ManifestContent::Deletes, "total-delete-files", "added-delete-files", deleted_rows),
         }
     }
 
-    /// Whether nothing is missing, or just what bad bookkeeping accounts for: the parent's shortfall was handed down,
-    /// or removed files were not subtracted.
-    pub fn is_explained(&self, parent: &Self) -> bool {
-        [(self.data, parent.data), (self.deletes, parent.deletes)].into_iter().all(|(gap, inherited)| {
-            [0, inherited.files, inherited.files.saturating_add(gap.removed)].contains(&gap.files)
+    pub fn is_empty(&self) -> bool {
+        self.data.missing == 0 && self.deletes.missing == 0
+    }
+
+    /// Whether bad bookkeeping accounts for exactly what is missing: the parent's shortfall was handed down, or the
+    /// removed files were not subtracted from its totals.
+    pub fn is_explained_by(&self, parent: &Self) -> bool {
+        [(self.data, parent.data), (self.deletes, parent.deletes)].into_iter().all(|(now, before)| {
+            let unsubtracted = if before.total.checked_add(now.added) == Some(now.total) { now.removed } else { 0 };
+            now.missing == 0 || before.missing.checked_add(unsubtracted) == Some(now.missing)
         })
     }
 }
@@ -60,7 +69,7 @@ fn sum(counts: impl IntoIterator<Item = Option<i64>>) -> Option<i64> {
 
 impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (data_files, delete_files) = (self.data.files, self.deletes.files);
+        let (data_files, delete_files) = (self.data.missing, self.deletes.missing);
         write!(f, "{data_files} data files and {delete_files} delete files that the snapshot counts are not listed")
     }
 }

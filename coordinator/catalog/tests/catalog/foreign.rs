@@ -173,11 +173,19 @@ async fn a_list_that_lost_manifests_is_told_from_a_sloppy_summary() {
     table.commit(&both[1..], totals(1, 10, 1));
     assert_corrupt(table.plan(&f, &Predicate::True).await, &[&table.real("list-2"), "1 data files"]);
 
-    let overwritten = ManifestFile { added_snapshot_id: 3, deleted_files_count: Some(4), ..data };
+    // As many files are lost as were removed, but the totals show that those were subtracted.
+    let overwritten = |id| ManifestFile { added_snapshot_id: id, deleted_files_count: Some(1), ..data.clone() };
+    table.commit(&[ManifestFile { added_files_count: Some(3), ..data.clone() }, deletes.clone()], totals(3, 30, 1));
+    table.commit(&[overwritten(4), deletes.clone()], totals(2, 20, 1));
+    assert_corrupt(table.plan(&f, &Predicate::True).await, &[&table.real("list-4"), "1 data files"]);
+
+    let mut unsubtracted = totals(2, 20, 1);
+    unsubtracted["added-data-files"] = "1".into();
     for (manifests, summary) in [
-        // The removed files were not subtracted, and the next snapshot builds on those totals.
-        ([overwritten, deletes], totals(5, 50, 1)),
-        (both.clone(), totals(5, 50, 1)),
+        (both.clone(), totals(1, 10, 1)),
+        ([overwritten(6), deletes], unsubtracted),
+        // This one builds on the wrong totals.
+        (both.clone(), totals(2, 20, 1)),
         (both.clone(), totals(9, 10, 1)),
         (both.clone(), totals(1, 99, 0)),
         (both, json!({"total-data-files": "-1", "total-delete-files": "many"})),
