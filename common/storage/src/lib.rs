@@ -11,7 +11,7 @@ mod storage;
 mod upload;
 
 pub use error::{Error, Result};
-pub use location::{is_within, local_path, normalize, redact};
+pub use location::{is_url, is_within, local_path, normalize, redact};
 pub use marker::Marker;
 pub use options::StorageOptions;
 pub use removal::Removal;

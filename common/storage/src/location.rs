@@ -59,6 +59,11 @@ pub fn local_path(location: &str) -> Option<PathBuf> {
     local_part(location).map(PathBuf::from)
 }
 
+/// Whether a location is an `http(s)://` URL, which names one file and cannot be listed.
+pub fn is_url(location: &str) -> bool {
+    matches!(Location::parse(location), Ok(Location::Http(_)))
+}
+
 /// Spells a user's file, directory or URL as a location: `file:///absolute/path` or `s3://bucket/key`, with no
 /// trailing slash. Text that cannot be a location is left for [`crate::Storage::resolve`] to refuse.
 pub fn normalize(text: &str) -> String {

@@ -106,6 +106,13 @@ impl Storage {
         }
     }
 
+    fn resolve_directory(&self, directory: &str) -> Result<(Arc<dyn ObjectStore>, Path)> {
+        match Location::parse(directory)? {
+            Location::Http(_) => Err(Error::invalid(directory, "a URL cannot be listed; name each file")),
+            _ => self.resolve(directory),
+        }
+    }
+
     /// Reads a whole object into memory.
     pub async fn read(&self, location: &str) -> Result<Bytes> {
         let (store, path) = self.resolve(location)?;
@@ -128,11 +135,7 @@ impl Storage {
 
     /// Every file under a directory, at any depth and in no order, spelled as `directory` is.
     pub fn list(&self, directory: &str) -> BoxStream<'static, Result<FileInfo>> {
-        let resolved = match Location::parse(directory) {
-            Ok(Location::Http(_)) => Err(Error::invalid(directory, "a URL cannot be listed; name each file")),
-            _ => self.resolve(directory),
-        };
-        let (store, prefix) = match resolved {
+        let (store, prefix) = match self.resolve_directory(directory) {
             Ok(resolved) => resolved,
             Err(error) => return stream::iter([Err(error)]).boxed(),
         };
@@ -147,6 +150,13 @@ impl Storage {
             })
             .map_err(move |error| Error::at(&directory, &error))
             .boxed()
+    }
+
+    /// The names of the files directly in a directory, in no order. One that does not exist has none.
+    pub async fn file_names(&self, directory: &str) -> Result<Vec<String>> {
+        let (store, prefix) = self.resolve_directory(directory)?;
+        let listed = store.list_with_delimiter(Some(&prefix)).await.map_err(|error| Error::at(directory, &error))?;
+        Ok(listed.objects.iter().filter_map(|file| file.location.filename()).map(str::to_owned).collect())
     }
 
     /// Deleting what is not there succeeds.

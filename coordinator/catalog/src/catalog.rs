@@ -11,6 +11,7 @@ use calve_store::{Outcome, Store};
 use uuid::Uuid;
 
 use crate::commit::Queues;
+use crate::external::Parsed;
 use crate::files::Files;
 use crate::objects::add_database;
 use crate::readers::Readers;
@@ -47,6 +48,7 @@ pub struct Catalog {
     marker: Marker,
     pub(crate) options: CatalogOptions,
     pub(crate) files: Files,
+    pub(crate) parsed: Parsed,
     pub(crate) queues: Queues,
     pub(crate) readers: Arc<Readers>,
     pub(crate) last_sweep_ms: AtomicI64,
@@ -78,6 +80,7 @@ impl Catalog {
             warehouse: root.warehouse,
             options,
             files: Files::new(storage),
+            parsed: Parsed::default(),
             queues: Queues::default(),
             last_sweep_ms: AtomicI64::new(0),
         }))

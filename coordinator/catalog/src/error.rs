@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Action, INFORMATION_SCHEMA, Ident, MAX_NAME_CHARS, ObjectPath, TOKEN_LIFETIME, Token};
+use crate::{Action, INFORMATION_SCHEMA, Ident, MAX_NAME_CHARS, ObjectPath, TOKEN_LIFETIME, TablePath, Token};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -61,6 +61,26 @@ pub enum Error {
     )]
     MarkerMissing { warehouse: String },
 
+    #[error("table {0} is external, and so read-only; CREATE TABLE ... AS SELECT makes a copy that can be written to")]
+    ReadOnly(TablePath),
+    #[error(
+        "there is no Iceberg table at {location}: no *.metadata.json file is in that folder or in its metadata folder"
+    )]
+    NoTableAt { location: String },
+    #[error("cannot tell which metadata file in {folder} is the newest: {}; give one of them as the location",
+        candidates.join(", "))]
+    SeveralNewest { folder: String, candidates: Vec<String> },
+    #[error(
+        "{location} names {named}, whose metadata file is missing; restore it, or give a metadata file as the location"
+    )]
+    BadHint { location: String, named: String },
+    #[error("the projection of table {table} names the column {column:?}, {reason}")]
+    Projection { table: String, column: String, reason: &'static str },
+    #[error(
+        "table {table} was written at {recorded}; if it has been moved, set the option allow_moved_paths to true ({cause})"
+    )]
+    Moved { table: String, recorded: String, cause: Box<Error> },
+
     #[error("{0} was dropped or replaced while this statement ran; nothing was written")]
     Dropped(ObjectPath),
     #[error("the {what} of table {table} changed while this statement ran; nothing was written, so run it again")]
@@ -84,8 +104,6 @@ pub enum Error {
     InvalidCommit(&'static str),
     #[error("table {table} has no snapshot {snapshot_id}")]
     NoSnapshot { table: String, snapshot_id: i64 },
-    #[error("table {table} has {feature}, which Calve does not support")]
-    Unsupported { table: String, feature: String },
 
     #[error("table {table}: {source}")]
     Table { table: String, source: Arc<calve_iceberg::Error> },
@@ -110,6 +128,10 @@ impl Error {
         use calve_store::Error as Store;
         match self {
             Self::NotFound(_) | Self::NoSnapshot { .. } => ErrorKind::NotFound,
+            Self::NoTableAt { .. } => ErrorKind::NotFound,
+            Self::ReadOnly(_) | Self::SeveralNewest { .. } | Self::Projection { .. } => ErrorKind::Invalid,
+            Self::BadHint { .. } => ErrorKind::Corrupt,
+            Self::Moved { cause, .. } => cause.kind(),
             Self::AlreadyExists(_) => ErrorKind::AlreadyExists,
             Self::NotEmpty(_)
             | Self::AmbiguousName { .. }
@@ -131,13 +153,15 @@ impl Error {
             | Self::GuardFailed { .. }
             | Self::Aborted(_) => ErrorKind::Conflict,
             Self::OutcomeUnknown { .. } | Self::TokenExpired(_) => ErrorKind::Unknown,
-            Self::Unsupported { .. } => ErrorKind::Unsupported,
             Self::Table { source, .. } | Self::File { source, .. } if matches!(**source, Format::Unsupported(_)) => {
                 ErrorKind::Unsupported
             }
             Self::Table { source, .. } => match **source {
                 Format::Conflict(_) => ErrorKind::Conflict,
-                Format::CorruptMetadata(_) | Format::CorruptManifest(_) => ErrorKind::Corrupt,
+                Format::NoVersion(_) => ErrorKind::NotFound,
+                Format::CorruptMetadata(_) | Format::CorruptManifest(_) | Format::CorruptSnapshot(_) => {
+                    ErrorKind::Corrupt
+                }
                 _ => ErrorKind::Invalid,
             },
             Self::File { .. } | Self::MissingFile { .. } | Self::Inconsistent { .. } => ErrorKind::Corrupt,
@@ -162,6 +186,10 @@ impl Error {
             },
             Self::Task(_) => ErrorKind::Internal,
         }
+    }
+
+    pub(crate) fn file(location: &str, source: calve_iceberg::Error) -> Self {
+        Self::File { location: calve_storage::redact(location), source: Arc::new(source) }
     }
 
     pub(crate) fn table(table: impl ToString, source: calve_iceberg::Error) -> Self {

@@ -17,6 +17,7 @@ impl Catalog {
     ) -> Result<()> {
         let path = &ObjectPath::Table(table.path());
         self.authorize(principal, Action::Read, Securable::Object(path))?;
+        table.check_writable()?;
         self.edit(|mut edit| async move {
             let key = pins_key(table.id.as_str());
             let mut record = edit.get(&PINS, &key).await?.unwrap_or_default();

@@ -37,7 +37,10 @@ impl Catalog {
             let path = ObjectPath::Table(change.target.path());
             match &change.target {
                 Target::New(staged) => self.authorize_create(principal, &path, staged.mode)?,
-                Target::Existing(_) => self.authorize(principal, Action::Write, Securable::Object(&path))?,
+                Target::Existing(table) => {
+                    self.authorize(principal, Action::Write, Securable::Object(&path))?;
+                    table.check_writable()?;
+                }
             }
             if !change.updates.is_empty() {
                 self.authorize(principal, Action::Alter, Securable::Object(&path))?;

@@ -8,7 +8,7 @@ use calve_proto::store::catalog_object::Kind;
 use calve_store::Txn;
 
 use super::Target;
-use crate::objects::{add, checked_comment, make_room, table_part};
+use crate::objects::{add, checked_comment, make_room, put, table_part};
 use crate::records::{Edit, OBJECT, PINS, Sent, object_key, pins_key, send, tombstone_key};
 use crate::{Catalog, Error, ObjectPath, Principal, Result, StagedTable};
 
@@ -110,7 +110,7 @@ impl Swap for StoreSwap<'_> {
                 let object = self.edit.get(&OBJECT, &key).await?;
                 let object = object.ok_or_else(|| Error::Dropped(ObjectPath::Table(table.path())))?;
                 let moved = pb::TableObject { metadata_location: location.to_owned(), ..table_part(&object)?.clone() };
-                self.edit.put(&OBJECT, key, &pb::CatalogObject { comment, kind: Some(Kind::Table(moved)), ..object });
+                put(&mut self.edit, &pb::CatalogObject { comment, kind: Some(Kind::Table(moved)), ..object });
                 Ok(())
             }
         }

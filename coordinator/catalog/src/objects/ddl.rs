@@ -130,7 +130,13 @@ async fn is_empty(reader: &Reader, kind: ObjectKind, id: &str) -> Result<bool> {
     })
 }
 
-fn schema(parent_id: &str, name: &Ident, comment: Option<String>, owner: &Principal, now_ms: i64) -> pb::CatalogObject {
+pub(crate) fn schema(
+    parent_id: &str,
+    name: &Ident,
+    comment: Option<String>,
+    owner: &Principal,
+    now_ms: i64,
+) -> pb::CatalogObject {
     pb::CatalogObject {
         id: Uuid::new_v4().to_string(),
         parent_id: parent_id.to_owned(),

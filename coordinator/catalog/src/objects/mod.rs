@@ -15,15 +15,15 @@ use std::sync::Arc;
 use calve_iceberg::TableMetadata;
 use calve_proto::store as pb;
 use calve_store::Revision;
-pub(crate) use ddl::add_database;
+pub(crate) use ddl::{add_database, schema};
 pub use stage::{StagedTable, TableDefinition};
-pub(crate) use tree::{add, make_room};
+pub(crate) use tree::{add, make_room, put};
 pub use view::View;
 
 use crate::records::object_key;
-use crate::{Error, Ident, Result, TablePath};
+use crate::{Error, External, Ident, Located, Result, TablePath};
 
-/// Stays with an object through renames, and is never used again. A table's id is its Iceberg UUID.
+/// Stays with an object through renames, and is never used again. A managed table's id is its Iceberg UUID.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectId(pub(crate) String);
 
@@ -45,14 +45,20 @@ pub struct ObjectInfo {
     pub name: String,
     pub created_ms: i64,
     pub owner: String,
-    /// For a table, its `comment` property.
+    /// For a managed table, its `comment` property.
     pub comment: Option<String>,
+    /// Set for a table at a location.
+    pub external: Option<External>,
 }
 
 impl From<pb::CatalogObject> for ObjectInfo {
     fn from(object: pb::CatalogObject) -> Self {
-        let pb::CatalogObject { id, name, created_ms, owner, comment, .. } = object;
-        Self { id: ObjectId(id), name, created_ms, owner, comment }
+        let pb::CatalogObject { id, name, created_ms, owner, comment, kind, .. } = object;
+        let external = match kind {
+            Some(pb::catalog_object::Kind::ExternalTable(external)) => Some(external.into()),
+            _ => None,
+        };
+        Self { id: ObjectId(id), name, created_ms, owner, comment, external }
     }
 }
 
@@ -75,6 +81,8 @@ pub struct Table {
     pub metadata_location: String,
     /// The store revision that last changed this table.
     pub revision: Revision,
+    /// Set for a table at a location.
+    pub external: Option<External>,
 }
 
 impl Table {
@@ -84,6 +92,19 @@ impl Table {
             schema: Ident::exact(&self.schema),
             table: Ident::exact(&self.name),
         }
+    }
+
+    pub fn located(&self) -> Located {
+        Located {
+            name: self.path().to_string(),
+            metadata: self.metadata.clone(),
+            metadata_location: self.metadata_location.clone(),
+            external: self.external.clone(),
+        }
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        if self.external.is_some() { Err(Error::ReadOnly(self.path())) } else { Ok(()) }
     }
 }
 

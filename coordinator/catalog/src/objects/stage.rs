@@ -39,7 +39,7 @@ impl StagedTable {
     pub fn made_from(mut self, tables: &[Table]) -> Self {
         let was_replaced =
             |table: &&Table| Some(table.id.as_str()) == self.replaces.as_deref() || table.path() == self.path;
-        self.read = tables.iter().find(was_replaced).cloned().map(Box::new);
+        self.read = tables.iter().filter(|table| table.external.is_none()).find(was_replaced).cloned().map(Box::new);
         self
     }
 }

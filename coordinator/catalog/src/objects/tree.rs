@@ -3,7 +3,7 @@
 use calve_proto::store as pb;
 
 use crate::records::{
-    CHILD_ADDED, Edit, NAMES, OBJECT, TOMBSTONE, child_added_key, names_key, object_key, tombstone_key,
+    CHILD_ADDED, Edit, NAMES, OBJECT, child_added_key, names_key, object_key, tombstone_key, types_for,
 };
 use crate::{CreateMode, Error, Ident, ObjectPath, Principal, Result};
 
@@ -13,10 +13,14 @@ pub(crate) async fn add(edit: &mut Edit, object: &pb::CatalogObject) -> Result<(
     let mut group = edit.get(&NAMES, &key).await?.unwrap_or_default();
     group.entries.push(pb::NameEntry { name: object.name.clone(), object_id: object.id.clone() });
     edit.put(&NAMES, key, &group);
-    edit.put(&OBJECT, object_key(&object.id), object);
+    put(edit, object);
     // Written without being read: creations do not conflict with each other, only with a drop that found no children.
     edit.put(&CHILD_ADDED, child_added_key(&object.parent_id), &pb::ChildAdded {});
     Ok(())
+}
+
+pub(crate) fn put(edit: &mut Edit, object: &pb::CatalogObject) {
+    edit.put(&types_for(object).0, object_key(&object.id), object);
 }
 
 pub(super) async fn unlink(edit: &mut Edit, object: &pb::CatalogObject) -> Result<()> {
@@ -38,7 +42,7 @@ pub(super) async fn bury(edit: &mut Edit, object: pb::CatalogObject, by: &Princi
     edit.delete(child_added_key(&object.id));
     let key = tombstone_key(&object.id);
     edit.put(
-        &TOMBSTONE,
+        &types_for(&object).1,
         key,
         &pb::Tombstone { object: Some(object), dropped_ms: now_ms, dropped_by: by.name().into() },
     );

@@ -1,17 +1,22 @@
 //! The catalog as one statement sees it.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use calve_proto::store::catalog_object::Kind;
 use calve_store::Revision;
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 use super::table_part;
+use crate::external::Opened;
 use crate::readers::Running;
 use crate::records::{NO_PARENT, Reader};
 use crate::{
-    Action, Catalog, Ident, ObjectId, ObjectInfo, ObjectPath, Principal, Result, SchemaPath, Securable, Table,
-    TablePath,
+    Action, Catalog, Error, External, Ident, Located, ObjectId, ObjectInfo, ObjectPath, Principal, Result, SchemaPath,
+    Securable, Table, TablePath,
 };
 
 const CONCURRENT_READS: usize = 32;
@@ -25,6 +30,8 @@ struct Inner {
     catalog: Arc<Catalog>,
     principal: Principal,
     reader: Reader,
+    /// What each location led to, so that a statement sees one metadata file however often it names a table.
+    opened: Mutex<HashMap<String, Arc<OnceCell<Opened>>>>,
     _running: Running,
 }
 
@@ -33,7 +40,13 @@ impl Catalog {
         self.authorize(principal, Action::Use, Securable::Catalog)?;
         let running = self.readers.enter();
         let reader = Reader::newest(self.store()).await?;
-        Ok(View(Arc::new(Inner { catalog: self.clone(), principal: principal.clone(), reader, _running: running })))
+        Ok(View(Arc::new(Inner {
+            catalog: self.clone(),
+            principal: principal.clone(),
+            reader,
+            opened: Mutex::default(),
+            _running: running,
+        })))
     }
 }
 
@@ -63,23 +76,60 @@ impl View {
         self.children(&self.id(ObjectPath::Schema(schema.clone())).await?).await
     }
 
+    /// What the catalog itself knows of a table. None of its files is read.
+    pub async fn table_info(&self, path: &TablePath) -> Result<ObjectInfo> {
+        self.info(self.id(ObjectPath::Table(path.clone())).await?).await
+    }
+
     pub async fn table(&self, path: &TablePath) -> Result<Table> {
         let Inner { catalog, principal, reader, .. } = &*self.0;
-        let path = ObjectPath::Table(path.clone());
-        catalog.authorize(principal, Action::Read, Securable::Object(&path))?;
-        let mut levels = reader.walk(&path).await?.into_iter();
+        let object = ObjectPath::Table(path.clone());
+        catalog.authorize(principal, Action::Read, Securable::Object(&object))?;
+        let mut levels = reader.walk(&object).await?.into_iter();
         let [database, schema, table] = std::array::from_fn(|_| levels.next().unwrap_or_default());
         let (object, revision) = reader.object(&table.object_id).await?;
-        let metadata_location = table_part(&object)?.metadata_location.clone();
+        let (metadata, metadata_location, external) = match &object.kind {
+            Some(Kind::ExternalTable(external)) => {
+                let found = self.open(path.to_string(), &external.clone().into()).await?;
+                (found.metadata, found.metadata_location, found.external)
+            }
+            _ => {
+                let location = &table_part(&object)?.metadata_location;
+                (catalog.files.metadata(location).await?, location.clone(), None)
+            }
+        };
         Ok(Table {
             id: ObjectId(object.id),
             database: database.name,
             schema: schema.name,
             name: table.name,
-            metadata: catalog.files.metadata(&metadata_location).await?,
+            metadata,
             metadata_location,
             revision,
+            external,
         })
+    }
+
+    /// A table that is about to be written to. The commit makes these checks too, but by then the files are written.
+    pub async fn writable_table(&self, path: &TablePath) -> Result<Table> {
+        let object = ObjectPath::Table(path.clone());
+        self.0.catalog.authorize(&self.0.principal, Action::Write, Securable::Object(&object))?;
+        match self.table_info(path).await?.external {
+            Some(_) => Err(Error::ReadOnly(path.clone())),
+            None => self.table(path).await,
+        }
+    }
+
+    /// The table at a location that the statement itself names.
+    pub async fn table_at(&self, external: &External) -> Result<Located> {
+        self.0.catalog.authorize(&self.0.principal, Action::NameLocation, Securable::Location(external.location()))?;
+        self.open(external.shown_location(), external).await
+    }
+
+    async fn open(&self, name: String, external: &External) -> Result<Located> {
+        let once = self.0.opened.lock().entry(external.location().to_owned()).or_default().clone();
+        let opened = once.get_or_try_init(|| Box::pin(self.0.catalog.open_location(external.location()))).await?;
+        Ok(opened.clone().into_located(name, external))
     }
 
     async fn id(&self, path: ObjectPath) -> Result<String> {

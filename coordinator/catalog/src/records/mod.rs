@@ -17,13 +17,22 @@ pub(crate) const NO_PARENT: &str = "";
 
 pub(crate) const ROOT: RecordType<pb::CatalogRoot> = RecordType::new("catalog", 1);
 pub(crate) const NAMES: RecordType<pb::NameGroup> = RecordType::new("names", 1);
-pub(crate) const OBJECT: RecordType<pb::CatalogObject> = RecordType::new("object", 1);
+pub(crate) const OBJECT: RecordType<pb::CatalogObject> = RecordType::new("object", 2);
 pub(crate) const CHILD_ADDED: RecordType<pb::ChildAdded> = RecordType::new("child-added", 1);
-pub(crate) const TOMBSTONE: RecordType<pb::Tombstone> = RecordType::new("tombstone", 1);
+pub(crate) const TOMBSTONE: RecordType<pb::Tombstone> = RecordType::new("tombstone", 2);
 pub(crate) const TOKEN: RecordType<pb::TokenOutcome> = RecordType::new("token", 1);
 pub(crate) const PINS: RecordType<pb::TablePins> = RecordType::new("pins", 1);
 pub(crate) const TURN: RecordType<pb::Turn> = RecordType::new("turn", 1);
 pub(crate) const READER: RecordType<pb::OldestReader> = RecordType::new("reader", 1);
+
+/// The oldest versions of an object's record and tombstone that can hold it. Writing those lets an older Calve go on
+/// using whatever it understands.
+pub(crate) fn types_for(object: &pb::CatalogObject) -> (RecordType<pb::CatalogObject>, RecordType<pb::Tombstone>) {
+    match object.kind {
+        Some(pb::catalog_object::Kind::ExternalTable(_)) => (OBJECT, TOMBSTONE),
+        _ => (RecordType::new("object", 1), RecordType::new("tombstone", 1)),
+    }
+}
 
 pub(crate) fn names_prefix(parent_id: &str) -> String {
     format!("catalog/names/{parent_id}/")

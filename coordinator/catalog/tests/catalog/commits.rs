@@ -99,7 +99,7 @@ async fn an_append_that_loses_keeps_its_manifest_and_takes_a_new_place() {
         let head = table.metadata.current_snapshot().unwrap();
         assert_eq!(head.parent_snapshot_id, winner.tables[0].snapshot_id);
         assert_eq!(head.summary_count("total-records"), Some(20));
-        let plan = f.other.plan_scan(&table, &Predicate::True).await.unwrap();
+        let plan = f.other.plan_scan(&current(&table), &Predicate::True).await.unwrap();
         let places: Vec<_> = plan.files.iter().map(|f| (f.file().sequence_number, f.file().first_row_id)).collect();
         match format_version {
             FormatVersion::V1 => assert_eq!(places, [(0, None), (0, None)]),

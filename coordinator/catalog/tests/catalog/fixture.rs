@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use calve_catalog::{
     Catalog, CatalogOptions, Commit, Committed, CreateMode, Ident, ObjectPath, Principal, Result, SchemaPath,
-    StagedTable, Table, TableChange, TableDefinition, TablePath, Target, Token,
+    StagedTable, Table, TableChange, TableDefinition, TablePath, TableState, Target, Token,
 };
 use calve_iceberg::{DataFile, Field, FormatVersion, PartitionSpec, Predicate, PrimitiveType, Schema, SortOrder};
 use calve_storage::{Storage, StorageOptions, local_path};
@@ -69,7 +69,7 @@ impl Fixture {
 
     /// The names of the table's live files, sorted.
     pub(crate) async fn files(&self, name: &str) -> Vec<String> {
-        let plan = self.other.plan_scan(&self.table(name).await.unwrap(), &Predicate::True).await.unwrap();
+        let plan = self.other.plan_scan(&current(&self.table(name).await.unwrap()), &Predicate::True).await.unwrap();
         let mut names: Vec<_> =
             plan.files.iter().map(|f| f.file().path.rsplit('/').next().unwrap().to_owned()).collect();
         names.sort();
@@ -83,6 +83,10 @@ impl Fixture {
 
 pub(crate) async fn sqlite(dir: &TempDir, name: &str) -> Arc<dyn Store> {
     Arc::new(SqliteStore::open(dir.path().join(name)).await.unwrap())
+}
+
+pub(crate) fn current(table: &Table) -> TableState {
+    table.located().state(None).unwrap()
 }
 
 pub(crate) fn storage() -> Storage {

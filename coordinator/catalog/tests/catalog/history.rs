@@ -34,7 +34,7 @@ async fn manifests_are_merged_and_files_keep_their_sequence_numbers() {
     for i in 1..=12 {
         commit(&f.catalog, append(&table, &i.to_string())).await.unwrap();
     }
-    let plan = f.other.plan_scan(&f.table("t").await.unwrap(), &Predicate::True).await.unwrap();
+    let plan = f.other.plan_scan(&current(&f.table("t").await.unwrap()), &Predicate::True).await.unwrap();
     assert!(plan.counts.manifests_kept < 4 && plan.files.len() == 12, "{:?}", plan.counts);
     assert!(plan.files.iter().all(|f| f.file().path.ends_with(&format!("/{}", f.file().sequence_number))));
 }

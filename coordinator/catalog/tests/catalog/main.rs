@@ -2,9 +2,11 @@
 #![cfg(test)]
 
 mod commits;
+mod external;
 mod faults;
 mod faulty;
 mod fixture;
+mod foreign;
 mod history;
 mod objects;
 mod opening;

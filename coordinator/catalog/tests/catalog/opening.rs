@@ -59,7 +59,7 @@ async fn a_warehouse_on_s3_takes_commits_after_a_mistyped_bucket() {
     commit(&catalog, create).await.unwrap();
     let table = catalog.view(&admin()).await.unwrap().table(&table_path("t")).await.unwrap();
     assert!(table.metadata_location.starts_with(&format!("s3://{}/w/main/public/t.", s3.bucket())));
-    assert_eq!(catalog.plan_scan(&table, &calve_iceberg::Predicate::True).await.unwrap().files.len(), 1);
+    assert_eq!(catalog.plan_scan(&current(&table), &calve_iceberg::Predicate::True).await.unwrap().files.len(), 1);
 }
 
 /// Servers call the catalog from spawned tasks, which needs every future to be `Send`.
@@ -78,7 +78,7 @@ async fn the_whole_interface_runs_in_a_spawned_task() {
         let view = catalog.view(&me).await?;
         let table = view.table(&path).await?;
         assert_eq!(view.tables(&schema).await?[0].id, table.id);
-        assert!(catalog.plan_scan(&table, &calve_iceberg::Predicate::True).await?.files.is_empty());
+        assert!(catalog.plan_scan(&current(&table), &calve_iceberg::Predicate::True).await?.files.is_empty());
         catalog.set_pin(&me, &table, "holder", None).await?;
         catalog.rename(&me, &table_object("d.s.t"), &table_object("t")).await?;
         catalog.drop_object(&me, &table_object("t"), false, false).await

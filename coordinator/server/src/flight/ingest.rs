@@ -36,7 +36,7 @@ impl FlightSql {
         };
         let mode = mode(options)?;
         if options.if_not_exist() == TableNotExistOption::Fail {
-            view.table(&path).await.or_status()?;
+            view.table_info(&path).await.or_status()?;
         }
         drop(view);
 

@@ -45,7 +45,7 @@ pub(super) async fn database(view: &View, name: String) -> Result<Ident> {
 /// A table that need not exist.
 pub(super) async fn table(view: &View, parent: &SchemaPath, name: String) -> Result<TablePath> {
     let path = parent.table(Ident::exact(&name));
-    match view.table(&path).await {
+    match view.table_info(&path).await {
         Err(calve_catalog::Error::NotFound(_)) => {
             Ok(parent.table(among(&view.tables(parent).await.or_status()?, name)?))
         }

@@ -38,7 +38,7 @@ pub(crate) enum Step {
 pub(crate) async fn step(catalog: &Arc<Catalog>, principal: &Principal, input: &JobInput) -> Result<Step> {
     use calve_catalog::Error::{AlreadyExists, NotFound};
     let path = table_path(input);
-    match (catalog.view(principal).await?.table(&path).await, input.target()) {
+    match (catalog.view(principal).await?.writable_table(&path).await, input.target()) {
         (Ok(table), Mode::Append | Mode::CreateOrAppend) => Ok(Step::Append(Target::Existing(table).into())),
         (Ok(_), Mode::Create) => Err(AlreadyExists(ObjectPath::Table(path)).into()),
         (Ok(_), Mode::CreateIfAbsent) => Ok(Step::Nothing),
