@@ -4,6 +4,7 @@
 mod client;
 mod cluster;
 mod command_line;
+mod external;
 mod harness;
 mod slt;
 mod writes;

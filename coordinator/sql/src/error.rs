@@ -2,6 +2,7 @@
 
 use arrow::error::ArrowError;
 use calve_catalog::ErrorKind;
+use calve_iceberg::arrow::variant_type;
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 
@@ -21,6 +22,14 @@ pub enum Error {
     Repeated(String),
     #[error("table {table} has no column {column}")]
     NoColumn { table: String, column: String },
+    #[error("{column} could mean {fits}; put the table's name before it")]
+    AmbiguousColumn { column: String, fits: String },
+    #[error(
+        "table {table} has no column {column}: row lineage needs format version 3, and the table has version {version}"
+    )]
+    NoLineage { table: String, column: String, version: i64 },
+    #[error("table {0} is not an external table; leave out EXTERNAL if it is the one that you mean")]
+    NotExternal(String),
     #[error("{given} {} given for {expected} {} of table {table}", plural(*given, "value is", "values are"), plural(*expected, "column", "columns"))]
     ColumnCount { table: String, expected: usize, given: usize },
     #[error("column {column} is required, and is given no value")]
@@ -41,7 +50,7 @@ pub enum Error {
     Catalog(#[from] calve_catalog::Error),
     #[error(transparent)]
     Format(#[from] calve_iceberg::Error),
-    #[error("{}", describe(.0))]
+    #[error("{}", describe(.0).replace(&variant_type().to_string(), "VARIANT"))]
     Query(DataFusionError),
 }
 

@@ -5,6 +5,7 @@
 
 mod engine;
 mod error;
+mod inspect;
 mod parse;
 mod query;
 mod result;

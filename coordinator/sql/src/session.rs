@@ -48,7 +48,14 @@ const DISTRIBUTE: Setting = Setting {
     },
 };
 
-pub(crate) const SETTINGS: [Setting; 2] = [DISTRIBUTE, TIMEZONE];
+const PRUNING: Setting = Setting {
+    name: "pruning",
+    default: "true",
+    description: "Whether scans skip the files, row groups and pages that a filter rules out",
+    check: |flag| flag.to_lowercase().parse::<bool>().map(|flag| flag.to_string()).map_err(|_| "give TRUE or FALSE"),
+};
+
+pub(crate) const SETTINGS: [Setting; 3] = [DISTRIBUTE, PRUNING, TIMEZONE];
 
 /// How Arrow's types spell UTC throughout Calve.
 pub(crate) const UTC: &str = "+00:00";
@@ -89,6 +96,10 @@ impl Session {
 
     pub(crate) fn always_distributes(&self) -> bool {
         self.get(&DISTRIBUTE) == "always"
+    }
+
+    pub(crate) fn prunes(&self) -> bool {
+        self.get(&PRUNING) == PRUNING.default
     }
 
     /// The table that a name such as `a.b."C"` means in this session.

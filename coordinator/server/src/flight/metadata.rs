@@ -101,7 +101,7 @@ async fn tables(view: &View, command: CommandGetTables) -> Result<RecordBatch> {
     let include_schema = command.include_schema;
     let described = stream::iter(paths).map(|path| async move {
         let columns = match include_schema {
-            true => calve_sql::table_schema(&view.table(&path).await.or_status()?).or_status()?,
+            true => calve_sql::table_schema(view, &path).await.or_status()?,
             false => Arc::new(Schema::empty()),
         };
         Result::<_>::Ok((path, columns))

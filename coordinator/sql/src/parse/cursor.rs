@@ -6,21 +6,31 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::travel::Clauses;
 use super::{MAX_NESTING, Name};
 use crate::{Error, Result};
 
 pub(super) struct Cursor {
     parser: Parser<'static>,
+    travel: Clauses,
+}
+
+pub(super) fn parser(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
+    // The library counts about two levels for each that a person would.
+    Parser::new(&GenericDialect).with_recursion_limit(2 * MAX_NESTING + 8).with_tokens_with_locations(tokens)
 }
 
 impl Cursor {
     pub(super) fn new(tokens: Vec<TokenWithSpan>) -> Self {
-        // The library counts about two levels for each that a person would.
-        Self {
-            parser: Parser::new(&GenericDialect)
-                .with_recursion_limit(2 * MAX_NESTING + 8)
-                .with_tokens_with_locations(tokens),
-        }
+        Self { parser: parser(tokens), travel: Clauses::default() }
+    }
+
+    /// Runs `parse` over a whole statement, whose queries may have time travel.
+    pub(super) fn statement<T>(tokens: Vec<TokenWithSpan>, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (travel, tokens) = Clauses::take(tokens)?;
+        let mut cursor = Self { parser: parser(tokens), travel };
+        let parsed = parse(&mut cursor)?;
+        cursor.travel.check_all_given().map(|()| parsed)
     }
 
     pub(super) fn peek(&self, ahead: usize) -> &Token {
@@ -80,7 +90,9 @@ impl Cursor {
     }
 
     pub(super) fn query(&mut self) -> Result<Box<Query>> {
-        Ok(self.parser.parse_query()?)
+        let mut query = self.parser.parse_query()?;
+        self.travel.give_to(&mut query)?;
+        Ok(query)
     }
 
     pub(super) fn expected(&self, what: &str) -> Error {

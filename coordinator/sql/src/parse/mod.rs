@@ -1,11 +1,14 @@
 //! Text becomes a typed statement. Queries and expressions are `sqlparser`'s; everything around them is parsed here.
 
 mod cursor;
+mod external;
 mod objects;
+mod paths;
 mod script;
 mod show;
 mod table;
 mod tokens;
+mod travel;
 mod types;
 
 use std::fmt;
@@ -19,6 +22,7 @@ use itertools::Itertools;
 use crate::{Error, Result};
 use cursor::Cursor;
 
+pub(crate) use external::{external, options_text};
 pub(crate) use objects::ObjectStatement;
 pub use script::{is_complete, split};
 pub(crate) use show::{Scope, Show, Subject};
@@ -64,9 +68,8 @@ impl Statement {
     /// Parses exactly one statement.
     pub fn parse(sql: &str) -> Result<Self> {
         let (tokens, parameters) = tokens::read(sql)?;
-        let time_travel = tokens::has_time_travel(&tokens);
-        let mut cursor = Cursor::new(tokens);
-        let parsed = statement(&mut cursor).and_then(|kind| {
+        let kind = Cursor::statement(tokens, |cursor| {
+            let kind = statement(cursor)?;
             let mut ended = false;
             while cursor.accept_token(&Token::SemiColon) {
                 ended = true;
@@ -76,11 +79,8 @@ impl Statement {
                 false if ended => Err(Error::unsupported("more than one statement in a call")),
                 false => Err(cursor.expected("the end of the statement")),
             }
-        });
-        match parsed {
-            Err(Error::Syntax(_)) if time_travel => Err(Error::unsupported("time travel (AT, BEFORE, AS OF, CHANGES)")),
-            parsed => Ok(Self { kind: Arc::new(parsed?), parameters }),
-        }
+        })?;
+        Ok(Self { kind: Arc::new(kind), parameters })
     }
 
     /// Whether the statement only reads, and gives rows.
@@ -90,9 +90,9 @@ impl Statement {
 }
 
 /// Statements that other systems have, so that they are refused by name rather than as bad syntax.
-const UNSUPPORTED: [&str; 19] = [
-    "BEGIN", "CALL", "COMMENT", "COMMIT", "COPY", "DELETE", "DETECT", "GRANT", "LIST", "MERGE", "PUT", "REMOVE",
-    "REVOKE", "ROLLBACK", "START", "TRUNCATE", "UNDROP", "UPDATE", "ANALYZE",
+const UNSUPPORTED: [&str; 18] = [
+    "BEGIN", "CALL", "COMMENT", "COMMIT", "COPY", "DELETE", "GRANT", "LIST", "MERGE", "PUT", "REMOVE", "REVOKE",
+    "ROLLBACK", "START", "TRUNCATE", "UNDROP", "UPDATE", "ANALYZE",
 ];
 
 fn statement(cursor: &mut Cursor) -> Result<Kind> {
@@ -126,6 +126,8 @@ fn statement(cursor: &mut Cursor) -> Result<Kind> {
         show::show(cursor).map(Kind::Show)
     } else if cursor.accept("DESCRIBE") || cursor.accept("DESC") {
         show::describe(cursor).map(Kind::Show)
+    } else if cursor.accept("DETECT") {
+        show::detect(cursor).map(Kind::Show)
     } else {
         Err(cursor.expected("a statement, such as SELECT, INSERT, CREATE or SHOW"))
     }

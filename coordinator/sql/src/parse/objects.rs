@@ -1,10 +1,10 @@
 //! The statements that every kind of object shares (CREATE, DROP, rename), and those about the session.
 
-use calve_catalog::{CreateMode, ObjectKind};
+use calve_catalog::{CreateMode, External, ObjectKind};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
-use super::{Kind, Name, table};
+use super::{Kind, Name, external, table};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -19,14 +19,23 @@ pub(crate) enum ObjectStatement {
         mode: CreateMode,
         comment: Option<String>,
     },
+    CreateExternalTable {
+        name: Name,
+        mode: CreateMode,
+        external: External,
+        comment: Option<String>,
+    },
     Drop {
         kind: ObjectKind,
+        /// Whether the statement says that the table is an external one.
+        external: bool,
         name: Name,
         if_exists: bool,
         cascade: bool,
     },
     Rename {
         kind: ObjectKind,
+        external: bool,
         name: Name,
         to: Name,
         if_exists: bool,
@@ -39,12 +48,14 @@ pub(crate) enum ObjectStatement {
     UseWarehouse,
 }
 
+const EXTERNAL_TABLE: &str = "EXTERNAL TABLE";
+
 fn kind(cursor: &mut Cursor, verb: &str) -> Result<ObjectKind> {
-    if cursor.accept("ICEBERG TABLE") || cursor.accept("TABLE") {
+    if cursor.accept("ICEBERG TABLE") || cursor.accept(EXTERNAL_TABLE) || cursor.accept("TABLE") {
         Ok(ObjectKind::Table)
     } else if cursor.accept("SCHEMA") {
         Ok(ObjectKind::Schema)
-    } else if cursor.accept("DATABASE") {
+    } else if cursor.accept("DATABASE") || cursor.accept("ZONE") {
         Ok(ObjectKind::Database)
     } else {
         match (cursor.word(0), cursor.word(1).as_deref()) {
@@ -58,6 +69,7 @@ fn kind(cursor: &mut Cursor, verb: &str) -> Result<ObjectKind> {
 
 pub(super) fn create(cursor: &mut Cursor) -> Result<Kind> {
     let replace = cursor.accept("OR REPLACE");
+    let (is_external, is_zone) = (cursor.at(EXTERNAL_TABLE), cursor.at("ZONE"));
     let kind = kind(cursor, "CREATE")?;
     let mode = match (replace, cursor.accept("IF NOT EXISTS")) {
         (true, true) => return Err(Error::Syntax("OR REPLACE and IF NOT EXISTS exclude each other".to_owned())),
@@ -66,7 +78,14 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Kind> {
         (false, false) => CreateMode::Create,
     };
     let name = cursor.name()?;
+    if is_zone && cursor.accept("TYPE") {
+        cursor.accept_token(&Token::Eq);
+        if !cursor.accept("EXTERNAL") {
+            return Err(cursor.unsupported_word("a zone of TYPE", "EXTERNAL"));
+        }
+    }
     Ok(match kind {
+        ObjectKind::Table if is_external => Kind::Object(external::create(cursor, name, mode)?),
         ObjectKind::Table => Kind::CreateTable(table::create(cursor, name, mode)?),
         ObjectKind::Schema => Kind::Object(ObjectStatement::CreateSchema { name, mode, comment: comment(cursor)? }),
         ObjectKind::Database => Kind::Object(ObjectStatement::CreateDatabase { name, mode, comment: comment(cursor)? }),
@@ -87,32 +106,35 @@ fn comment(cursor: &mut Cursor) -> Result<Option<String>> {
 }
 
 pub(super) fn drop(cursor: &mut Cursor) -> Result<ObjectStatement> {
-    let kind = kind(cursor, "DROP")?;
+    let (external, kind) = (cursor.at(EXTERNAL_TABLE), kind(cursor, "DROP")?);
     let if_exists = cursor.accept("IF EXISTS");
     let name = cursor.name()?;
     let cascade = !cursor.accept("RESTRICT") && cursor.accept("CASCADE");
+    if cursor.at("WITH FILES") {
+        return Err(Error::unsupported("DROP ... WITH FILES (a drop deletes no file)"));
+    }
     if !cursor.at_end() {
         return Err(cursor.unsupported_word("DROP with", "the end of the statement"));
     }
-    Ok(ObjectStatement::Drop { kind, name, if_exists, cascade })
+    Ok(ObjectStatement::Drop { kind, external, name, if_exists, cascade })
 }
 
 pub(super) fn alter(cursor: &mut Cursor) -> Result<ObjectStatement> {
-    let kind = kind(cursor, "ALTER")?;
+    let (external, kind) = (cursor.at(EXTERNAL_TABLE), kind(cursor, "ALTER")?);
     let if_exists = cursor.accept("IF EXISTS");
     let name = cursor.name()?;
     if !cursor.accept("RENAME TO") {
         let action = if cursor.accept("RENAME") { " RENAME" } else { "" };
         return Err(cursor.unsupported_word(&format!("ALTER {kind:?} ...{action}").to_uppercase(), "RENAME TO"));
     }
-    Ok(ObjectStatement::Rename { kind, name, to: cursor.name()?, if_exists })
+    Ok(ObjectStatement::Rename { kind, external, name, to: cursor.name()?, if_exists })
 }
 
 pub(super) fn use_(cursor: &mut Cursor) -> Result<ObjectStatement> {
     let names_a_kind = matches!(cursor.peek(1), Token::Word(_) | Token::SingleQuotedString(_));
     let kind = match cursor.word(0).as_deref().filter(|_| names_a_kind) {
         None => return Ok(ObjectStatement::Use { kind: None, name: cursor.name()? }),
-        Some("DATABASE" | "CATALOG") => Some(ObjectKind::Database),
+        Some("DATABASE" | "CATALOG" | "ZONE") => Some(ObjectKind::Database),
         Some("SCHEMA") => Some(ObjectKind::Schema),
         Some("WAREHOUSE") => None,
         Some(other) => return Err(Error::Unsupported(format!("USE {other}"))),

@@ -16,7 +16,8 @@ struct Level {
 }
 
 /// Puts parentheses around each path, with its operand, that follows such an operator.
-pub(super) fn enclose(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+pub(super) fn enclose(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    free_names(&mut tokens);
     let (mut outer, mut level) = (Vec::new(), Level::default());
     let (mut starts, mut ends) = (Vec::new(), Vec::new());
     for (at, token) in tokens.iter().map(|token| &token.token).chain([&Token::EOF]).enumerate() {
@@ -59,6 +60,19 @@ pub(super) fn enclose(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         enclosed.extend(token);
     }
     enclosed
+}
+
+/// The word that a colon directly follows is a name, though the grammar would take `json:a` for a literal of a type.
+fn free_names(tokens: &mut [TokenWithSpan]) {
+    for at in 1..tokens.len() {
+        if let [name, colon] = &mut tokens[at - 1..=at]
+            && let (Token::Word(word), Token::Colon) = (&mut name.token, &colon.token)
+            && name.span.end == colon.span.start
+            && !matches!(word.keyword, Keyword::TRUE | Keyword::FALSE | Keyword::NULL | Keyword::END)
+        {
+            word.keyword = Keyword::NoKeyword;
+        }
+    }
 }
 
 fn binds_tighter(token: &Token, before: Option<&Token>) -> bool {

@@ -1,4 +1,4 @@
-//! `SHOW` and `DESCRIBE`.
+//! `SHOW`, `DESCRIBE` and `DETECT SCHEMA`.
 
 use super::Name;
 use super::cursor::Cursor;
@@ -16,6 +16,7 @@ pub(crate) enum Subject {
     Databases,
     Schemas(Scope),
     Tables(Scope),
+    ExternalTables(Scope),
     Columns(Name),
     Properties(Name),
     CreateTable(Name),
@@ -31,22 +32,35 @@ pub(crate) enum Scope {
     Schema(Option<Name>),
 }
 
+fn accept_table(cursor: &mut Cursor) -> bool {
+    ["TABLE", "ICEBERG TABLE", "EXTERNAL TABLE"].iter().any(|words| cursor.accept(words))
+}
+
+/// Every statement reads an external table's location anew, so there is nothing to store.
+pub(super) fn detect(cursor: &mut Cursor) -> Result<Show> {
+    cursor.expect("SCHEMA FOR")?;
+    describe(cursor)
+}
+
 pub(super) fn describe(cursor: &mut Cursor) -> Result<Show> {
-    if cursor.at_query() || (cursor.word(1).is_some() && !cursor.accept("ICEBERG TABLE") && !cursor.at("TABLE")) {
+    if !accept_table(cursor) && (cursor.at_query() || cursor.word(1).is_some()) {
         return Err(cursor.unsupported_word("DESCRIBE", "a table"));
     }
-    cursor.accept("TABLE");
     Ok(Show { subject: Subject::Columns(cursor.name()?), like: None })
 }
 
 pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
-    if cursor.accept("CREATE TABLE") || cursor.accept("CREATE ICEBERG TABLE") {
+    if cursor.accept("CREATE") {
+        if !accept_table(cursor) {
+            return Err(cursor.unsupported_word("SHOW CREATE", "TABLE"));
+        }
         return Ok(Show { subject: Subject::CreateTable(cursor.name()?), like: None });
     }
     if cursor.accept("TBLPROPERTIES") {
         return Ok(Show { subject: Subject::Properties(cursor.name()?), like: None });
     }
     cursor.accept("ICEBERG");
+    let is_external = cursor.at("EXTERNAL TABLES") && cursor.accept("EXTERNAL");
     let noun =
         cursor.word(0).ok_or_else(|| cursor.expected("TABLES, SCHEMAS, DATABASES, COLUMNS, PARAMETERS or WORKERS"))?;
     cursor.advance();
@@ -54,13 +68,14 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
     let mut like = pattern(cursor)?;
     let has_scope = cursor.accept("IN") || cursor.accept("FROM");
     let subject = match noun.as_str() {
-        "DATABASES" | "CATALOGS" if !has_scope => Subject::Databases,
+        "DATABASES" | "CATALOGS" | "ZONES" if !has_scope => Subject::Databases,
         "WORKERS" if !has_scope => Subject::Workers,
         "PARAMETERS" if !has_scope || cursor.accept("SESSION") => Subject::Parameters,
         "SCHEMAS" => match scope(cursor, has_scope, Scope::Database)? {
             Scope::Schema(_) => return Err(Error::unsupported("SHOW SCHEMAS IN SCHEMA")),
             scope => Subject::Schemas(scope),
         },
+        "TABLES" if is_external => Subject::ExternalTables(scope(cursor, has_scope, Scope::Schema)?),
         "TABLES" | "OBJECTS" => Subject::Tables(scope(cursor, has_scope, Scope::Schema)?),
         "COLUMNS" if has_scope => {
             cursor.accept("TABLE");
@@ -88,7 +103,7 @@ fn scope(cursor: &mut Cursor, has_scope: bool, usual: fn(Option<Name>) -> Scope)
         return Ok(usual(None));
     } else if cursor.accept("ACCOUNT") {
         return Ok(Scope::Account);
-    } else if cursor.accept("DATABASE") {
+    } else if cursor.accept("DATABASE") || cursor.accept("ZONE") {
         Scope::Database
     } else if cursor.accept("SCHEMA") {
         Scope::Schema

@@ -100,7 +100,7 @@ pub(super) fn has_no_effect(key: &str, value: &str) -> bool {
     key == "WAREHOUSE" || (key == "CATALOG" && ["CALVE", "SNOWFLAKE"].iter().any(|own| own.eq_ignore_ascii_case(value)))
 }
 
-fn once<T>(clause: &str, slot: &mut Option<T>, value: T) -> Result<()> {
+pub(super) fn once<T>(clause: &str, slot: &mut Option<T>, value: T) -> Result<()> {
     slot.replace(value).map_or(Ok(()), |_| Err(Error::Repeated(clause.to_owned())))
 }
 

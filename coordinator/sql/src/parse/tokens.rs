@@ -24,10 +24,22 @@ pub(super) fn read(sql: &str) -> Result<(Vec<TokenWithSpan>, usize)> {
         )));
     }
     let mut tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(ParserError::from)?;
+    tokens.dedup_by(join_suffix);
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     check_depth(&tokens)?;
     let parameters = number_parameters(&mut tokens)?;
-    Ok((extend_grammar(tokens)?, parameters))
+    Ok((super::paths::enclose(extend_grammar(tokens)?), parameters))
+}
+
+/// `"T"$files` is one name, as `t$files` is. Says whether `next` became part of `name`.
+fn join_suffix(next: &mut TokenWithSpan, name: &mut TokenWithSpan) -> bool {
+    match (&mut name.token, &next.token) {
+        (Token::Word(word), Token::Placeholder(suffix)) if word.quote_style.is_some() && suffix.starts_with('$') => {
+            word.value.push_str(suffix);
+            true
+        }
+        _ => false,
+    }
 }
 
 fn keyword(token: &TokenWithSpan) -> Keyword {
@@ -140,11 +152,4 @@ fn extend_grammar(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
         folded.push(token);
     }
     Ok(folded)
-}
-
-pub(super) fn has_time_travel(tokens: &[TokenWithSpan]) -> bool {
-    tokens.windows(4).any(|next| match (keyword(&next[0]), &next[1].token, &next[3].token) {
-        (Keyword::AT | Keyword::BEFORE | Keyword::CHANGES, Token::LParen, Token::RArrow) => true,
-        _ => keyword(&next[1]) == Keyword::AS && keyword(&next[2]) == Keyword::OF,
-    })
 }

@@ -12,10 +12,10 @@ use datafusion::sql::sqlparser::ast::{
 };
 use itertools::Itertools;
 
-use super::provider::Tables;
 use super::scope::Scopes;
+use super::tables::Tables;
 use super::using::constraint;
-use super::{flow, visit};
+use super::{flow, mention, visit};
 use crate::parse::ident;
 use crate::{Error, Result};
 
@@ -148,7 +148,9 @@ impl VisitorMut for Speller<'_> {
     }
 
     fn pre_visit_relation(&mut self, name: &mut ObjectName) -> ControlFlow<Error> {
-        if let Some(cte) = self.scopes.cte(name) {
+        if mention::number(name).is_none()
+            && let Some(cte) = self.scopes.cte(name)
+        {
             *name = Ident::with_quote('"', &cte.name).into();
         }
         ControlFlow::Continue(())

@@ -2,13 +2,18 @@
 
 mod calls;
 mod case;
+mod constant;
+mod hidden;
 mod labels;
 mod literals;
+mod mention;
 mod parameters;
 mod precedence;
 mod provider;
 mod scope;
 mod survey;
+mod tables;
+mod travel;
 mod using;
 
 use std::sync::Arc;
@@ -25,6 +30,7 @@ use datafusion::sql::sqlparser::ast::{self, Query, VisitMut};
 use crate::{Engine, Result, Session, result};
 use labels::Labels;
 use provider::Provider;
+use tables::Tables;
 
 pub(crate) use parameters::{parameter_index, parameter_schema};
 
@@ -39,7 +45,7 @@ pub(crate) struct Planner<'a> {
 /// A query whose names are resolved, ready to be planned for any values of its parameters.
 pub(crate) struct Bound {
     pub(crate) query: Query,
-    tables: provider::Tables,
+    tables: Arc<Tables>,
     labels: Labels,
 }
 
@@ -64,12 +70,18 @@ impl<'a> Planner<'a> {
 
     pub(crate) async fn bind(&self, query: &Query) -> Result<Bound> {
         let mut query = query.clone();
-        let survey = survey::survey(&query)?;
-        let tables = provider::load(self, survey.tables).await?;
+        let survey = survey::survey(&mut query)?;
+        let mut tables = Tables::load(self, &survey.mentions).await?;
         case::respell(&mut query, &tables, survey.has_capitals)?;
         let labels = labels::label(&mut query);
         if survey.has_joins {
             using::spell_out(&mut query, &tables)?;
+            labels::make_all_unique(&mut query);
+        }
+        if hidden::is_named(&query) {
+            for (mention, columns) in hidden::resolve(&mut query, &tables)? {
+                tables.add_hidden(self, mention, columns)?;
+            }
             labels::make_all_unique(&mut query);
         }
         if survey.has_misread_condition {
@@ -77,7 +89,7 @@ impl<'a> Planner<'a> {
         }
         calls::answer(self, &mut query, survey.calls).await?;
         literals::type_exponents(&mut query);
-        Ok(Bound { query, tables, labels })
+        Ok(Bound { query, tables: Arc::new(tables), labels })
     }
 
     /// Plans a query with one row of parameters. Without it they are null, which is enough to learn the types.
@@ -105,12 +117,12 @@ impl<'a> Planner<'a> {
         bound: &'b Bound,
         types: Option<SchemaRef>,
     ) -> impl FnMut(ast::Expr) -> Result<Expr> + 'b {
-        let (provider, mut context) = (Provider { state: &self.state, tables: &bound.tables }, context(types));
+        let (provider, mut context) = (Provider::new(&self.state, Arc::clone(&bound.tables)), context(types));
         move |expr| Ok(sql_to_rel(&provider).sql_to_expr(expr, &DFSchema::empty(), &mut context)?)
     }
 
     fn unbound_plan(&self, bound: &Bound, types: Option<SchemaRef>) -> Result<LogicalPlan> {
-        let provider = Provider { state: &self.state, tables: &bound.tables };
+        let provider = Provider::new(&self.state, Arc::clone(&bound.tables));
         let statement = ast::Statement::Query(Box::new(bound.query.clone()));
         Ok(sql_to_rel(&provider).sql_statement_to_plan_with_context(statement, &mut context(types))?)
     }

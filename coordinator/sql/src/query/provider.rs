@@ -1,83 +1,39 @@
-//! The tables and functions that DataFusion's SQL planner may ask for. It cannot wait, so tables are loaded first.
+//! The tables and functions that DataFusion's SQL planner may ask for.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use calve_catalog::{ErrorKind, INFORMATION_SCHEMA, Table};
-use datafusion::catalog::{TableFunctionArgs, TableProvider};
+use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::{DFSchema, Result as DfResult, TableReference, plan_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF};
-use datafusion::sql::planner::object_name_to_table_reference;
-use datafusion::sql::sqlparser::ast::ObjectName;
-use futures::future::join_all;
 
-use super::Planner;
-use crate::parse::Name;
-use crate::statements::information_schema;
-use crate::{Error, Result, semantics, table};
-
-/// A name that the catalog lacks may be a common table expression's, so its error waits until the planner asks.
-pub(super) struct Tables {
-    sources: HashMap<TableReference, Result<Arc<dyn TableSource>, calve_catalog::Error>>,
-    pub(super) read: Vec<Table>,
-}
-
-impl Tables {
-    pub(super) fn schema(&self, name: &ObjectName) -> Option<SchemaRef> {
-        Some(self.sources.get(&reference(name).ok()?)?.as_ref().ok()?.schema())
-    }
-
-    pub(super) fn schemas(&self) -> impl Iterator<Item = SchemaRef> {
-        self.sources.values().flatten().map(|table| table.schema())
-    }
-}
-
-fn reference(name: &ObjectName) -> DfResult<TableReference> {
-    object_name_to_table_reference(name.clone(), true)
-}
-
-pub(super) async fn load(planner: &Planner<'_>, names: Vec<ObjectName>) -> Result<Tables> {
-    let (mut tables, mut read) = (HashMap::new(), Vec::new());
-    for (name, loaded) in names.iter().zip(join_all(names.iter().map(|name| load_one(planner, name))).await) {
-        match loaded {
-            Ok((provider, table)) => {
-                tables.entry(reference(name)?).or_insert(Ok(provider_as_source(provider)));
-                read.extend(table);
-            }
-            Err(Error::Catalog(error)) if error.kind() == ErrorKind::NotFound => {
-                _ = tables.insert(reference(name)?, Err(error))
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(Tables { sources: tables, read })
-}
-
-async fn load_one(planner: &Planner<'_>, name: &ObjectName) -> Result<(Arc<dyn TableProvider>, Option<Table>)> {
-    let path = planner.session.table(&Name::of(name)?)?;
-    if path.schema.stored() == INFORMATION_SCHEMA {
-        return Ok((information_schema::table(&planner.view, &path).await?, None));
-    }
-    let table = planner.view.table(&path).await?;
-    Ok((table::provider(Arc::clone(&planner.engine.catalog), table.clone(), planner.session.time_zone())?, Some(table)))
-}
+use super::tables::Tables;
+use crate::semantics;
 
 pub(super) struct Provider<'a> {
     pub(super) state: &'a SessionState,
-    pub(super) tables: &'a Tables,
+    tables: [Arc<dyn RelationPlanner>; 1],
+}
+
+impl<'a> Provider<'a> {
+    pub(super) fn new(state: &'a SessionState, tables: Arc<Tables>) -> Self {
+        Self { state, tables: [tables] }
+    }
 }
 
 impl ContextProvider for Provider<'_> {
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.tables
+    }
+
+    /// [`Tables`] has planned every name but those of common table expressions.
     fn get_table_source(&self, name: TableReference) -> DfResult<Arc<dyn TableSource>> {
-        let table =
-            self.tables.sources.get(&name).ok_or_else(|| plan_datafusion_err!("table {name} does not exist"))?;
-        Ok(table.clone().map_err(Error::from)?)
+        Err(plan_datafusion_err!("table {name} does not exist"))
     }
 
     fn get_table_function_source(&self, name: &str, args: Vec<Expr>) -> DfResult<Arc<dyn TableSource>> {

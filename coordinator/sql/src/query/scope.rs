@@ -1,11 +1,12 @@
 //! The relations and columns that each part of a query can name, as far as the syntax tree shows them.
 
+use calve_iceberg::FormatVersion;
 use datafusion::sql::sqlparser::ast::{
     Expr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins,
 };
 use itertools::Itertools;
 
-use super::provider::Tables;
+use super::tables::Tables;
 use crate::parse::ident;
 
 pub(super) fn alias_of(factor: &TableFactor) -> Option<&TableAlias> {
@@ -26,6 +27,8 @@ pub(super) struct Relation {
     pub(super) prefix: Vec<String>,
     pub(super) name: String,
     pub(super) columns: Vec<String>,
+    /// For a table's own rows, which have hidden columns too: the number of the mention, and the table's version.
+    pub(super) table: Option<(usize, FormatVersion)>,
 }
 
 #[derive(Default)]
@@ -58,7 +61,7 @@ fn renamed(alias: &TableAlias, mut columns: Vec<String>) -> Relation {
         ..alias.columns.len().min(columns.len()),
         alias.columns.iter().map(|column| ident(&column.name).stored()),
     );
-    Relation { prefix: Vec::new(), name: ident(&alias.name).stored(), columns }
+    Relation { prefix: Vec::new(), name: ident(&alias.name).stored(), columns, table: None }
 }
 
 impl<'a> Scopes<'a> {
@@ -134,7 +137,11 @@ impl<'a> Scopes<'a> {
             _ => vec![Relation::default()],
         };
         match alias_of(factor) {
-            Some(alias) => vec![renamed(alias, relations.into_iter().flat_map(|relation| relation.columns).collect())],
+            Some(alias) => {
+                let table = relations.iter().exactly_one().ok().and_then(|only| only.table);
+                let columns = relations.into_iter().flat_map(|relation| relation.columns).collect();
+                vec![Relation { table, ..renamed(alias, columns) }]
+            }
             None => relations,
         }
     }
@@ -146,11 +153,10 @@ impl<'a> Scopes<'a> {
     }
 
     fn table(&self, name: &ObjectName) -> Option<Relation> {
-        self.cte(name).cloned().or_else(|| {
-            let columns = self.tables.schema(name)?.fields().iter().map(|field| field.name().clone()).collect();
-            let mut prefix: Vec<String> =
-                name.0.iter().map(|part| Some(ident(part.as_ident()?).stored())).collect::<Option<_>>()?;
-            Some(Relation { name: prefix.pop()?, prefix, columns })
-        })
+        let Some(schema) = self.tables.schema(name) else { return self.cte(name).cloned() };
+        let columns = schema.fields().iter().map(|field| field.name().clone()).collect();
+        let mut prefix: Vec<String> =
+            name.0.iter().map(|part| Some(ident(part.as_ident()?).stored())).collect::<Option<_>>()?;
+        Some(Relation { name: prefix.pop()?, prefix, columns, table: self.tables.rows_of(name) })
     }
 }

@@ -3,27 +3,41 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, Visit, Visitor,
+    Expr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, TableFunctionArgs,
+    TableVersion, VisitorMut,
 };
 
 use super::calls::Call;
-use super::flow;
+use super::mention::{self, ICEBERG_SCAN, Request, Target};
+use super::{flow, visit};
+use crate::parse::ident;
 use crate::{Error, Result};
 
 #[derive(Default)]
 pub(super) struct Survey {
-    /// Common table expressions are among them.
-    pub(super) tables: Vec<ObjectName>,
+    /// In the order of their numbers.
+    pub(super) mentions: Vec<Request>,
     pub(super) calls: Vec<Call>,
     /// Whether the query itself defines a name that is not in lower case.
     pub(super) has_capitals: bool,
     pub(super) has_joins: bool,
     pub(super) has_misread_condition: bool,
+    /// For each query that is open, the innermost last.
+    ctes: Vec<Ctes>,
+    locations: usize,
 }
 
-pub(super) fn survey(query: &Query) -> Result<Survey> {
+/// The common table expressions of one query.
+struct Ctes {
+    names: Vec<String>,
+    /// How many can be named by now. In `WITH t AS (SELECT * FROM t)`, the second `t` is a table.
+    defined: usize,
+}
+
+/// Takes each table's time travel and arguments out of the query, and leaves the number of the mention.
+pub(super) fn survey(query: &mut Query) -> Result<Survey> {
     let mut survey = Survey::default();
-    query.visit(&mut survey).break_value().map_or(Ok(survey), Err)
+    visit(query, &mut survey).map(|()| survey)
 }
 
 /// DataFusion's planner drops these clauses without a word.
@@ -48,12 +62,46 @@ impl Survey {
         self.define(&alias.name);
         alias.columns.iter().for_each(|column| self.define(&column.name));
     }
+
+    fn is_cte(&self, name: &ObjectName) -> bool {
+        let [name] = name.0.as_slice() else { return false };
+        let defined: Vec<_> = self.ctes.iter().flat_map(|ctes| ctes.names.iter().take(ctes.defined)).collect();
+        name.as_ident().is_some_and(|name| !matches!(ident(name).pick(&defined, |cte| cte), Ok(None)))
+    }
+
+    fn mention(
+        &mut self,
+        name: &mut ObjectName,
+        args: &mut Option<TableFunctionArgs>,
+        version: Option<TableVersion>,
+    ) -> ControlFlow<Error> {
+        name.0.iter().filter_map(|part| part.as_ident()).for_each(|part| self.define(part));
+        let target = match args.take_if(|_| name.to_string().eq_ignore_ascii_case(ICEBERG_SCAN)) {
+            Some(arguments) => {
+                // Several may then be joined without aliases.
+                self.locations += 1;
+                if self.locations > 1 {
+                    *name = Ident::new(format!("{ICEBERG_SCAN}_{}", self.locations)).into();
+                }
+                Target::Location(arguments)
+            }
+            None if args.is_some() => return refuse([(version.is_some(), "time travel on a table function")]),
+            None if self.is_cte(name) => return refuse([(version.is_some(), "time travel on a WITH query")]),
+            None => Target::Name(name.clone()),
+        };
+        mention::set_number(name, self.mentions.len());
+        self.mentions.push(Request { target, version });
+        ControlFlow::Continue(())
+    }
 }
 
-impl Visitor for Survey {
+impl VisitorMut for Survey {
     type Break = Error;
 
-    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        let names = query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| ident(&cte.alias.name).stored());
+        let defined = usize::from(query.with.as_ref().is_some_and(|with| with.recursive));
+        self.ctes.push(Ctes { names: names.collect(), defined });
         query.with.iter().flat_map(|with| &with.cte_tables).for_each(|cte| self.define_relation(&cte.alias));
         refuse([
             (changes_data(&query.body), "a change of data after WITH (write INSERT INTO t WITH ... SELECT)"),
@@ -64,7 +112,16 @@ impl Visitor for Survey {
         ])
     }
 
-    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<Error> {
+    /// The first queries within a query are its common table expressions, in order.
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+        self.ctes.pop();
+        if let Some(outer) = self.ctes.last_mut() {
+            outer.defined += 1;
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         self.has_joins |= select
             .from
             .iter()
@@ -83,7 +140,7 @@ impl Visitor for Survey {
         ])
     }
 
-    fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Error> {
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         super::scope::alias_of(factor).into_iter().for_each(|alias| self.define_relation(alias));
         match factor {
             TableFactor::Table {
@@ -98,12 +155,8 @@ impl Visitor for Survey {
                 index_hints,
                 ..
             } => {
-                if args.is_none() && !self.tables.contains(name) {
-                    name.0.iter().filter_map(|part| part.as_ident()).for_each(|part| self.define(part));
-                    self.tables.push(name.clone());
-                }
+                self.mention(name, args, version.take())?;
                 refuse([
-                    (version.is_some(), "time travel"),
                     (sample.is_some(), "TABLESAMPLE"),
                     (*with_ordinality, "WITH ORDINALITY"),
                     (!partitions.is_empty(), "PARTITION after a table"),
@@ -120,7 +173,7 @@ impl Visitor for Survey {
         }
     }
 
-    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         self.has_misread_condition |= super::precedence::is_misread(expr);
         flow(Call::of(expr).map(|call| self.calls.extend(call)))
     }

@@ -13,9 +13,9 @@ use datafusion::sql::sqlparser::ast::{
 
 use itertools::Itertools;
 
-use super::provider::Tables;
 use super::scope::{Relation, Scopes};
-use super::{flow, visit};
+use super::tables::Tables;
+use super::{flow, hidden, visit};
 use crate::parse::ident;
 use crate::{Error, Result};
 
@@ -63,9 +63,11 @@ fn item((name, value): &(String, Expr)) -> SelectItem {
 
 /// The one column of this name among `parts`, which a shared column now stands for.
 fn claim(parts: &mut [Part], name: &str) -> Option<Expr> {
-    let mut holders = parts.iter_mut().filter(|(relation, _)| relation.columns.iter().any(|column| column == name));
+    let has = |relation: &Relation| relation.columns.iter().any(|column| column == name);
+    let is_hidden = hidden::is_hidden(name) && !parts.iter().any(|(relation, _)| has(relation));
+    let mut holders = parts.iter_mut().filter(|(relation, _)| has(relation) || (is_hidden && relation.table.is_some()));
     let (relation, claimed) = holders.next().filter(|(relation, _)| !relation.name.is_empty())?;
-    claimed.push(name.to_owned());
+    claimed.extend((!is_hidden).then(|| name.to_owned()));
     holders.next().is_none().then(|| Expr::CompoundIdentifier([qualifier(relation), vec![exact(name)]].concat()))
 }
 
@@ -167,8 +169,12 @@ impl Joins<'_> {
                 options,
             )
         };
-        let star: Vec<_> =
-            spelled.iter().flat_map(|(shared, parts)| shared.iter().map(item).chain(parts.iter().map(rest))).collect();
+        let mut star = Vec::new();
+        for (shared, parts) in &spelled {
+            // A hidden column is claimed from no part.
+            let is_shown = |name| parts.iter().any(|(_, claimed)| claimed.contains(name));
+            star.extend(shared.iter().filter(|(name, _)| is_shown(name)).map(item).chain(parts.iter().map(rest)));
+        }
         let shared: Shared = spelled.into_iter().flat_map(|(shared, _)| shared).collect();
         select.from = from;
         select.projection = std::mem::take(&mut select.projection)
@@ -242,8 +248,11 @@ impl VisitorMut for Joins<'_> {
         let Expr::Identifier(name) = expr else { return ControlFlow::Continue(()) };
         let name = ident(name).stored();
         let mut scopes = self.scopes.stack.iter().zip(&self.shared).rev();
-        let innermost = scopes
-            .find(|(scope, _)| scope.names.iter().any(|names| names.contains(&name)) || scope.has_unknown_columns());
+        let innermost = scopes.find(|(scope, _)| {
+            let has_hidden =
+                hidden::is_hidden(&name) && scope.relations.iter().any(|relation| relation.table.is_some());
+            has_hidden || scope.names.iter().any(|names| names.contains(&name)) || scope.has_unknown_columns()
+        });
         if let Some((_, value)) = innermost.and_then(|(_, shared)| shared.iter().find(|(shared, _)| *shared == name)) {
             *expr = value.clone();
         }

@@ -4,11 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema as ArrowSchema, SchemaRef};
-use calve_catalog::{CreateMode, Ident, TableDefinition, Target};
+use calve_catalog::{CreateMode, Ident, Located, TableDefinition, Target};
 use calve_iceberg::arrow::schema_from_arrow;
-use calve_iceberg::{
-    Field, FormatVersion, PartitionSpec, Properties, Schema, SortField, SortOrder, TableMetadata, properties,
-};
+use calve_iceberg::{Field, FormatVersion, PartitionSpec, Properties, Schema, SortField, SortOrder, properties};
 
 use super::insert::{self, Assignment};
 use crate::error::plural;
@@ -42,7 +40,7 @@ pub(crate) async fn run(
     let mut source = None;
     let base = match &create.source {
         TableSource::Columns(fields) => plain(fields.clone()),
-        TableSource::Like(name) => like(&planner.view.table(&session.table(name)?).await?.metadata),
+        TableSource::Like(name) => like(&planner.view.table(&session.table(name)?).await?.located())?,
         TableSource::Query { columns, query } => {
             let bound = source.insert(planner.bind(query).await?);
             let result = planner.plan(bound, parameters.map(|batch| (batch, 0)))?.schema;
@@ -56,6 +54,7 @@ pub(crate) async fn run(
             plain(columns_of(&result, columns)?)
         }
     };
+    calve_iceberg::arrow::storage_schema(&base.schema)?;
     let exists = || Ok(Outcome::done(format!("table {path} already exists; nothing was changed")));
     let Some(staged) =
         engine.catalog.stage_table(&session.principal, &path, define(base, create)?, create.mode).await?
@@ -93,15 +92,20 @@ fn plain(fields: Vec<Field>) -> TableDefinition {
     }
 }
 
-fn like(table: &TableMetadata) -> TableDefinition {
-    TableDefinition {
-        schema: Schema::clone(table.current_schema()),
-        spec: PartitionSpec::clone(table.default_spec()),
-        sort_order: SortOrder::clone(table.default_sort_order()),
-        properties: table.properties().clone(),
-        format_version: table.format_version(),
-        base_location: None,
+fn like(table: &Located) -> Result<TableDefinition> {
+    let metadata = &table.metadata;
+    // Another system's layout and properties speak of its own files.
+    if table.external.is_some() {
+        return Ok(TableDefinition { format_version: metadata.format_version(), ..plain(table.columns()?) });
     }
+    Ok(TableDefinition {
+        schema: Schema::clone(metadata.current_schema()),
+        spec: PartitionSpec::clone(metadata.default_spec()),
+        sort_order: SortOrder::clone(metadata.default_sort_order()),
+        properties: metadata.properties().clone(),
+        format_version: metadata.format_version(),
+        base_location: None,
+    })
 }
 
 /// The columns of a query's result, under the names and types that the statement lists for them.
@@ -119,7 +123,7 @@ fn columns_of(result: &ArrowSchema, listed: &[(Ident, Option<Field>)]) -> Result
         if column.data_type() == &DataType::Null {
             return Err(Error::option(
                 format!("column {}", Ident::exact(name)),
-                "NULL has no type; write CAST(NULL AS type)",
+                "NULL has no type, and writing the type unknown is not supported; write CAST(NULL AS type)",
             ));
         }
         let alone = ArrowSchema::new(vec![Arc::new(column.as_ref().clone().with_name(name))]);

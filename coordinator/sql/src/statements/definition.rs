@@ -1,19 +1,20 @@
 //! `GET_DDL`: the statements that would create an object again, without its rows.
 
-use calve_catalog::{Ident, ObjectInfo, Table, View};
-use calve_iceberg::{NullOrder, Schema, SortDirection, SortField, Transform};
+use calve_catalog::{External, Ident, ObjectInfo, TablePath, View};
+use calve_iceberg::{NullOrder, Schema, SortDirection, SortField, TableMetadata, Transform};
 use itertools::Itertools;
 
 use super::create_table::COMMENT;
 use super::listing::{self, FoundSchema};
-use crate::parse::{Name, field_text, string_text};
+use crate::parse::{Name, field_text, options_text, string_text};
 use crate::{Error, Result, Session};
 
 pub(crate) async fn of(view: &View, session: &Session, kind: &str, name: &Name) -> Result<String> {
     let (mut statements, schemas) = match kind.to_uppercase().as_str() {
-        "TABLE" | "ICEBERG_TABLE" | "ICEBERG TABLE" => {
-            let table = view.table(&session.table(name)?).await?;
-            return Ok(table_text(&Ident::exact(&table.name).to_string(), &table));
+        "TABLE" | "ICEBERG_TABLE" | "ICEBERG TABLE" | "EXTERNAL_TABLE" | "EXTERNAL TABLE" => {
+            let path = session.table(name)?;
+            let info = view.table_info(&path).await?;
+            return table_text(view, &Ident::exact(&info.name).to_string(), &path, &info).await;
         }
         "SCHEMA" => {
             let path = session.schema(name)?;
@@ -25,7 +26,7 @@ pub(crate) async fn of(view: &View, session: &Session, kind: &str, name: &Name) 
                 }],
             )
         }
-        "DATABASE" => {
+        "DATABASE" | "ZONE" => {
             let database = view.database(&session.database(name)?).await?;
             (
                 vec![container_text("DATABASE", &Ident::exact(&database.name).to_string(), &database)],
@@ -37,8 +38,9 @@ pub(crate) async fn of(view: &View, session: &Session, kind: &str, name: &Name) 
     for schema in &schemas {
         let name = format!("{}.{}", Ident::exact(&schema.database), Ident::exact(&schema.info.name));
         statements.push(container_text("SCHEMA", &name, &schema.info));
-        let tables = listing::tables(view, std::slice::from_ref(schema), |_| true).await?;
-        statements.extend(tables.iter().map(|found| table_text(&found.table.path().to_string(), &found.table)));
+        for found in listing::tables(view, std::slice::from_ref(schema), |_| true).await? {
+            statements.push(table_text(view, &found.path.to_string(), &found.path, &found.info).await?);
+        }
     }
     Ok(statements.join("\n\n"))
 }
@@ -48,8 +50,23 @@ fn container_text(kind: &str, name: &str, info: &ObjectInfo) -> String {
     format!("CREATE OR REPLACE {kind} {name}{};", comment.unwrap_or_default())
 }
 
-fn table_text(name: &str, table: &Table) -> String {
-    let (metadata, schema) = (&table.metadata, table.metadata.current_schema());
+async fn table_text(view: &View, name: &str, path: &TablePath, info: &ObjectInfo) -> Result<String> {
+    Ok(match &info.external {
+        Some(external) => external_text(name, external, info),
+        None => managed_text(name, &view.table(path).await?.metadata),
+    })
+}
+
+fn external_text(name: &str, external: &External, info: &ObjectInfo) -> String {
+    let (location, options) = (string_text(&external.shown_location()), options_text(external));
+    let mut clauses = vec![format!("CREATE OR REPLACE EXTERNAL TABLE {name} USING ICEBERG LOCATION {location}")];
+    clauses.extend((!options.is_empty()).then(|| format!("OPTIONS ({})", options.join(", "))));
+    clauses.extend(info.comment.as_deref().map(|comment| format!("COMMENT = {}", string_text(comment))));
+    clauses.join("\n") + ";"
+}
+
+fn managed_text(name: &str, metadata: &TableMetadata) -> String {
+    let schema = metadata.current_schema();
     let mut clauses = vec![format!(
         "CREATE OR REPLACE ICEBERG TABLE {name} (\n  {}\n)",
         schema.fields().iter().map(field_text).format(",\n  ")

@@ -22,13 +22,14 @@ use crate::run::{Attempt, Site, route};
 use crate::{Engine, Result, Session};
 
 /// Of the many figures that operators keep, those that tell a user where rows and time went.
-const FIGURES: [&str; 8] = [
+const FIGURES: [&str; 9] = [
     "output_rows",
     "elapsed_compute",
     "bytes_read",
     "row_groups_kept",
     "row_groups_skipped",
     "pages_skipped",
+    "delete_files_read",
     "bytes_transferred",
     "spilled_bytes",
 ];

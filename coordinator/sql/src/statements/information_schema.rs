@@ -5,9 +5,10 @@ use std::sync::Arc;
 use calve_catalog::{ObjectPath, TablePath, View};
 use calve_iceberg::{Field, PrimitiveType};
 use datafusion::catalog::{MemTable, TableProvider};
+use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::listing::{self, FoundTable, Listing};
+use super::listing::{self, CONCURRENT_LOADS, FoundTable, Listing};
 use crate::Result;
 use crate::parse::type_text;
 
@@ -28,15 +29,15 @@ pub(crate) async fn table(view: &View, path: &TablePath) -> Result<Arc<dyn Table
             .maybe_text("comment", |schema| schema.info.comment.as_ref())
             .finish(),
         "tables" => in_table(Listing::of(&listing::tables(view, &schemas, |_| true).await?), |found| found)
-            .text("table_type", |_| "BASE TABLE")
+            .text("table_type", |found| if found.info.external.is_some() { "EXTERNAL TABLE" } else { "BASE TABLE" })
             .text("table_owner", |found| &found.info.owner)
             .number("row_count", |found| found.total("total-records"))
             .number("bytes", |found| found.total("total-files-size"))
             .time("created", |found| found.info.created_ms)
-            .time("last_altered", |found| found.table.metadata.last_updated_ms())
-            .maybe_text("comment", FoundTable::comment)
+            .maybe_time("last_altered", |found| Some(found.metadata.as_ref()?.last_updated_ms()))
+            .maybe_text("comment", |found| found.info.comment.as_ref())
             .finish(),
-        "columns" => columns(&listing::tables(view, &schemas, |_| true).await?),
+        "columns" => columns(view, &listing::tables(view, &schemas, |_| true).await?).await,
         _ => Err(calve_catalog::Error::NotFound(ObjectPath::Table(path.clone())).into()),
     }?;
     Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?))
@@ -44,19 +45,23 @@ pub(crate) async fn table(view: &View, path: &TablePath) -> Result<Arc<dyn Table
 
 fn in_table<'a, T>(listing: Listing<'a, T>, table: fn(&'a T) -> &'a FoundTable) -> Listing<'a, T> {
     listing
-        .text("table_catalog", |item| &table(item).table.database)
-        .text("table_schema", |item| &table(item).table.schema)
-        .text("table_name", |item| &table(item).table.name)
+        .text("table_catalog", |item| &table(item).path.database.value)
+        .text("table_schema", |item| &table(item).path.schema.value)
+        .text("table_name", |item| &table(item).info.name)
 }
 
-fn columns(tables: &[FoundTable]) -> Result<arrow::array::RecordBatch> {
-    let of_table =
-        |found| FoundTable::fields(found).iter().zip(1..).map(move |(field, position)| (found, field, position));
+async fn columns(view: &View, tables: &[FoundTable]) -> Result<arrow::array::RecordBatch> {
+    let loads = tables.iter().map(|found| listing::columns(view, &found.path)).collect_vec();
+    let fields: Vec<_> = stream::iter(loads).buffered(CONCURRENT_LOADS).try_collect().await?;
+    let rows = tables
+        .iter()
+        .zip(&fields)
+        .flat_map(|(found, fields)| fields.iter().zip(1..).map(move |(field, position)| (found, field, position)));
     let digits = |field: &Field| match field.field_type.as_primitive() {
         Some(&PrimitiveType::Decimal { precision, scale }) => Some((precision.into(), scale.into())),
         _ => None,
     };
-    in_table(Listing::of(&tables.iter().flat_map(of_table).collect_vec()), |(found, ..)| found)
+    in_table(Listing::of(&rows.collect_vec()), |(found, ..)| found)
         .text("column_name", |(_, field, _)| &field.name)
         .number("ordinal_position", |(.., position)| Some(*position))
         .maybe_text("column_default", |(_, field, _)| field.write_default.as_ref().map(ToString::to_string))
@@ -66,10 +71,4 @@ fn columns(tables: &[FoundTable]) -> Result<arrow::array::RecordBatch> {
         .number("numeric_scale", |(_, field, _)| digits(field).map(|(_, scale)| scale))
         .maybe_text("comment", |(_, field, _)| field.doc.as_ref())
         .finish()
-}
-
-impl FoundTable {
-    fn fields(&self) -> &[Field] {
-        self.table.metadata.current_schema().fields()
-    }
 }

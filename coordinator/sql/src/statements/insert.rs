@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
-use calve_catalog::{Action, Commit, Ident, ObjectPath, Securable, TableChange, Target, Token};
+use calve_catalog::{Commit, Ident, TableChange, Target, Token};
 use calve_iceberg::arrow::{sql_field, write_default};
 use calve_iceberg::{DataFile, Field, PrimitiveType, TableMetadata};
 use calve_worker::functions::is_uuid;
@@ -105,7 +105,7 @@ pub(crate) async fn parameters(engine: &Engine, session: &Session, insert: &Inse
         return Ok(parameter_schema(Vec::new()));
     }
     let planner = Planner::new(engine, session).await?;
-    let target = Target::Existing(planner.view.table(&session.table(&insert.table)?).await?);
+    let target = Target::Existing(planner.view.writable_table(&session.table(&insert.table)?).await?);
     let Some(rows) = values::rows_of(&insert.source) else {
         return Ok(parameter_schema(planner.parameter_types(&planner.bind(&insert.source).await?, count)?));
     };
@@ -130,13 +130,7 @@ pub(crate) async fn run(
     parameters: Option<&RecordBatch>,
 ) -> Result<Outcome> {
     let planner = Planner::new(engine, session).await?;
-    let target = Target::Existing(planner.view.table(&session.table(&insert.table)?).await?);
-    // The commit checks this too, but by then the files would be written.
-    engine.catalog.authorize(
-        &session.principal,
-        Action::Write,
-        Securable::Object(&ObjectPath::Table(target.path())),
-    )?;
+    let target = Target::Existing(planner.view.writable_table(&session.table(&insert.table)?).await?);
     let (assignment, source) = (Assignment::new(&target, &insert.columns)?, planner.bind(&insert.source).await?);
     let files = write_rows(&planner, &source, &assignment, target.metadata(), parameters).await?;
     let rows = commit(&planner, target, files).await?;

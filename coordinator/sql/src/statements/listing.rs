@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMillisecondArray};
 use arrow::datatypes::{Field, Schema};
-use calve_catalog::{Ident, ObjectInfo, SchemaPath, Table, View};
+use calve_catalog::{Ident, ObjectInfo, SchemaPath, TablePath, View};
+use calve_iceberg::TableMetadata;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Result;
 use crate::session::UTC;
 
-const CONCURRENT_LOADS: usize = 16;
+pub(super) const CONCURRENT_LOADS: usize = 16;
 
 /// A result with a row for each item, built column by column.
 pub(super) struct Listing<'a, T> {
@@ -38,7 +39,11 @@ impl<'a, T> Listing<'a, T> {
     }
 
     pub(super) fn time(self, name: &str, millis: impl Fn(&T) -> i64) -> Self {
-        let values = TimestampMillisecondArray::from_iter_values(self.items.iter().map(millis));
+        self.maybe_time(name, |item| Some(millis(item)))
+    }
+
+    pub(super) fn maybe_time(self, name: &str, millis: impl Fn(&T) -> Option<i64>) -> Self {
+        let values: TimestampMillisecondArray = self.items.iter().map(millis).collect();
         self.column(name, Arc::new(values.with_timezone(UTC)))
     }
 
@@ -60,18 +65,28 @@ pub(super) struct FoundSchema {
 }
 
 pub(super) struct FoundTable {
+    /// In the stored spellings.
+    pub(super) path: TablePath,
     pub(super) info: ObjectInfo,
-    pub(super) table: Table,
+    /// None for an external table, whose location may be slow or gone.
+    pub(super) metadata: Option<Arc<TableMetadata>>,
 }
 
 impl FoundTable {
-    pub(super) fn comment(&self) -> Option<&String> {
-        self.table.metadata.properties().get(super::create_table::COMMENT)
-    }
-
     /// One of the totals in the current snapshot's summary.
     pub(super) fn total(&self, key: &str) -> Option<i64> {
-        self.table.metadata.current_snapshot().map_or(Some(0), |snapshot| snapshot.summary.get(key)?.parse().ok())
+        self.metadata.as_ref()?.current_snapshot().map_or(Some(0), |snapshot| snapshot.summary.get(key)?.parse().ok())
+    }
+}
+
+/// A table's columns. An external table whose location cannot be read has none, so that the others are still listed.
+pub(crate) async fn columns(view: &View, path: &TablePath) -> Result<Vec<calve_iceberg::Field>> {
+    match view.table(path).await.and_then(|table| table.located().columns()) {
+        Err(error) if view.table_info(path).await?.external.is_some() => {
+            tracing::warn!(%error, table = %path, "the table is listed without its columns");
+            Ok(Vec::new())
+        }
+        columns => Ok(columns?),
     }
 }
 
@@ -95,7 +110,10 @@ pub(super) async fn tables(
         let path = SchemaPath { database: Ident::exact(&schema.database), schema: Ident::exact(&schema.info.name) };
         for info in view.tables(&path).await?.into_iter().filter(|info| wanted(&info.name)) {
             let path = path.table(Ident::exact(&info.name));
-            loads.push(async move { Ok(FoundTable { table: view.table(&path).await?, info }) });
+            loads.push(async move {
+                let metadata = if info.external.is_some() { None } else { Some(view.table(&path).await?.metadata) };
+                Ok(FoundTable { path, info, metadata })
+            });
         }
     }
     stream::iter(loads).buffered(CONCURRENT_LOADS).try_collect().await

@@ -5,7 +5,7 @@ pub(crate) mod definition;
 pub(crate) mod explain;
 pub(crate) mod information_schema;
 pub(crate) mod insert;
-mod listing;
+pub(crate) mod listing;
 pub(crate) mod objects;
 pub(crate) mod select;
 pub(crate) mod show;

@@ -1,9 +1,9 @@
-//! Creating databases and schemas; dropping, renaming and using any object.
+//! Creating databases, schemas and external tables; dropping, renaming and using any object.
 
 use calve_catalog::{DEFAULT_SCHEMA, ErrorKind, INFORMATION_SCHEMA, Ident, ObjectKind, ObjectPath, SchemaPath, View};
 
 use crate::parse::{Name, ObjectStatement};
-use crate::{Engine, Outcome, Result, Session};
+use crate::{Engine, Error, Outcome, Result, Session};
 
 pub(crate) async fn run(engine: &Engine, session: &mut Session, statement: &ObjectStatement) -> Result<Outcome> {
     let (catalog, principal) = (&engine.catalog, &session.principal);
@@ -22,15 +22,26 @@ pub(crate) async fn run(engine: &Engine, session: &mut Session, statement: &Obje
             let is_new = catalog.create_schema(principal, &path, *mode, comment.clone()).await?;
             created(ObjectPath::Schema(path), is_new)
         }
-        ObjectStatement::Drop { kind, name, if_exists, cascade } => {
+        ObjectStatement::CreateExternalTable { name, mode, external, comment } => {
+            let path = session.table(name)?;
+            let is_new = catalog.create_external_table(principal, &path, external, *mode, comment.clone()).await?;
+            created(ObjectPath::Table(path), is_new)
+        }
+        ObjectStatement::Drop { kind, external, name, if_exists, cascade } => {
             let path = session.object(*kind, name)?;
+            if *external {
+                refuse_managed(engine, session, name).await?;
+            }
             if catalog.drop_object(principal, &path, *if_exists, *cascade).await? {
                 format!("{path} dropped")
             } else {
                 missing(path)
             }
         }
-        ObjectStatement::Rename { kind, name, to, if_exists } => {
+        ObjectStatement::Rename { kind, external, name, to, if_exists } => {
+            if *external {
+                refuse_managed(engine, session, name).await?;
+            }
             let from = session.object(*kind, name)?;
             // What the new name leaves out stays as it is in the old one.
             let kept = name.0.iter().take(name.0.len().saturating_sub(to.0.len()));
@@ -47,6 +58,16 @@ pub(crate) async fn run(engine: &Engine, session: &mut Session, statement: &Obje
         }
         ObjectStatement::UseWarehouse => "a warehouse needs no choosing; nothing was changed".to_owned(),
     }))
+}
+
+/// Whoever says EXTERNAL expects that no rows are at stake.
+async fn refuse_managed(engine: &Engine, session: &Session, name: &Name) -> Result<()> {
+    let path = session.table(name)?;
+    match engine.catalog.view(&session.principal).await?.table_info(&path).await {
+        Ok(info) if info.external.is_none() => Err(Error::NotExternal(path.to_string())),
+        Ok(_) | Err(calve_catalog::Error::NotFound(_)) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// The stored names of the database and the schema that `USE` means.

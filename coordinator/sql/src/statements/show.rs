@@ -2,12 +2,11 @@
 
 use arrow::array::{RecordBatch, StringArray};
 use arrow::compute::ilike;
-use calve_catalog::{Ident, View};
-use calve_iceberg::TableMetadata;
+use calve_catalog::{Ident, Located, View};
 use itertools::Itertools;
 
 use super::definition;
-use super::listing::{self, FoundSchema, Listing};
+use super::listing::{self, FoundSchema, FoundTable, Listing};
 use crate::parse::{Scope, Show, Subject, type_text};
 use crate::session::SETTINGS;
 use crate::{Engine, Result, Session};
@@ -35,18 +34,14 @@ pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Resu
         .maybe_text("comment", |schema| schema.info.comment.as_ref())
         .finish(),
         Subject::Tables(scope) => {
-            Listing::of(&listing::tables(&view, &schemas(&view, session, scope).await?, wanted).await?)
-                .text("name", |found| &found.table.name)
-                .text("database_name", |found| &found.table.database)
-                .text("schema_name", |found| &found.table.schema)
-                .number("rows", |found| found.total("total-records"))
-                .number("bytes", |found| found.total("total-files-size"))
-                .time("created_on", |found| found.info.created_ms)
-                .text("owner", |found| &found.info.owner)
-                .maybe_text("comment", listing::FoundTable::comment)
-                .finish()
+            tables(&listing::tables(&view, &schemas(&view, session, scope).await?, wanted).await?)
         }
-        Subject::Columns(name) => columns(&view.table(&session.table(name)?).await?.metadata, wanted),
+        Subject::ExternalTables(scope) => {
+            let mut found = listing::tables(&view, &schemas(&view, session, scope).await?, wanted).await?;
+            found.retain(|found| found.info.external.is_some());
+            tables(&found)
+        }
+        Subject::Columns(name) => columns(&view.table(&session.table(name)?).await?.located(), wanted),
         Subject::Properties(name) => {
             Listing::of(&view.table(&session.table(name)?).await?.metadata.properties().iter().collect_vec())
                 .text("key", |(key, _)| key)
@@ -79,9 +74,27 @@ pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Resu
     }
 }
 
-fn columns(table: &TableMetadata, wanted: impl Fn(&str) -> bool) -> Result<RecordBatch> {
-    let (schema, spec) = (table.current_schema(), table.default_spec());
-    Listing::of(&schema.fields().iter().filter(|field| wanted(&field.name)).collect_vec())
+fn tables(found: &[FoundTable]) -> Result<RecordBatch> {
+    Listing::of(found)
+        .text("name", |found| &found.info.name)
+        .text("database_name", |found| &found.path.database.value)
+        .text("schema_name", |found| &found.path.schema.value)
+        .number("rows", |found| found.total("total-records"))
+        .number("bytes", |found| found.total("total-files-size"))
+        .time("created_on", |found| found.info.created_ms)
+        .text("owner", |found| &found.info.owner)
+        .maybe_text("comment", |found| found.info.comment.as_ref())
+        .text("is_external", |found| if found.info.external.is_some() { "Y" } else { "N" })
+        .maybe_text("location", |found| match &found.info.external {
+            Some(external) => Some(external.shown_location()),
+            None => Some(found.metadata.as_ref()?.location().to_owned()),
+        })
+        .finish()
+}
+
+fn columns(table: &Located, wanted: impl Fn(&str) -> bool) -> Result<RecordBatch> {
+    let (schema, spec) = (&table.state(None)?.schema, table.metadata.default_spec());
+    Listing::of(&table.columns()?.iter().filter(|field| wanted(&field.name)).collect_vec())
         .text("name", |field| &field.name)
         .text("type", |field| type_text(&field.field_type))
         .text("null?", |field| if field.required { "N" } else { "Y" })

@@ -1,0 +1,75 @@
+//! Expressions that choose what a query reads, and so must have a value before it is planned.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::{Expr, cast};
+use datafusion::physical_expr::create_physical_expr;
+use datafusion::sql::sqlparser::ast::{self, Value, visit_expressions};
+
+use super::provider::Provider;
+use super::{Planner, context, sql_to_rel};
+use crate::{Error, Result, semantics};
+
+/// A value that is not null.
+pub(super) struct Constant<'a> {
+    planner: &'a Planner<'a>,
+    /// What messages call it. Its own text is no good, since a location may hold a secret.
+    what: &'a str,
+    value: ScalarValue,
+}
+
+impl<'a> Constant<'a> {
+    pub(super) fn of(planner: &'a Planner<'a>, expr: &ast::Expr, what: &'a str) -> Result<Self> {
+        let variable = visit_expressions(expr, |part| match part {
+            ast::Expr::Value(value) if matches!(value.value, Value::Placeholder(_)) => {
+                ControlFlow::Break("a parameter")
+            }
+            ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
+                ControlFlow::Break("a subquery")
+            }
+            ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_) => {
+                ControlFlow::Break("a column (text goes in single quotes)")
+            }
+            _ => ControlFlow::Continue(()),
+        });
+        if let ControlFlow::Break(variable) = variable {
+            return Err(Error::Unsupported(format!("{variable} as {what}, which must be a constant,")));
+        }
+        let provider = Provider::new(&planner.state, Arc::default());
+        let planned = sql_to_rel(&provider).sql_to_expr(expr.clone(), &DFSchema::empty(), &mut context(None))?;
+        Ok(Self { planner, what, value: evaluate(planner, planned, what)? })
+    }
+
+    pub(super) fn data_type(&self) -> DataType {
+        self.value.data_type()
+    }
+
+    /// Converts as a cast in a query does.
+    pub(super) fn to(&self, data_type: DataType) -> Result<ScalarValue> {
+        evaluate(self.planner, cast(Expr::Literal(self.value.clone(), None), data_type), self.what)
+    }
+
+    pub(super) fn text(&self) -> Result<String> {
+        Ok(self.to(DataType::Utf8)?.to_string())
+    }
+}
+
+fn evaluate(planner: &Planner<'_>, expr: Expr, what: &str) -> Result<ScalarValue> {
+    let schema = DFSchema::empty();
+    let value = || {
+        let expr = semantics::settle(&planner.state, expr, &schema)?;
+        let expr = create_physical_expr(&expr, &schema, planner.state.execution_props(), &Default::default())?;
+        let one_row = RecordBatchOptions::new().with_row_count(Some(1));
+        let input = RecordBatch::try_new_with_options(Arc::clone(schema.inner()), Vec::new(), &one_row)?;
+        ScalarValue::try_from_array(&expr.evaluate(&input)?.into_array(1)?, 0)
+    };
+    match value() {
+        Ok(value) if value.is_null() => Err(Error::option(what, "it is null")),
+        Ok(value) => Ok(value),
+        Err(error) => Err(Error::option(what, Error::from(error))),
+    }
+}

@@ -1,0 +1,37 @@
+//! The places where a query names a table.
+//!
+//! One name may be mentioned at several snapshots, or with different hidden columns. So each mention is numbered, and
+//! the number stays in the syntax tree through every rewrite, until the planner asks what to scan there.
+
+use datafusion::sql::sqlparser::ast::{Ident, ObjectName, ObjectNamePart, TableFunctionArgs, TableVersion};
+use datafusion::sql::sqlparser::tokenizer::{Location, Span};
+
+pub(super) const ICEBERG_SCAN: &str = "iceberg_scan";
+
+/// What a mention asks for. Equal ones read the same rows.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Request {
+    pub(super) target: Target,
+    pub(super) version: Option<TableVersion>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Target {
+    Name(ObjectName),
+    /// The arguments of `iceberg_scan`.
+    Location(TableFunctionArgs),
+}
+
+/// The number takes the place of the name's position in the text, in column 0, which no text has.
+pub(super) fn set_number(name: &mut ObjectName, number: usize) {
+    if let Some(ObjectNamePart::Identifier(Ident { span, .. })) = name.0.first_mut() {
+        let place = Location::new(number as u64 + 1, 0);
+        *span = Span::new(place, place);
+    }
+}
+
+/// None for the name of a common table expression or a table function.
+pub(super) fn number(name: &ObjectName) -> Option<usize> {
+    let Location { line, column } = name.0.first()?.as_ident()?.span.start;
+    usize::try_from(line.checked_sub(1).filter(|_| column == 0)?).ok()
+}

@@ -1,0 +1,215 @@
+//! What each mention of a table reads. DataFusion's planner cannot wait, so all of it is loaded first.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use calve_catalog::{External, INFORMATION_SCHEMA, Ident, Located, ObjectPath, Table, TablePath, TableState};
+use calve_iceberg::{Field, FormatVersion};
+use datafusion::catalog::TableProvider;
+use datafusion::common::{Result as DfResult, TableReference};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
+use datafusion::sql::sqlparser::ast::{
+    self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, ObjectName, TableAliasColumnDef, TableFactor,
+    TableFunctionArgs,
+};
+use futures::future::try_join_all;
+use itertools::Itertools;
+
+use super::constant::Constant;
+use super::mention::{self, ICEBERG_SCAN, Request, Target};
+use super::{Planner, travel};
+use crate::parse::{self, Name};
+use crate::statements::information_schema;
+use crate::table::{self, Pruning, ReadOptions};
+use crate::{Error, Result, inspect};
+
+#[derive(Debug, Default)]
+pub(super) struct Tables {
+    /// By their numbers.
+    mentions: Vec<Mention>,
+    /// The catalog's tables among them.
+    pub(super) read: Vec<Table>,
+}
+
+#[derive(Debug, Clone)]
+struct Mention {
+    provider: Arc<dyn TableProvider>,
+    /// None for what is not a table's own rows.
+    rows: Option<Arc<Rows>>,
+    /// The names of the hidden columns, which come last.
+    hidden: Vec<String>,
+    /// Plans are compared by the names of what they scan, and equal ones run once. So where the name alone does not say
+    /// which rows are meant, this is added to it.
+    variant: Option<usize>,
+}
+
+#[derive(Debug)]
+struct Rows {
+    table: Located,
+    state: TableState,
+}
+
+impl Tables {
+    pub(super) async fn load(planner: &Planner<'_>, requests: &[Request]) -> Result<Self> {
+        let distinct = requests.iter().unique().collect_vec();
+        let loads = distinct.iter().enumerate().map(|(index, request)| load(planner, request, index));
+        let (loaded, read): (Vec<_>, Vec<_>) = try_join_all(loads).await?.into_iter().unzip();
+        let loaded: HashMap<_, _> = distinct.into_iter().zip(loaded).collect();
+        let mentions = requests.iter().filter_map(|request| loaded.get(request).cloned()).collect();
+        Ok(Self { mentions, read: read.into_iter().flatten().collect() })
+    }
+
+    fn mention(&self, name: &ObjectName) -> Option<&Mention> {
+        self.mentions.get(mention::number(name)?)
+    }
+
+    pub(super) fn schema(&self, name: &ObjectName) -> Option<SchemaRef> {
+        Some(self.mention(name)?.provider.schema())
+    }
+
+    pub(super) fn schemas(&self) -> impl Iterator<Item = SchemaRef> {
+        self.mentions.iter().map(|mention| mention.provider.schema())
+    }
+
+    /// The number of a mention that reads a table's own rows, and that table's version.
+    pub(super) fn rows_of(&self, name: &ObjectName) -> Option<(usize, FormatVersion)> {
+        Some((mention::number(name)?, self.mention(name)?.rows.as_ref()?.state.metadata.format_version()))
+    }
+
+    pub(super) fn add_hidden(&mut self, planner: &Planner<'_>, number: usize, hidden: Vec<Field>) -> Result<()> {
+        if let Some(mention) = self.mentions.get_mut(number)
+            && let Some(rows) = &mention.rows
+        {
+            mention.hidden = hidden.iter().map(|field| field.name.clone()).collect();
+            mention.provider = rows.provider(planner, hidden)?;
+        }
+        Ok(())
+    }
+}
+
+impl Rows {
+    fn provider(&self, planner: &Planner<'_>, hidden: Vec<Field>) -> Result<Arc<dyn TableProvider>> {
+        let external = self.table.external.as_ref();
+        let prune = match external {
+            _ if !planner.session.prunes() => Pruning::Nothing,
+            Some(external) if !external.row_group_filter => Pruning::FilesOnly,
+            _ => Pruning::All,
+        };
+        let columns = self.table.projection(&self.state)?;
+        let options = ReadOptions {
+            hidden,
+            columns: columns.map(|columns| columns.into_iter().map(|column| column.name).collect()),
+            max_rows: external.and_then(|external| external.max_rows?.try_into().ok()),
+            prune,
+        };
+        table::provider(Arc::clone(&planner.engine.catalog), self.state.clone(), options, planner.session.time_zone())
+    }
+}
+
+async fn load(planner: &Planner<'_>, request: &Request, index: usize) -> Result<(Mention, Option<Table>)> {
+    let is_plain = request.version.is_none() && matches!(request.target, Target::Name(_));
+    let mention =
+        |provider, rows| Mention { provider, rows, hidden: Vec::new(), variant: (!is_plain).then_some(index) };
+    let (table, read, metadata_table) = match &request.target {
+        Target::Location(arguments) => {
+            let external = external(planner, arguments)?;
+            if external.snapshot_id.is_some() && request.version.is_some() {
+                return Err(Error::Repeated(format!(
+                    "the snapshot of {ICEBERG_SCAN}, by snapshot_id and by time travel,"
+                )));
+            }
+            (planner.view.table_at(&external).await?, None, None)
+        }
+        Target::Name(name) => {
+            let path = planner.session.table(&Name::of(name)?)?;
+            if path.schema.stored() == INFORMATION_SCHEMA {
+                if !is_plain {
+                    return Err(Error::Unsupported(format!("time travel on {INFORMATION_SCHEMA}")));
+                }
+                return Ok((mention(information_schema::table(&planner.view, &path).await?, None), None));
+            }
+            let (table, metadata_table) = find(planner, &path).await?;
+            (table.located(), Some(table), metadata_table)
+        }
+    };
+    let version = request.version.as_ref().map(|clause| travel::version(planner, &table, clause)).transpose()?;
+    let state = table.state(version)?;
+    if let Some(kind) = metadata_table {
+        let catalog = Arc::clone(&planner.engine.catalog);
+        return Ok((mention(inspect::provider(catalog, state, kind, planner.session.time_zone())?, None), read));
+    }
+    let rows = Rows { table, state };
+    Ok((mention(rows.provider(planner, Vec::new())?, Some(Arc::new(rows))), read))
+}
+
+/// The table of this name, or failing that the one whose metadata table it is, as `t$files` is of `t`.
+async fn find(planner: &Planner<'_>, path: &TablePath) -> Result<(Table, Option<inspect::Kind>)> {
+    match planner.view.table(path).await {
+        Err(calve_catalog::Error::NotFound(ObjectPath::Table(_)))
+            if let Some((name, suffix)) = path.table.value.rsplit_once('$')
+                && let Some(kind) = inspect::Kind::parse(&suffix.to_lowercase()) =>
+        {
+            let name = Ident { value: name.to_owned(), quoted: path.table.quoted };
+            Ok((planner.view.table(&path.parent().table(name)).await?, Some(kind)))
+        }
+        found => Ok((found?, None)),
+    }
+}
+
+/// `iceberg_scan('location', option => value, ...)`.
+fn external(planner: &Planner<'_>, arguments: &TableFunctionArgs) -> Result<External> {
+    let usage = || {
+        Error::option(format!("call of {ICEBERG_SCAN}"), format!("write {ICEBERG_SCAN}('location', option => value)"))
+    };
+    let (Some((FunctionArg::Unnamed(FunctionArgExpr::Expr(location)), options)), None) =
+        (arguments.args.split_first(), &arguments.settings)
+    else {
+        return Err(usage());
+    };
+    let option = |argument: &FunctionArg| {
+        let (name, value) = match argument {
+            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => (name, value),
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::BinaryOp { left, op: BinaryOperator::Eq, right }))
+                if let Expr::Identifier(name) = left.as_ref() =>
+            {
+                (name, right.as_ref())
+            }
+            _ => return Err(usage()),
+        };
+        Ok((name.value.clone(), Constant::of(planner, value, &name.value)?.text()?))
+    };
+    let location = Constant::of(planner, location, "the location of iceberg_scan")?;
+    if !location.data_type().is_string() {
+        return Err(usage());
+    }
+    parse::external(&location.text()?, options.iter().map(option).try_collect()?)
+}
+
+impl RelationPlanner for Tables {
+    fn plan_relation(
+        &self,
+        factor: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> DfResult<RelationPlanning> {
+        let TableFactor::Table { name, alias, .. } = &factor else {
+            return Ok(RelationPlanning::Original(factor.into()));
+        };
+        let Some(mention) = self.mention(name) else { return Ok(RelationPlanning::Original(factor.into())) };
+        let name = context.object_name_to_table_reference(name.clone())?;
+        let scan = |name| LogicalPlanBuilder::scan(name, provider_as_source(Arc::clone(&mention.provider)), None);
+        let plan = match mention.variant {
+            Some(variant) => scan(TableReference::bare(format!("{}#{variant}", name.table())))?.alias(name)?,
+            None => scan(name)?,
+        };
+        // An alias that renames the columns must list them all.
+        let mut alias = alias.clone();
+        if let Some(alias) = alias.as_mut().filter(|alias| !alias.columns.is_empty()) {
+            let hidden = mention.hidden.iter().map(|name| ast::Ident::with_quote('"', name));
+            alias.columns.extend(hidden.map(|name| TableAliasColumnDef { name, data_type: None }));
+        }
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan.build()?, alias))))
+    }
+}
