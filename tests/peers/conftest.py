@@ -12,17 +12,21 @@ For one test, each in a new database named `.database`:
     db           a `Session` on `server`: `.connection` (ADBC), `.query(sql)`, `.rows(sql)`, `.append(table, data)`
                  and `.metadata_location(table)`
     cluster_db   the same on `cluster`, with every plan spread over the workers
+    place        each of those two in turn, as `.db`, with `.publish(folder)` to put a table where it can be read
+    new_table    makes a `harness.generator.Table` in a new folder
 
 A test that needs a server of its own uses `with harness.calve.server("serve", "--warehouse", folder, log=file)`.
 """
 
+import itertools
 import uuid
 
 import pytest
 
 import harness.duck
 import harness.spark
-from harness import calve
+from harness import calve, generator
+from places import Place
 
 
 def new_name():
@@ -69,3 +73,16 @@ def cluster_db(cluster):
     with cluster.coordinator.session(new_name()) as session:
         session.query("SET distribute = 'always'")
         yield session
+
+
+@pytest.fixture(params=["serve", "cluster"])
+def place(request):
+    if request.param == "serve":
+        return Place(request.getfixturevalue("db"), None)
+    return Place(request.getfixturevalue("cluster_db"), request.getfixturevalue("cluster").s3)
+
+
+@pytest.fixture
+def new_table(tmp_path):
+    numbers = itertools.count()
+    return lambda *columns, **options: generator.Table(tmp_path / f"table{next(numbers)}", *columns, **options)

@@ -56,12 +56,19 @@ def write_rows(path: Path, schema: Schema, rows: pa.Table, **options: Any) -> No
         case ".parquet":
             pq.write_table(rows, path, **{"store_schema": False, "store_decimal_as_integer": True, **options})
         case ".orc":
-            pyarrow.orc.write_table(rows, path, **options)
+            pyarrow.orc.write_table(rows.cast(pa.schema(map(_with_orc_unit, rows.schema))), path, **options)
         case ".avro":
             stored = pa.table([as_stored(values) for values in rows.columns], names=rows.column_names)
             write_avro(path, "table", schema, stored.to_pylist(), {}, **options)
         case other:
             raise ValueError(f"{other} is no format of Iceberg's")
+
+
+def _with_orc_unit(field: pa.Field) -> pa.Field:
+    """An ORC timestamp that does not say otherwise holds microseconds."""
+    if pa.types.is_timestamp(field.type) and field.type.unit == "ns":
+        return field.with_metadata({**field.metadata, "iceberg.timestamp-unit": "NANOS"})
+    return field
 
 
 def split_offsets(path: Path) -> tuple[int, ...] | None:
