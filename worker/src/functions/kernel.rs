@@ -4,12 +4,9 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, Field, FieldRef};
-use calve_iceberg::arrow::{is_variant, variant_field};
-use datafusion::common::{Result, internal_err, plan_datafusion_err};
-use datafusion::logical_expr::{
-    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
-};
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, plan_datafusion_err};
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
 
 use super::on_arrays;
 
@@ -64,17 +61,8 @@ impl ScalarUDFImpl for Kernel {
         self.settle(given).map(|(arguments, _)| arguments)
     }
 
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        internal_err!("return_field_from_args answers this")
-    }
-
-    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
-        let given: Vec<_> = args.arg_fields.iter().map(|field| field.data_type().clone()).collect();
-        let (_, result) = self.settle(&given)?;
-        Ok(match is_variant(&result) {
-            true => variant_field(self.name).into(),
-            false => Field::new(self.name, result, true).into(),
-        })
+    fn return_type(&self, given: &[DataType]) -> Result<DataType> {
+        self.settle(given).map(|(_, result)| result)
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {

@@ -111,15 +111,15 @@ fn is_multiset_operation(join: &Join) -> bool {
 
 /// `EXCEPT ALL` and `INTERSECT ALL` pair equal rows one to one, so each copy of a row gets a number to be joined by.
 fn count_duplicates(join: Join) -> Result<LogicalPlan> {
-    let numbered = |rows: &Arc<LogicalPlan>, name: &str| {
-        let columns: Vec<_> = rows.schema().columns().into_iter().map(Expr::Column).collect();
+    let numbered = |rows: &Arc<LogicalPlan>, keys: Vec<Expr>, name: &str| {
         LogicalPlanBuilder::from(Arc::clone(rows))
-            .window([row_number().partition_by(columns).build()?.alias(name)])?
+            .window([row_number().partition_by(keys).build()?.alias(name)])?
             .build()
             .map(Arc::new)
     };
     let [left_copy, right_copy] = ["$left copy", "$right copy"];
-    let (left, right) = (numbered(&join.left, left_copy)?, numbered(&join.right, right_copy)?);
+    let (left_keys, right_keys) = join.on.iter().cloned().unzip();
+    let (left, right) = (numbered(&join.left, left_keys, left_copy)?, numbered(&join.right, right_keys, right_copy)?);
     let mut on = join.on;
     on.push((Expr::Column(Column::new_unqualified(left_copy)), Expr::Column(Column::new_unqualified(right_copy))));
     let paired = Join::try_new(left, right, on, None, join.join_type, join.join_constraint, join.null_equality, false)?;

@@ -7,6 +7,7 @@
 mod conversions;
 mod geometries;
 mod logic;
+mod maps;
 mod mistakes;
 mod overflow;
 mod planners;
@@ -80,6 +81,7 @@ fn extension_types(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
 }
 
 fn rewrite_extensions(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    geometries::check_node(&plan)?;
     let plan = variants::rewrite_node(rewrite_expressions(plan, extension_types)?.data)?;
     plan.recompute_schema().map(Transformed::yes)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef};
 use calve_iceberg::Field;
-use calve_iceberg::arrow::{sql_field, variant_field};
+use calve_iceberg::arrow::{sql_field, variant_type};
 use calve_worker::functions::divide;
 use datafusion::common::{DFSchema, Result};
 use datafusion::config::ConfigOptions;
@@ -55,7 +55,7 @@ impl ExprPlanner for Operators {
         access: RawFieldAccessExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawFieldAccessExpr>> {
-        variants::plan_subscript(access, schema)
+        variants::plan_subscript(super::maps::narrow_key(access, schema), schema)
     }
 }
 
@@ -75,7 +75,7 @@ impl TypePlanner for Types {
     fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
         let text = sql_type.to_string();
         if text.eq_ignore_ascii_case("VARIANT") {
-            return Ok(Some(variant_field("").into()));
+            return Ok(Some(Arc::new(arrow::datatypes::Field::new("", variant_type(), true))));
         }
         let parsed = match parse_type(&text) {
             Ok(parsed) => parsed,

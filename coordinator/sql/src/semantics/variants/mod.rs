@@ -10,6 +10,7 @@ use calve_worker::functions::{VariantFunction as F, check_path, is_cast_from_var
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err, plan_err};
 use datafusion::functions::core::expr_fn::with_metadata;
+use datafusion::functions::encoding::expr_fn::encode;
 use datafusion::logical_expr::expr::{Cast, TryCast};
 use datafusion::logical_expr::planner::{PlannerResult, RawFieldAccessExpr};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, GetFieldAccess, Operator, SortExpr, lit};
@@ -140,7 +141,14 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
             for part in &mut params.partition_by {
                 changed |= by_key(part, schema, "partitioning by")?;
             }
-            sort_by_keys(&mut params.order_by, schema)? || changed
+            for sort in &mut params.order_by {
+                // A frame can range over text, but not over bytes.
+                if by_key(&mut sort.expr, schema, "ordering by")? {
+                    sort.expr = encode(std::mem::take(&mut sort.expr), lit("hex"));
+                    changed = true;
+                }
+            }
+            changed
         }
         _ => false,
     };
