@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness.generator import column
-from places import FAILURES
+from places import FAILURES, Place
 
 ID = column(1, "id", "long")
 FORMATS = ["parquet", "avro", "orc"]
@@ -67,10 +67,17 @@ def test_the_table_is_sound_before_it_is_damaged(place, new_table):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_missing_file(place, new_table, kind):
+def test_a_missing_file(db, new_table, kind):
     table, paths = build(new_table)
     paths[kind].unlink()
-    assert_refused(place.db, place.scan(table), paths[kind].name)
+    assert_refused(db, table.scan, paths[kind].name)
+
+
+@pytest.mark.parametrize("kind", ["data manifest", "parquet data", "avro equality deletes", "puffin"])
+def test_a_missing_object_on_the_cluster(cluster, cluster_db, new_table, kind):
+    table, paths = build(new_table)
+    paths[kind].unlink()
+    assert_refused(cluster_db, Place(cluster_db, cluster.s3).scan(table), paths[kind].name)
 
 
 DAMAGE = {

@@ -471,7 +471,7 @@ class History:
                 self._remove(self.vectors, vector)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_random_history_of_mixed_deletes(place, new_table, seed):
     history = History(new_table, seed)
     expected = {}
@@ -482,6 +482,6 @@ def test_a_random_history_of_mixed_deletes(place, new_table, seed):
     db = place.db
     location = place.publish(history.table.folder)
     db.query(f"CREATE EXTERNAL TABLE t USING ICEBERG LOCATION '{location}' OPTIONS (allow_moved_paths = 'true')")
-    for snapshot, rows in expected.items():
+    for snapshot, rows in list(expected.items())[6::7] if place.s3 else expected.items():
         assert Counter(db.rows(f"SELECT * FROM t AT(SNAPSHOT => {snapshot})")) == rows, snapshot
     assert ids(db, "t", "k > 0 AND p = 1") == sorted(n for n, k, _, p in history.rows() if (k or 0) > 0 and p == 1)

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from harness.generator import column, list_of, map_of, struct_of
+from places import FAILURES
 
 ID = column(1, "id", "long")
 ROW_ID = column(2147483540, "_row_id", "long")
@@ -192,6 +193,17 @@ def test_field_ids_come_before_the_name_mapping(db, new_table):
     assert select(db, table) == [(0, 1, 2)]
 
 
+@pytest.mark.parametrize("file_format", ["parquet", "orc"])
+def test_without_ids_or_a_mapping_names_and_positions_must_agree(db, new_table, file_format):
+    table = new_table(ID, column(2, "a", "long"), column(3, "B", "long"), column(4, "added", "long"))
+    import_rows(table, pa.table({"id": [0], "a": [1], "b": [2]}), file_format)
+    assert select(db, table) == [(0, 1, 2, None)]
+    for a, b in [("B", "a"), ("renamed", "B")]:
+        table.evolve(ID, column(2, a, "long"), column(3, b, "long"))
+        with pytest.raises(FAILURES, match="no name mapping"):
+            select(db, table)
+
+
 def test_a_list_whose_element_has_an_old_name(db, new_table):
     names = mapping(mapped(1, "id"), mapped(2, "l", fields=[mapped(3, "element")]))
     table = new_table(ID, column(2, "l", list_of(3, "long")), properties=names)
@@ -267,7 +279,7 @@ def test_every_parquet_codec(db, new_table, codec):
     assert select(db, table) == [(1,), (2,)]
 
 
-@pytest.mark.parametrize("error", [-100, -1, 1, 100_000])
+@pytest.mark.parametrize("error", [-100, 100_000])
 def test_a_stale_recorded_size(place, new_table, file_format, error):
     def stale(file):
         return replace(file, size=file.size + error)

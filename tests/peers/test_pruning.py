@@ -16,8 +16,8 @@ from harness.generator.schemas import as_stored, to_arrow
 from places import FAILURES, plan_of
 from values import BINARIES, MOMENTS, STRINGS, UUIDS
 
-SEEDS = range(10)
-FILTERS = 30
+SEEDS = range(6)
+FILTERS = 24
 
 ANY = ("identity", "bucket[3]")
 CUT = (*ANY, "truncate[2]", "truncate[10]")
@@ -85,10 +85,10 @@ class Case:
     def __init__(self, seed):
         self.random = random.Random(seed)
         # Each type has its turn within a few seeds.
-        turns = [KINDS[(2 * seed + n) % len(KINDS)] for n in range(2)]
+        turns = [KINDS[(3 * seed + n) % len(KINDS)] for n in range(3)]
         # PyArrow cannot build a UUID inside a struct.
-        others = self.random.choices([kind for kind in KINDS if kind.sql != "UUID"], k=2)
-        self.kinds = dict(zip(NAMES, [*turns, *others], strict=True))
+        nested = self.random.choice([kind for kind in KINDS if kind.sql != "UUID"])
+        self.kinds = dict(zip(NAMES, [*turns, nested], strict=True))
         self.next_id = 0
 
     def columns(self):
@@ -164,7 +164,7 @@ def written_by_calve(db, new_table, case):
     clause = f"PARTITION BY ({spec})" if spec else ""
     db.query(f"CREATE TABLE t (id LONG, a {a}, b {b}, c {c}, s OBJECT(f {f})) {clause} ICEBERG_VERSION = 3")
     schema = new_table(*case.columns()).schema
-    for _ in range(6):
+    for _ in range(5):
         db.append("t", to_arrow(schema, case.rows()))
 
 

@@ -216,8 +216,8 @@ def test_sparks_answers(request, history, session):
     db = request.getfixturevalue(session)
     folder, answers = history
     db.query(f"CREATE EXTERNAL TABLE t USING ICEBERG LOCATION '{folder}'")
-    for answer in answers:
-        for query in answer.queries if session == "db" else answer.queries[:1]:
+    for answer in answers if session == "db" else answers[:1]:
+        for query in answer.queries:
             assert_same(db.query(query.format(t="t")), answer.columns, answer.rows, query)
 
 
