@@ -64,7 +64,7 @@ pub enum Error {
     #[error("table {0} is external, and so read-only; CREATE TABLE ... AS SELECT makes a copy that can be written to")]
     ReadOnly(TablePath),
     #[error(
-        "there is no Iceberg table at {location}: no *.metadata.json file is in that folder or in its metadata folder"
+        "there is no Iceberg table at {location}; give a folder that has metadata/*.metadata.json, or one such file"
     )]
     NoTableAt { location: String },
     #[error("cannot tell which metadata file in {folder} is the newest: {}; give one of them as the location",

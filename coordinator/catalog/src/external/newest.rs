@@ -3,7 +3,7 @@
 //! A catalog names its files `00003-UUID.metadata.json`. A table without one, as Hadoop's are, has `v3.metadata.json`
 //! and a hint that holds `3`. The hint is written after the commit, so it may lag.
 
-use calve_storage::{Storage, is_url, redact};
+use calve_storage::{Storage, is_url, local_path, redact};
 use futures::future::try_join_all;
 use uuid::Uuid;
 
@@ -25,6 +25,11 @@ enum Hint {
 pub(super) async fn metadata_file(storage: &Storage, location: &str) -> Result<String> {
     if is_url(location) || location.ends_with(".json") || location.ends_with(".json.gz") {
         return Ok(location.to_owned());
+    }
+    // These faults would otherwise be reported of a hint, which the user never named.
+    storage.resolve(location)?;
+    if local_path(location).is_some() && storage.head(location).await.is_ok() {
+        return Err(Error::NoTableAt { location: redact(location) });
     }
     for path in [format!("{location}/metadata"), location.to_owned()] {
         if let Some(name) = (Folder { storage, path: &path }).newest().await? {

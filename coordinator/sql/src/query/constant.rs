@@ -37,7 +37,8 @@ impl<'a> Constant<'a> {
             _ => ControlFlow::Continue(()),
         });
         if let ControlFlow::Break(variable) = variable {
-            return Err(Error::Unsupported(format!("{variable} as {what}, which must be a constant,")));
+            // Not `Unsupported`, which ADBC takes to mean that the server prepares no statements, and hides.
+            return Err(Error::option(what, format!("it must be a constant, and not {variable}")));
         }
         let provider = Provider::new(&planner.state, Arc::default());
         let planned = sql_to_rel(&provider).sql_to_expr(expr.clone(), &DFSchema::empty(), &mut context(None))?;

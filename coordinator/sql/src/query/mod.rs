@@ -33,6 +33,7 @@ use provider::Provider;
 use tables::Tables;
 
 pub(crate) use parameters::{parameter_index, parameter_schema};
+pub(crate) use tables::find_table;
 
 /// What one statement is planned against. Every table that it names is read at the view's revision.
 pub(crate) struct Planner<'a> {

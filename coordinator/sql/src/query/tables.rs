@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use calve_catalog::{External, INFORMATION_SCHEMA, Ident, Located, ObjectPath, Table, TablePath, TableState};
+use calve_catalog::{External, INFORMATION_SCHEMA, Ident, Located, ObjectPath, Table, TablePath, TableState, View};
 use calve_iceberg::{Field, FormatVersion};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Result as DfResult, TableReference};
@@ -131,7 +131,7 @@ async fn load(planner: &Planner<'_>, request: &Request, index: usize) -> Result<
                 }
                 return Ok((mention(information_schema::table(&planner.view, &path).await?, None), None));
             }
-            let (table, metadata_table) = find(planner, &path).await?;
+            let (table, metadata_table) = find_table(&planner.view, &path).await?;
             (table.located(), Some(table), metadata_table)
         }
     };
@@ -146,14 +146,14 @@ async fn load(planner: &Planner<'_>, request: &Request, index: usize) -> Result<
 }
 
 /// The table of this name, or failing that the one whose metadata table it is, as `t$files` is of `t`.
-async fn find(planner: &Planner<'_>, path: &TablePath) -> Result<(Table, Option<inspect::Kind>)> {
-    match planner.view.table(path).await {
+pub(crate) async fn find_table(view: &View, path: &TablePath) -> Result<(Table, Option<inspect::Kind>)> {
+    match view.table(path).await {
         Err(calve_catalog::Error::NotFound(ObjectPath::Table(_)))
             if let Some((name, suffix)) = path.table.value.rsplit_once('$')
                 && let Some(kind) = inspect::Kind::parse(&suffix.to_lowercase()) =>
         {
             let name = Ident { value: name.to_owned(), quoted: path.table.quoted };
-            Ok((planner.view.table(&path.parent().table(name)).await?, Some(kind)))
+            Ok((view.table(&path.parent().table(name)).await?, Some(kind)))
         }
         found => Ok((found?, None)),
     }

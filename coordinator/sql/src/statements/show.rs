@@ -2,14 +2,17 @@
 
 use arrow::array::{RecordBatch, StringArray};
 use arrow::compute::ilike;
-use calve_catalog::{Ident, Located, View};
+use calve_catalog::{Ident, View};
+use calve_iceberg::arrow::schema_from_arrow;
+use calve_iceberg::{Field, PartitionSpec, Schema};
 use itertools::Itertools;
 
 use super::definition;
 use super::listing::{self, FoundSchema, FoundTable, Listing};
 use crate::parse::{Scope, Show, Subject, type_text};
-use crate::session::SETTINGS;
-use crate::{Engine, Result, Session};
+use crate::query::find_table;
+use crate::session::{SETTINGS, UTC};
+use crate::{Engine, Result, Session, inspect};
 
 pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Result<RecordBatch> {
     let view = engine.catalog.view(&session.principal).await?;
@@ -41,7 +44,19 @@ pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Resu
             found.retain(|found| found.info.external.is_some());
             tables(&found)
         }
-        Subject::Columns(name) => columns(&view.table(&session.table(name)?).await?.located(), wanted),
+        Subject::Columns(name) => {
+            let (table, metadata_table) = find_table(&view, &session.table(name)?).await?;
+            let table = table.located();
+            let state = table.state(None)?;
+            match metadata_table {
+                None => columns(&table.columns()?, &state.schema, table.metadata.default_spec(), wanted),
+                Some(kind) => {
+                    let rows = inspect::provider(engine.catalog.clone(), state, kind, UTC)?;
+                    let schema = schema_from_arrow(&rows.schema())?;
+                    columns(schema.fields(), &schema, &PartitionSpec::unpartitioned(), wanted)
+                }
+            }
+        }
         Subject::Properties(name) => {
             Listing::of(&view.table(&session.table(name)?).await?.metadata.properties().iter().collect_vec())
                 .text("key", |(key, _)| key)
@@ -92,9 +107,13 @@ fn tables(found: &[FoundTable]) -> Result<RecordBatch> {
         .finish()
 }
 
-fn columns(table: &Located, wanted: impl Fn(&str) -> bool) -> Result<RecordBatch> {
-    let (schema, spec) = (&table.state(None)?.schema, table.metadata.default_spec());
-    Listing::of(&table.columns()?.iter().filter(|field| wanted(&field.name)).collect_vec())
+fn columns(
+    shown: &[Field],
+    schema: &Schema,
+    spec: &PartitionSpec,
+    wanted: impl Fn(&str) -> bool,
+) -> Result<RecordBatch> {
+    Listing::of(&shown.iter().filter(|field| wanted(&field.name)).collect_vec())
         .text("name", |field| &field.name)
         .text("type", |field| type_text(&field.field_type))
         .text("null?", |field| if field.required { "N" } else { "Y" })
