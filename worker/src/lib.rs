@@ -8,6 +8,7 @@ pub mod functions;
 mod memory;
 pub mod metrics;
 mod panic;
+mod parquet_footer;
 mod runtime;
 pub mod scan;
 pub mod source;

@@ -7,6 +7,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use calve_catalog::Catalog;
 use calve_worker::{Directory, Runtime};
 use datafusion::execution::SessionState;
+use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 
 use crate::parse::Kind;
@@ -140,7 +141,11 @@ impl Engine {
 }
 
 /// DataFusion's planner and kernels panic on some statements. That must fail the statement, and nothing else.
-async fn without_panics<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let outcome = calve_worker::catch_panics(stream::once(Box::pin(work)).map(Ok)).into_future().await.0;
-    outcome.unwrap_or_else(|| datafusion::common::internal_err!("a statement ended without an outcome"))?
+///
+/// The future's type is erased, or every caller would have the compiler prove again that all of it is `Send`.
+fn without_panics<'a, T: Send + 'a>(work: impl Future<Output = Result<T>> + Send + 'a) -> BoxFuture<'a, Result<T>> {
+    Box::pin(async move {
+        let outcome = calve_worker::catch_panics(stream::once(Box::pin(work)).map(Ok)).into_future().await.0;
+        outcome.unwrap_or_else(|| datafusion::common::internal_err!("a statement ended without an outcome"))?
+    })
 }

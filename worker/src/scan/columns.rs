@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Fields, SchemaRef};
 use calve_iceberg::arrow::{field_id, initial_default, with_mapped_ids};
-use calve_iceberg::{Field, NameMapping, Type, reserved};
+use calve_iceberg::{Field, MappedField, NameMapping, Type, reserved};
 use calve_proto::plan::TableFile;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, ScalarValue, exec_err, internal_datafusion_err};
@@ -51,7 +51,8 @@ impl FileColumns {
         wanted: &Wanted,
         decoded_as: impl Fn(usize, &DataType, &Field) -> DataType,
     ) -> Result<Self> {
-        let mapped = with_mapped_ids(stored, wanted.mapping).map_err(external)?;
+        let evident = wanted.mapping.is_none().then(|| evident_mapping(stored, wanted.fields)).flatten();
+        let mapped = with_mapped_ids(stored, wanted.mapping.or(evident.as_ref())).map_err(external)?;
         let mut finder = Finder { by_id: HashMap::new(), stored: stored.to_vec(), mapped: mapped.to_vec(), wanted };
         for (index, id) in mapped.iter().enumerate().filter_map(|(index, field)| Some((index, field_id(field)?))) {
             if finder.by_id.insert(id, index).is_some() {
@@ -99,6 +100,24 @@ impl FileColumns {
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?)
     }
+}
+
+/// For a file with neither ids nor a mapping, which early migrations from Hive left. Java numbers its columns from 1,
+/// and other engines go by name. It is read only where the two agree.
+fn evident_mapping(stored: &Fields, wanted: &[Field]) -> Option<NameMapping> {
+    if stored.iter().any(|column| field_id(column).is_some()) {
+        return None;
+    }
+    let mut mapping = Vec::new();
+    for field in wanted {
+        let by_position = usize::try_from(field.id).ok()?.checked_sub(1).filter(|&index| index < stored.len());
+        let by_name = stored.iter().position(|column| column.name().eq_ignore_ascii_case(&field.name));
+        if by_position != by_name || (by_name.is_some() && field.field_type.as_primitive().is_none()) {
+            return None;
+        }
+        mapping.extend(by_name.map(|index| MappedField::named(field.id, stored[index].name())));
+    }
+    Some(NameMapping(mapping))
 }
 
 fn substitute(expr: Expr, replacement: impl Fn(&Column) -> Option<Expr>) -> Result<Expr> {

@@ -1,7 +1,7 @@
 //! Reads a table's columns from one of its data or delete files, whatever the format.
 
 use std::error::Error;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, Int64Array, RecordBatch, RecordBatchOptions};
@@ -30,7 +30,8 @@ pub(super) struct Entry<'a> {
     pub(super) location: &'a str,
     pub(super) size: u64,
     pub(super) format: TableFormat,
-    pub(super) rows: u64,
+    /// How many rows it may have.
+    pub(super) rows: RangeInclusive<u64>,
 }
 
 /// Which of a file's rows to read. By default, all.
@@ -79,14 +80,14 @@ fn parquet(
     rows: Rows,
     context: &Arc<TaskContext>,
 ) -> Result<Batches> {
-    agree(file.rows(), entry.rows)?;
+    agree(file.rows(), &entry.rows)?;
     let columns =
         FileColumns::new(file.fields(), wanted, |column, stored, field| file.decoded_as(column, stored, field))?;
     let hints: Vec<_> = rows.hints.into_iter().map(|hint| columns.in_file_terms(hint)).try_collect()?;
     let is_usable = |hint: &_| collect_columns(hint).iter().all(|column| file.can_prune_by(column.index()));
     let hint = conjunction_opt(hints.into_iter().filter(is_usable));
     let (live, count) = file.live_rows(&rows.bytes.unwrap_or(0..u64::MAX), &rows.deleted);
-    let expected = (hint.is_none() && rows.limit.is_none()).then_some(count);
+    let expected = (hint.is_none() && rows.limit.is_none()).then_some(count..=count);
     let selection = Selection {
         fields: columns.decoded().clone(),
         columns: columns.needed().to_vec(),
@@ -108,8 +109,8 @@ fn sequential(
 ) -> Result<Batches> {
     // A file that does not say how many rows it has is never split.
     let expected = match file.rows() {
-        Some(rows) => agree(rows, entry.rows).map(|()| None)?,
-        None => Some(entry.rows),
+        Some(rows) => agree(rows, &entry.rows).map(|()| None)?,
+        None => Some(entry.rows.clone()),
     };
     let columns = FileColumns::new(file.fields(), wanted, |_, stored, _| stored.clone())?;
     let (stored, has_positions) = match columns.needed().split_last() {
@@ -140,27 +141,27 @@ fn with_positions(batch: RecordBatch, positions: &Range<u64>) -> Result<RecordBa
     Ok(RecordBatch::try_new_with_options(Arc::new(schema.finish()), columns, &options)?)
 }
 
-/// Counts are answered from manifests, so a file that disagrees with its manifest has no one right answer.
-fn agree(found: u64, recorded: u64) -> Result<()> {
-    if found == recorded { Ok(()) } else { exec_err!("it holds {found} rows, and its manifest says {recorded}") }
+fn agree(found: u64, recorded: &RangeInclusive<u64>) -> Result<()> {
+    match recorded.contains(&found) {
+        true => Ok(()),
+        false => exec_err!("it holds {found} rows, and its manifest says {}", recorded.start()),
+    }
 }
 
 /// Fails at the end if rows are missing. An Avro file cut between two blocks shows in no other way.
 fn counted<T: Send + 'static>(
     parts: BoxStream<'static, Result<T>>,
-    expected: Option<u64>,
+    expected: Option<RangeInclusive<u64>>,
     rows: fn(&T) -> usize,
 ) -> BoxStream<'static, Result<T>> {
-    let Some(expected) = expected else { return parts };
-    let step = move |(mut parts, seen): (BoxStream<'static, Result<T>>, u64)| async move {
-        match parts.try_next().await? {
-            Some(part) if seen + rows(&part) as u64 <= expected => {
-                let seen = seen + rows(&part) as u64;
-                Ok(Some((part, (parts, seen))))
-            }
-            Some(_) => Err(exec_datafusion_err!("it gave more than the {expected} rows recorded, so it is corrupt")),
-            None if seen == expected => Ok(None),
-            None => Err(exec_datafusion_err!("it gave {seen} of {expected} rows, so it is cut short or corrupt")),
+    let Some((least, most)) = expected.map(RangeInclusive::into_inner) else { return parts };
+    let step = move |(mut parts, before): (BoxStream<'static, Result<T>>, u64)| async move {
+        let part = parts.try_next().await?;
+        let seen = before + part.as_ref().map_or(0, rows) as u64;
+        match part {
+            _ if seen > most => exec_err!("it gave more than the {most} rows recorded, so it is corrupt"),
+            None if seen < least => exec_err!("it gave {seen} of {least} rows, so it is cut short or corrupt"),
+            part => Ok(part.map(|part| (part, (parts, seen)))),
         }
     };
     stream::try_unfold((parts, 0), step).boxed()

@@ -71,7 +71,9 @@ impl Reader {
         let schema = if fields.len() == scan.columns.len() { Arc::clone(&scan.schema) } else { sql_schema(&fields)? };
         let data = Some((tasks::path(task, file), file));
         let wanted = Wanted { fields: &fields, schema, mapping: scan.name_mapping.as_deref(), data };
-        let entry = Entry { location: &task.location, size: task.size, format: file.format(), rows: file.rows };
+        // Counts are answered from manifests, so a file that disagrees with its own has no one right answer.
+        let recorded = file.rows..=file.rows;
+        let entry = Entry { location: &task.location, size: task.size, format: file.format(), rows: recorded };
 
         let is_late = rows.is_late;
         let output: Vec<usize> = (0..scan.columns.len()).collect();

@@ -15,11 +15,12 @@ use parquet::arrow::ParquetRecordBatchStreamBuilder;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::ParquetMetaData;
 
 use super::columns::Columns;
 use super::object::Object;
 use super::{Error, Plan, Result, Source};
+use crate::parquet_footer;
 
 const FORMAT: &str = "Parquet";
 
@@ -107,11 +108,11 @@ impl AsyncFileReader for Object {
     }
 
     fn get_metadata<'a>(&'a mut self, _: Option<&'a ArrowReaderOptions>) -> Fetch<'a, Arc<ParquetMetaData>> {
-        let size = self.size;
-        ParquetMetaDataReader::new()
-            .with_prefetch_hint(Some(64 << 10))
-            .load_and_finish(self, size)
-            .map_ok(Arc::new)
-            .boxed()
+        let object = &*self;
+        let suffix = move |length| async move {
+            let bytes = object.clone().get_bytes(object.size.saturating_sub(length)..object.size).await?;
+            Ok((bytes, object.size))
+        };
+        parquet_footer::read(suffix).map_ok(|(metadata, _)| Arc::new(metadata)).boxed()
     }
 }

@@ -35,9 +35,10 @@ pub(crate) fn for_each_entry(
         live += i64::from(entry.is_live());
         each(entry)
     })?;
-    // An Avro file that is cut between two blocks is still well formed. The length is the weaker witness: tools that
-    // rewrite paths leave it stale.
+    // An Avro file that is cut between two blocks is still well formed. One of the recorded length is whole. Any
+    // other length proves little, since tools that rewrite paths leave it stale.
     match manifest.live_files() {
+        _ if bytes.len() as i64 == manifest.length => Ok(()),
         Some(listed) if live < listed => {
             Err(Error::manifest(format!("it holds {live} live files, and the manifest list says {listed}")))
         }

@@ -125,7 +125,7 @@ impl TryFrom<ManifestEntry> for IndexedFile {
 /// Why the entry cannot be acted on. Passing over a delete file would bring its rows back.
 fn fault(file: &DataFile) -> Option<&'static str> {
     match (file.content, file.format) {
-        (FileContent::Data | FileContent::EqualityDeletes, FileFormat::Puffin) => {
+        (FileContent::EqualityDeletes, FileFormat::Puffin) => {
             Some("is a Puffin file, which only a deletion vector can be")
         }
         (_, FileFormat::Puffin) if file.referenced_data_file.as_ref().is_none_or(String::is_empty) => {

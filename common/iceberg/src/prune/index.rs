@@ -7,7 +7,9 @@ use super::project::partition_column;
 use super::stats::trusted_bounds;
 use super::{ColumnStats, IndexedFile, Predicate};
 use crate::manifest::for_each_entry;
-use crate::{ColumnMetrics, DataFile, Datum, ManifestFile, PartitionSpec, PrimitiveType, Result, Schema};
+use crate::{
+    ColumnMetrics, DataFile, Datum, FileContent, FileFormat, ManifestFile, PartitionSpec, PrimitiveType, Result, Schema,
+};
 
 /// The empty cells that an index may have beyond one for each that is filled.
 const FREE_PADDING: usize = 1 << 20;
@@ -78,7 +80,9 @@ impl ManifestIndex {
         let mut index = Self { files: Vec::new(), columns: HashMap::new(), identity_hashes: Vec::new() };
         let mut padding = FREE_PADDING;
         for_each_entry(bytes, manifest, spec, |entry| {
-            if entry.is_live() {
+            // Some writers list an index of their own as a data file. A Puffin file holds no rows.
+            let is_index = (entry.file.content, entry.file.format) == (FileContent::Data, FileFormat::Puffin);
+            if entry.is_live() && !is_index {
                 index.push_metrics(&entry.file, &mut padding);
                 index.files.push(entry.try_into()?);
             }

@@ -24,6 +24,13 @@ fn null_as_empty<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(deser
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
+impl MappedField {
+    /// A primitive field with one name.
+    pub fn named(field_id: i32, name: &str) -> Self {
+        Self { field_id: Some(field_id), names: vec![name.to_owned()], fields: NameMapping::default() }
+    }
+}
+
 impl NameMapping {
     /// The field of this level that has exactly this name. A dot is part of the name, not a path.
     pub fn find(&self, name: &str) -> Option<&MappedField> {

@@ -119,6 +119,12 @@ fn entries_that_cannot_be_acted_on_are_named() {
 }
 
 #[test]
+fn an_index_listed_as_a_data_file_is_not_read() {
+    let index = DataFile { format: FileFormat::Puffin, ..data("index") };
+    assert_eq!(outline([(1, data("a")), (1, index)], &Predicate::True).unwrap(), "a");
+}
+
+#[test]
 fn equality_deletes_are_pruned_by_their_keys_alone() {
     let files = [
         (1, with_bounds(data("a"), 2, "c", "f")),

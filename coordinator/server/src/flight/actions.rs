@@ -58,7 +58,11 @@ impl FlightSql {
     ) -> Result<ActionCreatePreparedStatementResult> {
         refuse_transaction(request.transaction_id.as_deref())?;
         let bound = Bound::new(request.query);
-        let description = self.describe(caller, &bound).await?;
+        // ADBC takes UNIMPLEMENTED here to mean that the server prepares no statements, and hides the message.
+        let description = self.describe(caller, &bound).await.map_err(|status| match status.code() {
+            tonic::Code::Unimplemented => invalid(status.message()),
+            _ => status,
+        })?;
         Ok(ActionCreatePreparedStatementResult {
             prepared_statement_handle: bound.to_handle()?.encode_to_vec().into(),
             dataset_schema: encode::schema(&description.schema)?,

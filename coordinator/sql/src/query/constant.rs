@@ -37,7 +37,6 @@ impl<'a> Constant<'a> {
             _ => ControlFlow::Continue(()),
         });
         if let ControlFlow::Break(variable) = variable {
-            // Not `Unsupported`, which ADBC takes to mean that the server prepares no statements, and hides.
             return Err(Error::option(what, format!("it must be a constant, and not {variable}")));
         }
         let provider = Provider::new(&planner.state, Arc::default());

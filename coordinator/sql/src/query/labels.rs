@@ -7,7 +7,9 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use arrow::datatypes::Fields;
-use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, Select, SelectItem, SetExpr, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{
+    Distinct, Expr, Ident, OrderBy, OrderByKind, Query, Select, SelectItem, SetExpr, VisitMut, VisitorMut,
+};
 
 use crate::parse::ident;
 
@@ -102,6 +104,26 @@ impl VisitorMut for Unique {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
         make_unique(select, false);
+        ControlFlow::Continue(())
+    }
+
+    /// Under DISTINCT, DataFusion does not see that a sort key is in the select list once that item has an alias.
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+        if let SetExpr::Select(select) = query.body.as_ref()
+            && select.distinct == Some(Distinct::Distinct)
+            && let Some(OrderBy { kind: OrderByKind::Expressions(keys), .. }) = &mut query.order_by
+        {
+            // A number is a position, and a name may be an alias.
+            for key in keys.iter_mut().filter(|key| !matches!(key.expr, Expr::Value(_) | Expr::Identifier(_))) {
+                let alias = select.projection.iter().find_map(|item| match item {
+                    SelectItem::ExprWithAlias { expr, alias } if *expr == key.expr => Some(alias),
+                    _ => None,
+                });
+                if let Some(alias) = alias {
+                    key.expr = Expr::Identifier(alias.clone());
+                }
+            }
+        }
         ControlFlow::Continue(())
     }
 }

@@ -11,7 +11,7 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 
 use super::Attempt;
 use crate::{Engine, Error, Result, Session};
@@ -43,7 +43,7 @@ impl Engine {
         tasks: Vec<FileTask>,
         progress: &(dyn Fn(Progress) + Send + Sync),
     ) -> Result<Vec<DataFile>> {
-        write(self, session, self.state(session), table, &Input::Files(tasks), progress).await
+        write(self, session, self.state(session), table, &Input::Files(tasks), progress).boxed().await
     }
 }
 

@@ -154,7 +154,9 @@ impl Loader {
     }
 
     async fn read(&self, file: &DeleteFile, fields: &[Field], mapping: Option<&NameMapping>) -> Result<Batches> {
-        let entry = Entry { location: &file.location, size: file.size, format: file.format(), rows: file.rows };
+        // Some writers record too few, and no answer is taken from that count.
+        let rows = file.rows..=u64::MAX;
+        let entry = Entry { location: &file.location, size: file.size, format: file.format(), rows };
         let wanted = Wanted { fields, schema: sql_schema(fields)?, mapping, data: None };
         file::read(entry, wanted, Rows::default(), &self.context, &self.meter).await
     }

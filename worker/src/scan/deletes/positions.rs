@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{AsArray, BooleanBufferBuilder, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::Int64Type;
-use calve_iceberg::{Field, MappedField, NameMapping, puffin, read_deletion_vector, reserved};
+use calve_iceberg::{MappedField, NameMapping, puffin, read_deletion_vector, reserved};
 use calve_proto::plan::{DeleteFile, TableFormat};
 use datafusion::common::{Result, exec_err, internal_err};
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -72,9 +72,7 @@ pub(super) async fn load(loader: &Loader, targets: HashMap<String, i64>, files: 
         }
         let fields = reserved::position_delete_columns();
         // The specification fixes the names too, so a writer that left the ids out is understood.
-        let named =
-            |it: &Field| MappedField { field_id: Some(it.id), names: vec![it.name.clone()], ..Default::default() };
-        let mapping = NameMapping(fields.iter().map(named).collect());
+        let mapping = NameMapping(fields.iter().map(|field| MappedField::named(field.id, &field.name)).collect());
         let mut batches = loader.read(&file, &fields, Some(&mapping)).await?;
         while let Some(batch) = batches.try_next().await? {
             positions.lock().add_batch(&batch, file.sequence_number)?;

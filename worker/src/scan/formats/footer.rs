@@ -10,14 +10,11 @@ use moka::sync::Cache;
 use object_store::{GetOptions, GetRange};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::Type;
-use parquet::file::FOOTER_SIZE;
-use parquet::file::metadata::{ColumnChunkMetaData, FooterTail, ParquetMetaData, ParquetMetaDataReader};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 
 use super::Object;
-
-/// Most footers fit, so one request fetches the footer's length and the footer.
-const FOOTER_GUESS: u64 = 128 << 10;
-const LARGEST_FOOTER: u64 = 256 << 20;
+use crate::parquet_footer;
 
 pub(in crate::scan) struct Footer {
     pub(super) metadata: Arc<ParquetMetaData>,
@@ -55,32 +52,14 @@ impl Footers {
         if let Some(footer) = self.0.get(&key) {
             return Ok(footer);
         }
-        let footer = Arc::new(Footer::fetch(object).await?);
+        let (metadata, size) = parquet_footer::read(|length| suffix(object, length)).await?;
+        let footer = Arc::new(Footer::new(metadata, size)?);
         self.0.insert(key, Arc::clone(&footer));
         Ok(footer)
     }
 }
 
 impl Footer {
-    async fn fetch(object: &Object) -> Result<Self> {
-        let (mut tail, size) = suffix(object, FOOTER_GUESS).await?;
-        let Some(Ok(end)) = tail.last_chunk().map(FooterTail::try_new) else {
-            return exec_err!("it does not end as a Parquet file does, so it is cut short or of another format");
-        };
-        if end.is_encrypted_footer() {
-            return exec_err!("it is encrypted, which is not supported");
-        }
-        let length = (end.metadata_length() + FOOTER_SIZE) as u64;
-        if length > size.min(LARGEST_FOOTER) {
-            return exec_err!("its footer claims {length} of its {size} bytes; the limit is {LARGEST_FOOTER}");
-        }
-        if length > tail.len() as u64 {
-            tail = suffix(object, length).await?.0;
-        }
-        let start = tail.len().saturating_sub(length as usize);
-        Self::new(ParquetMetaDataReader::decode_metadata(&tail[start..tail.len().saturating_sub(FOOTER_SIZE)])?, size)
-    }
-
     fn new(metadata: ParquetMetaData, size: u64) -> Result<Self> {
         let schema = metadata.file_metadata().schema_descr();
         let fields = parquet_to_arrow_schema(schema, None)?.fields;
@@ -106,7 +85,7 @@ impl Footer {
 }
 
 /// The last bytes of a file, and its size.
-async fn suffix(object: &Object, length: u64) -> Result<(Bytes, u64)> {
+async fn suffix(object: &Object, length: u64) -> Result<(Bytes, u64), ParquetError> {
     let options = GetOptions { range: Some(GetRange::Suffix(length)), ..GetOptions::default() };
     let reply = object.store.get_opts(&object.path, options).await?;
     let size = reply.meta.size;
@@ -143,5 +122,34 @@ pub(super) fn in_microseconds(data_type: &DataType) -> DataType {
         DataType::List(item) => DataType::List(field(item)),
         DataType::Map(entries, sorted) => DataType::Map(field(entries), *sorted),
         other => other.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use parquet::file::statistics::Statistics;
+    use parquet::schema::parser::parse_message_type;
+    use parquet::schema::types::SchemaDescriptor;
+
+    use super::*;
+
+    #[test]
+    fn statistics_of_old_writers_are_not_pruned_by() {
+        let schema = "message m { optional binary s (UTF8); optional int32 i; required int32 r; optional int96 t; }";
+        let schema = SchemaDescriptor::new(Arc::new(parse_message_type(schema).unwrap()));
+        let text = |is_old| Statistics::byte_array(Some("é".into()), Some("z".into()), None, Some(0), is_old);
+        let number = |nulls| Statistics::int32(Some(1), Some(2), None, nulls, true);
+        let instant = Statistics::int96(None, None, None, Some(0), false);
+        for (column, statistics, expected) in [
+            (0, text(true), true),
+            (0, text(false), false),
+            (1, number(None), true),
+            (1, number(Some(0)), false),
+            (2, number(None), false),
+            (3, instant, true),
+        ] {
+            let chunk = ColumnChunkMetaData::builder(schema.column(column)).set_statistics(statistics).build().unwrap();
+            assert_eq!(misleads(&chunk), expected, "{chunk:?}");
+        }
     }
 }
