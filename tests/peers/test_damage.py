@@ -194,3 +194,23 @@ def test_an_encrypted_table_is_refused_by_name(db, new_table):
     with pytest.raises(FAILURES) as failure:
         db.query(f"SELECT * FROM {table.scan}")
     assert "encrypt" in str(failure.value).replace(str(table.folder), "")
+
+
+def test_a_vector_in_another_partition_than_its_data_file(db, new_table):
+    table = new_table(column(1, "id", "int"), column(2, "p", "int"), version=3, partition_by=[("p", "identity")])
+    data = table.data([(1, 1), (2, 1)], partition=(1,))
+    table.commit(data)
+    table.commit(replace(table.vectors({data: [0]})[0], partition=(2,)))
+    assert_refused(db, table.scan, data.path.name)
+
+
+def test_a_page_index_that_counts_more_pages_than_it_holds(db, new_table):
+    table = new_table(column(1, "id", "int"))
+    pages = {"write_page_index": True, "data_page_size": 1000, "write_batch_size": 100, "use_dictionary": False}
+    data = table.data([(n,) for n in range(5000)], **pages)
+    content = data.path.read_bytes()
+    # The offsets are the last list before the footer, and its length follows its header.
+    count = content.rindex(b"\x19\xfc", 0, -8 - int.from_bytes(content[-8:-4], "little")) + 2
+    data.path.write_bytes(content[:count] + b"\xff\xff\xff\xff\x07" + content[count:][5:])
+    table.commit(data)
+    assert_refused(db, f"{table.scan} WHERE id = 77", "page index is corrupt")

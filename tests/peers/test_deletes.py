@@ -485,3 +485,21 @@ def test_a_random_history_of_mixed_deletes(place, new_table, seed):
     for snapshot, rows in list(expected.items())[6::7] if place.s3 else expected.items():
         assert Counter(db.rows(f"SELECT * FROM t AT(SNAPSHOT => {snapshot})")) == rows, snapshot
     assert ids(db, "t", "k > 0 AND p = 1") == sorted(n for n, k, _, p in history.rows() if (k or 0) > 0 and p == 1)
+
+
+def test_a_filter_never_fails_on_a_deleted_row(db, new_table):
+    table = new_table(ID, column(2, "text", "string"))
+    table.commit(table.data([(1, "1"), (7, "bad")]))
+    table.commit(table.equality_deletes(["id"], [(7,)]))
+    assert ids(db, table.scan, "text::INT > 0 AND id IN (1, 2)") == [1]
+
+
+def test_null_counts_that_leave_out_null_parents(db, new_table):
+    table = new_table(ID, column(2, "s", struct_of(column(3, "a", "int"))))
+    data = table.data([(1, {"a": 5}), (2, None)], file_format="orc")
+    # What Java records for an ORC file.
+    data.metrics["null_value_counts"][3], data.metrics["value_counts"][3] = 0, 1
+    table.commit(data)
+    assert ids(db, table.scan, "s['a'] IS NULL") == [2]
+    table.commit(table.equality_deletes(["s.a"], [({"a": None},)]))
+    assert ids(db, table.scan) == [1]

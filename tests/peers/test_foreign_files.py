@@ -438,3 +438,36 @@ def test_a_shredded_variant_is_put_together(place, new_table):
     retype(table, "variant")
     values = place.db.rows(f"SELECT v FROM {place.scan(table)} ORDER BY id")
     assert [value and value["value"] for (value,) in values] == [b"\x18" + struct.pack("<q", 2**40), true, None]
+
+
+def test_a_filter_finer_than_a_files_milliseconds(db, new_table):
+    table = new_table(ID, column(2, "ts", "timestamptz"), properties=mapping(mapped(1, "id"), mapped(2, "ts")))
+    import_rows(table, pa.table({"id": [0], "ts": pa.array([1000], pa.timestamp("ms", "UTC"))}))
+    for operator, expected in [("<", [0]), ("<>", [0]), ("=", []), (">", [])]:
+        assert ids(db, table, f"ts {operator} '1970-01-01 00:00:01.000500'") == expected, operator
+
+
+def test_a_bloom_filter_does_not_hide_negative_zero(db, new_table):
+    table = new_table(ID, column(2, "x", "double"))
+    table.commit(table.data([(0, -0.0), (1, 5.0), (2, -5.0)], bloom_filter_options={"x": {"ndv": 10, "fpp": 0.001}}))
+    assert ids(db, table, "x = 0") == [0]
+
+
+def test_an_imported_file_whose_rows_were_not_counted(db, new_table):
+    table = new_table(ID)
+    table.commit(replace(table.data([(1,), (2,)], file_format="avro"), records=-1, metrics={}))
+    assert select(db, table) == [(1,), (2,)]
+    assert db.rows(f"SELECT count(*) FROM {table.scan}") == [(2,)]
+
+
+def test_a_path_that_is_used_again(db, new_table):
+    table = new_table(ID)
+    old = table.data([(1,), (2,)])
+    table.commit(old)
+    assert ids(db, table, "id = 2") == [2]
+    new = table.data([(7,), (8,)])
+    assert new.size == old.size
+    old.path.write_bytes(new.path.read_bytes())
+    table.commit(removed=[old])
+    table.commit(replace(old, metrics=new.metrics))
+    assert ids(db, table, "id = 8") == [8]

@@ -1,7 +1,8 @@
 //! Shares the memory limit among operators, so that none fails for memory that another could give back.
 //!
 //! DataFusion's fair pool counts a sort's merge as memory that cannot spill. But a sort merges in order to spill, so it
-//! fails whenever a neighbour has just taken what was free. Here a merge draws on its sort's own share.
+//! fails whenever a neighbour has just taken what was free. Here a merge may take as much as its sort, whose rows
+//! move into it.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -112,7 +113,26 @@ impl fmt::Display for Shares {
 mod tests {
     use std::sync::Arc;
 
+    use arrow::array::{Int64Array, RecordBatch};
+    use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+    use datafusion::prelude::{SessionConfig, SessionContext, col};
+
     use super::*;
+
+    #[tokio::test]
+    async fn a_real_sort_spills_beside_a_neighbour_that_holds_everything() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(Shares::new(6 << 20));
+        let neighbour = MemoryConsumer::new("neighbour").with_can_spill(true).register(&pool);
+        neighbour.try_grow(6 << 20).unwrap();
+        let mut config = SessionConfig::new().with_target_partitions(1);
+        config.options_mut().execution.sort_spill_reservation_bytes = 0;
+        let env = RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc().unwrap();
+        let column = |start: i64| Arc::new(Int64Array::from_iter_values(start..start + 5000)) as _;
+        let batches = (0..60).map(|n| RecordBatch::try_from_iter([("a", column(-n)), ("b", column(n))]).unwrap());
+        let rows = SessionContext::new_with_config_rt(config, env).read_batches(batches).unwrap();
+        let sorted = rows.sort_by(vec![col("a"), col("b")]).unwrap().collect().await.unwrap();
+        assert_eq!(sorted.iter().map(RecordBatch::num_rows).sum::<usize>(), 300_000);
+    }
 
     /// The two reservations of DataFusion's sort.
     fn sort(pool: &Arc<dyn MemoryPool>) -> [MemoryReservation; 2] {

@@ -72,6 +72,8 @@ impl Runtime {
         config.set_extension(Arc::new(self.clone()));
         config.options_mut().execution.target_partitions = self.limits.threads.max(1);
         config.options_mut().execution.time_zone = Some(time_zone.to_owned());
+        // The pool itself keeps room for a sort to merge.
+        config.options_mut().execution.sort_spill_reservation_bytes = 0;
         let options = Arc::clone(config.options());
 
         let scalars = builder.scalar_functions().get_or_insert_default();

@@ -1,4 +1,5 @@
-//! Reads and writes tables' metadata files. They never change, so the caches are never stale.
+//! Reads and writes tables' metadata files. They never change, so the caches are never stale. Another system may use
+//! their names again for a new table, so the keys hold the table's UUID.
 
 use std::hash::Hash;
 use std::slice;
@@ -14,6 +15,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use moka::future::Cache;
 use moka::policy::EvictionPolicy;
 use tokio::task::spawn_blocking;
+use uuid::Uuid;
 
 use crate::{Error, Paths, Result};
 
@@ -29,7 +31,7 @@ pub(crate) struct Files {
     storage: Storage,
     metadata: Weighed<String, TableMetadata>,
     /// By the locations read, and the snapshot that they were checked against.
-    lists: Weighed<(Vec<String>, i64), Vec<ManifestFile>>,
+    lists: Weighed<(Uuid, Vec<String>, i64), Vec<ManifestFile>>,
     indexes: Weighed<IndexKey, ManifestIndex>,
 }
 
@@ -37,6 +39,7 @@ pub(crate) struct Files {
 /// of the table assigns the first row id later.
 #[derive(PartialEq, Eq, Hash)]
 struct IndexKey {
+    table: Uuid,
     location: String,
     added_snapshot_id: i64,
     sequence_number: i64,
@@ -136,7 +139,10 @@ impl Files {
             let suspects = sources.iter().take(5).map(String::as_str).collect::<Vec<_>>().join(" or ");
             Err(Error::file(&suspects, calve_iceberg::Error::CorruptManifest(shortfall.to_string())))
         };
-        cached(&self.lists, (sources.clone(), snapshot.snapshot_id), load, |list| 512 * (list.len() + 1)).await
+        cached(&self.lists, (metadata.uuid(), sources.clone(), snapshot.snapshot_id), load, |list| {
+            512 * (list.len() + 1)
+        })
+        .await
     }
 
     async fn unchecked_manifests(
@@ -169,6 +175,7 @@ impl Files {
 
     pub(crate) async fn index(
         &self,
+        table: Uuid,
         manifest: &ManifestFile,
         spec: &Arc<PartitionSpec>,
         paths: &Paths,
@@ -179,7 +186,7 @@ impl Files {
             self.load("manifest", &location, move |bytes| ManifestIndex::new(bytes, &listed, &spec)).await
         };
         let ManifestFile { added_snapshot_id, sequence_number, first_row_id, .. } = *manifest;
-        let key = IndexKey { location: location.to_string(), added_snapshot_id, sequence_number, first_row_id };
+        let key = IndexKey { table, location: location.to_string(), added_snapshot_id, sequence_number, first_row_id };
         cached(&self.indexes, key, load, ManifestIndex::memory_size).await
     }
 }

@@ -9,6 +9,7 @@ use datafusion::common::Result;
 use datafusion::logical_expr::{ScalarFunctionArgs, ScalarUDF};
 
 use super::kernel::{Kernel, Types};
+use crate::panic::unless_it_panics;
 
 const TAKES: &str = "a geometry or a geography";
 const AS_TEXT: Kernel =
@@ -32,9 +33,13 @@ pub fn geometry_to_text() -> Arc<ScalarUDF> {
 pub fn wkb_to_wkt(bytes: &[u8]) -> Result<String, ArrowError> {
     let invalid =
         |cause: &dyn std::fmt::Display| ArrowError::ParseError(format!("a geometry is not valid WKB: {cause}"));
-    let (geometry, mut text) = (wkb::reader::read_wkb(bytes).map_err(|cause| invalid(&cause))?, String::new());
-    wkt::to_wkt::write_geometry(&mut text, &geometry).map_err(|cause| invalid(&cause))?;
-    Ok(text)
+    let convert = || {
+        let (geometry, mut text) = (wkb::reader::read_wkb(bytes).map_err(|cause| invalid(&cause))?, String::new());
+        wkt::to_wkt::write_geometry(&mut text, &geometry).map_err(|cause| invalid(&cause))?;
+        Ok(text)
+    };
+    // The library checks the points of a multipoint only as it visits them.
+    unless_it_panics(convert).unwrap_or_else(|| Err(invalid(&"one of its parts is damaged")))
 }
 
 /// Any binary is taken, since an expression or a plan's encoding may have dropped the extension's name.

@@ -1,6 +1,6 @@
 //! Checks a footer's counts and nesting before the library decodes it.
 //!
-//! The library reserves room for row groups and for a group's fields by unchecked counts, and builds the schema by
+//! The library reserves room for row groups, pages and a group's fields by unchecked counts, and builds the schema by
 //! recursion. A failed allocation or a full stack would end the process, so this walks Thrift's compact encoding first.
 
 use parquet::errors::{ParquetError, Result};
@@ -21,6 +21,10 @@ const NUM_CHILDREN: i64 = 5;
 pub(super) fn check(footer: &[u8]) -> Result<()> {
     Thrift(footer)
         .fields(|thrift, id, kind| if (id, kind) == (SCHEMA, LIST) { thrift.schema() } else { thrift.skip(kind, 0) })
+}
+
+pub(super) fn check_index(index: &[u8]) -> Result<()> {
+    if index.is_empty() { Ok(()) } else { Thrift(index).skip(STRUCT, 0) }
 }
 
 fn corrupt() -> ParquetError {
@@ -99,15 +103,7 @@ impl Thrift<'_> {
     }
 
     fn varint(&mut self) -> Result<u64> {
-        let mut value = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = self.byte()?;
-            value |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok(value);
-            }
-        }
-        Err(corrupt())
+        prost::encoding::decode_varint(&mut self.0).map_err(|_| corrupt())
     }
 
     fn byte(&mut self) -> Result<u8> {

@@ -181,7 +181,7 @@ impl Finder<'_> {
             (from, to) if from == to && !to.is_nested() => column,
             // Pruning sees through DataFusion's own cast, so the conversions that keep every value use it.
             (DataType::Int32, DataType::Int64) | (DataType::Float32, DataType::Float64) => cast(column),
-            (DataType::Timestamp(from, Some(_)), DataType::Timestamp(to, Some(_))) if from <= to => cast(column),
+            (DataType::Timestamp(from, Some(_)), DataType::Timestamp(to, Some(_))) if from == to => cast(column),
             _ => Arc::new(Evolve { column, stored: Arc::clone(stored), field: field.clone(), output: Arc::clone(to) }),
         }
     }

@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use datafusion::common::tree_node::TreeNodeRecursion;
+use arrow::datatypes::Schema;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, Statistics, internal_err};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, split_conjunction};
+use datafusion::physical_expr::{DynamicFilterTracking, EquivalenceProperties, split_conjunction};
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::filter_pushdown::{ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation};
@@ -117,7 +118,8 @@ impl ExecutionPlan for ScanExec {
         _: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
         let hints = pushed.parent_filters.iter().flat_map(|parent| split_conjunction(&parent.filter)).cloned();
-        let new = hints.filter(|hint| !self.scan.hints.contains(hint)).collect_vec();
+        let new =
+            hints.filter(|hint| !self.scan.hints.contains(hint) && is_sound(hint, &self.scan.schema)).collect_vec();
         let unsupported = FilterPushdownPropagation::all_unsupported(pushed);
         // A filter above a limit may not change which rows the limit lets through.
         if new.is_empty() || self.scan.limit.is_some() || !self.scan.takes_hints {
@@ -164,6 +166,13 @@ impl ExecutionPlan for ScanExec {
         let batches = batches.inspect_ok(move |batch| output.produced(batch));
         Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches))))
     }
+}
+
+/// The filter that a join or a top-k makes does not compare as its source does: it tells -0.0 from 0.0, and puts the
+/// nulls within a nested value elsewhere.
+fn is_sound(hint: &Arc<dyn PhysicalExpr>, schema: &Schema) -> bool {
+    let differs = |part: &Arc<dyn PhysicalExpr>| part.data_type(schema).map(|it| it.is_floating() || it.is_nested());
+    !DynamicFilterTracking::classify(hint).contains_dynamic_filter() || hint.exists(differs).is_ok_and(|found| !found)
 }
 
 impl DisplayAs for ScanExec {

@@ -8,13 +8,13 @@ use arrow::array::{BooleanArray, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field as ArrowField, SchemaBuilder};
 use calve_proto::plan::TableFormat;
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::conjunction_opt;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::PhysicalExpr;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::columns::{FileColumns, POSITION, Wanted};
@@ -28,7 +28,7 @@ pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
 /// A file as its manifest describes it.
 pub(super) struct Entry<'a> {
     pub(super) location: &'a str,
-    pub(super) size: u64,
+    pub(super) edition: u64,
     pub(super) format: TableFormat,
     /// How many rows it may have.
     pub(super) rows: RangeInclusive<u64>,
@@ -63,7 +63,8 @@ pub(super) async fn read(
     let object = object(context, entry.location, meter)?;
     let file = match entry.format {
         TableFormat::Parquet => {
-            let footer = Runtime::of(context)?.footers().get(entry.location, entry.size, &object).await?;
+            let (runtime, skips_pages) = (Runtime::of(context)?, !rows.hints.is_empty());
+            let footer = runtime.footers().get(entry.location, entry.edition, &object, skips_pages).await?;
             return parquet(ParquetFile { object, footer }, &entry, &wanted, rows, context);
         }
         TableFormat::Avro => formats::avro::open(object).await?,
@@ -168,19 +169,18 @@ fn counted<T: Send + 'static>(
 }
 
 /// Makes whatever goes wrong in a `kind` of file, a decoder's panic too, an error that names the file.
-pub(super) fn named<T: Send + 'static>(
+pub(super) fn named<T, S: Stream<Item = Result<T>>>(
     kind: &'static str,
     location: &str,
-    open: impl Future<Output = Result<BoxStream<'static, Result<T>>>> + Send + 'static,
-) -> BoxStream<'static, Result<T>> {
+    reading: S,
+) -> impl Stream<Item = Result<T>> + use<T, S> {
     let location = location.to_owned();
-    let name = move |error: DataFusionError| {
+    catch_panics(reading).map_err(move |error| {
         let context = format!("cannot read {kind} file {}", calve_storage::redact(&location));
         let mut causes = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source());
         match causes.find_map(|cause| cause.downcast_ref()) {
             Some(object_store::Error::NotFound { .. }) => exec_datafusion_err!("it does not exist").context(context),
             _ => error.context(context),
         }
-    };
-    catch_panics(stream::once(open).try_flatten()).map_err(name).boxed()
+    })
 }

@@ -60,7 +60,8 @@ impl Reader {
         };
         let (task, file) = (task.clone(), file.clone());
         let location = task.location.clone();
-        Ok(file::named("data", &location, async move { self.live_rows(&task, &file, rows, keys).await }))
+        let open = async move { self.live_rows(&task, &file, rows, keys).await };
+        Ok(file::named("data", &location, stream::once(open).try_flatten()).boxed())
     }
 
     async fn live_rows(self, task: &FileTask, file: &TableFile, rows: Rows, keys: Vec<KeyFilter>) -> Result<Batches> {
@@ -72,8 +73,8 @@ impl Reader {
         let data = Some((tasks::path(task, file), file));
         let wanted = Wanted { fields: &fields, schema, mapping: scan.name_mapping.as_deref(), data };
         // Counts are answered from manifests, so a file that disagrees with its own has no one right answer.
-        let recorded = file.rows..=file.rows;
-        let entry = Entry { location: &task.location, size: task.size, format: file.format(), rows: recorded };
+        let recorded = file.rows.map_or(0..=u64::MAX, |rows| rows..=rows);
+        let entry = Entry { location: &task.location, edition: file.edition, format: file.format(), rows: recorded };
 
         let is_late = rows.is_late;
         let output: Vec<usize> = (0..scan.columns.len()).collect();

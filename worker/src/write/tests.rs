@@ -34,8 +34,7 @@ pub(super) fn table(location: &str, partitioned: bool, properties: &[(&str, &str
 async fn write(table: &TableMetadata, rows: i32, partitions: i32, memory_limit: usize) -> Vec<DataFile> {
     let storage = Storage::new(StorageOptions::default(), tokio::runtime::Handle::current());
     let runtime = Runtime::new(storage, Limits { threads: 2, memory_limit, spill_dir: None }).unwrap();
-    let mut state = runtime.configure(SessionStateBuilder::new(), "UTC").build();
-    state.config_mut().options_mut().execution.sort_spill_reservation_bytes = memory_limit / 8;
+    let state = runtime.configure(SessionStateBuilder::new(), "UTC").build();
     let batch = |start: i32| {
         let values = Int32Array::from_iter_values(start..rows.min(start + 5000));
         let parts: Int32Array = values.unary(|value| value % partitions);

@@ -11,7 +11,9 @@ use std::collections::HashMap;
 
 pub use vector::read_deletion_vector;
 
-use crate::{Datum, FileContent, PartitionSpec, Predicate, PrimitiveType, Result, ScanFile, Schema, TableMetadata};
+use crate::{
+    Datum, Error, FileContent, PartitionSpec, Predicate, PrimitiveType, Result, ScanFile, Schema, TableMetadata,
+};
 
 /// Delete files that are loaded as one unit. It is one of:
 ///
@@ -48,6 +50,7 @@ pub fn match_deletes(
         return Ok(Vec::new());
     }
     let mut partitions = Partitions { metadata, types: HashMap::new(), numbers: HashMap::new(), scopes: Vec::new() };
+    partitions.check_vectors(data, &deletes)?;
     let mut global = Scope::default();
     for delete in deletes {
         match delete.file().content {
@@ -103,6 +106,21 @@ impl Partitions<'_> {
     fn find(&mut self, file: &ScanFile) -> Option<&mut Scope> {
         let partition = self.partition(file);
         self.scopes.get_mut(*self.numbers.get(&partition)?)
+    }
+
+    /// By the rules of scope a vector in another partition than its data file deletes nothing, though it was meant to.
+    fn check_vectors(&mut self, data: &[ScanFile], deletes: &[ScanFile]) -> Result<()> {
+        let vectors = deletes.iter().filter(|delete| delete.file().is_vector());
+        let by_target: HashMap<_, _> = vectors.map(|it| (it.file().referenced_data_file.as_deref(), it)).collect();
+        for file in data {
+            let path = &file.file().path;
+            if let Some(vector) = by_target.get(&Some(path)).filter(|it| self.partition(it) != self.partition(file)) {
+                let vector = &vector.file().path;
+                let reason = format!("the deletion vector in {vector} is not in the partition of its data file {path}");
+                return Err(Error::CorruptSnapshot(reason));
+            }
+        }
+        Ok(())
     }
 
     /// A column may have been promoted between a data file and its deletes, so values are compared at their widest.

@@ -77,7 +77,8 @@ fn inherit(entry: &mut ManifestEntry, manifest: &ManifestFile, next_row_id: &mut
     present(entry.sequence_number, "sequence_number of an existing file")?;
     if let (None, Some(next)) = (entry.file.first_row_id, next_row_id) {
         entry.file.first_row_id = Some(*next);
-        *next = next.checked_add(entry.file.record_count).ok_or_else(|| Error::manifest("its row ids overflow"))?;
+        let end = next.checked_add(entry.file.record_count).filter(|end| end >= next);
+        *next = end.ok_or_else(|| Error::manifest("its record counts do not give row ids"))?;
     }
     Ok(())
 }
@@ -151,7 +152,8 @@ pub(super) fn decode_file(decoder: &mut Decoder, shape: &Shape, spec: &Partition
         format: (FileFormat::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(format)))
             .ok_or_else(|| Error::Unsupported(format!("the file format '{format}'")))?,
         partition: arrange(partition, spec)?,
-        record_count: present(record_count.filter(|count| *count >= 0), "valid record_count")?,
+        // Java wrote -1 for the Avro files that it imported.
+        record_count: present(record_count.filter(|count| *count >= -1), "valid record_count")?,
         size: present(size.filter(|size| *size >= 0), "valid file_size_in_bytes")?,
         ..file
     })

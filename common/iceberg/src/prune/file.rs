@@ -35,7 +35,10 @@ pub struct IndexedFile {
     pub format: FileFormat,
     /// In bytes.
     pub size: i64,
+    /// Negative where the writer did not count.
     pub record_count: i64,
+    /// The snapshot that added it.
+    pub snapshot_id: Option<i64>,
     /// In the types that the fields had when the manifest was written: see [`Datum::promote`].
     pub partition: Vec<Option<Datum>>,
     /// Ascending and within the file, or else empty.
@@ -108,6 +111,7 @@ impl TryFrom<ManifestEntry> for IndexedFile {
             format: file.format,
             size: file.size,
             record_count: file.record_count,
+            snapshot_id: entry.snapshot_id,
             partition: file.partition,
             split_offsets: file.split_offsets,
             sequence_number: entry.sequence_number.unwrap_or(0),

@@ -153,7 +153,7 @@ impl ManifestIndex {
         let column = self.columns.get(&field_id)?;
         let placed = schema.place(field_id).filter(|placed| !placed.repeated)?;
         let primitive = placed.field.field_type.as_primitive()?;
-        Some(IndexedColumn { column, primitive, may_miss_nulls: primitive.is_floating() && placed.optional_parent })
+        Some(IndexedColumn { column, files: &self.files, primitive, optional_parent: placed.optional_parent })
     }
 
     /// The positions of the files that may hold a matching row, judged by partition value and by column metrics.
@@ -193,8 +193,8 @@ fn partition_domain(value: Option<&Option<Datum>>, primitive: &PrimitiveType) ->
 pub struct IndexedColumn<'a> {
     column: &'a Column,
     primitive: &'a PrimitiveType,
-    /// Java counted the nulls of floats itself, and missed those whose parent struct is null.
-    may_miss_nulls: bool,
+    files: &'a [IndexedFile],
+    optional_parent: bool,
 }
 
 impl IndexedColumn<'_> {
@@ -203,11 +203,15 @@ impl IndexedColumn<'_> {
         let (cell, (lower, upper)) = (self.column.cell(position), self.column.bounds(position));
         let (lower, upper) = trusted_bounds(lower, upper, self.primitive);
         let known = |count: i64| (count >= 0).then_some(count);
+        // Java missed the nulls that come from a null parent: of floats, which it counted itself, and in ORC files,
+        // where it left those rows out of the values too.
+        let counts_all_rows = self.files.get(position).is_some_and(|file| file.record_count == cell.value_count);
+        let may_miss_nulls = self.optional_parent && (self.primitive.is_floating() || !counts_all_rows);
         ColumnStats {
             lower,
             upper,
             value_count: known(cell.value_count),
-            null_count: known(cell.null_count).filter(|_| !self.may_miss_nulls),
+            null_count: known(cell.null_count).filter(|_| !may_miss_nulls),
             nan_count: if self.primitive.is_floating() { known(cell.nan_count) } else { Some(0) },
             size: known(cell.size),
         }

@@ -250,7 +250,17 @@ fn matching_removes_exactly_the_rows_that_the_specification_does() {
             entries.push(DataFile { referenced_data_file, ..positions(&format!("p{n}"), "", "") });
             entries.push(keys(&format!("k{n}"), [&[1][..], &[2], &[2, 1]].choose(&mut rng).unwrap()));
         }
-        let models = entries.into_iter().map(|entry| Model::random(&mut rng, entry, &specs)).collect_vec();
+        let mut models = entries.into_iter().map(|entry| Model::random(&mut rng, entry, &specs)).collect_vec();
+        // A vector in another partition than its data file is an error.
+        let (data, deletes) = models.split_at_mut(1 + round % 7);
+        for vector in deletes.iter_mut().filter(|delete| delete.entry.format == FileFormat::Puffin) {
+            if let Some(file) =
+                data.iter().find(|it| Some(&it.entry.path) == vector.entry.referenced_data_file.as_ref())
+            {
+                (vector.entry.spec_id, vector.partition) = (file.entry.spec_id, file.partition);
+                vector.entry.partition = file.entry.partition.clone();
+            }
+        }
         let model = |file: &ScanFile| models.iter().find(|model| model.entry.path == file.file().path).unwrap();
         let written = |promoted: bool| {
             let files = models.iter().filter(|model| model.promoted == promoted);

@@ -1,9 +1,8 @@
 //! Gives a table at a location a name in the catalog.
 
-use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
 
-use crate::objects::{add, checked_comment, make_room, schema};
+use crate::objects::{SCHEMA, add, checked_comment, make_room, new_object};
 use crate::records::{Edit, Reader};
 use crate::{
     Action, Catalog, CreateMode, Error, External, ObjectPath, Principal, Result, SchemaPath, Securable, TablePath,
@@ -34,8 +33,8 @@ impl Catalog {
             self.edit(|mut edit| async move {
                 let (schema_id, now_ms) = (self.schema_for(&mut edit, principal, path.parent()).await?, self.now_ms());
                 let name = make_room(&mut edit, &schema_id, object, mode, principal, now_ms).await?;
-                let kind = Some(Kind::ExternalTable(external.clone().into()));
-                let table = pb::CatalogObject { kind, ..schema(&schema_id, &name, comment.clone(), principal, now_ms) };
+                let kind = Kind::ExternalTable(external.clone().into());
+                let table = new_object(kind, &schema_id, &name, comment.clone(), principal, now_ms);
                 add(&mut edit, &table).await?;
                 Ok((edit, true))
             })
@@ -55,7 +54,7 @@ impl Catalog {
             return Ok(entry.object_id);
         }
         self.authorize_create(principal, &path, CreateMode::Create)?;
-        let made = schema(&database_id, path.name(), None, principal, self.now_ms());
+        let made = new_object(SCHEMA, &database_id, path.name(), None, principal, self.now_ms());
         add(edit, &made).await?;
         Ok(made.id)
     }

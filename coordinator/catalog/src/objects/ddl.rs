@@ -50,7 +50,7 @@ impl Catalog {
             if path.kind() == ObjectKind::Database {
                 add_database(&mut edit, &name, comment.clone(), principal, now_ms).await?;
             } else {
-                add(&mut edit, &schema(&parent_id, &name, comment.clone(), principal, now_ms)).await?;
+                add(&mut edit, &new_object(SCHEMA, &parent_id, &name, comment.clone(), principal, now_ms)).await?;
             }
             Ok((edit, true))
         });
@@ -130,7 +130,10 @@ async fn is_empty(reader: &Reader, kind: ObjectKind, id: &str) -> Result<bool> {
     })
 }
 
-pub(crate) fn schema(
+pub(crate) const SCHEMA: Kind = Kind::Schema(pb::SchemaObject {});
+
+pub(crate) fn new_object(
+    kind: Kind,
     parent_id: &str,
     name: &Ident,
     comment: Option<String>,
@@ -144,7 +147,7 @@ pub(crate) fn schema(
         created_ms: now_ms,
         owner: owner.name().to_owned(),
         comment,
-        kind: Some(Kind::Schema(pb::SchemaObject {})),
+        kind: Some(kind),
     }
 }
 
@@ -155,8 +158,7 @@ pub(crate) async fn add_database(
     owner: &Principal,
     now_ms: i64,
 ) -> Result<()> {
-    let kind = Some(Kind::Database(pb::DatabaseObject {}));
-    let database = pb::CatalogObject { kind, ..schema(NO_PARENT, name, comment, owner, now_ms) };
+    let database = new_object(Kind::Database(pb::DatabaseObject {}), NO_PARENT, name, comment, owner, now_ms);
     add(edit, &database).await?;
-    add(edit, &schema(&database.id, &Ident::exact(DEFAULT_SCHEMA), None, owner, now_ms)).await
+    add(edit, &new_object(SCHEMA, &database.id, &Ident::exact(DEFAULT_SCHEMA), None, owner, now_ms)).await
 }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use calve_iceberg::TableMetadata;
 use calve_proto::store as pb;
 use calve_store::Revision;
-pub(crate) use ddl::{add_database, schema};
+pub(crate) use ddl::{SCHEMA, add_database, new_object};
 pub use stage::{StagedTable, TableDefinition};
 pub(crate) use tree::{add, make_room, put};
 pub use view::View;

@@ -41,15 +41,20 @@ pub struct ScanCounts {
 impl Catalog {
     /// The rows that the plan gives still have to be filtered: one that fails `predicate` may even be a deleted one.
     pub async fn plan_scan(&self, table: &TableState, predicate: &Predicate) -> Result<ScanPlan> {
-        self.plan(table, Some(predicate)).await
+        self.plan(table, Some(predicate), predicate).await
+    }
+
+    /// A plan that gives no deleted row, for a filter that one could make fail. It keeps more equality deletes.
+    pub async fn plan_live_scan(&self, table: &TableState, predicate: &Predicate) -> Result<ScanPlan> {
+        self.plan(table, Some(predicate), &Predicate::True).await
     }
 
     /// A plan that relies on no statistics: every data file, and every delete file that has one in its scope.
     pub async fn plan_unpruned_scan(&self, table: &TableState) -> Result<ScanPlan> {
-        self.plan(table, None).await
+        self.plan(table, None, &Predicate::True).await
     }
 
-    async fn plan(&self, table: &TableState, predicate: Option<&Predicate>) -> Result<ScanPlan> {
+    async fn plan(&self, table: &TableState, predicate: Option<&Predicate>, on_keys: &Predicate) -> Result<ScanPlan> {
         let manifests = self.manifests(table).await?;
         let holding = |content| manifests.iter().filter(move |m| m.content == content && m.may_have_live_files());
         let mut reading = Reading { catalog: self, table, read: Vec::new(), live: LiveFiles::default() };
@@ -67,7 +72,8 @@ impl Catalog {
                 suspects.check(&index).map_err(|source| Error::table(&table.name, source))?;
             }
         }
-        let (metadata, schema, predicate) = (table.metadata.clone(), table.schema.clone(), predicate.cloned());
+        let (metadata, schema) = (table.metadata.clone(), table.schema.clone());
+        let predicate = predicate.map(|_| on_keys.clone());
         let matching = move || {
             match_deletes(&mut files, deletes, &metadata, &schema, predicate.as_ref()).map(|sets| (files, sets))
         };

@@ -1,6 +1,7 @@
 //! The one place where a path that a table recorded becomes a location to open.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use calve_iceberg::TableMetadata;
 use calve_storage::is_url;
@@ -16,6 +17,8 @@ pub struct Paths(Option<Move>);
 struct Move {
     /// The segments of the table's recorded location.
     from: Vec<String>,
+    /// The names of the folders that the table is known to have been in, or is in now.
+    names: HashSet<String>,
     /// The folder where the table is now, with no slash at the end.
     to: String,
     to_url: bool,
@@ -25,10 +28,19 @@ impl Paths {
     /// For a table that was copied or moved, and whose metadata file was found at `metadata_location`.
     pub fn moved(metadata: &TableMetadata, metadata_location: &str) -> Self {
         let list = metadata.current_snapshot().and_then(|snapshot| snapshot.manifest_list.as_deref());
-        Self::between(metadata.location(), list, metadata_location)
+        let lists =
+            metadata.snapshots().iter().flat_map(|it| it.manifest_list.iter().chain(it.manifests.iter().flatten()));
+        let history = lists.chain(metadata.metadata_log().iter().map(|entry| &entry.metadata_file));
+        Self::between(metadata.location(), list, metadata_location, history.map(String::as_str))
     }
 
-    fn between(recorded_location: &str, manifest_list: Option<&str>, metadata_location: &str) -> Self {
+    /// `history` has the recorded paths of the table's metadata files.
+    fn between<'a>(
+        recorded_location: &str,
+        manifest_list: Option<&str>,
+        metadata_location: &str,
+        history: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
         let (from, to_url) = (segments(recorded_location), is_url(metadata_location));
         let file = metadata_location.split_once('?').filter(|_| to_url).map_or(metadata_location, |(file, _)| file);
         let folder = file.rsplit_once('/').map_or(file, |(folder, _)| folder);
@@ -38,17 +50,20 @@ impl Paths {
         let own =
             inner.and_then(|inner| folder.strip_suffix(&inner.iter().map(|s| format!("/{s}")).collect::<String>()));
         let to = own.or(folder.strip_suffix("/metadata")).unwrap_or(folder).to_owned();
-        Self(Some(Move { from, to, to_url }))
+        let earlier = history.into_iter().filter_map(|file| segments(file).into_iter().nth_back(2));
+        let names = earlier.chain(from.last().cloned()).chain(segments(&to).pop()).collect();
+        Self(Some(Move { from, names, to, to_url }))
     }
 
     /// A file that was never in a table's folder, such as an imported one, stays where it was recorded.
     pub fn locate<'a>(&self, recorded: &'a str) -> Cow<'a, str> {
-        let Some(Move { from, to, to_url }) = &self.0 else { return recorded.into() };
+        let Some(Move { from, names, to, to_url }) = &self.0 else { return recorded.into() };
         let path = segments(recorded);
         // The table may have been elsewhere still when it wrote this file.
         let earlier = || {
             let (_, folders) = path.split_last()?;
-            path.get(folders.iter().rposition(|name| name == "metadata" || name == "data")?..)
+            let is_root = |pair: &[String]| names.contains(&pair[0]) && (pair[1] == "metadata" || pair[1] == "data");
+            path.get(folders.windows(2).rposition(is_root)? + 1..)
         };
         let Some(relative) = path.strip_prefix(&**from).or_else(earlier) else { return recorded.into() };
         let mut location = to.clone();
@@ -93,7 +108,9 @@ mod tests {
     use super::Paths;
 
     fn locate(location: &str, recorded: &str) -> String {
-        Paths::between(location, None, "s3://new/t/metadata/v1.metadata.json").locate(recorded).into()
+        Paths::between(location, None, "s3://new/t/metadata/v1.metadata.json", ["/data/old/metadata/1.json"])
+            .locate(recorded)
+            .into()
     }
 
     #[test]
@@ -117,23 +134,23 @@ mod tests {
     #[test]
     fn files_from_an_earlier_location_are_found_by_their_folder() {
         assert_eq!(locate("/w/t", "/data/old/data/p=1/x"), "s3://new/t/data/p=1/x");
-        assert_eq!(locate("/w/t", "s3://b/data/t2/metadata/m.avro"), "s3://new/t/metadata/m.avro");
+        assert_eq!(locate("/w/t", "s3://b/data/t/metadata/m.avro"), "s3://new/t/metadata/m.avro");
         assert_eq!(locate("/w/t", "/w/t2/x"), "/w/t2/x");
-        assert_eq!(locate("/w/t", "/imported/data"), "/imported/data");
+        assert_eq!(locate("/w/t", "/imported/data/x"), "/imported/data/x");
     }
 
     #[test]
     fn dots_never_lead_out_of_the_folder() {
         assert_eq!(locate("/w/t", "/w/t/data/../x"), "s3://new/t/x");
-        assert_eq!(locate("/w/t", "/w/t/../../../data/x"), "s3://new/t/data/x");
+        assert_eq!(locate("/w/t", "/w/t/../../../t/data/x"), "s3://new/t/data/x");
         assert_eq!(locate("/w/t", "/w/t/data/../../u/x"), "/w/t/data/../../u/x");
-        let served = Paths::between("/w/t", None, "http://localhost/t/metadata/v1.metadata.json?key=a/b");
+        let served = Paths::between("/w/t", None, "http://localhost/t/metadata/v1.metadata.json?key=a/b", []);
         assert_eq!(served.locate("/w/t/%2e%2e/a b?"), "http://localhost/t/%252e%252e/a%20b%3F");
     }
 
     #[test]
     fn metadata_may_be_in_a_folder_of_another_name() {
-        assert_eq!(Paths::between("/w/t", Some("/w/t/a/b/l.avro"), "/n/a/b/1.json").locate("/w/t/x"), "/n/x");
-        assert_eq!(Paths::between("/w/t", Some("/w/t/metadata/l.avro"), "/n/1.json").locate("/w/t/x"), "/n/x");
+        assert_eq!(Paths::between("/w/t", Some("/w/t/a/b/l.avro"), "/n/a/b/1.json", []).locate("/w/t/x"), "/n/x");
+        assert_eq!(Paths::between("/w/t", Some("/w/t/metadata/l.avro"), "/n/1.json", []).locate("/w/t/x"), "/n/x");
     }
 }

@@ -68,6 +68,9 @@ impl Catalog {
     }
 
     pub(super) async fn index(&self, table: &TableState, manifest: &ManifestFile) -> Result<Arc<ManifestIndex>> {
-        self.files.index(manifest, table.spec_of(manifest)?, &table.paths).await.map_err(|error| table.explain(error))
+        self.files
+            .index(table.metadata.uuid(), manifest, table.spec_of(manifest)?, &table.paths)
+            .await
+            .map_err(|error| table.explain(error))
     }
 }

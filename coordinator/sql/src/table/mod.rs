@@ -114,7 +114,8 @@ impl TableProvider for Provider {
         let predicate = Predicate::and(filters.iter().map(|filter| predicate::translate(filter, &table.schema)));
         let plan = match self.prune {
             Pruning::Nothing => self.catalog.plan_unpruned_scan(table).await,
-            Pruning::All | Pruning::FilesOnly => self.catalog.plan_scan(table, &predicate).await,
+            _ if filters.iter().any(predicate::may_fail) => self.catalog.plan_live_scan(table, &predicate).await,
+            _ => self.catalog.plan_scan(table, &predicate).await,
         };
         let plan = plan.map_err(Error::from)?;
         let columns: Vec<Field> = match projection {

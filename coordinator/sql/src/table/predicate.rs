@@ -7,6 +7,7 @@ use arrow::datatypes::DataType;
 use calve_iceberg::arrow::sql_field;
 use calve_iceberg::{Datum, Field, Op, Predicate, PrimitiveType, Schema, Type};
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr::{Between, Cast, InList, Like};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
@@ -16,6 +17,16 @@ const MICROS_PER_DAY: i128 = 86_400_000_000;
 
 pub(super) fn translate(filter: &Expr, schema: &Schema) -> Predicate {
     Translator { schema }.any(filter, false)
+}
+
+/// Whether a filter converts or computes, and so could fail on some row.
+pub(super) fn may_fail(filter: &Expr) -> bool {
+    let computes = |part: &Expr| match part {
+        Expr::BinaryExpr(BinaryExpr { op, .. }) => !op.is_logic_operator() && op.negate().is_none(),
+        Expr::ScalarFunction(call) => call.name() != "get_field",
+        other => matches!(other, Expr::Cast(_) | Expr::Negative(_) | Expr::HigherOrderFunction(_)),
+    };
+    filter.exists(|part| Ok(computes(part))).unwrap_or(true)
 }
 
 struct Translator<'a> {

@@ -14,7 +14,8 @@ const MOST_FILES: usize = 20_000;
 /// be taken from one.
 pub(super) fn of(plan: &ScanPlan, schema: &Schema, scan: &Scan) -> Statistics {
     let files = &plan.files[..];
-    let rows = files.iter().map(|file| file.file().record_count as usize).fold(0, usize::saturating_add);
+    let counts = || files.iter().map(|file| usize::try_from(file.file().record_count).ok());
+    let rows = counts().flatten().fold(0, usize::saturating_add);
     let known = if files.len() <= MOST_FILES { files } else { &[] };
     let columns = scan.columns.iter().zip(scan.schema.fields()).map(|(field, arrow)| {
         let stats = known.iter().map(|file| Some(file.index.column(schema, field.id)?.stats(file.position)));
@@ -22,7 +23,8 @@ pub(super) fn of(plan: &ScanPlan, schema: &Schema, scan: &Scan) -> Statistics {
     });
     let column_statistics: Vec<_> = columns.collect();
     let bytes = column_statistics.iter().fold(Precision::Inexact(0), |sum, column| sum.add(&column.byte_size));
-    let num_rows = if plan.deletes.is_empty() { Precision::Exact(rows) } else { Precision::Inexact(rows) };
+    let is_exact = plan.deletes.is_empty() && counts().all(|count| count.is_some());
+    let num_rows = if is_exact { Precision::Exact(rows) } else { Precision::Inexact(rows) };
     Statistics { num_rows, total_byte_size: bytes, column_statistics }
 }
 

@@ -1,9 +1,10 @@
 //! A scan's plan as workers are given it: file tasks, and the delete files that they refer to.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use calve_catalog::{DeleteSet, ScanFile, ScanPlan, TableState};
-use calve_iceberg::{Field, FileFormat, StructType, Transform, Type};
+use calve_iceberg::{Field, FileFormat, IndexedFile, StructType, Transform, Type};
 use calve_proto::plan::{self as pb, FileTask, TableFile, TableFormat, file_task::Kind};
 use calve_worker::scan;
 use datafusion::common::{Result, exec_datafusion_err};
@@ -25,7 +26,8 @@ pub(super) fn data(plan: &ScanPlan, table: &TableState, columns: &[Field], threa
         let data = TableFile {
             maybe_nan: maybe_nan(file, table, columns),
             format: format(entry.format).into(),
-            rows: entry.record_count as u64,
+            rows: entry.record_count.try_into().ok(),
+            edition: edition(entry, table),
             path: (location != entry.path).then(|| entry.path.clone()),
             sequence_number: entry.sequence_number,
             first_row_id: entry.first_row_id,
@@ -49,9 +51,9 @@ pub(super) fn deletes(set: &DeleteSet, table: &TableState) -> Result<pb::DeleteS
     let key: Vec<Field> = set.equality_ids.iter().map(|&id| key_column(id, set, table)).try_collect()?;
     let files = set.files.iter().map(ScanFile::file).map(|file| pb::DeleteFile {
         location: table.paths.locate(&file.path).into_owned(),
-        size: file.size as u64,
         format: format(file.format).into(),
-        rows: file.record_count as u64,
+        rows: file.record_count.try_into().unwrap_or(0),
+        edition: edition(file, table),
         sequence_number: file.sequence_number,
         offset: file.content_offset.map(|offset| offset as u64),
         length: file.content_size.map(|length| length as u64),
@@ -107,6 +109,12 @@ fn maybe_nan(file: &ScanFile, table: &TableState, columns: &[Field]) -> Vec<i32>
     let floats = columns.iter().filter(|field| field.field_type.as_primitive().is_some_and(|it| it.is_floating()));
     let nan_count = |id| file.index.column(&table.schema, id)?.stats(file.position).nan_count;
     floats.map(|field| field.id).filter(|&id| nan_count(id) != Some(0)).collect()
+}
+
+/// A path may be used again, for a file that is imported anew or in a table that is made anew.
+fn edition(file: &IndexedFile, table: &TableState) -> u64 {
+    let identity = (table.metadata.uuid(), file.snapshot_id, file.size, file.record_count);
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(identity)
 }
 
 fn format(format: FileFormat) -> TableFormat {

@@ -142,9 +142,8 @@ impl Loader {
         let each = stream::iter(files).map(move |file| {
             self.meter.delete_file_read();
             let location = file.location.clone();
-            let added =
-                add(self.clone(), file, Arc::clone(&shared)).map(|added| added.map(|()| stream::empty().boxed()));
-            let added = file::named::<()>("delete", &location, added).try_collect::<()>();
+            let added = stream::once(add(self.clone(), file, Arc::clone(&shared)).boxed());
+            let added = file::named("delete", &location, added).try_collect::<()>();
             SpawnedTask::spawn(added).map(|joined| joined.map_err(external)?)
         });
         each.buffer_unordered(CONCURRENT_FILES).try_collect::<()>().await?;
@@ -156,7 +155,7 @@ impl Loader {
     async fn read(&self, file: &DeleteFile, fields: &[Field], mapping: Option<&NameMapping>) -> Result<Batches> {
         // Some writers record too few, and no answer is taken from that count.
         let rows = file.rows..=u64::MAX;
-        let entry = Entry { location: &file.location, size: file.size, format: file.format(), rows };
+        let entry = Entry { location: &file.location, edition: file.edition, format: file.format(), rows };
         let wanted = Wanted { fields, schema: sql_schema(fields)?, mapping, data: None };
         file::read(entry, wanted, Rows::default(), &self.context, &self.meter).await
     }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use datafusion::common::{Result, exec_err};
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
-use object_store::{GetOptions, GetRange};
+use object_store::{GetOptions, GetRange, ObjectStoreExt};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
@@ -16,8 +16,11 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use super::Object;
 use crate::parquet_footer;
 
+#[derive(Clone)]
 pub(in crate::scan) struct Footer {
     pub(super) metadata: Arc<ParquetMetaData>,
+    /// If the file has one. Left to DataFusion, it would be fetched for every task, and not be checked.
+    has_page_index: bool,
     /// The real size of the file.
     pub(super) size: u64,
     /// From the Parquet schema alone. An Arrow schema that the writer embedded may lack the field ids.
@@ -34,7 +37,7 @@ pub(super) struct Traits {
     pub(super) misleads: bool,
 }
 
-/// Footers by location and recorded size. A table's files never change.
+/// Footers by their files' locations and editions.
 #[derive(Clone)]
 pub(crate) struct Footers(Cache<(String, u64), Arc<Footer>>);
 
@@ -47,13 +50,33 @@ impl Footers {
     }
 
     /// Two tasks may both fetch a footer. Waiting for the other's fetch could hang, since its stream may be paused.
-    pub(in crate::scan) async fn get(&self, location: &str, size: u64, object: &Object) -> Result<Arc<Footer>> {
-        let key = (location.to_owned(), size);
-        if let Some(footer) = self.0.get(&key) {
-            return Ok(footer);
+    pub(in crate::scan) async fn get(
+        &self,
+        location: &str,
+        edition: u64,
+        object: &Object,
+        with_page_index: bool,
+    ) -> Result<Arc<Footer>> {
+        let key = (location.to_owned(), edition);
+        let mut footer = match self.0.get(&key) {
+            Some(footer) if footer.has_page_index || !with_page_index => return Ok(footer),
+            Some(footer) => Arc::unwrap_or_clone(footer),
+            None => {
+                let (metadata, size) = parquet_footer::read(|length| suffix(object, length)).await?;
+                Footer::new(metadata, size)?
+            }
+        };
+        if with_page_index {
+            let fetch = |range| async move {
+                let bytes = object.store.get_range(&object.path, range).await?;
+                object.meter.read(bytes.len() as u64);
+                Ok(bytes)
+            };
+            let metadata = Arc::unwrap_or_clone(footer.metadata);
+            footer.metadata = Arc::new(parquet_footer::add_page_index(metadata, footer.size, fetch).await?);
+            footer.has_page_index = true;
         }
-        let (metadata, size) = parquet_footer::read(|length| suffix(object, length)).await?;
-        let footer = Arc::new(Footer::new(metadata, size)?);
+        let footer = Arc::new(footer);
         self.0.insert(key, Arc::clone(&footer));
         Ok(footer)
     }
@@ -80,7 +103,7 @@ impl Footer {
                 None => return exec_err!("its footer describes a row group that its {size} bytes cannot hold"),
             }
         }
-        Ok(Self { metadata: Arc::new(metadata), size, fields, rows, columns })
+        Ok(Self { metadata: Arc::new(metadata), has_page_index: false, size, fields, rows, columns })
     }
 }
 

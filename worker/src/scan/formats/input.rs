@@ -1,11 +1,8 @@
 //! What the Avro and ORC readers share: a file's bytes, its fields, and what can be wrong with it.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::ops::Range;
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use bytes::Bytes;
@@ -16,6 +13,7 @@ use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use super::Object;
 use crate::external;
+use crate::panic::unless_it_panics;
 
 /// The scan adds the file's name.
 #[derive(Debug, thiserror::Error)]
@@ -35,23 +33,9 @@ pub(super) fn unsupported(what: impl Display) -> DataFusionError {
     external(Fault::Unsupported(format!("{:.300}", what.to_string())))
 }
 
-/// Runs a library's decoder. `orc-rust` reports a chunk that does not decompress only by panicking. That is no fault of
-/// the program, so it is not printed as one.
+/// Runs a library's decoder. `orc-rust` reports a chunk that does not decompress only by panicking.
 pub(super) fn decode<T, E: Display>(decoder: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    thread_local!(static IS_DECODING: Cell<bool> = const { Cell::new(false) });
-    static QUIET: Once = Once::new();
-    QUIET.call_once(|| {
-        let print = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            if !IS_DECODING.get() {
-                print(info);
-            }
-        }));
-    });
-    let before = IS_DECODING.replace(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(decoder));
-    IS_DECODING.set(before);
-    outcome.map_err(|_| corrupt("its data cannot be decompressed or decoded"))?.map_err(corrupt)
+    unless_it_panics(decoder).ok_or_else(|| corrupt("its data cannot be decompressed or decoded"))?.map_err(corrupt)
 }
 
 /// A file whose real size is known.

@@ -18,6 +18,8 @@ use datafusion::datasource::source::DataSource;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::TaskContext;
 use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::PhysicalExpr;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::future::BoxFuture;
@@ -110,7 +112,7 @@ impl ParquetFile {
         let has_positions = columns.last() == Some(&fields.len());
         let positions = has_positions.then(|| ArrowField::new(POSITION, DataType::Int64, false));
         let positions: Fields = positions.into_iter().map(|field| field.with_extension_type(RowNumber)).collect();
-        let schema = Arc::new(Schema::new(fields));
+        let schema = Arc::new(Schema::new(fields.clone()));
 
         let mut file = PartitionedFile::new("file", self.footer.size).with_extension(rows);
         file.arrow_schema = Some(Arc::clone(&schema));
@@ -118,7 +120,10 @@ impl ParquetFile {
         let mut source = ParquetSource::new(TableSchema::builder(schema).with_virtual_columns(positions).build())
             .with_parquet_file_reader_factory(Arc::new(self));
         if let Some(hint) = hint {
-            source = source.with_predicate(hint).with_pushdown_filters(is_late);
+            // A Bloom filter tells -0.0 from 0.0, which are equal.
+            let is_float = |column: &Column| fields.get(column.index()).is_some_and(|it| it.data_type().is_floating());
+            let uses_blooms = !collect_columns(&hint).iter().any(is_float);
+            source = source.with_predicate(hint).with_pushdown_filters(is_late).with_bloom_filter_on_read(uses_blooms);
         }
         let meter = FileMeter { file: source.metrics().clone(), stream: meter };
 
