@@ -5,6 +5,7 @@ mod arithmetic;
 mod convert;
 mod divide;
 mod geometry;
+mod instant;
 mod kernel;
 mod sum;
 mod uuid;
@@ -20,13 +21,14 @@ pub use arithmetic::Checked;
 pub use convert::convert_like;
 pub use divide::divide;
 pub use geometry::{geometry_to_text, wkb_to_wkt};
+pub use instant::instant;
 pub use sum::checked_sum;
 pub use uuid::{is_uuid, to_uuid, uuid_field, uuid_to_text};
 pub use variant::{VariantFunction, check_path, is_cast_from_variant};
 
 pub(crate) fn scalars() -> impl Iterator<Item = Arc<ScalarUDF>> {
     let checked = [Checked::Add, Checked::Subtract, Checked::Multiply].map(Checked::function);
-    let conversions = [convert_like(), divide(), to_uuid(), uuid_to_text()];
+    let conversions = [convert_like(), divide(), instant(), to_uuid(), uuid_to_text()];
     let variants = VariantFunction::ALL.map(VariantFunction::function);
     checked.into_iter().chain(conversions).chain(variants).chain(geometry::functions())
 }

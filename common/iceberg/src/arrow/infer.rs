@@ -1,6 +1,6 @@
 //! The Iceberg schema for a table that is to hold some Arrow data.
 
-use arrow::datatypes::{DataType, Field as ArrowField, Schema as ArrowSchema};
+use arrow::datatypes::{DataType, Field as ArrowField, Schema as ArrowSchema, TimeUnit};
 
 use super::schema::{EXTENSION_NAME, UUID_EXTENSION, VARIANT_EXTENSION};
 use super::{is_geometry, is_variant};
@@ -8,19 +8,24 @@ use crate::{Error, Field, FormatVersion, PrimitiveType, Result, Schema, StructTy
 
 /// Every field is optional and has a fresh id, and every type is one that format version 2 has.
 pub fn schema_from_arrow(schema: &ArrowSchema) -> Result<Schema> {
-    let column = |field: &ArrowField| Ok(Field::new(0, field.name(), infer(field, field.name(), 1)?, false));
+    schema_in_version(schema, FormatVersion::V2)
+}
+
+/// As [`schema_from_arrow`], but format version 3 keeps nanoseconds.
+pub fn schema_in_version(schema: &ArrowSchema, version: FormatVersion) -> Result<Schema> {
+    let column = |field: &ArrowField| Ok(Field::new(0, field.name(), infer(field, field.name(), 1, version)?, false));
     let fields = schema.fields().iter().map(|field| column(field)).collect::<Result<_>>()?;
     let schema = Schema::new(0, fields).with_fresh_ids();
-    schema.validate(FormatVersion::V2)?;
+    schema.validate(version)?;
     Ok(schema)
 }
 
-fn infer(field: &ArrowField, path: &str, depth: usize) -> Result<Type> {
+fn infer(field: &ArrowField, path: &str, depth: usize, version: FormatVersion) -> Result<Type> {
     use {DataType as D, PrimitiveType as P};
     if depth > Schema::MAX_DEPTH {
         return Err(Error::column(path, format!("types nest at most {} levels deep", Schema::MAX_DEPTH)));
     }
-    let child = |child: &ArrowField, name: &str| infer(child, &format!("{path}.{name}"), depth + 1);
+    let child = |child: &ArrowField, name: &str| infer(child, &format!("{path}.{name}"), depth + 1, version);
     let refuse = |reason: &str| Err(Error::column(path, format!("{reason}; cast it to a type that a table can hold")));
     let mut data_type = field.data_type();
     while let D::Dictionary(_, values) = data_type {
@@ -55,13 +60,15 @@ fn infer(field: &ArrowField, path: &str, depth: usize) -> Result<Type> {
         }
         D::Date32 | D::Date64 => P::Date,
         D::Time32(_) | D::Time64(_) => P::Time,
+        D::Timestamp(TimeUnit::Nanosecond, None) if version == FormatVersion::V3 => P::TimestampNs,
+        D::Timestamp(TimeUnit::Nanosecond, Some(_)) if version == FormatVersion::V3 => P::TimestamptzNs,
         D::Timestamp(_, None) => P::Timestamp,
         D::Timestamp(_, Some(_)) => P::Timestamptz,
         D::Utf8 | D::LargeUtf8 | D::Utf8View => P::String,
         D::Binary | D::LargeBinary | D::BinaryView => P::Binary,
         D::FixedSizeBinary(16) if is_uuid => P::Uuid,
         D::FixedSizeBinary(length) => P::Fixed(length.unsigned_abs()),
-        D::RunEndEncoded(_, values) => return infer(values, path, depth + 1),
+        D::RunEndEncoded(_, values) => return infer(values, path, depth + 1, version),
         D::List(item) | D::LargeList(item) | D::ListView(item) | D::LargeListView(item) | D::FixedSizeList(item, _) => {
             return Ok(Type::list(0, child(item, "element")?, false));
         }

@@ -18,7 +18,7 @@ mod variant;
 pub use conform::conform;
 pub use defaults::{initial_default, write_default};
 pub use evolve::evolve;
-pub use infer::schema_from_arrow;
+pub use infer::{schema_from_arrow, schema_in_version};
 pub use mapping::with_mapped_ids;
 pub(crate) use schema::primitive_data_type;
 pub use schema::{field_id, is_geometry, sql_field, sql_schema, storage_field, storage_schema};

@@ -87,11 +87,7 @@ impl Speller<'_> {
                 break;
             }
         }
-        self.field_names(parts.iter_mut().skip(first_field).map(|part| &mut **part))
-    }
-
-    fn field_names<'a>(&self, names: impl Iterator<Item = &'a mut Ident>) -> Result<()> {
-        names.into_iter().try_for_each(|name| pick(name, &self.fields).map(drop))
+        parts.iter_mut().skip(first_field).try_for_each(|name| pick(name, &self.fields).map(drop))
     }
 
     /// The column names of a SELECT that are not expressions.
@@ -161,16 +157,12 @@ impl VisitorMut for Speller<'_> {
             Expr::Identifier(name) => self.path(&mut [name]),
             Expr::CompoundIdentifier(parts) => self.path(&mut parts.iter_mut().collect_vec()),
             Expr::CompoundFieldAccess { root, access_chain } => {
-                let mut steps = access_chain.iter_mut().map(|step| match step {
+                let Expr::Identifier(first) = root.as_mut() else { return ControlFlow::Continue(()) };
+                let steps = access_chain.iter_mut().map_while(|step| match step {
                     AccessExpr::Dot(Expr::Identifier(name)) => Some(name),
                     _ => None,
                 });
-                let path = match root.as_mut() {
-                    Expr::Identifier(first) => self
-                        .path(&mut std::iter::once(first).chain(steps.by_ref().map_while(|name| name)).collect_vec()),
-                    _ => Ok(()),
-                };
-                path.and_then(|()| self.field_names(steps.flatten()))
+                self.path(&mut std::iter::once(first).chain(steps).collect_vec())
             }
             _ => Ok(()),
         })

@@ -11,7 +11,7 @@ use datafusion::physical_expr::create_physical_expr;
 use datafusion::sql::sqlparser::ast::{self, Value, visit_expressions};
 
 use super::provider::Provider;
-use super::{Planner, context, sql_to_rel};
+use super::{Planner, context, literals, sql_to_rel};
 use crate::{Error, Result, semantics};
 
 /// A value that is not null.
@@ -39,8 +39,10 @@ impl<'a> Constant<'a> {
         if let ControlFlow::Break(variable) = variable {
             return Err(Error::option(what, format!("it must be a constant, and not {variable}")));
         }
+        let mut expr = expr.clone();
+        literals::settle_types(&mut expr, planner.session.time_zone());
         let provider = Provider::new(&planner.state, Arc::default());
-        let planned = sql_to_rel(&provider).sql_to_expr(expr.clone(), &DFSchema::empty(), &mut context(None))?;
+        let planned = sql_to_rel(&provider).sql_to_expr(expr, &DFSchema::empty(), &mut context(None))?;
         Ok(Self { planner, what, value: evaluate(planner, planned, what)? })
     }
 

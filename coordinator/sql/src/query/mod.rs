@@ -89,7 +89,7 @@ impl<'a> Planner<'a> {
             precedence::mend(&mut query);
         }
         calls::answer(self, &mut query, survey.calls).await?;
-        literals::type_exponents(&mut query);
+        literals::settle_types(&mut query, self.session.time_zone());
         Ok(Bound { query, tables: Arc::new(tables), labels })
     }
 

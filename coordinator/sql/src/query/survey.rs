@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, TableFunctionArgs,
-    TableVersion, VisitorMut,
+    AccessExpr, Expr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, Subscript, TableAlias, TableFactor,
+    TableFunctionArgs, TableVersion, Value, VisitorMut,
 };
 
 use super::calls::Call;
@@ -50,6 +50,22 @@ fn changes_data(body: &SetExpr) -> bool {
         SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_) => true,
         SetExpr::SetOperation { left, right, .. } => changes_data(left) || changes_data(right),
         _ => false,
+    }
+}
+
+/// DataFusion takes a dot only within a name, so `l[1].x` becomes `l[1]['x']`.
+fn dots_to_subscripts(expr: &mut Expr) {
+    let Expr::CompoundFieldAccess { root, access_chain } = expr else { return };
+    let mut is_in_name = matches!(**root, Expr::Identifier(_));
+    for step in access_chain {
+        match step {
+            AccessExpr::Dot(Expr::Identifier(_)) if is_in_name => (),
+            AccessExpr::Dot(Expr::Identifier(name)) => {
+                let index = Expr::value(Value::SingleQuotedString(name.value.clone()));
+                *step = AccessExpr::Subscript(Subscript::Index { index });
+            }
+            _ => is_in_name = false,
+        }
     }
 }
 
@@ -165,7 +181,17 @@ impl VisitorMut for Survey {
                 ])
             }
             TableFactor::Derived { sample, .. } => refuse([(sample.is_some(), "TABLESAMPLE")]),
-            TableFactor::Function { with_ordinality, .. } => refuse([(*with_ordinality, "WITH ORDINALITY")]),
+            TableFactor::Function { name, with_ordinality, .. } => refuse([
+                (*with_ordinality, "WITH ORDINALITY"),
+                (
+                    name.to_string().eq_ignore_ascii_case("unnest"),
+                    "LATERAL UNNEST (write SELECT id, UNNEST(list) FROM t)",
+                ),
+            ]),
+            TableFactor::TableFunction { .. } => refuse([(true, "TABLE(...) in FROM (write the call without it)")]),
+            TableFactor::JsonTable { .. } => refuse([(true, "JSON_TABLE")]),
+            TableFactor::OpenJsonTable { .. } => refuse([(true, "OPENJSON")]),
+            TableFactor::XmlTable { .. } => refuse([(true, "XMLTABLE")]),
             TableFactor::Pivot { .. } => refuse([(true, "PIVOT")]),
             TableFactor::Unpivot { .. } => refuse([(true, "UNPIVOT")]),
             TableFactor::MatchRecognize { .. } => refuse([(true, "MATCH_RECOGNIZE")]),
@@ -174,6 +200,7 @@ impl VisitorMut for Survey {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        dots_to_subscripts(expr);
         self.has_misread_condition |= super::precedence::is_misread(expr);
         flow(Call::of(expr).map(|call| self.calls.extend(call)))
     }

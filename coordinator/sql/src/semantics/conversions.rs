@@ -11,12 +11,14 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err};
 use datafusion::functions::datetime::to_local_time;
 use datafusion::functions::math::round;
-use datafusion::logical_expr::expr::{Between, Case, Cast, InList, InSubquery, TryCast};
+use datafusion::logical_expr::expr::{Between, Case, Cast, InList, InSubquery, TryCast, WindowFunctionParams};
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Union, cast, lit,
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Union, WindowFrame, WindowFrameBound,
+    WindowFrameUnits, cast, lit,
 };
 
-use super::rewrite_expressions;
+use super::nanoseconds::{self, is_nanos};
+use super::{rewrite_expressions, uuids};
 use crate::session::UTC;
 
 /// What values that meet are converted to.
@@ -36,13 +38,11 @@ fn is_text(data_type: &DataType) -> bool {
 fn conversions(fields: &[FieldRef], is_constant: impl Fn(usize) -> bool) -> Vec<Option<Common>> {
     let types = || fields.iter().map(|field| field.data_type());
     let float = types().filter(|data_type| data_type.is_floating()).max_by_key(|float| float.primitive_width());
-    let has_nanos = types().enumerate().any(|(index, data_type)| {
-        matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _)) && !is_constant(index)
-    });
+    let has_nanos = types().enumerate().any(|(index, data_type)| is_nanos(data_type) && !is_constant(index));
     let micros = types()
         .filter(|data_type| !has_nanos && matches!(data_type, DataType::Timestamp(TimeUnit::Microsecond, _)))
         .max();
-    let has_uuid = fields.iter().any(|field| is_uuid(field));
+    let has_uuid = fields.iter().any(|field| uuids::may_be_uuid(field));
     let conversion = |(index, data_type): (usize, &DataType)| match data_type {
         text if is_text(text) && has_uuid => Some(Common::Uuid),
         DataType::Decimal128(..) | DataType::Decimal256(..) => {
@@ -65,14 +65,23 @@ fn convert(mut expr: Expr, to: Common) -> Expr {
     }
 }
 
-/// Converts expressions that are compared with each other, or are alternatives for one value.
-pub(super) fn unify<'a>(exprs: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> bool {
+pub(super) fn is_constant(expr: &Expr) -> bool {
+    !expr.any_column_refs() && !expr.contains_outer() && !matches!(expr, Expr::ScalarSubquery(_))
+}
+
+/// Converts expressions that are compared with each other.
+pub(super) fn compare<'a>(exprs: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> bool {
+    let mut exprs: Vec<_> = exprs.into_iter().collect();
+    nanoseconds::compare(&mut exprs, schema) || unify(exprs, schema)
+}
+
+/// Converts expressions that are alternatives for one value.
+fn unify<'a>(exprs: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> bool {
     // An expression without a type is reported by whoever needs it.
     let typed = exprs.into_iter().filter_map(|expr| Some((expr.to_field(schema).ok()?.1, expr)));
     let (fields, exprs): (Vec<_>, Vec<_>) = typed.unzip();
-    let is_constant =
-        |expr: &Expr| !expr.any_column_refs() && !expr.contains_outer() && !matches!(expr, Expr::ScalarSubquery(_));
-    let needed = conversions(&fields, |index| is_constant(exprs[index]));
+    let asks_for_nanos = |expr: &Expr| matches!(expr, Expr::Cast(cast) if is_nanos(cast.field.data_type()));
+    let needed = conversions(&fields, |index| is_constant(exprs[index]) && !asks_for_nanos(exprs[index]));
     let needed = exprs.into_iter().zip(needed).filter_map(|(expr, to)| Some((expr, to?)));
     needed.map(|(expr, to)| *expr = convert(std::mem::take(expr), to)).count() > 0
 }
@@ -88,8 +97,8 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
             left,
             op: Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom,
             right,
-        }) => unify([&mut **left, right], schema),
-        Expr::Between(Between { expr, low, high, .. }) => unify([&mut **expr, low, high], schema),
+        }) => compare([&mut **left, right], schema),
+        Expr::Between(Between { expr, low, high, .. }) => compare([&mut **expr, low, high], schema),
         Expr::InList(InList { expr, list, .. }) => {
             // A long list is a hash set, in which the two zeros differ.
             let is_zero = |item: &Expr| {
@@ -101,7 +110,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
             };
             let float = expr.get_type(schema).ok().filter(|float| float.is_floating() && list.iter().any(is_zero));
             list.extend(float.iter().flat_map(|float| [0.0_f64, -0.0].map(|zero| cast(lit(zero), float.clone()))));
-            unify(list.iter_mut().chain([&mut **expr]), schema) || float.is_some()
+            compare(list.iter_mut().chain([&mut **expr]), schema) || float.is_some()
         }
         Expr::InSubquery(InSubquery { expr, subquery, .. }) => {
             let inner = subquery.subquery.schema().fields().iter().take(1).cloned();
@@ -115,7 +124,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
         Expr::Case(Case { expr, when_then_expr, else_expr }) => {
             let (whens, thens): (Vec<_>, Vec<_>) =
                 when_then_expr.iter_mut().map(|(when, then)| (&mut **when, &mut **then)).unzip();
-            unify(whens.into_iter().chain(expr.as_deref_mut()), schema)
+            compare(whens.into_iter().chain(expr.as_deref_mut()), schema)
                 | unify(thens.into_iter().chain(else_expr.as_deref_mut()), schema)
         }
         Expr::ScalarFunction(call)
@@ -123,6 +132,13 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
         {
             unify(&mut call.args, schema)
         }
+        // It would take the number for a local time.
+        Expr::ScalarFunction(call) if call.name() == "to_timestamp" => {
+            let seconds = call.args.first_mut().filter(|value| value.get_type(schema).is_ok_and(|of| of.is_integer()));
+            let utc = DataType::Timestamp(TimeUnit::Second, Some(UTC.into()));
+            seconds.map(|seconds| *seconds = cast(cast(std::mem::take(seconds), DataType::Int64), utc)).is_some()
+        }
+        Expr::WindowFunction(call) => range_over_groups(&mut call.params, schema)?,
         Expr::Cast(Cast { expr: operand, field }) if is_uuid(field) && is_text(&operand.get_type(schema)?) => {
             return Ok(Transformed::yes(convert(std::mem::take(operand), Common::Uuid)));
         }
@@ -132,7 +148,24 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
         }
         _ => false,
     };
-    Ok(Transformed::new_transformed(expr, changed))
+    Transformed::new_transformed(expr, changed).transform_data(|expr| Ok(uuids::rewrite(expr, schema)))
+}
+
+/// DataFusion has RANGE frames for some types only. Without an offset, a GROUPS frame has the same rows.
+fn range_over_groups(window: &mut WindowFunctionParams, schema: &DFSchema) -> Result<bool> {
+    let frame = &mut window.window_frame;
+    let Some(key) = window.order_by.first().filter(|_| frame.units == WindowFrameUnits::Range) else {
+        return Ok(false);
+    };
+    let has_no_offset = |bound: &WindowFrameBound| bound.is_unbounded() || *bound == WindowFrameBound::CurrentRow;
+    match key.expr.get_type(schema)? {
+        DataType::Date32 | DataType::Date64 | DataType::Timestamp(..) | DataType::Null => return Ok(false),
+        key if key.is_numeric() || key.is_string() => return Ok(false),
+        _ if [&frame.start_bound, &frame.end_bound].into_iter().all(has_no_offset) => (),
+        _ => return not_impl_err!("RANGE with an offset, unless the order is by a number, a date or a timestamp"),
+    }
+    *frame = WindowFrame::new_bounds(WindowFrameUnits::Groups, frame.start_bound.clone(), frame.end_bound.clone());
+    Ok(true)
 }
 
 /// Arrow reads `2026-01-31 09:30:00`, but not the same without its seconds.
@@ -230,8 +263,11 @@ pub(super) fn rewrite_node(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>
             join.on.iter_mut().for_each(|(left, right)| _ = unify([left, right], &both));
             LogicalPlan::Join(join)
         }
+        LogicalPlan::Unnest(unnest) if unnest.input.contains_outer_reference() => {
+            return not_impl_err!("UNNEST of another table's column in FROM; write SELECT id, UNNEST(list) FROM t");
+        }
         other => other,
     };
     // A conversion may have changed the type of a column, here or below.
-    Ok(Transformed::yes(plan.recompute_schema()?))
+    uuids::rewrite_node(plan.recompute_schema()?).map(Transformed::yes)
 }

@@ -9,9 +9,12 @@ mod geometries;
 mod logic;
 mod maps;
 mod mistakes;
+mod nanoseconds;
+mod nested_keys;
 mod overflow;
 mod planners;
 mod subqueries;
+mod uuids;
 mod variants;
 
 use std::sync::Arc;
@@ -30,6 +33,7 @@ use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionConfig;
 
 pub(crate) use conversions::with_seconds;
+pub(crate) use nanoseconds::{has_stored_nanos, needs_nanos};
 pub(crate) use planners::Types;
 
 pub(crate) fn session_state(runtime: &Runtime, time_zone: &str) -> SessionState {
@@ -46,7 +50,11 @@ pub(crate) fn session_state(runtime: &Runtime, time_zone: &str) -> SessionState 
     rules.insert(1, Arc::new(Rule("conversions", conversions::rewrite_node)));
     rules.insert(2, Arc::new(Rule("logic", logic::rewrite_node)));
     rules.push(Arc::new(Rule("overflow", |plan| rewrite_expressions(plan, after_coercion))));
-    let mut builder = SessionStateBuilder::new().with_config(config).with_default_features().with_analyzer_rules(rules);
+    let mut builder = SessionStateBuilder::new()
+        .with_config(config)
+        .with_default_features()
+        .with_analyzer_rules(rules)
+        .with_physical_optimizer_rules(nested_keys::physical_rules());
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(planners::Operators));
     runtime.configure(builder, time_zone).build()
 }

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef};
 use calve_iceberg::Field;
-use calve_iceberg::arrow::{sql_field, variant_type};
+use calve_iceberg::arrow::{is_variant, sql_field, variant_type};
 use calve_worker::functions::divide;
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::Operator;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, TypePlanner};
+use datafusion::logical_expr::{ExprSchemable, GetFieldAccess, Operator};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
+use itertools::Itertools;
 
-use super::conversions::unify;
-use super::variants;
+use super::{conversions, variants};
 use crate::Error;
 use crate::parse::parse_type;
 
@@ -45,7 +45,7 @@ impl ExprPlanner for Operators {
             return Ok(PlannerResult::Planned(divide().call(vec![expr.left, expr.right])));
         }
         if op.negate().is_some() {
-            unify([&mut expr.left, &mut expr.right], schema);
+            conversions::compare([&mut expr.left, &mut expr.right], schema);
         }
         Ok(PlannerResult::Original(expr))
     }
@@ -55,8 +55,21 @@ impl ExprPlanner for Operators {
         access: RawFieldAccessExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawFieldAccessExpr>> {
-        variants::plan_subscript(super::maps::narrow_key(access, schema), schema)
+        variants::plan_subscript(respell_field(super::maps::narrow_key(access, schema), schema), schema)
     }
+}
+
+/// A subscript names an object's field in any letter case, where only one fits.
+fn respell_field(mut access: RawFieldAccessExpr, schema: &DFSchema) -> RawFieldAccessExpr {
+    if let GetFieldAccess::NamedStructField { name: ScalarValue::Utf8(Some(name)) } = &mut access.field_access
+        && let Ok(object) = access.expr.get_type(schema)
+        && let (DataType::Struct(fields), false) = (&object, is_variant(&object))
+        && let Ok(field) =
+            fields.iter().filter(|field| field.name().to_lowercase() == name.to_lowercase()).exactly_one()
+    {
+        name.clone_from(field.name());
+    }
+    access
 }
 
 /// A type in a cast means what it means in `CREATE TABLE`.

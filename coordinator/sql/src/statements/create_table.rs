@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema as ArrowSchema, SchemaRef};
 use calve_catalog::{CreateMode, Ident, Located, TableDefinition, Target};
-use calve_iceberg::arrow::schema_from_arrow;
+use calve_iceberg::arrow::schema_in_version;
 use calve_iceberg::{Field, FormatVersion, PartitionSpec, Properties, Schema, SortField, SortOrder, properties};
 
 use super::insert::{self, Assignment};
 use crate::error::plural;
 use crate::parse::{CreateTable, Name, TableSource};
-use crate::query::{Bound, Planner, parameter_schema};
-use crate::{Engine, Error, Outcome, Result, Session};
+use crate::query::{Bound, Planned, Planner, parameter_schema};
+use crate::{Engine, Error, Outcome, Result, Session, semantics};
 
 /// The property in which Iceberg's engines keep a table's comment.
 pub(super) const COMMENT: &str = "comment";
@@ -43,15 +43,17 @@ pub(crate) async fn run(
         TableSource::Like(name) => like(&planner.view.table(&session.table(name)?).await?.located())?,
         TableSource::Query { columns, query } => {
             let bound = source.insert(planner.bind(query).await?);
-            let result = planner.plan(bound, parameters.map(|batch| (batch, 0)))?.schema;
-            if !columns.is_empty() && columns.len() != result.fields().len() {
+            let result = planner.plan(bound, parameters.map(|batch| (batch, 0)))?;
+            if !columns.is_empty() && columns.len() != result.schema.fields().len() {
                 return Err(Error::ColumnCount {
                     table: path.to_string(),
                     expected: columns.len(),
-                    given: result.fields().len(),
+                    given: result.schema.fields().len(),
                 });
             }
-            plain(columns_of(&result, columns)?)
+            let version = create.options.get("ICEBERG_VERSION").or(create.properties.get(properties::FORMAT_VERSION));
+            let has_nanos = version.is_some_and(|version| version.trim() == "3");
+            plain(columns_of(&result, columns, if has_nanos { FormatVersion::V3 } else { FormatVersion::V2 })?)
         }
     };
     calve_iceberg::arrow::storage_schema(&base.schema)?;
@@ -109,9 +111,9 @@ fn like(table: &Located) -> Result<TableDefinition> {
 }
 
 /// The columns of a query's result, under the names and types that the statement lists for them.
-fn columns_of(result: &ArrowSchema, listed: &[(Ident, Option<Field>)]) -> Result<Vec<Field>> {
+fn columns_of(result: &Planned, listed: &[(Ident, Option<Field>)], version: FormatVersion) -> Result<Vec<Field>> {
     let mut fields = Vec::new();
-    for (index, column) in result.fields().iter().enumerate() {
+    for (index, column) in result.schema.fields().iter().enumerate() {
         let name = match listed.get(index) {
             Some((_, Some(field))) => {
                 fields.push(field.clone());
@@ -126,8 +128,14 @@ fn columns_of(result: &ArrowSchema, listed: &[(Ident, Option<Field>)]) -> Result
                 "NULL has no type, and writing the type unknown is not supported; write CAST(NULL AS type)",
             ));
         }
+        if version != FormatVersion::V3 && semantics::has_stored_nanos(&result.plan, index) {
+            return Err(Error::option(
+                format!("column {}", Ident::exact(name)),
+                "it has nanoseconds; keep them with ICEBERG_VERSION = 3, or cast it to TIMESTAMP or TIMESTAMPTZ",
+            ));
+        }
         let alone = ArrowSchema::new(vec![Arc::new(column.as_ref().clone().with_name(name))]);
-        fields.extend_from_slice(schema_from_arrow(&alone)?.fields());
+        fields.extend_from_slice(schema_in_version(&alone, version)?.fields());
     }
     Ok(fields)
 }

@@ -77,18 +77,20 @@ impl<'a> Assignment<'a> {
 pub(super) fn for_column(value: Expr, schema: &DFSchema, column: &Field, session: &Session) -> Result<Expr> {
     let (from, zone) = (value.to_field(schema)?.1, session.time_zone());
     let has_time = from.data_type().is_temporal() || from.data_type().is_string();
-    Ok(match column.field_type.as_primitive() {
+    let primitive = column.field_type.as_primitive();
+    let unit = match primitive {
+        Some(PrimitiveType::TimestampNs | PrimitiveType::TimestamptzNs) => TimeUnit::Nanosecond,
+        _ => TimeUnit::Microsecond,
+    };
+    Ok(match primitive {
         Some(PrimitiveType::String) if is_uuid(&from) => cast(value, DataType::Utf8View),
-        Some(PrimitiveType::Timestamptz) if has_time && zone != UTC => {
-            cast(value, DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into())))
+        Some(PrimitiveType::Timestamptz | PrimitiveType::TimestamptzNs) if has_time && zone != UTC => {
+            cast(value, DataType::Timestamp(unit, Some(zone.into())))
         }
-        Some(PrimitiveType::Timestamp)
+        Some(PrimitiveType::Timestamp | PrimitiveType::TimestampNs)
             if matches!(from.data_type(), DataType::Timestamp(_, Some(_))) && zone != UTC =>
         {
-            cast(
-                cast(value, DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into()))),
-                DataType::Timestamp(TimeUnit::Microsecond, None),
-            )
+            cast(cast(value, DataType::Timestamp(unit, Some(zone.into()))), DataType::Timestamp(unit, None))
         }
         Some(PrimitiveType::Timestamp | PrimitiveType::Timestamptz) if from.data_type().is_string() => {
             semantics::with_seconds(value)

@@ -3,10 +3,11 @@
 use arrow::datatypes::DataType;
 use calve_iceberg::arrow::{holds_variant, is_variant};
 use calve_worker::functions::{VariantFunction as F, is_cast_from_variant};
-use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchema, Result, ScalarValue, not_impl_err};
 use datafusion::logical_expr::expr::{Between, InList, InSubquery, Placeholder, SetComparison};
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, lit};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit};
 
 use super::{by_key, is, wrap};
 
@@ -83,6 +84,16 @@ pub(super) fn spell_out(expr: Expr, schema: &DFSchema) -> Result<Transformed<Exp
     conditions.extend(lists.into_iter().map(|(value, items)| value.in_list(items, false)));
     let whole = conditions.into_iter().reduce(|left, right| binary_expr(left, joint, right)).unwrap_or(lit(false));
     Ok(Transformed::yes(if *negated { !whole } else { whole }))
+}
+
+/// Whether a condition compares what it takes from one of the subquery's own variants with the outer row.
+pub(super) fn is_correlated_by_variant(subquery: &LogicalPlan) -> Result<bool> {
+    subquery.exists(|node| {
+        let LogicalPlan::Filter(filter) = node else { return Ok(false) };
+        let is_variant = |column: &Column| is(&Expr::Column(column.clone()), filter.input.schema(), holds_variant);
+        let conditions = split_conjunction(&filter.predicate);
+        Ok(conditions.iter().any(|test| test.contains_outer() && test.column_refs().into_iter().any(is_variant)))
+    })
 }
 
 pub(super) fn with_subquery(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {

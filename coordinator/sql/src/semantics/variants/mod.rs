@@ -9,8 +9,6 @@ use calve_iceberg::arrow::{holds_variant, is_variant};
 use calve_worker::functions::{VariantFunction as F, check_path, is_cast_from_variant, is_uuid};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err, plan_err};
-use datafusion::functions::core::expr_fn::with_metadata;
-use datafusion::functions::encoding::expr_fn::encode;
 use datafusion::logical_expr::expr::{Cast, TryCast};
 use datafusion::logical_expr::planner::{PlannerResult, RawFieldAccessExpr};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, GetFieldAccess, Operator, SortExpr, lit};
@@ -112,6 +110,11 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => compare(left, *op, right, schema)?,
         Expr::Between(_) | Expr::InList(_) => return comparisons::spell_out(expr, schema),
         Expr::InSubquery(_) | Expr::SetComparison(_) => return comparisons::with_subquery(expr, schema),
+        Expr::ScalarSubquery(subquery) if comparisons::is_correlated_by_variant(&subquery.subquery)? => {
+            return not_impl_err!(
+                "comparing a variant with the outer row in a subquery that gives a value; write it as a join"
+            );
+        }
         Expr::Case(case) => {
             if case
                 .expr
@@ -141,14 +144,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
             for part in &mut params.partition_by {
                 changed |= by_key(part, schema, "partitioning by")?;
             }
-            for sort in &mut params.order_by {
-                // A frame can range over text, but not over bytes.
-                if by_key(&mut sort.expr, schema, "ordering by")? {
-                    sort.expr = encode(std::mem::take(&mut sort.expr), lit("hex"));
-                    changed = true;
-                }
-            }
-            changed
+            changed | sort_by_keys(&mut params.order_by, schema)?
         }
         _ => false,
     };
@@ -163,7 +159,7 @@ fn cast(operand: &Expr, to: &FieldRef, is_try: bool, schema: &DFSchema) -> Resul
         target if is_variant(&from) && is_cast_from_variant(target) => {
             let function = if is_try { F::TryCast } else { F::Cast }.function();
             let cast = function.call(vec![operand.clone(), lit(ScalarValue::try_new_null(target)?)]);
-            if is_uuid(to) { with_metadata(vec![cast, lit("ARROW:extension:name"), lit("arrow.uuid")]) } else { cast }
+            if is_uuid(to) { super::uuids::mark(cast) } else { cast }
         }
         _ if is_variant(&from) => return not_impl_err!("casting a variant to that type; cast its parts one by one"),
         _ => return not_impl_err!("casting an array, map or object that holds a variant"),
