@@ -22,6 +22,8 @@ struct Move {
     /// The folder where the table is now, with no slash at the end.
     to: String,
     to_url: bool,
+    /// How many of the folders around the table still have their names, and so are taken to have moved with it.
+    parents: usize,
 }
 
 impl Paths {
@@ -52,12 +54,13 @@ impl Paths {
         let to = own.or(folder.strip_suffix("/metadata")).unwrap_or(folder).to_owned();
         let earlier = history.into_iter().filter_map(|file| segments(file).into_iter().nth_back(2));
         let names = earlier.chain(from.last().cloned()).chain(segments(&to).pop()).collect();
-        Self(Some(Move { from, names, to, to_url }))
+        let kept = from.iter().rev().zip(segments(&to).iter().rev()).take_while(|(then, now)| then == now).count();
+        Self(Some(Move { from, names, to, to_url, parents: kept.saturating_sub(1) }))
     }
 
-    /// A file that was never in a table's folder, such as an imported one, stays where it was recorded.
+    /// A file that was in no folder that moved, such as an imported one, stays where it was recorded.
     pub fn locate<'a>(&self, recorded: &'a str) -> Cow<'a, str> {
-        let Some(Move { from, names, to, to_url }) = &self.0 else { return recorded.into() };
+        let Some(Move { from, names, to, to_url, parents }) = &self.0 else { return recorded.into() };
         let path = segments(recorded);
         // The table may have been elsewhere still when it wrote this file.
         let earlier = || {
@@ -65,8 +68,13 @@ impl Paths {
             let is_root = |pair: &[String]| names.contains(&pair[0]) && (pair[1] == "metadata" || pair[1] == "data");
             path.get(folders.windows(2).rposition(is_root)? + 1..)
         };
-        let Some(relative) = path.strip_prefix(&**from).or_else(earlier) else { return recorded.into() };
-        let mut location = to.clone();
+        let beside = || {
+            let parent = |up| Some((to.rsplitn(up + 1, '/').last()?, path.strip_prefix(&from[..from.len() - up])?));
+            (1..=*parents).find_map(parent)
+        };
+        let within = path.strip_prefix(&**from).or_else(earlier).map(|relative| (to.as_str(), relative));
+        let Some((folder, relative)) = within.or_else(beside) else { return recorded.into() };
+        let mut location = folder.to_owned();
         for segment in relative {
             location.push('/');
             match to_url {
@@ -137,6 +145,14 @@ mod tests {
         assert_eq!(locate("/w/t", "s3://b/data/t/metadata/m.avro"), "s3://new/t/metadata/m.avro");
         assert_eq!(locate("/w/t", "/w/t2/x"), "/w/t2/x");
         assert_eq!(locate("/w/t", "/imported/data/x"), "/imported/data/x");
+    }
+
+    #[test]
+    fn files_beside_the_table_move_with_a_parent_that_kept_its_name() {
+        let paths = Paths::between("hdfs://h/a/w/db/t", None, "/copy/w/db/t/metadata/v1.metadata.json", []);
+        assert_eq!(paths.locate("/a/w/db/t_data/x"), "/copy/w/db/t_data/x");
+        assert_eq!(paths.locate("/a/w/imported/x"), "/copy/w/imported/x");
+        assert_eq!(paths.locate("/a/imported/x"), "/a/imported/x");
     }
 
     #[test]
