@@ -82,10 +82,13 @@ fn a_range_of_uuid_partitions_has_no_summary() {
 }
 
 #[test]
-fn a_nested_floats_null_count_is_distrusted() {
-    for (primitive, kept) in [(PrimitiveType::Double, true), (PrimitiveType::Int, false)] {
+fn a_nested_null_count_is_distrusted_for_floats_and_where_rows_are_uncounted() {
+    use PrimitiveType::{Double, Int};
+    // The file has 2 rows.
+    let cases = [(Double, Some(2), true), (Int, Some(2), false), (Int, Some(1), true), (Int, None, true)];
+    for (primitive, value_count, kept) in cases {
         let parent = Field::new(2, "s", StructType { fields: vec![Field::new(1, "f", primitive, true)] }, false);
-        let metrics = ColumnMetrics { null_count: Some(0), ..Default::default() };
+        let metrics = ColumnMetrics { null_count: Some(0), value_count, ..Default::default() };
         assert_eq!(keeps(Schema::new(0, vec![parent]), &metrics, Predicate::IsNull(1)), kept);
     }
 }
