@@ -8,6 +8,7 @@ use arrow::datatypes::{Float32Type, Float64Type};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::statistics::Statistics;
 
+use crate::geometry::{Bounder, BoundingBox, Space};
 use crate::properties::{self, METRICS_COLUMN_PREFIX, METRICS_DEFAULT, MetricsMode};
 use crate::{ColumnMetrics, Datum, Metrics, PrimitiveType, Properties, Result, Schema};
 
@@ -32,6 +33,8 @@ struct Column {
     /// Whether the bounds have to come from the rows, because Parquet might cut them shorter than the mode allows.
     measures: bool,
     range: Option<(Datum, Datum)>,
+    /// For a geometry or a geography that gets bounds.
+    bounder: Option<Bounder>,
 }
 
 impl MetricsCollector {
@@ -60,17 +63,19 @@ impl MetricsCollector {
                     (primitive, mode) => matches!((primitive, mode), (PrimitiveType::Fixed(_), MetricsMode::Bounds(_))),
                 },
                 range: None,
+                bounder: Space::of_type(primitive).filter(|_| matches!(mode, MetricsMode::Bounds(_))).map(Bounder::new),
             });
         }
-        columns.retain(|column| column.mode != MetricsMode::None);
+        columns.retain(|column| column.mode != MetricsMode::None && column.primitive != PrimitiveType::Unknown);
         Ok(Self { columns })
     }
 
     /// Takes each batch that goes into the file, in the form of [`crate::arrow::storage_schema`].
     pub fn update(&mut self, batch: &RecordBatch) {
-        for column in self.columns.iter_mut().filter(|column| column.nan_count.is_some() || column.measures) {
+        let reads_rows = |column: &Column| column.nan_count.is_some() || column.measures || column.bounder.is_some();
+        for column in self.columns.iter_mut().filter(|column| reads_rows(column)) {
             if column.update(batch).is_none() {
-                (column.nan_count, column.measures, column.range) = (None, false, None);
+                (column.nan_count, column.measures, column.range, column.bounder) = (None, false, None, None);
             }
         }
     }
@@ -104,7 +109,12 @@ impl Column {
 
     fn update(&mut self, batch: &RecordBatch) -> Option<()> {
         let values = self.values(batch)?;
-        if let Some(count) = &mut self.nan_count {
+        if let Some(bounder) = &mut self.bounder {
+            match values.as_binary_view_opt() {
+                Some(views) => views.iter().flatten().for_each(|wkb| bounder.add(wkb)),
+                None => values.as_binary_opt::<i32>()?.iter().flatten().for_each(|wkb| bounder.add(wkb)),
+            }
+        } else if let Some(count) = &mut self.nan_count {
             *count += match values.as_primitive_opt::<Float32Type>() {
                 Some(floats) => floats.iter().flatten().filter(|value| value.is_nan()).count(),
                 None => values.as_primitive_opt::<Float64Type>()?.iter().flatten().filter(|v| v.is_nan()).count(),
@@ -125,6 +135,9 @@ impl Column {
             return ColumnMetrics { size, ..ColumnMetrics::default() };
         }
         let (lower_bound, upper_bound) = match self.mode {
+            _ if Space::of_type(&self.primitive).is_some() => {
+                self.bounder.as_ref().and_then(Bounder::finish).map(BoundingBox::to_bounds).map(<(_, _)>::from).unzip()
+            }
             // Engines disagree on the order of UUIDs, so any bounds would make one of them skip matching rows.
             MetricsMode::Bounds(length) if self.primitive != PrimitiveType::Uuid => {
                 let range = if self.measures { self.range.clone() } else { self.footer_range(chunks) };

@@ -8,7 +8,7 @@ use arrow::compute::take;
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::util::display::array_value_to_string;
 use calve_iceberg::Field;
-use calve_iceberg::arrow::{conform, storage_field, write_default};
+use calve_iceberg::arrow::{check_spaces, conform, storage_field, write_default};
 use calve_proto::plan::SourceFile;
 use itertools::Itertools;
 
@@ -92,7 +92,11 @@ impl Columns {
     }
 
     pub(super) fn positions_in(&self, schema: &Schema) -> Result<Vec<Option<usize>>> {
-        self.positions(schema.fields().iter().map(|field| field.name().as_str()).enumerate(), "")
+        let positions = self.positions(schema.fields().iter().map(|field| field.name().as_str()).enumerate(), "")?;
+        for (position, field) in positions.iter().zip(&self.fields) {
+            position.map(|position| check_spaces(schema.field(position), field)).transpose()?;
+        }
+        Ok(positions)
     }
 
     /// Converts a batch of a file that has types of its own, and has `rows_before` it.

@@ -1,11 +1,11 @@
 //! One Parquet data file, from its first row to its manifest entry.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::row::{RowConverter, SortField};
 use bytes::Bytes;
+use calve_iceberg::arrow::without_unknown;
 use calve_iceberg::metrics::{MetricsCollector, split_offsets};
 use calve_iceberg::{DataFile, Datum, FileFormat, properties};
 use calve_storage::{Storage, Upload};
@@ -59,8 +59,9 @@ impl OpenFile {
         }
         // Arrow's own schema would make other readers produce view types, which some cannot handle.
         let options = ArrowWriterOptions::new().with_properties(options.build()).with_skip_arrow_metadata(true);
+        let stored = without_unknown(&RecordBatch::new_empty(layout.stored.clone())).map_err(external)?.schema();
         Ok(Self {
-            writer: AsyncArrowWriter::try_new_with_options(output, Arc::clone(&layout.stored), options)?,
+            writer: AsyncArrowWriter::try_new_with_options(output, stored, options)?,
             metrics: MetricsCollector::new(&layout.schema, table).map_err(external)?,
             entry: DataFile {
                 path: location,
@@ -75,7 +76,8 @@ impl OpenFile {
 
     pub(super) async fn write(&mut self, rows: &RecordBatch) -> Result<()> {
         self.metrics.update(rows);
-        self.writer.write(rows).await.map_err(|error| failed(&self.entry, error))
+        let rows = without_unknown(rows).map_err(external)?;
+        self.writer.write(&rows).await.map_err(|error| failed(&self.entry, error))
     }
 
     pub(super) async fn end_row_group(&mut self) -> Result<()> {

@@ -9,16 +9,17 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{filter, nullif};
 use arrow::datatypes::{DataType, Fields};
 
-use super::convert::{cast, convert, decoded, is_convertible};
+use super::convert::{cast, convert, decoded, is_bytes, is_convertible};
 use super::defaults::repeat_default;
-use super::{is_variant, storage_field};
+use super::{admit, is_variant, storage_field};
 use crate::error::excerpt;
-use crate::{Error, Field, Result, Type};
+use crate::geometry::Space;
+use crate::{Error, Field, PrimitiveType, Result, Type};
 
 /// Converts a column to the type of [`storage_field`], or says which value or field does not fit.
 ///
 /// Struct fields are matched by name. Numbers are rounded half away from zero, and times down, where the column keeps
-/// fewer digits.
+/// fewer digits. Text for a variant is JSON, and for a geometry WKT.
 pub fn conform(array: &ArrayRef, table_field: &Field) -> Result<ArrayRef> {
     conform_to(array, None, table_field, storage_field(table_field)?.data_type(), &table_field.name)
 }
@@ -32,11 +33,22 @@ fn conform_to(
     path: &str,
 ) -> Result<ArrayRef> {
     let mut array = decoded(array)?;
-    if is_variant(array.data_type()) {
-        return Err(Error::column(path, "it cannot hold a variant; cast the value, or store its TO_JSON"));
-    }
     if let Some(parent) = parent.filter(|_| array.logical_null_count() < array.len()) {
         array = nullif(&array, &BooleanArray::new(!parent.inner(), None))?;
+    }
+    match field.field_type.as_primitive() {
+        _ if array.logical_null_count() == array.len() => {}
+        Some(PrimitiveType::Variant) => array = admit::variants(&array).map_err(|error| advised(error, path))?,
+        Some(PrimitiveType::Unknown) => {
+            return Err(Error::column(
+                path,
+                "it has type unknown, and holds only nulls; give it a type with ALTER TABLE",
+            ));
+        }
+        _ if is_variant(array.data_type()) => {
+            return Err(Error::column(path, "it cannot hold a variant; cast the value, or store its TO_JSON"));
+        }
+        _ => {}
     }
     if field.required && array.logical_null_count() > parent.map_or(0, NullBuffer::null_count) {
         return Err(Error::column(path, "it is required (NOT NULL), and a row has no value for it"));
@@ -50,6 +62,12 @@ fn conform_to(
     };
     use DataType as D;
     match (array.data_type(), &field.field_type, to) {
+        (_, Type::Primitive(PrimitiveType::Variant), _) => Ok(array.clone()),
+        (from, Type::Primitive(primitive), _)
+            if let Some(space) = Space::of_type(primitive).filter(|_| from.is_string() || is_bytes(from)) =>
+        {
+            admit::geometries(&array, &space, to).map_err(|error| Error::column(path, error))
+        }
         (from, Type::Primitive(primitive), _) if is_convertible(from, to) => convert(&array, primitive, to, path),
         (D::Struct(_), Type::Struct(wanted), D::Struct(to)) => {
             conform_struct(array.as_struct(), &wanted.fields, to, path)
@@ -77,6 +95,15 @@ fn conform_to(
             let (from, wanted) = (excerpt(&from.to_string()), excerpt(&wanted.to_string()));
             Err(Error::column(path, format!("it has type {wanted}, and cannot hold values of type {from}")))
         }
+    }
+}
+
+fn advised(error: Error, path: &str) -> Error {
+    match error {
+        Error::Json(_) => {
+            Error::column(path, format!("{error}; text for a variant is JSON, and TO_VARIANT keeps a string"))
+        }
+        other => Error::column(path, other),
     }
 }
 

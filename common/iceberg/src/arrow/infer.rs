@@ -2,21 +2,24 @@
 
 use arrow::datatypes::{DataType, Field as ArrowField, Schema as ArrowSchema, TimeUnit};
 
+use super::is_variant;
 use super::schema::{EXTENSION_NAME, UUID_EXTENSION, VARIANT_EXTENSION};
-use super::{is_geometry, is_variant};
+use crate::geometry::Space;
 use crate::{Error, Field, FormatVersion, PrimitiveType, Result, Schema, StructType, Type};
 
-/// Every field is optional and has a fresh id, and every type is one that format version 2 has.
+/// Every field is optional and has a fresh id. Timestamps have microseconds, so only variants and geometries need
+/// format version 3.
 pub fn schema_from_arrow(schema: &ArrowSchema) -> Result<Schema> {
     schema_in_version(schema, FormatVersion::V2)
 }
 
-/// As [`schema_from_arrow`], but format version 3 keeps nanoseconds.
+/// As [`schema_from_arrow`], but format version 3 keeps nanoseconds, and has a type for a column of only nulls. Whether
+/// the version has variants and geometries is checked when the table is made.
 pub fn schema_in_version(schema: &ArrowSchema, version: FormatVersion) -> Result<Schema> {
     let column = |field: &ArrowField| Ok(Field::new(0, field.name(), infer(field, field.name(), 1, version)?, false));
     let fields = schema.fields().iter().map(|field| column(field)).collect::<Result<_>>()?;
     let schema = Schema::new(0, fields).with_fresh_ids();
-    schema.validate(version)?;
+    schema.validate(FormatVersion::V3)?;
     Ok(schema)
 }
 
@@ -32,10 +35,13 @@ fn infer(field: &ArrowField, path: &str, depth: usize, version: FormatVersion) -
         data_type = values;
     }
     if is_variant(data_type) || field.extension_type_name() == Some(VARIANT_EXTENSION) {
-        return refuse("writing the type variant is not supported");
+        return Ok(P::Variant.into());
     }
-    if is_geometry(field) {
-        return refuse("writing the types geometry and geography is not supported");
+    if let Some(primitive) = Space::of_field(field).map(|space| space.to_type()) {
+        return match primitive.to_string().parse::<P>() {
+            Ok(named) if !primitive.to_string().contains(['{', '[']) => Ok(named.into()),
+            _ => Err(Error::column(path, "its CRS has no name such as EPSG:3857; create the table first, and name it")),
+        };
     }
     let is_uuid = field.metadata().get(EXTENSION_NAME).is_some_and(|name| name == UUID_EXTENSION);
     Ok(Type::Primitive(match data_type {
@@ -84,6 +90,7 @@ fn infer(field: &ArrowField, path: &str, depth: usize, version: FormatVersion) -
                 _ => refuse("its map entries are not pairs"),
             };
         }
+        D::Null if version == FormatVersion::V3 => P::Unknown,
         D::Null => return refuse("it holds only nulls, so its type is unknown"),
         D::Interval(_) | D::Duration(_) => return refuse("Iceberg has no interval type"),
         D::Union(..) | D::Dictionary(..) => return refuse("Iceberg has no union type"),

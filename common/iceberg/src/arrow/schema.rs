@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field as ArrowField, Schema as ArrowSchema, TimeUnit};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
-use serde_json::{Value, json};
 
 use super::variant::{variant_field, variant_type};
+use crate::geometry::Space;
 use crate::{Error, Field, PrimitiveType, Result, Schema, Type};
 
-pub(super) const EXTENSION_NAME: &str = "ARROW:extension:name";
-pub(super) const EXTENSION_METADATA: &str = "ARROW:extension:metadata";
+pub(crate) const EXTENSION_NAME: &str = "ARROW:extension:name";
+pub(crate) const EXTENSION_METADATA: &str = "ARROW:extension:metadata";
 pub(super) const UUID_EXTENSION: &str = "arrow.uuid";
 pub(super) const VARIANT_EXTENSION: &str = "arrow.parquet.variant";
-const GEOMETRY_EXTENSION: &str = "geoarrow.wkb";
+pub(crate) const GEOMETRY_EXTENSION: &str = "geoarrow.wkb";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
@@ -22,7 +22,7 @@ enum Form {
     Storage,
 }
 
-/// The schema of the table's Parquet files.
+/// The schema of the table's Parquet files, before [`super::without_unknown`].
 pub fn storage_schema(schema: &Schema) -> Result<ArrowSchema> {
     Ok(ArrowSchema::new(schema.fields().iter().map(storage_field).collect::<Result<Vec<_>>>()?))
 }
@@ -80,16 +80,10 @@ pub(crate) fn primitive_data_type(primitive: &PrimitiveType) -> Option<DataType>
 
 /// `parent` is the dotted name of the field that holds this one.
 fn arrow_field(field: &Field, form: Form, parent: Option<&str>) -> Result<ArrowField> {
-    use PrimitiveType as P;
     let path = parent.map_or_else(|| field.name.clone(), |parent| format!("{parent}.{}", field.name));
     let child = |child| arrow_field(child, form, Some(&path));
     let name = |sql, storage| if form == Form::Sql { sql } else { storage };
     let data_type = match &field.field_type {
-        Type::Primitive(primitive @ (P::Variant | P::Geometry { .. } | P::Geography { .. } | P::Unknown))
-            if form == Form::Storage =>
-        {
-            return Err(Error::Unsupported(format!("writing column \"{path}\" of type {primitive}")));
-        }
         Type::Primitive(primitive) => match primitive_data_type(primitive) {
             Some(DataType::Utf8View) if parent.is_some() => DataType::Utf8,
             Some(DataType::BinaryView) if parent.is_some() => DataType::Binary,
@@ -108,26 +102,17 @@ fn arrow_field(field: &Field, form: Form, parent: Option<&str>) -> Result<ArrowF
     if form == Form::Storage {
         arrow.metadata_mut().insert(PARQUET_FIELD_ID_META_KEY.into(), field.id.to_string());
     }
-    arrow.metadata_mut().extend(field.field_type.as_primitive().map(extension).unwrap_or_default());
+    arrow.metadata_mut().extend(field.field_type.as_primitive().into_iter().flat_map(|of| extension(of, form)));
     Ok(arrow)
 }
 
 /// The metadata that names a type which Arrow has only as an extension.
-fn extension(primitive: &PrimitiveType) -> HashMap<String, String> {
-    let (crs, edges) = match primitive {
-        PrimitiveType::Uuid => return [(EXTENSION_NAME.into(), UUID_EXTENSION.into())].into(),
-        PrimitiveType::Variant => return variant_field("").metadata().clone(),
-        PrimitiveType::Geometry { crs } => (crs, None),
-        PrimitiveType::Geography { crs, algorithm } => (crs, Some(algorithm.as_deref().unwrap_or("spherical"))),
-        _ => return HashMap::new(),
-    };
-    let crs = crs.as_deref().unwrap_or("OGC:CRS84");
-    let mut details = match crs.strip_prefix("srid:") {
-        Some(srid) => json!({ "crs": srid, "crs_type": "srid" }),
-        None => json!({ "crs": crs }),
-    };
-    if let Some(edges) = edges {
-        details["edges"] = Value::from(edges.to_lowercase());
+fn extension(primitive: &PrimitiveType, form: Form) -> HashMap<String, String> {
+    match (primitive, Space::of_type(primitive)) {
+        (PrimitiveType::Uuid, _) => [(EXTENSION_NAME.into(), UUID_EXTENSION.into())].into(),
+        (PrimitiveType::Variant, _) => variant_field("").metadata().clone(),
+        (_, Some(space)) if form == Form::Storage => space.stored_metadata(),
+        (_, Some(space)) => space.metadata(),
+        (_, None) => HashMap::new(),
     }
-    [(EXTENSION_NAME.into(), GEOMETRY_EXTENSION.into()), (EXTENSION_METADATA.into(), details.to_string())].into()
 }

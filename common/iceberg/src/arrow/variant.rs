@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field as ArrowField, Fields};
 
 use super::schema::{EXTENSION_METADATA, EXTENSION_NAME, VARIANT_EXTENSION};
 use crate::Result;
-use crate::variant::{Variant, invalid};
+use crate::variant::{Encoded, Variant, invalid};
 
 /// Expressions lose a field's extension name, but keep its type. So the type itself carries a mark, on its first child.
 static CHILDREN: LazyLock<Fields> = LazyLock::new(|| {
@@ -80,6 +80,22 @@ impl<'a> Variants<'a> {
         }
         variant_array(self.metadata.clone(), values.finish(), nulls.finish())
     }
+}
+
+/// A column of variants, from one encoded value or none for each row.
+pub fn collect_variants(rows: impl Iterator<Item = Result<Option<Encoded>>>) -> Result<ArrayRef> {
+    let (mut metadata, mut values) = (BinaryBuilder::new(), BinaryBuilder::new());
+    for row in rows {
+        let row = row?;
+        let added = row.as_ref().map_or(0, |row| row.metadata.len() + row.value.len());
+        if metadata.values_slice().len() + values.values_slice().len() + added > i32::MAX as usize {
+            return Err(invalid("the values of one batch of rows are larger than 2 GiB"));
+        }
+        metadata.append_option(row.as_ref().map(|row| &row.metadata));
+        values.append_option(row.map(|row| row.value));
+    }
+    let values = values.finish();
+    variant_array(metadata.finish(), values.clone(), values.nulls().cloned())
 }
 
 pub fn variant_array(metadata: BinaryArray, values: BinaryArray, nulls: Option<NullBuffer>) -> Result<ArrayRef> {

@@ -7,6 +7,7 @@ use std::mem::discriminant;
 use super::stats::with_zero;
 use super::{ColumnStats, Op, Predicate};
 use crate::Datum;
+use crate::geometry::BoundingBox;
 
 /// What a column may hold.
 #[derive(Clone)]
@@ -17,15 +18,18 @@ pub(crate) struct Domain {
     pub(super) ordinary: bool,
     pub(super) lower: Option<Datum>,
     pub(super) upper: Option<Datum>,
+    /// The bounds of geometries.
+    pub(super) area: Option<BoundingBox>,
 }
 
 impl Domain {
-    pub(crate) const ANYTHING: Self = Self { null: true, nan: true, ordinary: true, lower: None, upper: None };
+    pub(crate) const ANYTHING: Self =
+        Self { null: true, nan: true, ordinary: true, lower: None, upper: None, area: None };
 
     pub(super) fn exactly(value: Option<Datum>) -> Self {
         let (null, nan) = (value.is_none(), value.as_ref().is_some_and(Datum::is_nan));
         let (lower, upper) = (value.clone().map(|v| with_zero(v, -0.0)), value.map(|v| with_zero(v, 0.0)));
-        Self { null, nan, ordinary: !null && !nan, lower, upper }
+        Self { null, nan, ordinary: !null && !nan, lower, upper, area: None }
     }
 
     /// What either may hold, and anything between.
@@ -37,7 +41,7 @@ impl Domain {
             (false, _) => theirs,
         };
         let lower = outer(self.lower, other.lower, Ordering::Less);
-        Self { null, nan, ordinary, lower, upper: outer(self.upper, other.upper, Ordering::Greater) }
+        Self { null, nan, ordinary, lower, upper: outer(self.upper, other.upper, Ordering::Greater), area: None }
     }
 
     /// Whether both may hold the same value, where null equals null and NaN equals NaN.
@@ -50,7 +54,7 @@ impl Domain {
     }
 
     fn may_match(&self, leaf: &Predicate, sorted: &[&Datum]) -> bool {
-        let Self { null, nan, ordinary, lower, upper } = self;
+        let Self { null, nan, ordinary, lower, upper, area } = self;
         // How a bound compares with a value. An unknown bound, or a NaN value, gives no answer.
         let order =
             |bound: &Option<Datum>, value: &Datum| bound.as_ref().filter(|_| !value.is_nan())?.partial_cmp(value);
@@ -83,6 +87,7 @@ impl Domain {
             Predicate::NotStartsWith { prefix, .. } => {
                 [lower, upper].into_iter().any(|bound| head(bound, prefix) != Some(Ordering::Equal))
             }
+            Predicate::Intersects { area: wanted, .. } => area.is_none_or(|area| area.may_meet(wanted)),
             Predicate::True | Predicate::False | Predicate::And(_) | Predicate::Or(_) => true,
         }
     }
@@ -104,6 +109,7 @@ impl From<ColumnStats> for Domain {
             ordinary: stats.value_count.is_none() || stats.value_count != special,
             lower: stats.lower,
             upper: stats.upper,
+            area: stats.area,
         }
     }
 }

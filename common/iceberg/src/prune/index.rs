@@ -6,6 +6,7 @@ use super::evaluate::{Bound, Domain};
 use super::project::partition_column;
 use super::stats::trusted_bounds;
 use super::{ColumnStats, IndexedFile, Predicate};
+use crate::geometry::BoundingBox;
 use crate::manifest::for_each_entry;
 use crate::{
     ColumnMetrics, DataFile, Datum, FileContent, FileFormat, ManifestFile, PartitionSpec, PrimitiveType, Result, Schema,
@@ -201,6 +202,10 @@ impl IndexedColumn<'_> {
     /// The statistics of the file at a position in the index.
     pub fn stats(&self, position: usize) -> ColumnStats {
         let (cell, (lower, upper)) = (self.column.cell(position), self.column.bounds(position));
+        let is_geography = matches!(self.primitive, PrimitiveType::Geography { .. });
+        let corners =
+            lower.zip(upper).filter(|_| is_geography || matches!(self.primitive, PrimitiveType::Geometry { .. }));
+        let area = corners.and_then(|(lower, upper)| BoundingBox::from_bounds(lower, upper, is_geography));
         let (lower, upper) = trusted_bounds(lower, upper, self.primitive);
         let known = |count: i64| (count >= 0).then_some(count);
         // Java missed the nulls that come from a null parent: of floats, which it counted itself, and in ORC files,
@@ -210,6 +215,7 @@ impl IndexedColumn<'_> {
         ColumnStats {
             lower,
             upper,
+            area,
             value_count: known(cell.value_count),
             null_count: known(cell.null_count).filter(|_| !may_miss_nulls),
             nan_count: if self.primitive.is_floating() { known(cell.nan_count) } else { Some(0) },

@@ -14,6 +14,7 @@ pub use stats::ColumnStats;
 pub use summaries::ManifestFilter;
 
 use crate::Datum;
+use crate::geometry::BoundingBox;
 
 /// A filter on rows, with SQL's treatment of nulls: only `IsNull` matches one.
 ///
@@ -37,6 +38,7 @@ pub enum Predicate {
     NotNan(i32),
     StartsWith { field_id: i32, prefix: String },
     NotStartsWith { field_id: i32, prefix: String },
+    Intersects { field_id: i32, area: BoundingBox },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +82,7 @@ impl Predicate {
             | Self::NotNull(field_id)
             | Self::IsNan(field_id)
             | Self::NotNan(field_id)
+            | Self::Intersects { field_id, .. }
             | Self::StartsWith { field_id, .. }
             | Self::NotStartsWith { field_id, .. } => Some(*field_id),
         }

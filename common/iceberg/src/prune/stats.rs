@@ -1,5 +1,6 @@
 //! What may be concluded about a column from recorded metrics. All distrust of other writers lives here.
 
+use crate::geometry::BoundingBox;
 use crate::{Datum, PrimitiveType};
 
 /// Facts about one column of one file. `None` means unknown.
@@ -9,6 +10,8 @@ pub struct ColumnStats {
     pub lower: Option<Datum>,
     /// At least the greatest such value.
     pub upper: Option<Datum>,
+    /// What a geometry or a geography has in place of those.
+    pub area: Option<BoundingBox>,
     /// Nulls and NaNs included.
     pub value_count: Option<i64>,
     pub null_count: Option<i64>,

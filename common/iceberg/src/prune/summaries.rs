@@ -4,7 +4,7 @@ use super::Predicate;
 use super::evaluate::{Bound, Domain};
 use super::project::partition_column;
 use super::stats::trusted_bounds;
-use crate::{FieldSummary, ManifestFile, PartitionSpec, PrimitiveType, Schema};
+use crate::{Datum, FieldSummary, ManifestFile, PartitionSpec, PrimitiveType, Schema};
 
 /// A row filter, prepared for the manifests of one partition spec.
 #[derive(Clone, Debug)]
@@ -20,6 +20,17 @@ impl ManifestFilter {
         let column = |id| Some((id, partition_column(schema, spec, id)?));
         let columns = spec.fields.iter().filter_map(|field| column(field.field_id)).collect();
         Self { spec_id: spec.spec_id, projected: predicate.project(schema, spec), columns }
+    }
+
+    /// For the manifests that may list a file of one of these partitions.
+    pub(crate) fn of_partitions(partitions: &[&[Option<Datum>]], schema: &Schema, spec: &PartitionSpec) -> Self {
+        let filter = Self::new(&Predicate::True, schema, spec);
+        let among = |(field_id, (position, primitive)): &(i32, (usize, PrimitiveType))| {
+            let value = |of: &&[Option<Datum>]| of.get(*position)?.clone()?.promote(primitive).filter(|v| !v.is_nan());
+            let values: Option<Vec<Datum>> = partitions.iter().map(value).collect();
+            values.map_or(Predicate::True, |values| Predicate::In { field_id: *field_id, values })
+        };
+        Self { projected: Predicate::and(filter.columns.iter().map(among)), ..filter }
     }
 
     /// Whether the manifest may list a live file with a matching row. One of another spec is not judged.
@@ -41,5 +52,5 @@ fn domain(summary: &FieldSummary, primitive: &PrimitiveType) -> Domain {
     let only_special =
         lower_bound.is_none() && upper_bound.is_none() && (*contains_null || *contains_nan == Some(true));
     let nan = primitive.is_floating() && *contains_nan != Some(false);
-    Domain { null: *contains_null, nan, ordinary: !only_special, lower, upper }
+    Domain { null: *contains_null, nan, ordinary: !only_special, lower, upper, area: None }
 }

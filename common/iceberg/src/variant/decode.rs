@@ -233,8 +233,22 @@ fn signed(bytes: &[u8]) -> i128 {
 }
 
 impl<'a> Container<'a> {
-    pub(crate) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.count
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// Of an array.
+    pub fn elements(&self) -> Result<Vec<Variant<'a>>> {
+        (0..self.count).map(|index| self.item(index)).collect()
+    }
+
+    /// Of an object, in the order of their names.
+    pub fn fields(&self) -> Result<Vec<(&'a str, Variant<'a>)>> {
+        self.sorted_names()?.into_iter().map(|(name, index)| Ok((name, self.item(index)?))).collect()
     }
 
     pub(crate) fn item(&self, index: usize) -> Result<Variant<'a>> {

@@ -1,16 +1,14 @@
 //! Variants to and from JSON text.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 
-use itertools::Itertools;
 use serde::Deserializer;
 use serde::de::{Error as _, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::encode::metadata;
-use super::{ContainerBuilder, Encoded, MAX_DEPTH, Value, Variant, too_deep};
+use super::{Builder, Encoded, Value, Variant};
 use crate::error::excerpt;
 use crate::{Datum, Error, PrimitiveType, Result};
 
@@ -98,55 +96,33 @@ impl Variant<'_> {
 impl Encoded {
     /// A number of up to 38 digits is kept exactly, unless it has an exponent. Others become doubles.
     pub fn from_json(text: &str) -> Result<Self> {
-        let mut parser = Parser { ids: HashMap::new(), out: Vec::new() };
-        parser.append(serde_json::from_str(text).map_err(Error::Json)?, 0)?;
-        let names = parser.ids.iter().sorted_by_key(|(_, id)| **id).map(|(name, _)| name.as_str());
-        Ok(Self { metadata: metadata(&names.collect_vec())?, value: parser.out })
+        Self::build(|builder| append(builder, serde_json::from_str(text).map_err(Error::Json)?))
     }
 }
 
 /// Takes the text apart one level at a time, since only its raw form still has a number's digits.
-struct Parser {
-    ids: HashMap<String, usize>,
-    out: Vec<u8>,
-}
-
-impl Parser {
-    fn append(&mut self, json: &RawValue, depth: usize) -> Result<()> {
-        let text = json.get();
-        if !text.starts_with(['[', '{']) {
-            return append_scalar(text, &mut self.out);
+fn append(builder: &mut Builder, json: &RawValue) -> Result<()> {
+    match json.get() {
+        text if text.starts_with('[') => {
+            builder.array(serde_json::from_str::<Vec<&RawValue>>(text).map_err(Error::Json)?, append)
         }
-        if depth == MAX_DEPTH {
-            return Err(too_deep());
+        text if text.starts_with('{') => {
+            builder.object(json.deserialize_map(UniqueFields).map_err(Error::Json)?.into_iter().collect(), append)
         }
-        let mut container = ContainerBuilder::new(&self.out);
-        if text.starts_with('[') {
-            for element in serde_json::from_str::<Vec<&RawValue>>(text).map_err(Error::Json)? {
-                container.element(&self.out);
-                self.append(element, depth + 1)?;
-            }
-            return container.finish_array(&mut self.out);
-        }
-        for (name, value) in json.deserialize_map(UniqueFields).map_err(Error::Json)? {
-            let next = self.ids.len();
-            container.field(*self.ids.entry(name).or_insert(next), &self.out);
-            self.append(value, depth + 1)?;
-        }
-        container.finish_object(&mut self.out)
+        text => append_scalar(builder, text),
     }
 }
 
-fn append_scalar(text: &str, out: &mut Vec<u8>) -> Result<()> {
+fn append_scalar(builder: &mut Builder, text: &str) -> Result<()> {
     match text {
-        "null" => Value::Null.encode(out),
-        "true" | "false" => Value::Boolean(text == "true").encode(out),
+        "null" => builder.scalar(Value::Null),
+        "true" | "false" => builder.scalar(Value::Boolean(text == "true")),
         _ if text.starts_with('"') => {
-            Value::String(&serde_json::from_str::<String>(text).map_err(Error::Json)?).encode(out)
+            builder.scalar(Value::String(&serde_json::from_str::<String>(text).map_err(Error::Json)?))
         }
         _ => match text.parse().map(Value::Integer).ok().or_else(|| decimal(text)) {
-            Some(exact) => exact.encode(out),
-            None => Value::Double(serde_json::from_str(text).map_err(Error::Json)?).encode(out),
+            Some(exact) => builder.scalar(exact),
+            None => builder.scalar(Value::Double(serde_json::from_str(text).map_err(Error::Json)?)),
         },
     }
 }

@@ -3,11 +3,13 @@
 //! The `parquet-variant` crate is not used for this. It recurses without a limit, panics on some corrupt values, and
 //! refuses valid ones: an empty field name, or fields that a Java writer sorted by their UTF-16 form.
 
+mod build;
 mod decode;
 mod encode;
 mod json;
 mod order;
 
+pub use build::Builder;
 pub(crate) use decode::Dictionary;
 pub use decode::{Container, Value, Variant};
 pub(crate) use encode::ContainerBuilder;

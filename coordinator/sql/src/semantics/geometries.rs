@@ -1,70 +1,195 @@
 //! Geometries in queries. Only a field's metadata tells one from a binary, and DataFusion's expressions often drop it.
+//! So it is put back here, and each function that depends on the CRS or the edges is told them as an argument.
 
-use arrow::datatypes::{DataType, FieldRef};
-use calve_iceberg::arrow::is_geometry;
-use calve_worker::functions::geometry_to_text;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef};
+use calve_iceberg::arrow::is_variant;
+use calve_iceberg::geometry::{Fit, Space, srid_of_text};
+use calve_worker::functions::{Measure, cast_to_space, geometry_to_text, reads_geometry, takes_variants};
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, Result, not_impl_err, plan_datafusion_err};
+use datafusion::common::{DFSchema, Result, not_impl_err, plan_datafusion_err, plan_err};
 use datafusion::functions::core::expr_fn::with_metadata;
-use datafusion::logical_expr::expr::{Cast, TryCast};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, lit};
+use datafusion::logical_expr::expr::{Cast, ScalarFunction, TryCast};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Union, cast, lit};
 use itertools::Itertools;
 
-pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let geometry = |expr: &Expr| match expr {
+use super::variants;
+
+pub(super) fn space_of(expr: &Expr, schema: &DFSchema) -> Option<Space> {
+    match expr {
         // No operator gives one, and the type of a long chain of them takes long to find.
         Expr::BinaryExpr(_) => None,
-        _ => expr.to_field(schema).ok().map(|(_, field)| field).filter(|field| is_geometry(field)),
+        _ => Space::of_field(&expr.to_field(schema).ok()?.1),
+    }
+}
+
+fn common(spaces: impl IntoIterator<Item = Space>) -> Result<Option<Space>> {
+    let meet = |so_far: Option<Space>, next: Space| match so_far {
+        Some(so_far) => so_far.common(next).map(Some).map_err(|error| plan_datafusion_err!("{error}")),
+        None => Ok(Some(next)),
     };
-    let keep = |name: &str, arguments: &[Expr]| {
-        let is_lost = matches!(name, "make_array" | "named_struct" | "struct" | "array_agg" | "min" | "max");
-        match is_lost && arguments.iter().any(|argument| geometry(argument).is_some()) {
-            true => not_impl_err!("{} of a geometry; use its ST_ASTEXT or ST_ASBINARY", name.to_uppercase()),
-            false => Ok(None),
-        }
-    };
-    let source = match &mut expr {
-        Expr::Cast(Cast { expr: operand, field }) | Expr::TryCast(TryCast { expr: operand, field })
-            if field.data_type().is_string() && geometry(operand).is_some() =>
-        {
-            **operand = geometry_to_text().call(vec![std::mem::take(operand)]);
-            return Ok(Transformed::yes(expr));
+    spaces.into_iter().try_fold(None, meet)
+}
+
+fn mark(wkb: Expr, space: &Space) -> Expr {
+    let labels = space.metadata().into_iter().sorted().flat_map(|(key, value)| [lit(key), lit(value)]);
+    with_metadata([wkb].into_iter().chain(labels).collect())
+}
+
+pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let is_try = matches!(expr, Expr::TryCast(_));
+    let space = match &mut expr {
+        Expr::Cast(Cast { expr: operand, field }) | Expr::TryCast(TryCast { expr: operand, field }) => {
+            match (space_of(operand, schema), Space::of_field(field)) {
+                (_, Some(to)) => return convert(std::mem::take(operand), to, is_try, schema).map(Transformed::yes),
+                (Some(_), None) if field.data_type().is_string() => {
+                    **operand = geometry_to_text().call(vec![std::mem::take(operand)]);
+                    return Ok(Transformed::yes(expr));
+                }
+                (Some(_), None) if is_variant(field.data_type()) => refuse_loss("to_variant", [&**operand], schema)?,
+                _ => None,
+            }
         }
         Expr::BinaryExpr(BinaryExpr { left, op, right })
-            if op.negate().is_some() && geometry(left).or_else(|| geometry(right)).is_some() =>
+            if op.negate().is_some() && space_of(left, schema).or_else(|| space_of(right, schema)).is_some() =>
         {
             return not_impl_err!("the operator {op} on a geometry; compare its ST_ASTEXT or ST_ASBINARY");
         }
-        Expr::Case(case) => {
-            common(case.when_then_expr.iter().map(|(_, then)| then).chain(&case.else_expr).filter_map(|e| geometry(e)))?
-        }
-        Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
-            ("coalesce" | "nvl" | "nullif", alternatives) => common(alternatives.iter().filter_map(geometry))?,
-            ("array_element", [list, _]) if let Ok(DataType::List(item)) = list.get_type(schema) => {
-                Some(item).filter(|item| is_geometry(item))
+        Expr::Case(case) => unify(
+            case.when_then_expr.iter_mut().map(|(_, then)| &mut **then).chain(case.else_expr.as_deref_mut()),
+            schema,
+        )?,
+        Expr::ScalarFunction(call) => match call.func.name() {
+            name if let Some(measure) = Measure::called(name) => {
+                return measured(measure, call, schema).map(Transformed::yes);
             }
-            (name, arguments) => keep(name, arguments)?,
+            name if reads_geometry(name) => return read(call, schema).map(Transformed::yes),
+            "coalesce" | "nvl" | "nullif" => unify(&mut call.args, schema)?,
+            "make_array" | "named_struct" | "struct" => return constructed(expr, schema),
+            "array_element"
+                if let Some(Ok(DataType::List(item))) = call.args.first().map(|list| list.get_type(schema)) =>
+            {
+                Space::of_field(&item)
+            }
+            name => refuse_loss(name, &call.args, schema)?,
         },
-        Expr::AggregateFunction(call) => keep(call.func.name(), &call.params.args)?,
-        Expr::WindowFunction(call) => keep(call.fun.name(), &call.params.args)?,
+        Expr::AggregateFunction(call) => refuse_loss(call.func.name(), &call.params.args, schema)?,
+        Expr::WindowFunction(call) => refuse_loss(call.fun.name(), &call.params.args, schema)?,
         _ => None,
     };
-    let Some(source) = source else { return Ok(Transformed::no(expr)) };
-    let labels = source.metadata().iter().sorted().flat_map(|(key, value)| [lit(key), lit(value)]);
-    Ok(Transformed::yes(with_metadata([expr].into_iter().chain(labels).collect())))
+    let Some(space) = space else { return Ok(Transformed::no(expr)) };
+    Ok(Transformed::yes(mark(expr, &space)))
 }
 
-pub(super) fn check_node(plan: &LogicalPlan) -> Result<()> {
-    let LogicalPlan::Union(union) = plan else { return Ok(()) };
-    (0..union.schema.fields().len()).try_for_each(|column| {
-        let fields = union.inputs.iter().filter_map(|input| input.schema().fields().get(column));
-        common(fields.filter(|field| is_geometry(field)).cloned()).map(drop)
-    })
+/// These functions would turn a geometry into mere bytes.
+fn refuse_loss<'a>(
+    name: &str,
+    arguments: impl IntoIterator<Item = &'a Expr>,
+    schema: &DFSchema,
+) -> Result<Option<Space>> {
+    let is_lost = matches!(name, "array_agg" | "min" | "max") || takes_variants(name);
+    match is_lost && arguments.into_iter().any(|argument| space_of(argument, schema).is_some()) {
+        true => not_impl_err!("{} of a geometry; use its ST_ASTEXT or ST_ASBINARY", name.to_uppercase()),
+        false => Ok(None),
+    }
 }
 
-/// The type of geometries that are to be one column.
-fn common(geometries: impl Iterator<Item = FieldRef>) -> Result<Option<FieldRef>> {
-    geometries.dedup_by(|one, other| one.metadata() == other.metadata()).at_most_one().map_err(|_| {
-        plan_datafusion_err!("geometries that differ in their CRS or edges cannot share a column; use ST_ASBINARY")
-    })
+/// The space of values that meet. Text among them is read in it.
+fn unify<'a>(values: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> Result<Option<Space>> {
+    let values = values.into_iter().collect_vec();
+    let Some(space) = common(values.iter().filter_map(|value| space_of(value, schema)))? else { return Ok(None) };
+    for text in values.into_iter().filter(|value| value.get_type(schema).is_ok_and(|of| of.is_string())) {
+        *text = cast_to_space(std::mem::take(text), &space, false);
+    }
+    Ok(Some(space))
+}
+
+fn measured(measure: Measure, call: &mut ScalarFunction, schema: &DFSchema) -> Result<Expr> {
+    let space = unify(call.args.iter_mut().take(2), schema)?;
+    // A column of bytes may be a geometry of any kind that has lost its mark.
+    let is_known = |operand: &Expr| space_of(operand, schema).is_some() || !operand.any_column_refs();
+    let is_null = |operand: &Expr| operand.get_type(schema).is_ok_and(|of| of.is_null());
+    let operands = || call.args.iter().take(2);
+    match space.or_else(|| operands().any(is_null).then(|| Space::new(false, Fit::Any))) {
+        Some(space) if operands().all(|operand| is_known(operand) || is_null(operand)) => {
+            Ok(measure.plan(call.args.clone(), &space))
+        }
+        _ => plan_err!(
+            "{} cannot tell whether its arguments are geometries or geographies; use TO_GEOMETRY or TO_GEOGRAPHY",
+            call.name().to_uppercase()
+        ),
+    }
+}
+
+/// A call of `TO_GEOMETRY` or one of its kin.
+fn read(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Expr> {
+    let whole = |call: &ScalarFunction| Expr::ScalarFunction(call.clone());
+    match (space_of(&whole(call), schema), call.args.first()) {
+        (Some(to), Some(value)) => convert(value.clone(), to, call.name().starts_with("try_"), schema),
+        _ => Ok(whole(call)),
+    }
+}
+
+/// The result keeps a CRS that the value states.
+fn convert(mut value: Expr, mut to: Space, is_try: bool, schema: &DFSchema) -> Result<Expr> {
+    if let Some(from) = space_of(&value, schema) {
+        to = common([from.as_kind_of(&to), to.clone()])?.unwrap_or(to);
+    } else if let Some(srid) = value.as_literal().and_then(|text| srid_of_text(text.try_as_str()??))
+        && to.fit != Fit::Own
+    {
+        to = to.with_srid(srid);
+    } else if value.get_type(schema).is_ok_and(|of| is_variant(&of)) {
+        value = variants::cast_to(value, &DataType::Utf8View)?;
+    }
+    Ok(cast_to_space(value, &to, is_try))
+}
+
+/// An array or an object of geometries gets a type that says so.
+fn constructed(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let Expr::ScalarFunction(call) = &mut expr else { return Ok(Transformed::no(expr)) };
+    let spaces = match call.func.name() {
+        "make_array" => vec![unify(&mut call.args, schema)?],
+        "named_struct" => call.args.iter().skip(1).step_by(2).map(|value| space_of(value, schema)).collect(),
+        _ => call.args.iter().map(|value| space_of(value, schema)).collect(),
+    };
+    if spaces.iter().all(Option::is_none) {
+        return Ok(Transformed::no(expr));
+    }
+    let marked = |(field, space): (&FieldRef, &Option<Space>)| match space {
+        Some(space) => Arc::new(Field::clone(field).with_metadata(space.metadata())),
+        None => Arc::clone(field),
+    };
+    let data_type = match expr.get_type(schema)? {
+        DataType::List(item) => DataType::List(marked((&item, &spaces.into_iter().next().flatten()))),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().zip(&spaces).map(marked).collect()),
+        other => other,
+    };
+    Ok(Transformed::yes(cast(expr, data_type)))
+}
+
+/// The inputs of a union get one mark, since it keeps only the metadata that they share.
+pub(super) fn rewrite_node(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let LogicalPlan::Union(union) = &plan else { return Ok(plan) };
+    let of_column = |column: usize| {
+        common(union.inputs.iter().filter_map(|input| Space::of_field(input.schema().fields().get(column)?)))
+    };
+    let spaces: Vec<_> = (0..union.schema.fields().len()).map(of_column).try_collect()?;
+    if spaces.iter().all(Option::is_none) {
+        return Ok(plan);
+    }
+    let marked = |input: &Arc<LogicalPlan>| {
+        let columns = input.schema().columns().into_iter().zip(input.schema().fields()).zip(&spaces);
+        let columns = columns.map(|((column, field), space)| {
+            let value = Expr::Column(column.clone());
+            let value = match space {
+                Some(space) if Space::of_field(field).is_some() => mark(value, space),
+                Some(space) => cast_to_space(value, space, false),
+                None => return value,
+            };
+            value.alias_qualified(column.relation, column.name)
+        });
+        LogicalPlanBuilder::from(Arc::clone(input)).project(columns)?.build().map(Arc::new)
+    };
+    Ok(LogicalPlan::Union(Union::try_new_with_loose_types(union.inputs.iter().map(marked).try_collect()?)?))
 }

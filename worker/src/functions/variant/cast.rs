@@ -17,6 +17,7 @@ use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::ScalarFunctionArgs;
 use uuid::Uuid;
 
+use super::structured::cast_container;
 use crate::external;
 use crate::functions::kernel::Kernel;
 
@@ -27,13 +28,22 @@ pub(super) const CAST: Kernel = Kernel {
         [from, to] if is_variant(from) && is_cast_from_variant(to) => Some((given.to_vec(), to.clone())),
         _ => None,
     },
-    run: |arguments, call| run(&arguments[0], call, false),
+    run: |arguments, call| run(&arguments[0], call.return_type(), call, false),
 };
-pub(super) const TRY_CAST: Kernel =
-    Kernel { name: "variant_try_cast", run: |arguments, call| run(&arguments[0], call, true), ..CAST };
+pub(super) const TRY_CAST: Kernel = Kernel {
+    name: "variant_try_cast",
+    run: |arguments, call| run(&arguments[0], call.return_type(), call, true),
+    ..CAST
+};
 
 pub fn is_cast_from_variant(to: &DataType) -> bool {
-    type_name(to).is_some()
+    match to {
+        DataType::Struct(fields) => {
+            is_variant(to) || fields.iter().all(|field| is_cast_from_variant(field.data_type()))
+        }
+        DataType::List(item) | DataType::Map(item, _) => is_cast_from_variant(item.data_type()),
+        _ => type_name(to).is_some(),
+    }
 }
 
 fn type_name(data_type: &DataType) -> Option<Cow<'static, str>> {
@@ -60,11 +70,16 @@ pub(super) fn shown(variant: Variant<'_>) -> Result<String> {
     Ok(variant.to_json().map_err(external)?.chars().take(80).collect())
 }
 
-fn run(column: &ArrayRef, call: &ScalarFunctionArgs, is_try: bool) -> Result<ArrayRef> {
+fn run(column: &ArrayRef, to: &DataType, call: &ScalarFunctionArgs, is_try: bool) -> Result<ArrayRef> {
+    if is_variant(to) {
+        return Ok(Arc::clone(column));
+    }
+    if to.is_nested() {
+        return cast_container(column, to, &|parts, to| run(parts, to, call, is_try));
+    }
     let variants = Variants::new(column).map_err(external)?;
     let decode = |variant: Option<_>| variant.map_or(Ok(Value::Null), Variant::decode);
     let values: Vec<_> = variants.iter().map(|variant| decode(variant?)).collect::<Result<_, _>>().map_err(external)?;
-    let to = call.return_type();
     if to.is_string() {
         let text = |(row, value): (usize, &Value<'_>)| match value {
             Value::Object(_) | Value::Array(_) => variants.get(row)?.map(Variant::to_json).transpose(),

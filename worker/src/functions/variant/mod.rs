@@ -1,14 +1,18 @@
 //! Functions on variants, with Snowflake's meanings.
 
 mod cast;
+mod containers;
+mod flatten;
+mod kinds;
 mod path;
+mod structured;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BinaryBuilder, BooleanArray, StringViewArray};
-use arrow::datatypes::{DataType, Int64Type, TimeUnit};
-use calve_iceberg::arrow::{Scalars, Variants, is_variant, variant_array, variant_type};
-use calve_iceberg::variant::{EMPTY_METADATA, Encoded, Value, Variant};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringViewArray};
+use arrow::datatypes::{DataType, Int64Type};
+use calve_iceberg::arrow::{Variants, collect_variants, to_variants, variant_type};
+use calve_iceberg::variant::{Encoded, Value, Variant};
 use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::{ScalarFunctionArgs, ScalarUDF};
 
@@ -23,8 +27,6 @@ pub enum VariantFunction {
     Get,
     GetPath,
     ToJson,
-    TypeOf,
-    IsNullValue,
     ParseJson,
     TryParseJson,
     ToVariant,
@@ -35,26 +37,31 @@ pub enum VariantFunction {
     Key,
     /// The same for a variant that has to be a number. JSON's null gives NULL.
     NumberKey,
+    Object,
+    ObjectWithNulls,
+    FlattenRows,
+    /// Like `GetPath`, but the empty path gives the whole.
+    At,
 }
 
 use VariantFunction as F;
 
-impl VariantFunction {
-    pub const ALL: [Self; 12] = [
-        F::Get,
-        F::GetPath,
-        F::ToJson,
-        F::TypeOf,
-        F::IsNullValue,
-        F::ParseJson,
-        F::TryParseJson,
-        F::ToVariant,
-        F::Cast,
-        F::TryCast,
-        F::Key,
-        F::NumberKey,
-    ];
+fn kernels() -> impl Iterator<Item = Kernel> {
+    let users = [F::Get, F::GetPath, F::ToJson, F::ParseJson, F::TryParseJson, F::ToVariant];
+    let planner = [F::Cast, F::TryCast, F::Key, F::NumberKey, F::FlattenRows, F::At];
+    users.into_iter().chain(planner).map(F::kernel).chain(kinds::KERNELS).chain(containers::KERNELS)
+}
 
+pub(super) fn functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
+    kernels().map(Kernel::function)
+}
+
+/// Whether a function is one of these, which know what a variant is.
+pub fn takes_variants(function: &str) -> bool {
+    kernels().any(|kernel| kernel.name == function)
+}
+
+impl VariantFunction {
     pub fn function(self) -> Arc<ScalarUDF> {
         self.kernel().function()
     }
@@ -82,24 +89,20 @@ impl VariantFunction {
                 types: |given| {
                     with_second(given, given.get(1).filter(|path| is_text(path)).map(|_| DataType::Utf8View)?)
                 },
-                run: path::get_path,
+                run: |arguments, _| path::get_path(arguments, false),
             },
+            F::At => Kernel {
+                name: "variant_at",
+                run: |arguments, _| path::get_path(arguments, true),
+                ..F::GetPath.kernel()
+            },
+            F::Object => containers::OBJECT,
+            F::ObjectWithNulls => containers::OBJECT_WITH_NULLS,
+            F::FlattenRows => flatten::ROWS,
             F::ToJson => unary(
                 "to_json",
                 |given| of_variant(given, DataType::Utf8View),
                 |arguments, _| each::<StringViewArray, _>(&arguments[0], |variant| variant.to_json()),
-            ),
-            F::TypeOf => unary(
-                "typeof",
-                |given| of_variant(given, DataType::Utf8View),
-                |arguments, _| each::<StringViewArray, _>(&arguments[0], |variant| variant.decode().map(type_name)),
-            ),
-            F::IsNullValue => unary(
-                "is_null_value",
-                |given| of_variant(given, DataType::Boolean),
-                |arguments, _| {
-                    each::<BooleanArray, _>(&arguments[0], |variant| Ok(matches!(variant.decode()?, Value::Null)))
-                },
             ),
             F::Key => unary(
                 "variant_key",
@@ -122,12 +125,9 @@ impl VariantFunction {
             },
             F::ToVariant => Kernel {
                 name: "to_variant",
-                takes: "a number, a boolean, a string, a binary, a UUID, a date, a time or a timestamp",
-                types: |given| match given {
-                    [only] => Some((vec![held_as(only)?], variant_type())),
-                    _ => None,
-                },
-                run: to_variant,
+                takes: "any value but an interval",
+                types: |given| matches!(given, [only] if is_held(only)).then(|| (given.to_vec(), variant_type())),
+                run: |arguments, _| to_variants(&arguments[0]).map_err(external),
             },
             F::Cast => cast::CAST,
             F::TryCast => cast::TRY_CAST,
@@ -139,30 +139,23 @@ fn is_text(data_type: &DataType) -> bool {
     data_type.is_string() || data_type.is_null()
 }
 
+/// Whether a variant can hold values of a type.
+fn is_held(data_type: &DataType) -> bool {
+    !matches!(data_type, DataType::Interval(_) | DataType::Duration(_) | DataType::Union(..))
+}
+
+fn is_semi_structured(data_type: &DataType) -> bool {
+    is_held(data_type) && (data_type.is_nested() || data_type.is_null())
+}
+
+/// A string is not taken for a variant: it is more likely JSON that has yet to be parsed.
 fn of_variant(given: &[DataType], result: DataType) -> Option<Types> {
-    matches!(given, [only] if is_variant(only) || only.is_null()).then(|| (vec![variant_type()], result))
+    matches!(given, [only] if is_held(only) && !only.is_string()).then(|| (given.to_vec(), result))
 }
 
 fn with_second(given: &[DataType], second: DataType) -> Option<Types> {
-    let (_, first) = given.split_last()?;
-    of_variant(first, variant_type()).map(|(_, variant)| (vec![variant.clone(), second], variant))
-}
-
-/// The type in which a variant holds a value of this one.
-fn held_as(data_type: &DataType) -> Option<DataType> {
-    use DataType as D;
-    Some(match data_type {
-        D::UInt64 => D::Decimal128(20, 0),
-        D::FixedSizeBinary(length) if *length != 16 => D::Binary,
-        D::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, zone) => {
-            D::Timestamp(TimeUnit::Microsecond, zone.clone())
-        }
-        D::Time32(_) | D::Time64(_) => D::Time64(TimeUnit::Microsecond),
-        D::Interval(_) | D::Duration(_) => return None,
-        integer if integer.is_integer() => D::Int64,
-        nested if nested.is_nested() && !is_variant(nested) => return None,
-        other => other.clone(),
-    })
+    let [first, _] = given else { return None };
+    is_semi_structured(first).then(|| (vec![first.clone(), second], variant_type()))
 }
 
 /// Applies a function to each variant that is not SQL's NULL.
@@ -170,7 +163,8 @@ fn each<A: Array + FromIterator<Option<T>> + 'static, T>(
     variants: &ArrayRef,
     apply: impl Fn(Variant<'_>) -> calve_iceberg::Result<T>,
 ) -> Result<ArrayRef> {
-    let variants = Variants::new(variants).map_err(external)?;
+    let variants = to_variants(variants).map_err(external)?;
+    let variants = Variants::new(&variants).map_err(external)?;
     let results = variants.iter().map(|variant| variant?.map(&apply).transpose());
     Ok(Arc::new(results.collect::<Result<A, _>>().map_err(external)?))
 }
@@ -188,32 +182,15 @@ fn number_keys(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRe
         }
         _ => exec_err!("the variant {} cannot be compared with a number; use TRY_CAST", cast::shown(variant)?),
     };
-    let variants = Variants::new(&arguments[0]).map_err(external)?;
+    let variants = to_variants(&arguments[0]).map_err(external)?;
+    let variants = Variants::new(&variants).map_err(external)?;
     let keys = variants.iter().map(|variant| variant.map_err(external)?.map_or(Ok(None), number_key));
     Ok(Arc::new(keys.collect::<Result<BinaryArray>>()?))
 }
 
-fn type_name(value: Value<'_>) -> &'static str {
-    match value {
-        Value::Null => "NULL_VALUE",
-        Value::Boolean(_) => "BOOLEAN",
-        Value::Integer(_) | Value::Decimal { scale: 0, .. } => "INTEGER",
-        Value::Decimal { .. } => "DECIMAL",
-        Value::Float(_) | Value::Double(_) => "DOUBLE",
-        Value::String(_) => "VARCHAR",
-        Value::Binary(_) => "BINARY",
-        Value::Uuid(_) => "UUID",
-        Value::Date(_) => "DATE",
-        Value::Time(_) => "TIME",
-        Value::Timestamp { is_utc: true, .. } => "TIMESTAMP_LTZ",
-        Value::Timestamp { is_utc: false, .. } => "TIMESTAMP_NTZ",
-        Value::Object(_) => "OBJECT",
-        Value::Array(_) => "ARRAY",
-    }
-}
-
 fn get(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRef> {
-    let (variants, keys) = (Variants::new(&arguments[0]).map_err(external)?, &arguments[1]);
+    let variants = to_variants(&arguments[0]).map_err(external)?;
+    let (variants, keys) = (Variants::new(&variants).map_err(external)?, &arguments[1]);
     let parts = variants.parts(|row, variant| match keys.as_string_view_opt() {
         _ if keys.is_null(row) => Ok(None),
         Some(names) => variant.field(names.value(row)),
@@ -222,38 +199,11 @@ fn get(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRef> {
     parts.map_err(external)
 }
 
-/// A column of variants, from one encoded value or none for each row.
-fn collect(rows: impl Iterator<Item = calve_iceberg::Result<Option<Encoded>>>) -> Result<ArrayRef> {
-    let (mut metadata, mut values) = (BinaryBuilder::new(), BinaryBuilder::new());
-    for row in rows {
-        let row = row.map_err(external)?;
-        metadata.append_option(row.as_ref().map(|row| &row.metadata));
-        values.append_option(row.map(|row| row.value));
-    }
-    let values = values.finish();
-    variant_array(metadata.finish(), values.clone(), values.nulls().cloned()).map_err(external)
-}
-
 /// A text of only white space gives NULL.
 fn parse_json(texts: &ArrayRef, is_try: bool) -> Result<ArrayRef> {
-    collect(texts.as_string_view().iter().map(|text| {
+    let rows = texts.as_string_view().iter().map(|text| {
         let parsed = text.filter(|text| !text.trim().is_empty()).map(Encoded::from_json).transpose();
         if is_try { Ok(parsed.ok().flatten()) } else { parsed }
-    }))
-}
-
-fn to_variant(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRef> {
-    let column = &arguments[0];
-    if is_variant(column.data_type()) {
-        return Ok(Arc::clone(column));
-    }
-    let (scalars, nulls) = (Scalars::new(column).map_err(external)?, column.logical_nulls());
-    let encode = |row| {
-        let mut encoded = Encoded { metadata: EMPTY_METADATA.into(), value: Vec::new() };
-        scalars.get(row).encode(&mut encoded.value).map(|()| encoded)
-    };
-    collect(
-        (0..column.len())
-            .map(|row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| encode(row)).transpose()),
-    )
+    });
+    collect_variants(rows).map_err(external)
 }

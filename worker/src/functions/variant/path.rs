@@ -1,13 +1,13 @@
 //! Paths into a variant, such as `user."first name"` and `tags[0]`.
 
 use arrow::array::{ArrayRef, AsArray};
-use calve_iceberg::arrow::Variants;
+use calve_iceberg::arrow::{Variants, to_variants};
+use calve_iceberg::variant::Variant;
 use datafusion::common::{Result, plan_datafusion_err};
-use datafusion::logical_expr::ScalarFunctionArgs;
 
 use crate::external;
 
-enum Step {
+pub(super) enum Step {
     Field(String),
     Element(usize),
 }
@@ -16,7 +16,7 @@ pub fn check_path(path: &str) -> Result<()> {
     parse_path(path).map(drop)
 }
 
-fn parse_path(path: &str) -> Result<Vec<Step>> {
+pub(super) fn parse_path(path: &str) -> Result<Vec<Step>> {
     let (mut steps, mut rest) = (Vec::new(), path);
     while !rest.is_empty() || steps.is_empty() {
         let (step, after) = step(rest, steps.is_empty()).ok_or_else(|| {
@@ -61,22 +61,37 @@ fn quoted(path: &str) -> Option<(Step, &str)> {
     Some((Step::Field(parts.join(&path[..1])), rest))
 }
 
-pub(super) fn get_path(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRef> {
+/// The path of a field of the object at `parent`.
+pub(super) fn field_path(parent: &str, name: &str) -> String {
+    let is_plain = name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    match is_plain {
+        true if parent.is_empty() => name.into(),
+        true => format!("{parent}.{name}"),
+        false => format!("{parent}['{}']", name.replace('\'', "''")),
+    }
+}
+
+pub(super) fn follow<'a>(whole: Variant<'a>, steps: &[Step]) -> calve_iceberg::Result<Option<Variant<'a>>> {
+    steps.iter().try_fold(Some(whole), |part, step| match (part, step) {
+        (Some(part), Step::Field(name)) => part.field(name),
+        (Some(part), Step::Element(index)) => part.element(*index),
+        (None, _) => Ok(None),
+    })
+}
+
+/// If `may_be_empty`, the path of no steps leads to the whole.
+pub(super) fn get_path(arguments: &[ArrayRef], may_be_empty: bool) -> Result<ArrayRef> {
     // The path is nearly always the same in every row, so each run of one is parsed once.
     let (mut parsed, mut path_of_row, mut last) = (Vec::new(), Vec::new(), None);
     for path in arguments[1].as_string_view() {
         if let Some(path) = path.filter(|path| last.replace(*path) != Some(path)) {
-            parsed.push(parse_path(path)?);
+            parsed.push(if may_be_empty && path.is_empty() { Vec::new() } else { parse_path(path)? });
         }
         path_of_row.push(path.map(|_| parsed.len() - 1));
     }
-    let parts = Variants::new(&arguments[0]).map_err(external)?.parts(|row, whole| {
-        let Some(path) = path_of_row[row] else { return Ok(None) };
-        parsed[path].iter().try_fold(Some(whole), |part, step| match (part, step) {
-            (Some(part), Step::Field(name)) => part.field(name),
-            (Some(part), Step::Element(index)) => part.element(*index),
-            (None, _) => Ok(None),
-        })
-    });
+    let variants = to_variants(&arguments[0]).map_err(external)?;
+    let variants = Variants::new(&variants).map_err(external)?;
+    let parts = variants.parts(|row, whole| path_of_row[row].map_or(Ok(None), |path| follow(whole, &parsed[path])));
     parts.map_err(external)
 }

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ListArray, MapArray, StructArray};
+use arrow::array::{Array, ArrayRef, ListArray, MapArray, StringViewArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::Field as ArrowField;
 use calve_iceberg::arrow::write_default;
-use calve_iceberg::{Field, Type};
+use calve_iceberg::{Field, PrimitiveType, Type};
 use itertools::Itertools;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -76,6 +76,10 @@ pub(super) fn members(
 
 /// An array of `field`'s shape from JSON texts. Whether nulls are allowed is checked afterwards.
 pub(super) fn column(values: &[Option<&str>], field: &Field, spelling: &Spelling) -> Result<ArrayRef> {
+    // Only a variant tells JSON's null from a member that is absent.
+    if field.field_type.as_primitive() == Some(&PrimitiveType::Variant) {
+        return Ok(Arc::new(StringViewArray::from_iter(values.iter().copied())));
+    }
     let values = values.iter().map(|value| value.filter(|json| *json != "null")).collect_vec();
     let nulls = || Some(values.iter().map(Option::is_some).collect::<NullBuffer>());
     let child = |field: &Field, array: &ArrayRef, nullable| {

@@ -98,7 +98,11 @@ impl Spelling {
                 length,
             )?),
             T::Binary => Arc::new(BinaryViewArray::from_iter(cells.parse(|text| hex::decode(text).ok())?)),
-            _ => Arc::new(StringViewArray::from_iter(texts.iter().copied())),
+            // They stay text, which is parsed when the column is conformed.
+            T::Variant | T::Geometry { .. } | T::Geography { .. } | T::Unknown => Arc::new(StringViewArray::from_iter(
+                texts.iter().map(|text| text.filter(|text| !text.trim().is_empty())),
+            )),
+            T::String => Arc::new(StringViewArray::from_iter(texts.iter().copied())),
         })
     }
 

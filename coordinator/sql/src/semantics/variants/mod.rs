@@ -3,10 +3,12 @@
 
 mod comparisons;
 mod groups;
+pub(super) mod operators;
+pub(super) mod sequence;
 
 use arrow::datatypes::{DataType, FieldRef};
 use calve_iceberg::arrow::{holds_variant, is_variant};
-use calve_worker::functions::{VariantFunction as F, check_path, is_cast_from_variant, is_uuid};
+use calve_worker::functions::{VariantFunction as F, check_path, is_cast_from_variant, is_uuid, takes_variants};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err, plan_err};
 use datafusion::logical_expr::expr::{Cast, TryCast};
@@ -48,6 +50,7 @@ const CARRIERS: &[&str] = &[
     "nvl",
     "nvl2",
     "struct",
+    "with_metadata",
 ];
 
 fn is(expr: &Expr, schema: &DFSchema, test: fn(&DataType) -> bool) -> bool {
@@ -155,15 +158,26 @@ fn cast(operand: &Expr, to: &FieldRef, is_try: bool, schema: &DFSchema) -> Resul
     let Ok(from) = operand.get_type(schema) else { return Ok(None) };
     Ok(Some(match to.data_type() {
         to if is_variant(to) => F::ToVariant.function().call(vec![operand.clone()]),
-        to if !holds_variant(&from) || *to == from => return Ok(None),
+        to if !(holds_variant(&from) || holds_variant(to)) || from.is_null() => return Ok(None),
+        to if !is_variant(&from) && holds_variant(&from) == holds_variant(to) && to.equals_datatype(&from) => {
+            return Ok(None);
+        }
+        to if to.is_nested() && is_try => {
+            return not_impl_err!("TRY_CAST of a variant to an array, a map or an object");
+        }
         target if is_variant(&from) && is_cast_from_variant(target) => {
             let function = if is_try { F::TryCast } else { F::Cast }.function();
             let cast = function.call(vec![operand.clone(), lit(ScalarValue::try_new_null(target)?)]);
             if is_uuid(to) { super::uuids::mark(cast) } else { cast }
         }
         _ if is_variant(&from) => return not_impl_err!("casting a variant to that type; cast its parts one by one"),
-        _ => return not_impl_err!("casting an array, map or object that holds a variant"),
+        to if is_cast_from_variant(to) => cast_to(F::ToVariant.function().call(vec![operand.clone()]), to)?,
+        _ => return not_impl_err!("casting an array, map or object that holds a variant to that type"),
     }))
+}
+
+pub(super) fn cast_to(variant: Expr, to: &DataType) -> Result<Expr> {
+    Ok(F::Cast.function().call(vec![variant, lit(ScalarValue::try_new_null(to)?)]))
 }
 
 /// Where one of the alternatives for a value is a variant, all become variants.
@@ -177,7 +191,7 @@ fn check_call(name: &str, arguments: &[Expr], schema: &DFSchema) -> Result<()> {
     if name == "get_field" && first == 0 && is(&arguments[0], schema, is_variant) {
         return plan_err!("a variant's field follows a colon, as in v:name");
     }
-    if CARRIERS.contains(&name) || F::ALL.iter().any(|function| function.name() == name) {
+    if CARRIERS.contains(&name) || takes_variants(name) {
         return Ok(());
     }
     not_impl_err!("{} of a variant; cast it first, as in v:name::STRING", name.to_uppercase())

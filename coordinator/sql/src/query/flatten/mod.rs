@@ -1,0 +1,13 @@
+//! `FLATTEN`: a row for each element or field of a value.
+//!
+//! DataFusion cannot run a table function for each row of the tables before it. So [`syntax`] gives every call one
+//! form, the SQL planner sees a table that only holds its arguments, and [`unnest`] puts a plan in that table's place.
+
+mod syntax;
+mod unnest;
+
+pub(super) use syntax::{is_flatten, normalize};
+pub(super) use unnest::{placeholder, replace_placeholders};
+
+pub(super) const NAME: &str = "flatten";
+pub(super) const COLUMNS: [&str; 6] = ["seq", "key", "path", "index", "value", "this"];
