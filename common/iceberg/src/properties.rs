@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
 
 use crate::error::excerpt;
-use crate::{Error, FormatVersion, Result};
+use crate::{Error, FormatVersion, NameMapping, Result};
 
 pub type Properties = BTreeMap<String, String>;
 
@@ -24,7 +24,43 @@ pub const PREVIOUS_VERSIONS_MAX: &str = "write.metadata.previous-versions-max";
 pub const MANIFEST_MERGE_ENABLED: &str = "commit.manifest-merge.enabled";
 pub const MANIFEST_MIN_COUNT: &str = "commit.manifest.min-count-to-merge";
 pub const MANIFEST_TARGET_SIZE: &str = "commit.manifest.target-size-bytes";
+/// Whether an engine may delete the files that the table no longer needs.
+pub const GC_ENABLED: &str = "gc.enabled";
+pub const MAX_SNAPSHOT_AGE: &str = "history.expire.max-snapshot-age-ms";
+pub const NAME_MAPPING: &str = "schema.name-mapping.default";
 pub(crate) const ENCRYPTION_KEY_ID: &str = "encryption.key-id";
+
+pub const DEFAULT_TARGET_FILE_SIZE: usize = 512 << 20;
+pub const COPY_ON_WRITE: &str = "copy-on-write";
+pub const MERGE_ON_READ: &str = "merge-on-read";
+
+/// The statements that change rows, each of which has properties of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Delete,
+    Update,
+    Merge,
+}
+
+impl Operation {
+    /// The name of the property that picks between [`COPY_ON_WRITE`] and [`MERGE_ON_READ`].
+    pub const fn mode(self) -> &'static str {
+        match self {
+            Self::Delete => "write.delete.mode",
+            Self::Update => "write.update.mode",
+            Self::Merge => "write.merge.mode",
+        }
+    }
+
+    pub fn merges_on_read(self, properties: &Properties) -> Result<bool> {
+        either(properties, self.mode(), COPY_ON_WRITE, MERGE_ON_READ).map(|is_first| !is_first)
+    }
+
+    /// Or else it has snapshot isolation.
+    pub fn is_serializable(self, properties: &Properties) -> Result<bool> {
+        either(properties, &self.mode().replace(".mode", ".isolation-level"), "serializable", "snapshot")
+    }
+}
 
 /// Checks every property that Calve honours. Others belong to other engines, and are kept as they are.
 pub fn validate(properties: &Properties) -> Result<()> {
@@ -39,6 +75,15 @@ pub fn validate(properties: &Properties) -> Result<()> {
         return Err(Error::Unsupported(format!("the table property '{name}'")));
     }
     read(properties, "write.format.default", "parquet", |text| (text == "parquet").then_some(()))?;
+    for operation in [Operation::Delete, Operation::Update, Operation::Merge] {
+        operation.merges_on_read(properties)?;
+        operation.is_serializable(properties)?;
+    }
+    number(properties, MAX_SNAPSHOT_AGE, 0, 0)?;
+    if let Some(json) = properties.get(NAME_MAPPING).filter(|json| serde_json::from_str::<NameMapping>(json).is_err()) {
+        let expected = "a name mapping in JSON".into();
+        return Err(Error::Property { name: NAME_MAPPING.into(), value: excerpt(json), expected });
+    }
     target_file_size(properties)?;
     parquet_compression(properties)?;
     row_group_size(properties)?;
@@ -61,7 +106,7 @@ pub fn take_format_version(properties: &mut Properties) -> Result<Option<FormatV
 
 /// The size in bytes at which a writer starts a new data file.
 pub fn target_file_size(properties: &Properties) -> Result<usize> {
-    number(properties, TARGET_FILE_SIZE, 1, 512 << 20)
+    number(properties, TARGET_FILE_SIZE, 1, DEFAULT_TARGET_FILE_SIZE)
 }
 
 /// In bytes.
@@ -148,6 +193,12 @@ pub(crate) fn metrics_mode(properties: &Properties, name: &str) -> Result<Option
 /// How many columns get metrics when the table sets no default mode.
 pub(crate) fn metrics_max_columns(properties: &Properties) -> Result<usize> {
     number(properties, METRICS_MAX_COLUMNS, 0, 100)
+}
+
+/// Whether a property that has two values has the first, which is its default.
+fn either(properties: &Properties, name: &str, first: &str, second: &str) -> Result<bool> {
+    let parse = |text: &str| [first, second].contains(&text).then_some(text == first);
+    Ok(read(properties, name, &format!("{first} or {second}"), parse)?.unwrap_or(true))
 }
 
 fn number(properties: &Properties, name: &str, least: i64, default: usize) -> Result<usize> {

@@ -1,5 +1,6 @@
 //! How rows are spread over files and ordered within them: transforms, partition specs and sort orders.
 
+mod cover;
 mod kernels;
 mod partition;
 mod sort;

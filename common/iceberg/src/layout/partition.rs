@@ -189,14 +189,11 @@ impl PartitionSpecBuilder<'_> {
         transformed_type(self.schema, source_id, &transform)?;
         let column = self.schema.name_by_id(source_id).unwrap_or_default();
         let taken = |name: &str| self.fields.iter().any(|field| field.name == name);
-        let numbered = |name: String, number: &u32| if taken(&name) { format!("{name}_{number}") } else { name };
+        let usual = transform.field_name(&column);
         let name = match (name, &transform) {
             (Some(name), _) => name.to_owned(),
-            (None, Transform::Identity) => column,
-            (None, Transform::Bucket(count)) => numbered(format!("{column}_bucket"), count),
-            (None, Transform::Truncate(width)) => numbered(format!("{column}_trunc"), width),
-            (None, Transform::Void) => format!("{column}_null"),
-            (None, other) => format!("{column}_{other}"),
+            (None, Transform::Bucket(n) | Transform::Truncate(n)) if taken(&usual) => format!("{usual}_{n}"),
+            (None, _) => usual,
         };
         let field_id = self.fields.last().map_or(PartitionSpec::NO_FIELD_ID, |field| field.field_id) + 1;
         self.fields.push(PartitionField { source_id, field_id, name, transform });

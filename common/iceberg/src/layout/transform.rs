@@ -73,6 +73,17 @@ impl Transform {
         Ok(Datum::from_array(&self.apply_array(&value.to_array(source)?)?, 0))
     }
 
+    /// What Iceberg's Java library calls the partition field for this transform of a column, in a new table.
+    pub fn field_name(&self, column: &str) -> String {
+        match self {
+            Self::Identity => column.to_owned(),
+            Self::Bucket(_) => format!("{column}_bucket"),
+            Self::Truncate(_) => format!("{column}_trunc"),
+            Self::Void => format!("{column}_null"),
+            other => format!("{column}_{other}"),
+        }
+    }
+
     pub(crate) fn is_temporal(&self) -> bool {
         matches!(self, Self::Year | Self::Month | Self::Day | Self::Hour)
     }

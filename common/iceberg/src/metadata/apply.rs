@@ -112,6 +112,12 @@ impl TableMetadata {
                 let id = resolve(spec_id, added.spec);
                 self.default_spec = self.spec(id).ok_or_else(|| missing("partition spec", id.into()))?.clone();
             }
+            TableUpdate::RenamePartitionField { field_id, from, to } => {
+                for spec in self.specs.iter_mut().chain([&mut self.default_spec]) {
+                    let fields = Arc::make_mut(spec).fields.iter_mut();
+                    fields.filter(|f| f.field_id == field_id && f.name == from).for_each(|f| f.name.clone_from(&to));
+                }
+            }
             TableUpdate::AddSortOrder { sort_order } => added.sort_order = Some(self.add_sort_order(sort_order)?),
             TableUpdate::SetDefaultSortOrder { sort_order_id } => {
                 let id = resolve(sort_order_id, added.sort_order);

@@ -28,6 +28,13 @@ pub enum TableUpdate {
     SetDefaultSpec {
         spec_id: i32,
     },
+    /// Renames a field in every spec that has it under that name. The REST protocol has no such update.
+    #[serde(skip)]
+    RenamePartitionField {
+        field_id: i32,
+        from: String,
+        to: String,
+    },
     AddSortOrder {
         sort_order: SortOrder,
     },
@@ -148,7 +155,7 @@ impl TableChange {
     }
 }
 
-fn evolved_fields(base: &TableMetadata, mut wanted: Vec<PartitionField>) -> Vec<PartitionField> {
+pub(crate) fn evolved_fields(base: &TableMetadata, mut wanted: Vec<PartitionField>) -> Vec<PartitionField> {
     let same = |a: &PartitionField, b: &PartitionField| a.source_id == b.source_id && a.transform == b.transform;
     let mut fields = Vec::new();
     // In v1 a field's position is its identity, so every field keeps its place and a dropped one turns `void`.

@@ -3,6 +3,7 @@
 mod apply;
 mod change;
 mod codec;
+mod history;
 mod snapshot;
 mod version;
 
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use change::evolved_fields;
 pub use change::{TableChange, TableRequirement, TableUpdate};
 use serde::{Deserialize, Serialize};
 pub use snapshot::{MAIN_BRANCH, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef, parse_snapshot_id};
@@ -30,6 +32,16 @@ pub enum FormatVersion {
     V1 = 1,
     V2 = 2,
     V3 = 3,
+}
+
+impl FormatVersion {
+    /// Says that a table of this version cannot have something that came with version 3.
+    pub(crate) fn lacks(self, what: impl fmt::Display) -> String {
+        format!(
+            "{what} needs format version 3, and the table has version {self}; create it with ICEBERG_VERSION = 3, or \
+             upgrade it with ALTER TABLE ... SET ICEBERG_VERSION = 3"
+        )
+    }
 }
 
 impl TryFrom<i64> for FormatVersion {
@@ -198,7 +210,7 @@ impl TableMetadata {
 
     /// The field ids for data files that have none.
     pub fn name_mapping(&self) -> Result<Option<NameMapping>> {
-        const NAME: &str = "schema.name-mapping.default";
+        const NAME: &str = properties::NAME_MAPPING;
         let parse = |json: &String| {
             serde_json::from_str(json).map_err(|error| Error::metadata(format!("table property '{NAME}': {error}")))
         };
@@ -219,6 +231,10 @@ impl TableMetadata {
 
     pub fn default_sort_order(&self) -> &Arc<SortOrder> {
         &self.default_sort_order
+    }
+
+    pub fn sort_orders(&self) -> &[Arc<SortOrder>] {
+        &self.sort_orders
     }
 
     pub fn sort_order(&self, id: i32) -> Option<&Arc<SortOrder>> {

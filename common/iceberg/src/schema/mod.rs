@@ -78,9 +78,37 @@ impl Schema {
         self.fields.iter().find(|field| field.name == name)
     }
 
+    /// A required field that rows which are valid under `earlier` may leave null.
+    pub fn newly_required(&self, earlier: &Self) -> Option<&Field> {
+        let mut unchecked: Vec<_> = self.fields().iter().filter(|_| earlier.id() != self.id()).collect();
+        while let Some(field) = unchecked.pop() {
+            match earlier.field_by_id(field.id) {
+                Some(before) if field.required && !before.required => return Some(field),
+                Some(_) => unchecked.extend(field.field_type.children()),
+                None if field.required && field.initial_default.is_none() => return Some(field),
+                None => {}
+            }
+        }
+        None
+    }
+
     /// A field at any depth.
     pub fn field_by_id(&self, id: i32) -> Option<&Field> {
         self.lineage(id).pop()
+    }
+
+    pub(crate) fn fields_mut(&mut self) -> &mut Vec<Field> {
+        &mut self.fields
+    }
+
+    pub(crate) fn field_by_id_mut(&mut self, id: i32) -> Option<&mut Field> {
+        fn find(field: &mut Field, id: i32) -> Option<&mut Field> {
+            if field.id == id {
+                return Some(field);
+            }
+            field.field_type.children_mut().into_iter().find_map(|child| find(child, id))
+        }
+        self.fields.iter_mut().find_map(|field| find(field, id))
     }
 
     /// The dotted name of a field at any depth.
@@ -188,15 +216,18 @@ impl Schema {
 }
 
 fn check_field(field: &Field, version: FormatVersion) -> Result<(), String> {
-    if field.initial_default.is_some() && version < FormatVersion::V3 {
-        return Err(format!("an initial default needs format version 3, and the table has version {version}"));
+    let has_default = field.initial_default.is_some() || field.write_default.is_some();
+    if has_default && version < FormatVersion::V3 {
+        return Err(version.lacks("a default"));
     }
     match &field.field_type {
         Type::Struct(inner) if inner.fields.is_empty() => Err("a struct needs at least one field".into()),
-        Type::Primitive(primitive) if primitive.since() > version => Err(format!(
-            "type {primitive} needs format version {}, and the table has version {version}",
-            primitive.since()
-        )),
+        Type::Primitive(primitive) if primitive.since() > version => {
+            Err(version.lacks(format_args!("type {primitive}")))
+        }
+        Type::Primitive(primitive) if has_default && !primitive.takes_default() => {
+            Err(format!("the default of type {primitive} can only be null"))
+        }
         Type::Primitive(PrimitiveType::Decimal { precision, scale })
             if !(1..=38).contains(precision) || scale > precision =>
         {

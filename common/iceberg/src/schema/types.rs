@@ -118,7 +118,7 @@ impl Type {
         }
     }
 
-    pub(super) fn children_mut(&mut self) -> Vec<&mut Field> {
+    pub fn children_mut(&mut self) -> Vec<&mut Field> {
         match self {
             Self::Primitive(_) => Vec::new(),
             Self::Struct(inner) => inner.fields.iter_mut().collect(),
@@ -143,6 +143,11 @@ impl From<StructType> for Type {
 impl PrimitiveType {
     pub fn is_floating(&self) -> bool {
         matches!(self, Self::Float | Self::Double)
+    }
+
+    /// Whether a field of this type may default to anything but null.
+    pub fn takes_default(&self) -> bool {
+        !matches!(self, Self::Variant | Self::Geometry { .. } | Self::Geography { .. } | Self::Unknown)
     }
 
     /// The first format version that has this type.

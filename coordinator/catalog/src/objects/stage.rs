@@ -5,7 +5,8 @@ use std::sync::Arc;
 use calve_iceberg::{FormatVersion, PartitionSpec, Properties, Schema, SortOrder, TableMetadata};
 
 use super::{checked_comment, location};
-use crate::records::Reader;
+use crate::parameters::{self, Inherited};
+use crate::temporary::Temporary;
 use crate::{Catalog, CreateMode, Error, Ident, ObjectId, ObjectPath, Principal, Result, Table, TablePath};
 
 #[derive(Debug, Clone)]
@@ -25,6 +26,7 @@ pub struct StagedTable {
     pub id: ObjectId,
     pub path: TablePath,
     pub metadata: Arc<TableMetadata>,
+    pub(crate) inherited: Inherited,
     pub(crate) schema_id: String,
     pub(crate) mode: CreateMode,
     /// The table that had the name when this one was staged.
@@ -56,20 +58,28 @@ impl Catalog {
         let object = ObjectPath::Table(path.clone());
         self.authorize_create(principal, &object, mode)?;
         object.check_new()?;
-        let reader = Reader::newest(self.store()).await?;
+        let reader = self.reader(principal).await?;
         let mut parents = reader.walk(&ObjectPath::Schema(path.parent())).await?.into_iter();
         let [database, parent] = std::array::from_fn(|_| parents.next().unwrap_or_default());
-        let taken = reader.child(&parent.object_id, &path.table).await?;
+        let temporary = principal.temporary.filter(Temporary::creates);
+        let schema_id = temporary.map_or_else(|| parent.object_id.clone(), |own| own.parent_id(&parent.object_id));
+        let taken = reader.child(&schema_id, &path.table).await?;
         match (&taken, mode) {
             (Some(_), CreateMode::Create) => return Err(Error::AlreadyExists(object)),
             (Some(_), CreateMode::IfNotExists) => return Ok(None),
             _ => {}
         }
 
-        let TableDefinition { schema, spec, sort_order, properties, format_version, base_location } = definition;
+        let TableDefinition { schema, spec, sort_order, mut properties, format_version, base_location } = definition;
+        let inherited = Inherited::read(&reader, &[&database.object_id, &parent.object_id]).await?;
+        if inherited.is_transient() {
+            properties.insert(parameters::TRANSIENT.to_owned(), true.to_string());
+        }
+        parameters::check_table(&properties)?;
         checked_comment(properties.get("comment").cloned())?;
         let names = [database.name.clone(), parent.name.clone(), path.table.stored()];
-        let location = location::pick(self.warehouse(), &names, base_location.as_deref())?;
+        let root = temporary.map_or_else(|| self.warehouse().to_owned(), |own| own.folder(self.warehouse()));
+        let location = location::pick(&root, &names, base_location.as_deref())?;
         let metadata =
             TableMetadata::create(schema, spec, sort_order, location, properties, format_version, self.now_ms())
                 .map_err(|error| Error::table(path, error))?;
@@ -81,7 +91,8 @@ impl Catalog {
                 table: path.table.clone(),
             },
             metadata: Arc::new(metadata),
-            schema_id: parent.object_id,
+            inherited,
+            schema_id,
             mode,
             replaces: taken.map(|entry| entry.object_id),
             read: None,

@@ -1,5 +1,7 @@
 //! `SHOW`, `DESCRIBE` and `DETECT SCHEMA`.
 
+use calve_catalog::ObjectKind;
+
 use super::Name;
 use super::cursor::Cursor;
 use crate::{Error, Result};
@@ -20,8 +22,18 @@ pub(crate) enum Subject {
     Columns(Name),
     Properties(Name),
     CreateTable(Name),
-    Parameters,
+    Parameters(Holder),
     Workers,
+    /// With the dropped objects that can be restored.
+    History(ObjectKind, Scope),
+}
+
+/// What has parameters.
+#[derive(Debug)]
+pub(crate) enum Holder {
+    Session,
+    Container(Scope),
+    Table(Name),
 }
 
 /// Where to look. No name means the session's own database or schema.
@@ -64,13 +76,14 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
     let noun =
         cursor.word(0).ok_or_else(|| cursor.expected("TABLES, SCHEMAS, DATABASES, COLUMNS, PARAMETERS or WORKERS"))?;
     cursor.advance();
+    let with_dropped = cursor.accept("HISTORY");
     // Snowflake has the pattern before the scope, and Trino after.
     let mut like = pattern(cursor)?;
     let has_scope = cursor.accept("IN") || cursor.accept("FROM");
     let subject = match noun.as_str() {
         "DATABASES" | "CATALOGS" | "ZONES" if !has_scope => Subject::Databases,
         "WORKERS" if !has_scope => Subject::Workers,
-        "PARAMETERS" if !has_scope || cursor.accept("SESSION") => Subject::Parameters,
+        "PARAMETERS" => Subject::Parameters(holder(cursor, has_scope)?),
         "SCHEMAS" => match scope(cursor, has_scope, Scope::Database)? {
             Scope::Schema(_) => return Err(Error::unsupported("SHOW SCHEMAS IN SCHEMA")),
             scope => Subject::Schemas(scope),
@@ -85,6 +98,13 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
         _ if has_scope => return Err(cursor.unsupported_word(&format!("SHOW {noun} IN"), "a name")),
         _ => return Err(Error::Unsupported(format!("SHOW {noun}"))),
     };
+    let subject = match subject {
+        subject if !with_dropped => subject,
+        Subject::Databases => Subject::History(ObjectKind::Database, Scope::Account),
+        Subject::Schemas(scope) => Subject::History(ObjectKind::Schema, scope),
+        Subject::Tables(scope) => Subject::History(ObjectKind::Table, scope),
+        _ => return Err(Error::unsupported("HISTORY of anything but TABLES, SCHEMAS and DATABASES")),
+    };
     if like.is_none() {
         like = pattern(cursor)?;
     }
@@ -92,6 +112,18 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
         return Err(cursor.unsupported_word("SHOW with", "the end of the statement"));
     }
     Ok(Show { subject, like })
+}
+
+fn holder(cursor: &mut Cursor, has_scope: bool) -> Result<Holder> {
+    if !(has_scope || cursor.accept("FOR")) || cursor.accept("SESSION") {
+        Ok(Holder::Session)
+    } else if accept_table(cursor) {
+        Ok(Holder::Table(cursor.name()?))
+    } else if ["ACCOUNT", "DATABASE", "ZONE", "SCHEMA"].iter().any(|word| cursor.at(word)) {
+        scope(cursor, true, Scope::Schema).map(Holder::Container)
+    } else {
+        Err(cursor.unsupported_word("SHOW PARAMETERS IN", "SESSION, ACCOUNT, DATABASE, SCHEMA or TABLE"))
+    }
 }
 
 fn pattern(cursor: &mut Cursor) -> Result<Option<String>> {

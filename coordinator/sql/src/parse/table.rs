@@ -1,13 +1,14 @@
 //! `CREATE TABLE`.
 
-use std::collections::BTreeMap;
-
 use calve_catalog::{CreateMode, Ident};
-use calve_iceberg::{Field, NullOrder, SortDirection, Transform};
+use calve_iceberg::Field;
 use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
+use super::layout::{self, Nulls};
+use super::options::{self, TableOptions};
+use super::types::Defaults;
 use super::{Name, types};
 use crate::{Error, Result};
 
@@ -16,11 +17,9 @@ pub(crate) struct CreateTable {
     pub(crate) name: Name,
     pub(crate) mode: CreateMode,
     pub(crate) source: TableSource,
-    pub(crate) partition_by: Option<Vec<LayoutKey>>,
-    pub(crate) cluster_by: Option<Vec<(LayoutKey, SortDirection, NullOrder)>>,
-    /// `KEY = value`, by the key in upper case.
-    pub(crate) options: BTreeMap<String, String>,
-    pub(crate) properties: BTreeMap<String, String>,
+    pub(crate) defaults: Defaults,
+    pub(crate) with: TableOptions,
+    pub(crate) transient: bool,
 }
 
 #[derive(Debug)]
@@ -34,39 +33,30 @@ pub(crate) enum TableSource {
     },
 }
 
-/// A column, or a transform of one, by which rows are partitioned or sorted.
-#[derive(Debug)]
-pub(crate) struct LayoutKey {
-    pub(crate) column: Name,
-    pub(crate) transform: Transform,
-}
-
 pub(super) fn create(cursor: &mut Cursor, name: Name, mode: CreateMode) -> Result<CreateTable> {
     let (mut columns, mut like, mut query) = (None, None, None);
-    let (mut partition_by, mut cluster_by) = (None, None);
-    let (mut options, mut properties) = (BTreeMap::new(), BTreeMap::new());
+    let (mut defaults, mut with) = (Defaults::default(), TableOptions::default());
     while !cursor.at_end() && query.is_none() {
-        if cursor.accept("AS") || cursor.at_query() {
+        if cursor.at("WITH") && cursor.peek(1) == &Token::LParen {
+            cursor.advance();
+            cursor.list(|cursor| with.read_trino_property(cursor))?;
+        } else if cursor.accept("AS") || cursor.at_query() {
             query = Some(cursor.query()?);
         } else if cursor.at_token(&Token::LParen) && cursor.word(1).as_deref() == Some("LIKE") {
-            once("LIKE", &mut like, cursor.list(|cursor| cursor.expect("LIKE").and_then(|()| cursor.name()))?)?;
+            once("LIKE", &mut like, cursor.list(like_in_list)?)?;
         } else if cursor.at_token(&Token::LParen) {
-            once("the list of columns", &mut columns, cursor.list(column)?)?;
+            once("the list of columns", &mut columns, cursor.list(|cursor| column(cursor, &mut defaults))?)?;
         } else if cursor.accept("LIKE") {
             once("LIKE", &mut like, vec![cursor.name()?])?;
         } else if cursor.accept("PARTITION BY") || cursor.accept("PARTITIONED BY") {
-            once("PARTITION BY", &mut partition_by, one_or_list(cursor, layout_key)?)?;
+            once("PARTITION BY", &mut with.partition_by, layout::keys(cursor, layout::partition_key)?)?;
         } else if cursor.accept("CLUSTER BY") {
-            once("CLUSTER BY", &mut cluster_by, one_or_list(cursor, sort_key)?)?;
+            let keys = layout::keys(cursor, |cursor| layout::sort_key(cursor, Nulls::Highest))?;
+            once("CLUSTER BY", &mut with.cluster_by, keys)?;
         } else if cursor.accept("TBLPROPERTIES") {
-            for (key, value) in cursor.list(property)? {
-                set(&mut properties, key, value)?;
-            }
+            with.read_properties(cursor, true)?;
         } else if !cursor.accept("USING ICEBERG") && !cursor.accept_token(&Token::Comma) {
-            let (key, value) = option(cursor, "CREATE TABLE with")?;
-            if !has_no_effect(&key, &value) {
-                set(&mut options, key, value)?;
-            }
+            options::assign(cursor, &mut with.options, "CREATE TABLE with")?;
         }
     }
     let source = match (columns, like.as_deref(), query) {
@@ -81,7 +71,7 @@ pub(super) fn create(cursor: &mut Cursor, name: Name, mode: CreateMode) -> Resul
         (None, None, None) => return Err(cursor.expected("a list of columns, LIKE or AS SELECT")),
         _ => return Err(Error::Syntax("LIKE takes one table, and no columns or query beside it".to_owned())),
     };
-    Ok(CreateTable { name, mode, source, partition_by, cluster_by, options, properties })
+    Ok(CreateTable { name, mode, source, defaults, with, transient: false })
 }
 
 /// `KEY = value`, or `COMMENT 'text'`. Any other clause is refused by its first word.
@@ -92,7 +82,8 @@ pub(super) fn option(cursor: &mut Cursor, statement: &str) -> Result<(String, St
     };
     cursor.advance();
     cursor.accept_token(&Token::Eq);
-    Ok((key, cursor.value()?))
+    let sign = if cursor.accept_token(&Token::Minus) { "-" } else { "" };
+    Ok((key, format!("{sign}{}", cursor.value()?)))
 }
 
 /// Options that Snowflake's scripts carry, and that ask for what Calve does anyway.
@@ -104,74 +95,28 @@ pub(super) fn once<T>(clause: &str, slot: &mut Option<T>, value: T) -> Result<()
     slot.replace(value).map_or(Ok(()), |_| Err(Error::Repeated(clause.to_owned())))
 }
 
-fn set(map: &mut BTreeMap<String, String>, key: String, value: String) -> Result<()> {
-    map.insert(key.clone(), value).map_or(Ok(()), |_| Err(Error::Repeated(key)))
-}
-
-fn one_or_list<T>(cursor: &mut Cursor, item: fn(&mut Cursor) -> Result<T>) -> Result<Vec<T>> {
-    if cursor.at_token(&Token::LParen) { cursor.list(item) } else { Ok(vec![item(cursor)?]) }
-}
-
-fn column(cursor: &mut Cursor) -> Result<(Ident, Option<Field>)> {
+pub(super) fn refuse_constraint(cursor: &Cursor) -> Result<()> {
     let is_constraint = |words: &&str| cursor.at(words) && (words.contains(' ') || cursor.peek(1) == &Token::LParen);
-    if let Some(constraint) = ["PRIMARY KEY", "FOREIGN KEY", "UNIQUE", "CHECK"].into_iter().find(is_constraint) {
-        return Err(Error::unsupported(constraint));
+    match ["PRIMARY KEY", "FOREIGN KEY", "UNIQUE", "CHECK"].into_iter().find(is_constraint) {
+        Some(constraint) => Err(Error::unsupported(constraint)),
+        None if cursor.at("CONSTRAINT") => Err(Error::unsupported("CONSTRAINT")),
+        None => Ok(()),
     }
-    if cursor.at("CONSTRAINT") {
-        return Err(Error::unsupported("CONSTRAINT"));
-    }
+}
+
+fn like_in_list(cursor: &mut Cursor) -> Result<Name> {
+    cursor.expect("LIKE")?;
+    let name = cursor.name()?;
+    cursor.accept("INCLUDING PROPERTIES");
+    if cursor.word(0).is_some() { Err(cursor.unsupported_word("LIKE with", ")")) } else { Ok(name) }
+}
+
+fn column(cursor: &mut Cursor, defaults: &mut Defaults) -> Result<(Ident, Option<Field>)> {
+    refuse_constraint(cursor)?;
     let name = cursor.ident()?;
     if matches!(cursor.peek(0), Token::Comma | Token::RParen) {
         return Ok((name, None));
     }
-    let field_type = types::parse(cursor)?;
-    let field = types::field(cursor, &name, field_type)?;
+    let field = types::column(cursor, &name, defaults)?;
     Ok((name, Some(field)))
-}
-
-fn property(cursor: &mut Cursor) -> Result<(String, String)> {
-    let key = cursor.value()?;
-    cursor.expect_token(&Token::Eq)?;
-    Ok((key, cursor.value()?))
-}
-
-fn layout_key(cursor: &mut Cursor) -> Result<LayoutKey> {
-    let Some(function) = cursor.word(0).filter(|_| cursor.peek(1) == &Token::LParen) else {
-        return Ok(LayoutKey { column: cursor.dotted()?, transform: Transform::Identity });
-    };
-    cursor.advance();
-    // Snowflake and Spark put the number first, and Trino last.
-    let (mut columns, mut numbers) = (Vec::new(), Vec::new());
-    cursor.list(|cursor| {
-        match cursor.peek(0) {
-            Token::Number(..) => numbers.push(cursor.number()?),
-            _ => columns.push(cursor.dotted()?),
-        }
-        Ok(())
-    })?;
-    let transform = match (function.as_str(), numbers.as_slice()) {
-        ("IDENTITY", []) => Transform::Identity,
-        ("YEAR" | "YEARS", []) => Transform::Year,
-        ("MONTH" | "MONTHS", []) => Transform::Month,
-        ("DAY" | "DAYS", []) => Transform::Day,
-        ("HOUR" | "HOURS", []) => Transform::Hour,
-        ("VOID", []) => Transform::Void,
-        ("BUCKET", &[count]) => Transform::Bucket(count),
-        ("TRUNCATE", &[width]) => Transform::Truncate(width),
-        _ => {
-            let known = "use YEAR(c), MONTH(c), DAY(c), HOUR(c), BUCKET(n, c), TRUNCATE(n, c) or a column";
-            return Err(Error::option(format!("transform {function}"), known));
-        }
-    };
-    let [column] =
-        columns.try_into().map_err(|_| Error::option(format!("transform {function}"), "it takes one column"))?;
-    Ok(LayoutKey { column, transform })
-}
-
-fn sort_key(cursor: &mut Cursor) -> Result<(LayoutKey, SortDirection, NullOrder)> {
-    let key = layout_key(cursor)?;
-    let descending = !cursor.accept("ASC") && cursor.accept("DESC");
-    let nulls_first = cursor.accept("NULLS FIRST") || (!cursor.accept("NULLS LAST") && descending);
-    let direction = if descending { SortDirection::Descending } else { SortDirection::Ascending };
-    Ok((key, direction, if nulls_first { NullOrder::First } else { NullOrder::Last }))
 }

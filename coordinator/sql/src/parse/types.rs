@@ -1,7 +1,8 @@
-//! SQL's names for Iceberg's types, in both directions. Field ids are left at 0, for the caller to assign.
+//! SQL's names for Iceberg's types, in both directions. Field ids are left for the caller to assign.
 
 use calve_catalog::Ident;
-use calve_iceberg::{Field, PrimitiveType as P, Schema, StructType, Type};
+use calve_iceberg::{Datum, Field, PrimitiveType as P, Schema, StructType, Type};
+use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use itertools::Itertools;
 
@@ -9,29 +10,60 @@ use super::cursor::Cursor;
 use super::tokens;
 use crate::{Error, Result};
 
+const DEFAULT_CRS: &str = "OGC:CRS84";
+const EDGES: [&str; 5] = ["spherical", "vincenty", "thomas", "andoyer", "karney"];
+
 pub(crate) fn parse_type(text: &str) -> Result<Type> {
     let mut cursor = Cursor::new(tokens::read(text)?.0);
     let parsed = parse(&mut cursor)?;
     if cursor.at_end() { Ok(parsed) } else { Err(Error::unsupported(format!("the type {text}"))) }
 }
 
+/// The `DEFAULT` expressions of a statement. A field that has one holds its number, from 1, in place of an id.
+#[derive(Debug, Default)]
+pub(crate) struct Defaults(Vec<Expr>);
+
+impl Defaults {
+    pub(crate) fn of(&self, field: &Field) -> Option<&Expr> {
+        self.0.get(usize::try_from(field.id).ok()?.checked_sub(1)?)
+    }
+}
+
 pub(super) fn parse(cursor: &mut Cursor) -> Result<Type> {
-    let mut parser = TypeParser { cursor, half_closed: false };
+    let mut defaults = Defaults::default();
+    let parsed = with_defaults(cursor, &mut defaults)?;
+    if defaults.0.is_empty() { Ok(parsed) } else { Err(Error::unsupported("DEFAULT in a type outside a table")) }
+}
+
+pub(super) fn with_defaults(cursor: &mut Cursor, defaults: &mut Defaults) -> Result<Type> {
+    let mut parser = TypeParser { cursor, defaults, half_closed: false };
     let parsed = parser.any(0)?;
     if parser.half_closed { Err(Error::Syntax("a type has one > too many".to_owned())) } else { Ok(parsed) }
 }
 
-/// What may follow a column's or a field's type: whether it is required, and its comment.
-pub(super) fn field(cursor: &mut Cursor, name: &Ident, field_type: Type) -> Result<Field> {
+/// What follows a column's name.
+pub(super) fn column(cursor: &mut Cursor, name: &Ident, defaults: &mut Defaults) -> Result<Field> {
+    let field_type = with_defaults(cursor, defaults)?;
+    field(cursor, name, field_type, defaults)
+}
+
+/// What may follow a column's or a field's type: whether it is required, its default and its comment.
+fn field(cursor: &mut Cursor, name: &Ident, field_type: Type, defaults: &mut Defaults) -> Result<Field> {
     let mut field = Field::new(0, name.stored(), field_type, false);
     loop {
         if cursor.accept("NOT NULL") {
             field.required = true;
+        } else if cursor.accept("DEFAULT") {
+            if field.id != 0 {
+                return Err(Error::Repeated(format!("the DEFAULT of column {name}")));
+            }
+            defaults.0.push(cursor.operand()?);
+            field.id = defaults.0.len().try_into().unwrap_or(i32::MAX);
         } else if cursor.accept("COMMENT") {
             cursor.accept_token(&Token::Eq);
             field.doc = Some(cursor.string()?);
         } else if !cursor.accept("NULL") {
-            return match cursor.word(0) {
+            return match cursor.word(0).filter(|word| !matches!(word.as_str(), "FIRST" | "AFTER" | "LAST")) {
                 Some(option) => Err(Error::Unsupported(format!("{option} on column {name}"))),
                 None => Ok(field),
             };
@@ -41,6 +73,7 @@ pub(super) fn field(cursor: &mut Cursor, name: &Ident, field_type: Type) -> Resu
 
 struct TypeParser<'a> {
     cursor: &'a mut Cursor,
+    defaults: &'a mut Defaults,
     /// `>>` is one token, which ends two types. This says that the second is still to be ended.
     half_closed: bool,
 }
@@ -54,6 +87,7 @@ impl TypeParser<'_> {
         self.cursor.advance();
         let mut parsed = match name.as_str() {
             "ARRAY" | "MAP" | "OBJECT" | "STRUCT" | "ROW" => self.nested(&name, depth + 1)?,
+            "GEOMETRY" | "GEOGRAPHY" => self.spatial(&name)?.into(),
             _ => self.primitive(&name)?.into(),
         };
         if !self.half_closed && self.cursor.accept_token(&Token::LBracket) {
@@ -101,10 +135,34 @@ impl TypeParser<'_> {
                 fields.push(Field::new(0, name.stored(), field_type, false));
                 return Ok(fields);
             }
-            fields.push(field(self.cursor, &name, field_type)?);
+            fields.push(field(self.cursor, &name, field_type, self.defaults)?);
             if !self.cursor.accept_token(&Token::Comma) || !matches!(self.cursor.peek(0), Token::Word(_)) {
                 return Ok(fields);
             }
+        }
+    }
+
+    /// `GEOMETRY(crs)` or `GEOGRAPHY(crs, algorithm)`. A number is an SRID.
+    fn spatial(&mut self, name: &str) -> Result<P> {
+        let given = if self.cursor.at_token(&Token::LParen) { self.cursor.list(Cursor::value)? } else { Vec::new() };
+        let invalid = |reason| Err(Error::option(format!("{name}({})", given.join(", ")), reason));
+        let crs = match given.first().map(|crs| crs.trim()) {
+            None | Some("4326" | DEFAULT_CRS) => None,
+            Some(crs) if crs.is_empty() || crs.contains([',', '(', ')', '[', ']', '{']) => {
+                return invalid("name the reference system, as in 'EPSG:3857'");
+            }
+            Some(srid) if srid.parse::<u32>().is_ok() => Some(format!("srid:{srid}")),
+            Some(crs) => Some(crs.to_owned()),
+        };
+        match (name, given.get(1..).unwrap_or_default()) {
+            ("GEOMETRY", []) => Ok(P::Geometry { crs }),
+            ("GEOMETRY", _) => invalid("it takes only a reference system"),
+            (_, []) => Ok(P::Geography { crs, algorithm: None }),
+            (_, [algorithm]) if EDGES.iter().any(|known| known.eq_ignore_ascii_case(algorithm)) => Ok(P::Geography {
+                crs: crs.or(Some(DEFAULT_CRS.to_owned())),
+                algorithm: Some(algorithm.to_lowercase()),
+            }),
+            _ => invalid("the second part is one of spherical, vincenty, thomas, andoyer and karney"),
         }
     }
 
@@ -145,6 +203,8 @@ impl TypeParser<'_> {
             ("BINARY" | "VARBINARY" | "BYTEA" | "BLOB", [] | [_]) => P::Binary,
             ("FIXED", &[length]) if length > 0 => P::Fixed(length),
             ("UUID", []) => P::Uuid,
+            ("VARIANT", []) => P::Variant,
+            ("UNKNOWN", []) => P::Unknown,
             ("DATE", []) => P::Date,
             ("TIME", [] | [6]) => P::Time,
             ("TIMESTAMP" | "TIMESTAMP_NTZ" | "DATETIME", [] | [6]) => P::Timestamp,
@@ -171,6 +231,11 @@ pub(crate) fn type_text(of: &Type) -> String {
         Type::Primitive(P::Timestamptz) => "TIMESTAMP_LTZ(6)".to_owned(),
         Type::Primitive(P::TimestampNs) => "TIMESTAMP_NTZ(9)".to_owned(),
         Type::Primitive(P::TimestamptzNs) => "TIMESTAMP_LTZ(9)".to_owned(),
+        Type::Primitive(P::Geometry { crs: Some(crs) }) => format!("GEOMETRY({})", string_text(crs)),
+        Type::Primitive(P::Geography { crs, algorithm }) if crs.is_some() || algorithm.is_some() => {
+            let parts = [crs.as_deref().unwrap_or(DEFAULT_CRS)].into_iter().chain(algorithm.as_deref());
+            format!("GEOGRAPHY({})", parts.map(string_text).format(", "))
+        }
         Type::Primitive(other) => other.to_string().to_uppercase(),
         Type::List(list) => format!("ARRAY({})", inner(&list.element)),
         Type::Map(map) => format!("MAP({}, {})", type_text(&map.key.field_type), inner(&map.value)),
@@ -181,7 +246,32 @@ pub(crate) fn type_text(of: &Type) -> String {
 pub(crate) fn field_text(field: &Field) -> String {
     let required = if field.required { " NOT NULL" } else { "" };
     let comment = field.doc.as_deref().map(|doc| format!(" COMMENT {}", string_text(doc))).unwrap_or_default();
-    format!("{} {}{required}{comment}", Ident::exact(&field.name), type_text(&field.field_type))
+    let default = default_text(field).map(|default| format!(" DEFAULT {default}")).unwrap_or_default();
+    format!("{} {}{required}{default}{comment}", name_text(&field.name), type_text(&field.field_type))
+}
+
+/// A column's name, in quotes also where it would be taken for the start of something else.
+pub(crate) fn name_text(name: &str) -> String {
+    match name {
+        "constraint" | "from" | "like" | "select" | "values" | "with" => format!("\"{name}\""),
+        _ => Ident::exact(name).to_string(),
+    }
+}
+
+/// The write default, as a literal that gives the same value in any session.
+pub(crate) fn default_text(field: &Field) -> Option<String> {
+    let json = field.write_default.as_ref()?;
+    let parsed = field.field_type.as_primitive().and_then(|of| Some((Datum::from_json(json, of).ok()?, of)));
+    let Some((value, primitive)) = parsed else { return Some(string_text(&json.to_string())) };
+    let text = value.to_text(primitive);
+    Some(match primitive {
+        P::Boolean => text.to_uppercase(),
+        P::Int | P::Long | P::Decimal { .. } => text,
+        // A longer literal would be read as a decimal, and might be rounded on its way from there.
+        P::Float | P::Double if text.len() <= 15 && !text.contains(char::is_alphabetic) && text != "-0.0" => text,
+        P::Binary | P::Fixed(_) => format!("X'{text}'"),
+        _ => string_text(&text),
+    })
 }
 
 pub(crate) fn string_text(text: &str) -> String {

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema as ArrowSchema, SchemaRef};
-use calve_catalog::{CreateMode, Ident, Located, TableDefinition, Target};
+use calve_catalog::parameters::TRANSIENT;
+use calve_catalog::{CreateMode, Ident, ObjectPath, Table, TableDefinition, Target};
 use calve_iceberg::arrow::schema_in_version;
-use calve_iceberg::{Field, FormatVersion, PartitionSpec, Properties, Schema, SortField, SortOrder, properties};
+use calve_iceberg::{Field, FormatVersion, PartitionSpec, Properties, Schema, SortOrder, properties};
 
 use super::insert::{self, Assignment};
+use super::table_options::{self, BASE_LOCATION, Columns};
+use super::{defaults, definition};
 use crate::error::plural;
-use crate::parse::{CreateTable, Name, TableSource};
+use crate::parse::{CreateTable, TableSource};
 use crate::query::{Bound, Planned, Planner, parameter_schema};
 use crate::{Engine, Error, Outcome, Result, Session, semantics};
-
-/// The property in which Iceberg's engines keep a table's comment.
-pub(super) const COMMENT: &str = "comment";
 
 pub(crate) async fn parameters(
     engine: &Engine,
@@ -37,10 +37,21 @@ pub(crate) async fn run(
     parameters: Option<&RecordBatch>,
 ) -> Result<Outcome> {
     let (planner, path) = (Planner::new(engine, session).await?, session.table(&create.name)?);
+    let given = table_options::properties(&create.with)?.into_iter();
+    let mut given: Properties = given.filter_map(|(name, value)| Some((name, value?))).collect();
+    let asked = properties::take_format_version(&mut given)?;
+    let version = match asked {
+        Some(version) => version,
+        None => planner.view.parameters(Some(&ObjectPath::Schema(path.parent()))).await?.format_version(),
+    };
+    let declared = |mut fields: Vec<Field>| -> Result<TableDefinition> {
+        fields.iter_mut().try_for_each(|field| defaults::fill(&planner, &create.defaults, field))?;
+        Ok(plain(fields, version))
+    };
     let mut source = None;
     let base = match &create.source {
-        TableSource::Columns(fields) => plain(fields.clone()),
-        TableSource::Like(name) => like(&planner.view.table(&session.table(name)?).await?.located())?,
+        TableSource::Columns(fields) => declared(fields.clone())?,
+        TableSource::Like(name) => like(&planner.view.table(&session.table(name)?).await?, asked)?,
         TableSource::Query { columns, query } => {
             let bound = source.insert(planner.bind(query).await?);
             let result = planner.plan(bound, parameters.map(|batch| (batch, 0)))?;
@@ -51,15 +62,13 @@ pub(crate) async fn run(
                     given: result.schema.fields().len(),
                 });
             }
-            let version = create.options.get("ICEBERG_VERSION").or(create.properties.get(properties::FORMAT_VERSION));
-            let has_nanos = version.is_some_and(|version| version.trim() == "3");
-            plain(columns_of(&result, columns, if has_nanos { FormatVersion::V3 } else { FormatVersion::V2 })?)
+            declared(columns_of(&result, columns, version)?)?
         }
     };
     calve_iceberg::arrow::storage_schema(&base.schema)?;
     let exists = || Ok(Outcome::done(format!("table {path} already exists; nothing was changed")));
     let Some(staged) =
-        engine.catalog.stage_table(&session.principal, &path, define(base, create)?, create.mode).await?
+        engine.catalog.stage_table(&session.principal, &path, define(base, create, given)?, create.mode).await?
     else {
         return exists();
     };
@@ -67,7 +76,7 @@ pub(crate) async fn run(
     let target = Target::New(staged.made_from(source.as_ref().map_or(&[], Bound::tables)));
     let files = match &source {
         Some(source) => {
-            insert::write_rows(&planner, source, &Assignment::new(&target, &[])?, target.metadata(), parameters).await?
+            insert::write_rows(&planner, source, &Assignment::new(&target, &[])?, &target, parameters).await?
         }
         None => Vec::new(),
     };
@@ -83,31 +92,41 @@ pub(crate) async fn run(
     }
 }
 
-fn plain(fields: Vec<Field>) -> TableDefinition {
+fn plain(fields: Vec<Field>, format_version: FormatVersion) -> TableDefinition {
     TableDefinition {
         schema: Schema::new(0, fields).with_fresh_ids(),
         spec: PartitionSpec::unpartitioned(),
         sort_order: SortOrder::unsorted(),
         properties: Properties::new(),
-        format_version: FormatVersion::V2,
+        format_version,
         base_location: None,
     }
 }
 
-fn like(table: &Located) -> Result<TableDefinition> {
-    let metadata = &table.metadata;
+fn like(table: &Table, asked: Option<FormatVersion>) -> Result<TableDefinition> {
+    let (metadata, mut columns) = (&table.metadata, table.located().columns()?);
+    let format_version = asked.unwrap_or(metadata.format_version());
+    columns.iter_mut().for_each(|column| forget_past(column, metadata.format_version()));
     // Another system's layout and properties speak of its own files.
     if table.external.is_some() {
-        return Ok(TableDefinition { format_version: metadata.format_version(), ..plain(table.columns()?) });
+        return Ok(plain(columns, format_version));
     }
+    let identifiers = metadata.current_schema().identifier_field_ids().to_vec();
     Ok(TableDefinition {
-        schema: Schema::clone(metadata.current_schema()),
-        spec: PartitionSpec::clone(metadata.default_spec()),
+        schema: Schema::new(0, columns).with_identifier_field_ids(identifiers),
+        spec: PartitionSpec { spec_id: 0, fields: definition::partition_fields(metadata).cloned().collect() },
         sort_order: SortOrder::clone(metadata.default_sort_order()),
-        properties: metadata.properties().clone(),
-        format_version: metadata.format_version(),
+        properties: definition::portable_properties(table),
+        format_version,
         base_location: None,
     })
+}
+
+/// A new table has no earlier rows for an initial default to fill. Before version 3, a write default meant nothing.
+fn forget_past(field: &mut Field, version: FormatVersion) {
+    field.initial_default = None;
+    field.write_default.take_if(|_| version < FormatVersion::V3);
+    field.field_type.children_mut().into_iter().for_each(|child| forget_past(child, version));
 }
 
 /// The columns of a query's result, under the names and types that the statement lists for them.
@@ -122,10 +141,10 @@ fn columns_of(result: &Planned, listed: &[(Ident, Option<Field>)], version: Form
             Some((name, None)) => name.stored(),
             None => column.name().clone(),
         };
-        if column.data_type() == &DataType::Null {
+        if version < FormatVersion::V3 && column.data_type() == &DataType::Null {
             return Err(Error::option(
                 format!("column {}", Ident::exact(name)),
-                "NULL has no type, and writing the type unknown is not supported; write CAST(NULL AS type)",
+                "NULL has no type; write CAST(NULL AS type), or keep it as type unknown with ICEBERG_VERSION = 3",
             ));
         }
         if version != FormatVersion::V3 && semantics::has_stored_nanos(&result.plan, index) {
@@ -135,76 +154,37 @@ fn columns_of(result: &Planned, listed: &[(Ident, Option<Field>)], version: Form
             ));
         }
         let alone = ArrowSchema::new(vec![Arc::new(column.as_ref().clone().with_name(name))]);
-        fields.extend_from_slice(schema_in_version(&alone, version)?.fields());
+        fields.extend(schema_in_version(&alone, version)?.fields().iter().cloned().map(unnumbered));
     }
     Ok(fields)
 }
 
+/// Among a statement's fields, an id would be taken for the number of a `DEFAULT`.
+fn unnumbered(mut field: Field) -> Field {
+    fn clear(field: &mut Field) {
+        field.id = 0;
+        field.field_type.children_mut().into_iter().for_each(clear);
+    }
+    clear(&mut field);
+    field
+}
+
 /// Applies the statement's clauses and options.
-fn define(mut table: TableDefinition, create: &CreateTable) -> Result<TableDefinition> {
-    let id = |column: &Name| field_id(&table.schema, column, &create.name);
-    if let Some(keys) = &create.partition_by {
+fn define(mut table: TableDefinition, create: &CreateTable, given: Properties) -> Result<TableDefinition> {
+    let columns = Columns { schema: &table.schema, table: &create.name };
+    if let Some(keys) = &create.with.partition_by {
         let mut spec = PartitionSpec::builder(&table.schema);
-        for key in keys {
-            spec = spec.add(id(&key.column)?, key.transform.clone(), None)?;
+        for field in keys {
+            let name = field.name.as_ref().map(Ident::stored);
+            spec = spec.add(columns.get(&field.key.column)?.id, field.key.transform.clone(), name.as_deref())?;
         }
         table.spec = spec.build()?;
     }
-    if let Some(keys) = &create.cluster_by {
-        let fields = keys.iter().map(|(key, direction, null_order)| {
-            Ok(SortField {
-                transform: key.transform.clone(),
-                source_id: id(&key.column)?,
-                direction: *direction,
-                null_order: *null_order,
-            })
-        });
-        table.sort_order = SortOrder { order_id: 1, fields: fields.collect::<Result<_>>()? };
+    if let Some(keys) = &create.with.cluster_by {
+        table.sort_order = columns.sort_order(keys)?;
     }
-
-    let mut given = create.properties.clone();
-    for (key, value) in &create.options {
-        let (property, value) = match key.as_str() {
-            "COMMENT" => (COMMENT, value.clone()),
-            "ICEBERG_VERSION" if matches!(value.as_str(), "1" | "2" | "3") => {
-                (properties::FORMAT_VERSION, value.clone())
-            }
-            "ICEBERG_VERSION" => return Err(Error::option(format!("ICEBERG_VERSION {value}"), "give 1, 2 or 3")),
-            "TARGET_FILE_SIZE" if value.eq_ignore_ascii_case("AUTO") => continue,
-            "TARGET_FILE_SIZE" => (properties::TARGET_FILE_SIZE, file_size(value)?.to_string()),
-            "BASE_LOCATION" => {
-                table.base_location = Some(value.clone());
-                continue;
-            }
-            "CATALOG" => {
-                return Err(Error::unsupported(format!("CATALOG = '{value}', a catalog other than Calve's own,")));
-            }
-            _ => return Err(Error::unsupported(format!("the table option {key}"))),
-        };
-        if given.insert(property.to_owned(), value).is_some() {
-            return Err(Error::Repeated(format!("{key}, which is the property '{property}',")));
-        }
-    }
-    table.format_version = properties::take_format_version(&mut given)?.unwrap_or(table.format_version);
+    table.base_location = create.with.options.get(BASE_LOCATION).cloned().flatten();
     table.properties.extend(given);
+    table.properties.extend(create.transient.then(|| (TRANSIENT.to_owned(), true.to_string())));
     Ok(table)
-}
-
-/// As in Snowflake, `'128MB'` is 128 times 2^20 bytes.
-fn file_size(text: &str) -> Result<u64> {
-    let binary =
-        ["KB", "MB", "GB"].iter().fold(text.to_uppercase(), |text, unit| text.replace(unit, &unit.replace('B', "iB")));
-    let size = binary.parse::<bytesize::ByteSize>().ok().filter(|size| size.0 > 0);
-    size.map(|size| size.0)
-        .ok_or_else(|| Error::option(format!("TARGET_FILE_SIZE '{text}'"), "give a size such as '128MB', or 'AUTO'"))
-}
-
-fn field_id(schema: &Schema, column: &Name, table: &Name) -> Result<i32> {
-    let (mut candidates, mut id): (Vec<&Field>, _) = (schema.fields().iter().collect(), 0);
-    for part in &column.0 {
-        let found = part.pick(&candidates, |field| &field.name)?.copied();
-        let field = found.ok_or_else(|| Error::NoColumn { table: table.to_string(), column: column.to_string() })?;
-        (candidates, id) = (field.field_type.children(), field.id);
-    }
-    Ok(id)
 }

@@ -1,12 +1,16 @@
 //! `GET_DDL`: the statements that would create an object again, without its rows.
 
-use calve_catalog::{External, Ident, ObjectInfo, TablePath, View};
-use calve_iceberg::{NullOrder, Schema, SortDirection, SortField, TableMetadata, Transform};
+use calve_catalog::parameters::{self, Parameter, TRANSIENT};
+use calve_catalog::{External, Ident, ObjectInfo, Table, TablePath, View};
+use calve_iceberg::properties::{GC_ENABLED, NAME_MAPPING};
+use calve_iceberg::{
+    NullOrder, PartitionField, Properties, Schema, SortDirection, SortField, TableMetadata, Transform,
+};
 use itertools::Itertools;
 
-use super::create_table::COMMENT;
 use super::listing::{self, FoundSchema};
-use crate::parse::{Name, field_text, options_text, string_text};
+use super::table_options::COMMENT;
+use crate::parse::{Name, field_text, name_text, options_text, string_text};
 use crate::{Error, Result, Session};
 
 pub(crate) async fn of(view: &View, session: &Session, kind: &str, name: &Name) -> Result<String> {
@@ -47,13 +51,15 @@ pub(crate) async fn of(view: &View, session: &Session, kind: &str, name: &Name) 
 
 fn container_text(kind: &str, name: &str, info: &ObjectInfo) -> String {
     let comment = info.comment.as_deref().map(|comment| format!(" COMMENT = {}", string_text(comment)));
-    format!("CREATE OR REPLACE {kind} {name}{};", comment.unwrap_or_default())
+    let parameters = info.parameters.iter().map(|(name, value)| format!(" {}", parameter_text(name, value))).join("");
+    let transient = transient_text(info.transient);
+    format!("CREATE OR REPLACE {transient}{kind} {name}{parameters}{};", comment.unwrap_or_default())
 }
 
 async fn table_text(view: &View, name: &str, path: &TablePath, info: &ObjectInfo) -> Result<String> {
     Ok(match &info.external {
         Some(external) => external_text(name, external, info),
-        None => managed_text(name, &view.table(path).await?.metadata),
+        None => managed_text(name, &view.table(path).await?),
     })
 }
 
@@ -65,28 +71,68 @@ fn external_text(name: &str, external: &External, info: &ObjectInfo) -> String {
     clauses.join("\n") + ";"
 }
 
-fn managed_text(name: &str, metadata: &TableMetadata) -> String {
-    let schema = metadata.current_schema();
+fn managed_text(name: &str, table: &Table) -> String {
+    let (metadata, schema) = (&table.metadata, table.metadata.current_schema());
     let mut clauses = vec![format!(
-        "CREATE OR REPLACE ICEBERG TABLE {name} (\n  {}\n)",
+        "CREATE OR REPLACE {}ICEBERG TABLE {name} (\n  {}\n)",
+        transient_text(parameters::is_transient(metadata.properties())),
         schema.fields().iter().map(field_text).format(",\n  ")
     )];
+    let mut properties = portable_properties(table);
+    let mut options = Vec::new();
+    for parameter in parameters::ALL {
+        if let Some(value) = parameter.exact_value(metadata) {
+            properties.retain(|name, _| !parameter.properties.contains(&name.as_str()));
+            options.push(parameter_text(parameter.name, &value));
+        }
+    }
+    options.extend(properties.remove(COMMENT).map(|comment| format!("COMMENT = {}", string_text(&comment))));
+
     let mut list = |clause: &str, items: Vec<String>| {
         clauses.extend((!items.is_empty()).then(|| format!("{clause} ({})", items.join(", "))))
     };
-    list(
-        "PARTITION BY",
-        metadata.default_spec().fields.iter().map(|key| key_text(schema, key.source_id, &key.transform)).collect(),
-    );
+    list("PARTITION BY", partition_fields(metadata).map(|field| partition_text(schema, field)).collect());
     list("CLUSTER BY", metadata.default_sort_order().fields.iter().map(|key| sort_text(schema, key)).collect());
-    let properties = metadata.properties().iter().filter(|(key, _)| *key != COMMENT);
     list(
         "TBLPROPERTIES",
-        properties.map(|(key, value)| format!("{} = {}", string_text(key), string_text(value))).collect(),
+        properties.iter().map(|(key, value)| format!("{} = {}", string_text(key), string_text(value))).collect(),
     );
-    clauses.push(format!("ICEBERG_VERSION = {}", i64::from(metadata.format_version())));
-    clauses.extend(metadata.properties().get(COMMENT).map(|comment| format!("COMMENT = {}", string_text(comment))));
+    clauses.extend(options);
     clauses.join("\n") + ";"
+}
+
+/// The properties that a new table of the same definition has. The others speak of this one's files or kind.
+pub(super) fn portable_properties(table: &Table) -> Properties {
+    let mut all = table.metadata.properties().clone();
+    all.retain(|name, _| match name.as_str() {
+        TRANSIENT | NAME_MAPPING => false,
+        GC_ENABLED => !table.shares_files,
+        _ => true,
+    });
+    all
+}
+
+/// Without the `void` that version 1 leaves in the place of a field whose column is gone.
+pub(super) fn partition_fields(metadata: &TableMetadata) -> impl Iterator<Item = &PartitionField> {
+    let fields = metadata.default_spec().fields.iter();
+    fields.filter(|field| metadata.current_schema().field_by_id(field.source_id).is_some())
+}
+
+fn partition_text(schema: &Schema, field: &PartitionField) -> String {
+    let key = key_text(schema, field.source_id, &field.transform);
+    let usual = field.transform.field_name(&schema.name_by_id(field.source_id).unwrap_or_default());
+    if field.name == usual { key } else { format!("{key} AS {}", name_text(&field.name)) }
+}
+
+fn transient_text(transient: bool) -> &'static str {
+    if transient { "TRANSIENT " } else { "" }
+}
+
+fn parameter_text(name: &str, value: &str) -> String {
+    match Parameter::named(name).map(Parameter::type_name) {
+        Some("NUMBER" | "BOOLEAN") => format!("{name} = {}", value.to_uppercase()),
+        _ => format!("{name} = {}", string_text(value)),
+    }
 }
 
 pub(super) fn key_text(schema: &Schema, source_id: i32, transform: &Transform) -> String {

@@ -64,7 +64,7 @@ async fn columns(view: &View, tables: &[FoundTable]) -> Result<arrow::array::Rec
     in_table(Listing::of(&rows.collect_vec()), |(found, ..)| found)
         .text("column_name", |(_, field, _)| &field.name)
         .number("ordinal_position", |(.., position)| Some(*position))
-        .maybe_text("column_default", |(_, field, _)| field.write_default.as_ref().map(ToString::to_string))
+        .maybe_text("column_default", |(_, field, _)| crate::parse::default_text(field))
         .text("is_nullable", |(_, field, _)| if field.required { "NO" } else { "YES" })
         .text("data_type", |(_, field, _)| type_text(&field.field_type))
         .number("numeric_precision", |(_, field, _)| digits(field).map(|(precision, _)| precision))

@@ -2,16 +2,16 @@
 
 use arrow::array::{RecordBatch, StringArray};
 use arrow::compute::ilike;
-use calve_catalog::{Ident, View};
+use calve_catalog::{Ident, ObjectInfo, View};
 use calve_iceberg::arrow::schema_from_arrow;
 use calve_iceberg::{Field, PartitionSpec, Schema};
 use itertools::Itertools;
 
-use super::definition;
 use super::listing::{self, FoundSchema, FoundTable, Listing};
+use super::{definition, parameters};
 use crate::parse::{Scope, Show, Subject, type_text};
 use crate::query::find_table;
-use crate::session::{SETTINGS, UTC};
+use crate::session::UTC;
 use crate::{Engine, Result, Session, inspect};
 
 pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Result<RecordBatch> {
@@ -66,14 +66,8 @@ pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Resu
         Subject::CreateTable(name) => {
             Listing::of(&[definition::of(&view, session, "TABLE", name).await?]).text("ddl", |text| text).finish()
         }
-        Subject::Parameters => Listing::of(&SETTINGS.iter().filter(|setting| wanted(setting.name)).collect_vec())
-            .text("key", |setting| setting.name.to_uppercase())
-            .text("value", |setting| session.get(setting))
-            .text("default", |setting| setting.default)
-            .text("level", |setting| if session.settings.contains_key(setting.name) { "SESSION" } else { "" })
-            .text("description", |setting| setting.description)
-            .text("type", |_| "STRING")
-            .finish(),
+        Subject::Parameters(holder) => parameters::show(&view, session, holder, wanted).await,
+        Subject::History(kind, scope) => super::history::show::list(&view, session, *kind, scope, wanted).await,
         Subject::Workers => {
             let workers = match &engine.workers {
                 Some(directory) => directory.current_members().await?,
@@ -129,14 +123,15 @@ fn columns(
         .finish()
 }
 
-async fn schemas(view: &View, session: &Session, scope: &Scope) -> Result<Vec<FoundSchema>> {
+pub(super) async fn databases(view: &View, session: &Session, scope: &Scope) -> Result<Vec<ObjectInfo>> {
+    let Scope::Database(name) = scope else { return Ok(view.databases().await?) };
+    let name = name.as_ref().map_or_else(|| Ok(Ident::exact(&session.database)), |name| session.database(name))?;
+    Ok(vec![view.database(&name).await?])
+}
+
+pub(super) async fn schemas(view: &View, session: &Session, scope: &Scope) -> Result<Vec<FoundSchema>> {
     match scope {
-        Scope::Account => listing::schemas(view, view.databases().await?).await,
-        Scope::Database(name) => {
-            let name =
-                name.as_ref().map_or_else(|| Ok(Ident::exact(&session.database)), |name| session.database(name))?;
-            listing::schemas(view, vec![view.database(&name).await?]).await
-        }
+        Scope::Account | Scope::Database(_) => listing::schemas(view, databases(view, session, scope).await?).await,
         Scope::Schema(name) => {
             let path = name.as_ref().map_or_else(|| Ok(session.current_schema()), |name| session.schema(name))?;
             Ok(vec![FoundSchema {

@@ -1,0 +1,95 @@
+//! Sets parameters and comments on what has no Iceberg metadata to hold them.
+
+use std::collections::BTreeMap;
+
+use calve_proto::store as pb;
+use calve_proto::store::catalog_object::Kind;
+
+use super::{Inherited, Level, Parameter, RETENTION, check_retention};
+use crate::objects::{checked_comment, put};
+use crate::records::{ACCOUNT, ACCOUNT_KEY, Reader, object_key};
+use crate::{Action, Catalog, Error, ObjectPath, Principal, Result, Securable};
+
+/// What a statement says of a database, a schema or an external table. What it does not mention stays as it is.
+#[derive(Debug, Clone, Default)]
+pub struct Settings {
+    /// `Some(None)` removes the comment.
+    pub comment: Option<Option<String>>,
+    /// By name. No value means that it is inherited again.
+    pub parameters: BTreeMap<String, Option<String>>,
+    pub transient: bool,
+}
+
+impl Settings {
+    pub(crate) fn commented(comment: Option<String>) -> Self {
+        Self { comment: Some(comment), ..Self::default() }
+    }
+
+    pub(crate) async fn apply(&self, reader: &Reader, object: &mut pb::CatalogObject) -> Result<()> {
+        if let Some(comment) = &self.comment {
+            object.comment = checked_comment(comment.clone())?;
+        }
+        object.transient |= self.transient;
+        let level = match object.kind {
+            Some(Kind::Database(_)) => Level::Database,
+            Some(Kind::Schema(_)) => Level::Schema,
+            Some(Kind::ExternalTable(_)) if self.parameters.is_empty() => return Ok(()),
+            _ => return Err(Error::Inconsistent { key: object_key(&object.id) }),
+        };
+        set(&mut object.parameters, &self.parameters, level)?;
+        match object.parameters.iter().find(|set| set.name == RETENTION.name) {
+            Some(days) if !self.parameters.is_empty() => {
+                let transient = object.transient || Inherited::above(reader, object).await?.is_transient();
+                check_retention(transient, days.value.parse().ok())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn set(stored: &mut Vec<pb::ParameterValue>, changes: &BTreeMap<String, Option<String>>, level: Level) -> Result<()> {
+    for (name, value) in changes {
+        let parameter = Parameter::at(name, level)?;
+        stored.retain(|set| set.name != parameter.name);
+        if let Some(value) = value {
+            stored.push(pb::ParameterValue { name: parameter.name.to_owned(), value: parameter.checked(value)? });
+        }
+    }
+    stored.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(())
+}
+
+impl Catalog {
+    /// A managed table's comment and parameters are properties, and change with a commit instead.
+    pub async fn alter_settings(&self, principal: &Principal, path: &ObjectPath, settings: &Settings) -> Result<()> {
+        self.authorize(principal, Action::Alter, Securable::Object(path))?;
+        self.edit(principal, |mut edit| async move {
+            let (mut object, _) = edit.before.object(&edit.before.id(path).await?).await?;
+            match (path, &object.kind) {
+                (_, Some(Kind::Table(_))) => return Err(Error::Dropped(path.clone())),
+                (ObjectPath::Table(path), _) if !settings.parameters.is_empty() => {
+                    return Err(Error::ReadOnly(path.clone()));
+                }
+                _ => settings.apply(&edit.before, &mut object).await?,
+            }
+            put(&mut edit, &object);
+            Ok((edit, ()))
+        })
+        .await
+    }
+
+    pub async fn alter_account(
+        &self,
+        principal: &Principal,
+        parameters: &BTreeMap<String, Option<String>>,
+    ) -> Result<()> {
+        self.authorize(principal, Action::Alter, Securable::Catalog)?;
+        self.edit(principal, |mut edit| async move {
+            let mut account = edit.get(&ACCOUNT, ACCOUNT_KEY).await?.unwrap_or_default();
+            set(&mut account.parameters, parameters, Level::Account)?;
+            edit.put(&ACCOUNT, ACCOUNT_KEY.to_owned(), &account);
+            Ok((edit, ()))
+        })
+        .await
+    }
+}
