@@ -1,9 +1,11 @@
 //! The Apache Iceberg table format, versions 1 to 3: bytes in, bytes out, with no I/O and no query engine.
 
+mod alter;
 pub mod arrow;
 mod avro;
 mod deletes;
 mod error;
+pub mod geometry;
 mod layout;
 mod manifest;
 mod metadata;
@@ -17,6 +19,7 @@ mod snapshot;
 mod value;
 pub mod variant;
 
+pub use alter::{Alteration, Matching, Position};
 pub use deletes::{DeleteSet, match_deletes, read_deletion_vector};
 pub use error::{Error, Result};
 pub use layout::{
@@ -34,5 +37,5 @@ pub use metadata::{
 pub use properties::Properties;
 pub use prune::{ColumnStats, IndexedColumn, IndexedFile, ManifestFilter, ManifestIndex, Op, Predicate, ScanFile};
 pub use schema::{Field, ListType, MapType, MappedField, NameMapping, PrimitiveType, Schema, StructType, Type};
-pub use snapshot::{AddedFiles, NewSnapshot, SnapshotDraft};
+pub use snapshot::{AddedFiles, FileDiff, FileKey, Footprint, NewSnapshot, SnapshotDraft};
 pub use value::Datum;

@@ -1,4 +1,4 @@
-//! The footer of a Puffin file, which says where the file's blobs are.
+//! Puffin files: the footer that says where a file's blobs are, and new files of deletion vectors.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -6,12 +6,17 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use lz4_flex::frame::FrameDecoder;
+use roaring::RoaringTreemap;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
+use crate::deletes::write_deletion_vector;
 use crate::error::excerpt;
+use crate::reserved::POS;
 use crate::{Error, Result};
 
 const MAGIC: &[u8] = b"PFA1";
+const VECTOR: &str = "deletion-vector-v1";
 const COMPRESSED_FOOTER: u32 = 1;
 /// Room for some 200,000 deletion vectors.
 const MAX_FOOTER_BYTES: usize = 64 << 20;
@@ -70,12 +75,61 @@ pub fn blobs(file: &[u8]) -> Result<Vec<Blob>> {
 /// Where in a whole file the deletion vector of a data file lies.
 pub fn find_vector(file: &[u8], data_file: &str) -> Result<Range<u64>> {
     let is_wanted = |blob: &Blob| {
-        blob.kind == "deletion-vector-v1" && blob.properties.get("referenced-data-file").is_some_and(|p| p == data_file)
+        blob.kind == VECTOR && blob.properties.get("referenced-data-file").is_some_and(|p| p == data_file)
     };
     match blobs(file)?.into_iter().filter(is_wanted).at_most_one() {
         Ok(Some(Blob { compression_codec: None, offset, length, .. })) => Ok(offset..offset + length),
         Ok(Some(_)) => Err(invalid(format!("the deletion vector for {data_file} is compressed"))),
         Ok(None) => Err(invalid(format!("it holds no deletion vector for {data_file}"))),
         Err(_) => Err(invalid(format!("it holds several deletion vectors for {data_file}"))),
+    }
+}
+
+/// A Puffin file of deletion vectors, built in memory.
+#[derive(Debug)]
+pub struct VectorFile {
+    bytes: Vec<u8>,
+    blobs: Vec<Value>,
+}
+
+impl Default for VectorFile {
+    fn default() -> Self {
+        Self { bytes: MAGIC.to_vec(), blobs: Vec::new() }
+    }
+}
+
+impl VectorFile {
+    /// Where the vector lies, which its manifest entry records as `content_offset` and `content_size`.
+    pub fn add(&mut self, data_file: &str, positions: &RoaringTreemap) -> Range<u64> {
+        let offset = self.bytes.len() as u64;
+        write_deletion_vector(positions, &mut self.bytes);
+        let end = self.bytes.len() as u64;
+        self.blobs.push(json!({
+            "type": VECTOR,
+            "fields": [POS],
+            // Neither is known before the commit.
+            "snapshot-id": -1,
+            "sequence-number": -1,
+            "offset": offset,
+            "length": end - offset,
+            "properties": {"referenced-data-file": data_file, "cardinality": positions.len().to_string()},
+        }));
+        offset..end
+    }
+
+    /// The bytes of the vectors so far.
+    pub fn len(&self) -> usize {
+        self.bytes.len() - MAGIC.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.blobs.is_empty()
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        let created_by = concat!("Calve ", env!("CARGO_PKG_VERSION"));
+        let footer = json!({"blobs": self.blobs, "properties": {"created-by": created_by}}).to_string();
+        let (length, flags) = ((footer.len() as u32).to_le_bytes(), [0; 4]);
+        [&self.bytes[..], MAGIC, footer.as_bytes(), &length, &flags, MAGIC].concat()
     }
 }

@@ -10,6 +10,7 @@ mod vector;
 use std::collections::HashMap;
 
 pub use vector::read_deletion_vector;
+pub(crate) use vector::write_deletion_vector;
 
 use crate::{
     Datum, Error, FileContent, PartitionSpec, Predicate, PrimitiveType, Result, ScanFile, Schema, TableMetadata,
@@ -129,13 +130,17 @@ impl Partitions<'_> {
         let widest = |(value, primitive): (&Option<Datum>, &Option<PrimitiveType>)| {
             let value = value.as_ref()?;
             let promoted = primitive.as_ref().and_then(|primitive| value.clone().promote(primitive));
-            Some(match promoted.unwrap_or_else(|| value.clone()) {
-                Datum::Int(narrow) => Datum::Long(narrow.into()),
-                Datum::Float(narrow) => Datum::Double(narrow.into()),
-                other => other,
-            })
+            Some(widen(promoted.unwrap_or_else(|| value.clone())))
         };
         (file.spec.spec_id, file.file().partition.iter().zip(&*types).map(widest).collect())
+    }
+}
+
+pub(crate) fn widen(value: Datum) -> Datum {
+    match value {
+        Datum::Int(narrow) => Datum::Long(narrow.into()),
+        Datum::Float(narrow) => Datum::Double(narrow.into()),
+        other => other,
     }
 }
 

@@ -10,6 +10,18 @@ fn invalid(reason: impl ToString) -> Error {
     Error::CorruptVector(reason.to_string())
 }
 
+/// Appends a whole blob. Runs of positions are stored as runs.
+pub(crate) fn write_deletion_vector(positions: &RoaringTreemap, output: &mut Vec<u8>) {
+    let mut positions = positions.clone();
+    positions.optimize();
+    let mut body = MAGIC.to_vec();
+    // Writing to memory cannot fail.
+    let _ = positions.serialize_into(&mut body);
+    output.extend((body.len() as u32).to_be_bytes());
+    output.extend(&body);
+    output.extend(crc32fast::hash(&body).to_be_bytes());
+}
+
 /// Reads a whole blob: length, magic, bitmaps and checksum. `cardinality` is the record count of its manifest entry.
 pub fn read_deletion_vector(blob: &[u8], cardinality: u64) -> Result<RoaringTreemap> {
     let framed = blob.split_first_chunk().and_then(|(length, rest)| Some((length, rest.split_last_chunk()?)));

@@ -53,11 +53,17 @@ impl ManifestFile {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ManifestContent {
     #[default]
     Data = 0,
     Deletes = 1,
+}
+
+impl From<FileContent> for ManifestContent {
+    fn from(content: FileContent) -> Self {
+        if content == FileContent::Data { Self::Data } else { Self::Deletes }
+    }
 }
 
 /// The range of one partition field over a manifest's files. Bounds leave out nulls and NaNs.

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{AddedFiles, merge, summary};
+use super::summary::{self, Counts};
+use super::{AddedFiles, FileKey, merge};
 use crate::{
-    Error, FormatVersion, ManifestContent, ManifestFile, NewManifest, RefKind, Result, Snapshot, SnapshotRef,
-    TableChange, TableMetadata, TableUpdate, write_manifest_list,
+    EntryStatus, Error, FormatVersion, ManifestContent, ManifestEntry, ManifestFile, NewManifest, RefKind, Result,
+    ScanFile, Snapshot, SnapshotRef, TableChange, TableMetadata, TableUpdate, write_manifest_list,
 };
 
 #[derive(Debug)]
@@ -17,6 +18,7 @@ pub struct SnapshotDraft<'a> {
     added: Vec<&'a AddedFiles>,
     /// The manifests of the files that the branch already has, newest first.
     kept: Vec<ManifestFile>,
+    removed: Counts,
 }
 
 /// Once `manifest_list` is stored, applying `change` makes the snapshot the head of its branch.
@@ -30,8 +32,8 @@ pub struct NewSnapshot {
 }
 
 impl<'a> SnapshotDraft<'a> {
-    /// Starts an append to `branch`, which is created if need be. `parent_manifests` is the list of the branch's head.
-    pub fn append(
+    /// Starts a snapshot on `branch`, which is created if need be. `parent_manifests` is the list of the branch's head.
+    pub fn new(
         metadata: &'a TableMetadata,
         branch: &'a str,
         snapshot_id: i64,
@@ -46,13 +48,17 @@ impl<'a> SnapshotDraft<'a> {
         };
         let sequence_number = sequence_number.ok_or_else(|| Error::metadata("`last-sequence-number` overflows"))?;
         parent_manifests.retain(ManifestFile::may_have_live_files);
-        Ok(Self { metadata, branch, snapshot_id, sequence_number, added: Vec::new(), kept: parent_manifests })
+        let (added, removed) = (Vec::new(), Counts::default());
+        Ok(Self { metadata, branch, snapshot_id, sequence_number, added, kept: parent_manifests, removed })
     }
 
     /// Adds the files of one write. Several writes can share a snapshot.
     pub fn add(&mut self, files: &'a AddedFiles) -> Result<()> {
         if files.table_uuid != self.metadata.uuid() {
             return Err(Error::Conflict("it was dropped and created again".into()));
+        }
+        if !files.fits(self.metadata) {
+            return Err(Error::Conflict("it has another format version".into()));
         }
         if files.v1_snapshot_id.is_some_and(|id| id != self.snapshot_id) {
             return Err(Error::Update("in format version 1, a manifest is written for one snapshot id".into()));
@@ -66,13 +72,40 @@ impl<'a> SnapshotDraft<'a> {
         Ok(())
     }
 
+    /// Takes `files` out of one of the parent's manifests, given its bytes. A DELETED entry in another manifest would
+    /// cancel nothing, so this one is replaced, by a new manifest to store at `path`.
+    pub fn remove(
+        &mut self,
+        manifest: &ManifestFile,
+        bytes: &[u8],
+        files: &[ScanFile],
+        path: String,
+    ) -> Result<NewManifest> {
+        let keys: HashSet<FileKey> = files.iter().map(|file| file.file().into()).collect();
+        let restate = |entry: ManifestEntry| {
+            if !keys.contains(&(&entry.file).into()) {
+                return entry;
+            }
+            self.removed.add(&entry.file);
+            ManifestEntry { status: EntryStatus::Deleted, snapshot_id: Some(self.snapshot_id), ..entry }
+        };
+        let rewritten = merge::rewrite(self.metadata, manifest, [(manifest, bytes)], path, restate)?;
+        let position = self.kept.iter().position(|kept| kept.path == manifest.path);
+        let position = position.filter(|_| rewritten.file.deleted_files_count >= Some(keys.len() as i64));
+        let position = position.ok_or_else(|| Error::Update("the files to remove are not the parent's".into()))?;
+        self.kept[position] = self.adopt(&rewritten.file);
+        Ok(rewritten)
+    }
+
     fn new_manifests(&self) -> impl Iterator<Item = &ManifestFile> {
         self.added.iter().flat_map(|files| &files.manifests).map(|manifest| &manifest.file)
     }
 
     /// The groups of the parent's manifests that should each become one. Merging them is optional.
     pub fn plan_merges(&self) -> Result<Vec<Vec<ManifestFile>>> {
-        merge::plan(self.metadata, &self.kept, &self.new_manifests().collect::<Vec<_>>())
+        // Those that this snapshot rewrote must keep their DELETED entries.
+        let older: Vec<_> = self.kept.iter().filter(|kept| kept.added_snapshot_id != self.snapshot_id).collect();
+        merge::plan(self.metadata, &older, &self.new_manifests().collect::<Vec<_>>())
     }
 
     /// Replaces a planned group, given the bytes of each of its manifests, with a new manifest to store at `path`.
@@ -89,7 +122,7 @@ impl<'a> SnapshotDraft<'a> {
             return Err(Error::Update("the manifests to merge are not those of the parent snapshot".into()));
         };
         let sources = group.iter().zip(contents.iter().map(AsRef::as_ref));
-        let merged = merge::rewrite(self.metadata, first.spec_id, first.content, sources, path)?;
+        let merged = merge::rewrite(self.metadata, first, sources, path, |entry| entry)?;
         self.kept.retain(|manifest| !in_group(manifest));
         self.kept.insert(position, self.adopt(&merged.file));
         Ok(merged)
@@ -112,7 +145,9 @@ impl<'a> SnapshotDraft<'a> {
         let first_row_id = (metadata.format_version() >= FormatVersion::V3).then_some(metadata.next_row_id());
         let added_rows = first_row_id.map(|first| assign_row_ids(&mut manifests, first)).transpose()?;
         let parent = metadata.snapshot_of_ref(branch).map(AsRef::as_ref);
-        notes.extend(summary::of_append(parent, &self.added, &manifests));
+        let mut added = Counts::default();
+        self.added.iter().for_each(|files| added.extend(&files.counts));
+        notes.extend(summary::of(parent, &added, &self.removed, &manifests));
         let snapshot = Snapshot {
             snapshot_id,
             parent_snapshot_id: parent.map(|parent| parent.snapshot_id),

@@ -7,20 +7,20 @@ use crate::{
     EntryStatus, Error, ManifestContent, ManifestEntry, ManifestFile, NewManifest, Result, TableMetadata, properties,
 };
 
-/// Packs each spec's data manifests, oldest first, into groups of the target size. A full group is merged at once. The
+/// Packs the manifests of each spec and content, oldest first, into groups of the target size. A full group is merged at once. The
 /// newest, which is still filling, waits until it and the `new` manifests reach the minimum count.
 pub(super) fn plan(
     metadata: &TableMetadata,
-    kept: &[ManifestFile],
+    kept: &[&ManifestFile],
     new: &[&ManifestFile],
 ) -> Result<Vec<Vec<ManifestFile>>> {
     let settings = properties::manifest_merge(metadata.properties())?;
-    let mut by_spec = BTreeMap::<i32, Vec<&ManifestFile>>::new();
-    for manifest in kept.iter().rev().filter(|manifest| settings.enabled && manifest.content == ManifestContent::Data) {
-        by_spec.entry(manifest.spec_id).or_default().push(manifest);
+    let mut by_kind = BTreeMap::<(ManifestContent, i32), Vec<&ManifestFile>>::new();
+    for manifest in kept.iter().rev().filter(|_| settings.enabled) {
+        by_kind.entry((manifest.content, manifest.spec_id)).or_default().push(manifest);
     }
     let mut groups = Vec::new();
-    for (spec_id, manifests) in by_spec {
+    for ((content, spec_id), manifests) in by_kind {
         // The partition values of an unknown transform cannot be written again.
         if metadata.partition_types(metadata.required_spec(spec_id)?).is_err() {
             continue;
@@ -35,25 +35,27 @@ pub(super) fn plan(
             }
             group.push(manifest);
         }
-        if group.len() + new.iter().filter(|manifest| manifest.spec_id == spec_id).count() >= settings.min_count {
+        let alike = new.iter().filter(|manifest| (manifest.content, manifest.spec_id) == (content, spec_id));
+        if group.len() + alike.count() >= settings.min_count {
             groups.push(group);
         }
     }
     Ok(groups.into_iter().filter(|group| group.len() > 1).map(|g| g.into_iter().rev().cloned().collect()).collect())
 }
 
-/// One manifest of the sources' live files. Reading has made explicit all that they inherited.
+/// One manifest of the sources' live files, each as `restate` gives it. Reading has made explicit all that they
+/// inherited.
 pub(super) fn rewrite<'a>(
     metadata: &TableMetadata,
-    spec_id: i32,
-    content: ManifestContent,
-    sources: impl Iterator<Item = (&'a ManifestFile, &'a [u8])>,
+    like: &ManifestFile,
+    sources: impl IntoIterator<Item = (&'a ManifestFile, &'a [u8])>,
     path: String,
+    mut restate: impl FnMut(ManifestEntry) -> ManifestEntry,
 ) -> Result<NewManifest> {
-    let mut writer = ManifestWriter::new(metadata, spec_id, content)?;
+    let mut writer = ManifestWriter::new(metadata, like.spec_id, like.content)?;
     for (manifest, bytes) in sources {
         let keep = |entry: ManifestEntry| match entry.is_live() {
-            true => writer.add(&ManifestEntry { status: EntryStatus::Existing, ..entry }),
+            true => writer.add(&restate(ManifestEntry { status: EntryStatus::Existing, ..entry })),
             false => Ok(()),
         };
         for_each_entry(bytes, manifest, metadata.required_spec(manifest.spec_id)?, keep).map_err(

@@ -1,4 +1,4 @@
-//! Appends: summaries, retries, row ids and merged manifests.
+//! New snapshots: summaries, retries, row ids, and rewritten and merged manifests.
 
 use calve_iceberg::FormatVersion::{V1, V2, V3};
 use calve_iceberg::*;
@@ -97,4 +97,61 @@ fn an_upgrade_gives_old_files_row_ids_and_keeps_their_age() {
     assert_eq!(table.append(&[file("b", 2, vec![])]).added_rows, Some(7));
     let found: Vec<_> = table.entries().iter().map(|entry| (entry.sequence_number, entry.file.first_row_id)).collect();
     assert_eq!(found, [(Some(0), Some(2)), (Some(1), Some(0))]);
+}
+
+#[test]
+fn a_removal_rewrites_its_manifest_and_survivors_keep_their_place() {
+    for version in [V1, V2, V3] {
+        let mut table = Table::plain(version, &[]);
+        table.append(&["a", "b", "c"].map(|path| file(path, 10, vec![])));
+        let mut expected = table.entries();
+        let snapshot = table.change(&[], &["b"]);
+        expected.iter_mut().for_each(|entry| entry.status = EntryStatus::Existing);
+        (expected[1].status, expected[1].snapshot_id) = (EntryStatus::Deleted, Some(snapshot.snapshot_id));
+        assert_eq!(table.entries(), expected);
+        assert_eq!((snapshot.operation(), snapshot.summary_count("total-records")), (Some("delete"), Some(20)));
+
+        table.change(&[], &["a", "c"]);
+        assert_eq!(table.entries().iter().map(|entry| &*entry.file.path).collect::<Vec<_>>(), ["a", "c"]);
+        table.append(&[file("d", 1, vec![])]);
+        assert_eq!(table.entries().len(), 1);
+    }
+}
+
+#[test]
+fn the_summary_counts_deletes_and_removals() {
+    let vector = |path, target: &str, rows| DataFile {
+        content: FileContent::PositionDeletes,
+        format: FileFormat::Puffin,
+        referenced_data_file: Some(target.into()),
+        content_offset: Some(4),
+        content_size: Some(30),
+        ..file(path, rows, vec![])
+    };
+    let mut table = Table::plain(V3, &[]);
+    table.append(&[file("a", 5, vec![]), file("b", 7, vec![])]);
+    assert_eq!(table.change(&[vector("v", "a", 2)], &[]).operation(), Some("delete"));
+    let expected = properties(&[
+        ("operation", "overwrite"),
+        ("added-data-files", "1"),
+        ("added-records", "1"),
+        ("added-files-size", "130"),
+        ("added-delete-files", "1"),
+        ("added-dvs", "1"),
+        ("added-position-deletes", "3"),
+        ("deleted-data-files", "1"),
+        ("deleted-records", "5"),
+        ("removed-files-size", "130"),
+        ("removed-delete-files", "1"),
+        ("removed-dvs", "1"),
+        ("removed-position-deletes", "2"),
+        ("changed-partition-count", "1"),
+        ("total-records", "8"),
+        ("total-data-files", "2"),
+        ("total-files-size", "230"),
+        ("total-delete-files", "1"),
+        ("total-position-deletes", "3"),
+        ("total-equality-deletes", "0"),
+    ]);
+    assert_eq!(table.change(&[file("c", 1, vec![]), vector("w", "b", 3)], &["a", "v"]).summary, expected);
 }

@@ -83,7 +83,7 @@ impl Table {
     }
 
     pub(crate) fn attempt(&mut self, branch: &str, (id, added): &(i64, AddedFiles)) -> Result<NewSnapshot> {
-        let mut draft = SnapshotDraft::append(&self.metadata, branch, *id, self.manifests(branch))?;
+        let mut draft = SnapshotDraft::new(&self.metadata, branch, *id, self.manifests(branch))?;
         draft.add(added)?;
         for group in draft.plan_merges()? {
             let contents: Vec<_> = group.iter().map(|manifest| &self.objects[&manifest.path]).collect();
@@ -100,6 +100,28 @@ impl Table {
     pub(crate) fn append(&mut self, files: &[DataFile]) -> Snapshot {
         let written = self.write(files);
         let new = self.attempt(MAIN_BRANCH, &written).unwrap();
+        self.commit(&new.change).unwrap();
+        new.snapshot
+    }
+
+    /// One snapshot of `main` that adds files, and removes those at some paths.
+    pub(crate) fn change(&mut self, files: &[DataFile], removed: &[&str]) -> Snapshot {
+        let (id, added) = self.write(files);
+        let mut draft = SnapshotDraft::new(&self.metadata, MAIN_BRANCH, id, self.manifests(MAIN_BRANCH)).unwrap();
+        draft.add(&added).unwrap();
+        for manifest in self.manifests(MAIN_BRANCH) {
+            let (bytes, spec) = (&self.objects[&manifest.path], self.metadata.spec(manifest.spec_id).unwrap());
+            let index = std::sync::Arc::new(ManifestIndex::new(bytes, &manifest, spec).unwrap());
+            let files = (0..index.len()).map(|position| ScanFile::new(&index, position, spec));
+            let lost: Vec<_> = files.filter(|file| removed.contains(&file.file().path.as_str())).collect();
+            if !lost.is_empty() {
+                let rewritten = draft.remove(&manifest, bytes, &lost, fresh_path()).unwrap();
+                self.objects.insert(rewritten.file.path, rewritten.bytes);
+            }
+        }
+        let list = fresh_path();
+        let new = draft.finish(list.clone(), Properties::new(), 2_000).unwrap();
+        self.objects.insert(list, new.manifest_list);
         self.commit(&new.change).unwrap();
         new.snapshot
     }

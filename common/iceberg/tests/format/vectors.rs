@@ -119,3 +119,21 @@ fn a_footer_that_misleads_is_refused() {
     assert_fails(find(&[("a", 4, 1)], 1), "invalid Puffin file");
     assert_fails(puffin::blobs(b"PFA1PFA1\xff\xff\xff\x7f\0\0\0\0PFA1"), "cut short");
 }
+
+#[test]
+fn written_vectors_lie_where_the_footer_says() {
+    let vectors = [("a", RoaringTreemap::from_iter([1, 5, 1 << 33])), ("b", RoaringTreemap::from_iter(0..100_000))];
+    let mut writer = puffin::VectorFile::default();
+    let ranges = vectors.each_ref().map(|(path, positions)| writer.add(path, positions));
+    let file = writer.finish();
+    let bytes = |range: &std::ops::Range<u64>| &file[range.start as usize..range.end as usize];
+    assert_eq!(bytes(&ranges[0]), blob(&bitmaps(2, &[(0, &[1, 5]), (2, &[0])])));
+    assert!(bytes(&ranges[1]).len() < 100, "a run is stored as one");
+    for (((path, positions), range), listed) in vectors.iter().zip(&ranges).zip(puffin::blobs(&file).unwrap()) {
+        assert_eq!(&puffin::find_vector(&file, path).unwrap(), range);
+        assert_eq!(listed.properties["cardinality"], positions.len().to_string());
+        assert_eq!(&read_deletion_vector(bytes(range), positions.len()).unwrap(), positions);
+    }
+    let text = String::from_utf8_lossy(&file);
+    assert_eq!([r#""snapshot-id":-1"#, r#""sequence-number":-1"#].map(|part| text.matches(part).count()), [2, 2]);
+}

@@ -1,19 +1,21 @@
 //! Tries a batch until each of its commits has an answer.
 //!
-//! A batch is either one commit, or several pure appends to one table. So the changes at one position of every member
+//! A batch is either one commit, or several pure appends to one branch. So the changes at one position of every member
 //! are to the same table.
 
 use std::sync::Arc;
 
+use calve_iceberg::FileContent;
 use calve_storage::Removal;
 use calve_store::{Compare, Op, Txn};
+use futures::FutureExt;
 use futures::future::{join_all, try_join_all};
 
 use super::produce::{Produced, Producer};
 use super::queue::Pending;
 use super::swap::{StoreSwap, Swap};
 use super::turn::Turn;
-use super::{Commit, Committed, CommittedTable, TableChange, check};
+use super::{Commit, Committed, CommittedTable, TableChange, check, race};
 use crate::records::{Backoff, Sent, TOKEN, not_applied};
 use crate::{Catalog, Error, ErrorKind, Result, Settled};
 
@@ -95,13 +97,19 @@ impl Batch<'_> {
         let tables = commits.first().map_or(0, |first| first.changes.len());
         self.producers.resize_with(tables, Producer::default);
 
-        let mut produced = Vec::new();
-        for (position, producer) in self.producers.iter_mut().enumerate() {
+        // Every table is checked before any is written to, so that a lost race leaves no metadata behind.
+        let mut checked = Vec::new();
+        for position in 0..tables {
             let changes: Vec<&TableChange> = commits.iter().filter_map(|c| c.changes.get(position)).collect();
-            let Some(first) = changes.first() else { continue };
+            let Some(&first) = changes.first() else { continue };
             let base = swap.base(&first.target).await?;
             changes.iter().try_for_each(|change| check::against(change, &base))?;
-            let next = producer.produce(self.catalog, &base, first, &changes).await?;
+            let losses = race::survey(self.catalog, first, &base).boxed().await?;
+            checked.push((first, changes, base, losses));
+        }
+        let mut produced = Vec::new();
+        for (producer, (first, changes, base, losses)) in self.producers.iter_mut().zip(checked) {
+            let next = producer.produce(self.catalog, &base, first, &changes, losses).await?;
             if base.location.as_ref() != Some(&next.location) {
                 swap.point(&first.target, &next.location, &next.metadata).await?;
             }
@@ -160,12 +168,15 @@ async fn verdict(catalog: &Catalog, commit: &Commit) -> Result<Option<Committed>
 }
 
 fn result(commit: &Commit, produced: &[Produced]) -> Committed {
-    let table = |(change, next): (&TableChange, &Produced)| CommittedTable {
-        id: change.target.id().clone(),
-        metadata_location: next.location.clone(),
-        snapshot_id: next.snapshot_id.filter(|_| !change.added.is_empty()),
-        added_files: change.added.len() as u64,
-        added_rows: change.added.iter().map(|file| file.record_count.unsigned_abs()).fold(0, u64::saturating_add),
+    let table = |(change, next): (&TableChange, &Produced)| {
+        let data = || change.added.iter().filter(|file| file.content == FileContent::Data);
+        CommittedTable {
+            id: change.target.id().clone(),
+            metadata_location: next.location.clone(),
+            snapshot_id: next.snapshot_id.filter(|_| change.has_files()),
+            added_files: data().count() as u64,
+            added_rows: data().map(|file| file.record_count.unsigned_abs()).fold(0, u64::saturating_add),
+        }
     };
     Committed { tables: commit.changes.iter().zip(produced).map(table).collect() }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use calve_iceberg::{DataFile, TableMetadata, TableUpdate};
+use calve_iceberg::{DataFile, FileContent, MAIN_BRANCH, Predicate, ScanFile, SnapshotRef, TableMetadata, TableUpdate};
 use calve_proto::store as pb;
 use calve_store::{Compare, Op};
 
@@ -31,17 +31,61 @@ impl Commit {
     }
 }
 
+/// In an update that sets a ref: a snapshot without files, which the commit makes.
+pub(super) const EMPTY_SNAPSHOT: i64 = -1;
+
+/// Updates to a table, and then one snapshot on one of its branches. With no file added or removed, none is made.
+///
+/// It was planned on the head of `branch` in the target's metadata. It conflicts unless the files that it removes, and
+/// the data files of its position deletes, are still live and have the same deletes as then.
 #[derive(Debug, Clone)]
 pub struct TableChange {
     pub target: Target,
-    /// Files to append to the main branch, after the updates. With none, no snapshot is made.
-    pub added: Vec<DataFile>,
     pub updates: Vec<TableUpdate>,
+    /// Any but the main branch must exist.
+    pub branch: String,
+    /// Data and delete files. A position delete file or vector names its one data file, and has its spec and partition.
+    /// A vector holds all the earlier position deletes of that file.
+    pub added: Vec<DataFile>,
+    /// Data and delete files. Delete files that the change leaves with nothing to do go without being listed.
+    pub removed: Vec<ScanFile>,
+    /// The rows that the change depends on. It also conflicts if a file that may hold or delete one came or went.
+    pub read: Option<Predicate>,
 }
 
 impl TableChange {
+    /// To the main branch.
     pub fn append(target: Target, added: Vec<DataFile>) -> Self {
-        Self { target, added, updates: Vec::new() }
+        Self { target, updates: Vec::new(), branch: MAIN_BRANCH.into(), added, removed: Vec::new(), read: None }
+    }
+
+    pub fn alter(table: Table, updates: Vec<TableUpdate>) -> Self {
+        Self { updates, ..Self::append(Target::Existing(table), Vec::new()) }
+    }
+
+    /// Creates a branch without rows, as on a table that has no snapshot yet. Of `reference`, the id is not used.
+    pub fn start_branch(table: Table, name: &str, reference: SnapshotRef) -> Self {
+        let reference = SnapshotRef { snapshot_id: EMPTY_SNAPSHOT, ..reference };
+        Self::alter(table, vec![TableUpdate::SetSnapshotRef { ref_name: name.into(), reference }])
+    }
+
+    pub(crate) fn has_files(&self) -> bool {
+        !self.added.is_empty() || !self.removed.is_empty()
+    }
+
+    /// Whether it holds whatever rows the table has.
+    pub(super) fn is_blind(&self) -> bool {
+        self.read.is_none() && self.removed.is_empty() && self.added.iter().all(|it| it.content == FileContent::Data)
+    }
+
+    /// Where its own updates put the branch.
+    pub(super) fn moves_branch_to(&self) -> Option<i64> {
+        self.updates.iter().rev().find_map(|update| match update {
+            TableUpdate::SetSnapshotRef { ref_name, reference } if *ref_name == self.branch => {
+                Some(reference.snapshot_id)
+            }
+            _ => None,
+        })
     }
 }
 
@@ -88,8 +132,9 @@ pub struct Committed {
 pub struct CommittedTable {
     pub id: ObjectId,
     pub metadata_location: String,
-    /// The snapshot that holds the added files, which other appends may share.
+    /// The snapshot that holds the change, which appends may share.
     pub snapshot_id: Option<i64>,
+    /// Of data files.
     pub added_files: u64,
     pub added_rows: u64,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use calve_iceberg::{DataFile, FileContent, FileFormat, Schema, TableMetadata, TableUpdate};
+use calve_iceberg::{DataFile, FileContent, FileFormat, MAIN_BRANCH, RefKind, TableMetadata, TableUpdate};
 use calve_storage::is_within;
 use calve_store::Op;
 
@@ -37,8 +37,22 @@ pub(super) fn against(change: &TableChange, base: &Base) -> Result<()> {
     }
     let (planned, current) = (&**change.target.metadata(), &*base.metadata);
     let conflict = |what| Err(Error::ConcurrentChange { table: table(), what });
-    if !change.added.is_empty() && !still_fits(planned.current_schema(), current.current_schema()) {
+    let adds_rows = change.added.iter().any(|file| file.content == FileContent::Data);
+    if adds_rows && current.current_schema().newly_required(planned.current_schema()).is_some() {
         return conflict("required columns");
+    }
+    if (change.has_files() || change.read.is_some()) && change.moves_branch_to().is_none() {
+        let kind = |table: &TableMetadata| table.refs().get(&change.branch).map(|head| head.kind);
+        match (kind(planned), kind(current)) {
+            _ if change.branch == MAIN_BRANCH => {}
+            (Some(RefKind::Branch), None | Some(RefKind::Tag)) => return conflict("branch or tag"),
+            (_, None) => return Err(Error::NoBranch { table: table(), branch: change.branch.clone() }),
+            _ => {}
+        }
+    }
+    // The version decides the form of deletes, and whether copied rows carry their lineage.
+    if change.has_files() && !change.is_blind() && planned.format_version() != current.format_version() {
+        return conflict("format version");
     }
     for update in &change.updates {
         let changed = match update {
@@ -62,28 +76,11 @@ pub(super) fn against(change: &TableChange, base: &Base) -> Result<()> {
 fn fault(file: &DataFile, roots: &[String]) -> Option<&'static str> {
     if !roots.iter().any(|root| is_within(&file.path, root)) {
         Some("it lies outside the table's location")
-    } else if file.content != FileContent::Data || file.format != FileFormat::Parquet {
-        Some("only Parquet data files can be added")
+    } else if !matches!(file.format, FileFormat::Parquet | FileFormat::Puffin) {
+        Some("only Parquet files and deletion vectors can be added")
     } else {
         None
     }
-}
-
-/// Whether rows that were checked against `planned` are valid under `current`, whose required fields they must fill.
-fn still_fits(planned: &Schema, current: &Schema) -> bool {
-    if planned.id() == current.id() {
-        return true;
-    }
-    let mut unchecked: Vec<_> = current.fields().iter().collect();
-    while let Some(field) = unchecked.pop() {
-        match planned.field_by_id(field.id) {
-            Some(before) if field.required && !before.required => return false,
-            Some(_) => unchecked.extend(field.field_type.children()),
-            None if field.required && field.initial_default.is_none() => return false,
-            None => {}
-        }
-    }
-    true
 }
 
 fn same_definition(a: &TableMetadata, b: &TableMetadata) -> bool {

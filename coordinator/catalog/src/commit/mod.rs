@@ -1,13 +1,15 @@
 //! The one function through which tables change.
 //!
 //! A commit waits in its table's [`queue`], and leaves it in a [`batch`]. Each attempt of the batch [`check`]s the
-//! changes against the newest state, has [`produce`] write the next metadata, and then tries the [`swap`].
+//! changes against the newest state, sees whether their rows lost a [`race`], has [`produce`] write the next metadata,
+//! and then tries the [`swap`].
 
 mod batch;
 mod change;
 mod check;
 mod produce;
 mod queue;
+mod race;
 mod swap;
 mod thin;
 mod turn;
@@ -49,10 +51,11 @@ impl Catalog {
         if commit.changes.is_empty() {
             self.authorize(principal, Action::Write, Securable::Catalog)?;
         }
+        self.note_reads_of(principal, &commit).await?;
         self.storage().io().spawn(self.clone().commit_and_settle(principal.clone(), commit)).await?
     }
 
-    async fn commit_and_settle(self: Arc<Self>, principal: Principal, commit: Commit) -> Result<Committed> {
+    pub(crate) async fn commit_and_settle(self: Arc<Self>, principal: Principal, commit: Commit) -> Result<Committed> {
         self.sweep_tokens_when_due();
         let token = commit.token;
         let Failure { error, in_doubt } = match queue::submit(&self, principal, commit).await {

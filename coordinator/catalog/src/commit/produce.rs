@@ -5,10 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use calve_iceberg::{
-    AddedFiles, DataFile, MAIN_BRANCH, ManifestFile, SnapshotDraft, TableChange as Updates, TableMetadata, TableUpdate,
+    AddedFiles, DataFile, ManifestFile, NewManifest, SnapshotDraft, TableChange as Updates, TableMetadata, TableUpdate,
 };
-use calve_storage::Storage;
-use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -16,11 +14,15 @@ use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
 use super::TableChange;
+use super::change::EMPTY_SNAPSHOT;
+use super::race::Loss;
 use super::swap::Base;
 use super::thin::{self, Candidate};
 use crate::{Catalog, Error, Paths, Result};
 
-const CONCURRENT_READS: usize = 16;
+const CONCURRENT_FILES: usize = 16;
+/// Past this, what waits to be written is written at once.
+const UNWRITTEN_BYTES: usize = 32 << 20;
 
 /// An attempt holds a blocking thread while it waits for file writes, which need blocking threads too.
 static THREADS: Semaphore = Semaphore::const_new(64);
@@ -47,17 +49,17 @@ pub(super) struct Produced {
 }
 
 impl Producer {
-    /// Applies the updates of `first`, and then appends the files of all `changes` as one snapshot.
+    /// Applies the updates of `first`, and then makes one snapshot of the `losses` and the new files of all `changes`.
     pub(super) async fn produce(
         &mut self,
         catalog: &Arc<Catalog>,
         base: &Base,
         first: &TableChange,
         changes: &[&TableChange],
+        losses: Vec<Loss>,
     ) -> Result<Produced> {
-        let files = || changes.iter().flat_map(|change| &change.added);
-        let appends = files().next().is_some();
-        if let Some(location) = base.location.clone().filter(|_| !appends && first.updates.is_empty()) {
+        let has_files = changes.iter().any(|change| change.has_files());
+        if let Some(location) = base.location.clone().filter(|_| !has_files && first.updates.is_empty()) {
             return Ok(Produced {
                 metadata: base.metadata.clone(),
                 location,
@@ -71,15 +73,18 @@ impl Producer {
             now_ms: catalog.now_ms(),
             base: base.clone(),
             updates: first.updates.clone(),
-            appended: self.appended.clone(),
+            branch: first.branch.clone(),
+            losses,
+            appended: self.appended.take().filter(|kept| kept.files.fits(&base.metadata)),
             unwritten: Vec::new(),
             attempt_files: Vec::new(),
         };
-        let files: Vec<DataFile> = if self.appended.is_none() { files().cloned().collect() } else { Vec::new() };
+        let files = || changes.iter().flat_map(|change| &change.added).cloned().collect::<Vec<_>>();
+        let files = (has_files && attempt.appended.is_none()).then(files);
         // Encoding and merging are too much work for a thread of the async runtime.
         let _thread = THREADS.acquire().await;
         let runtime = Handle::current();
-        let work = move || runtime.block_on(attempt.run(&files)).map(|produced| (produced, attempt.appended));
+        let work = move || runtime.block_on(attempt.run(files.as_deref())).map(|produced| (produced, attempt.appended));
         let (produced, appended) = spawn_blocking(work).await??;
         self.appended = appended;
         Ok(produced)
@@ -92,16 +97,19 @@ struct Attempt {
     now_ms: i64,
     base: Base,
     updates: Vec<TableUpdate>,
+    branch: String,
+    losses: Vec<Loss>,
     appended: Option<Arc<Appended>>,
-    /// Written together at the end. Their order does not matter, since nothing points to them before the swap.
+    /// Written together. Their order does not matter, since nothing points to them before the swap.
     unwritten: Vec<(String, Bytes)>,
     attempt_files: Vec<String>,
 }
 
 impl Attempt {
-    async fn run(&mut self, new_files: &[DataFile]) -> Result<Produced> {
+    async fn run(&mut self, new_files: Option<&[DataFile]>) -> Result<Produced> {
+        self.add_empty_snapshots()?;
         let mut metadata = self.apply()?;
-        if !new_files.is_empty() {
+        if let Some(new_files) = new_files {
             let snapshot_id = metadata.new_snapshot_id();
             let files = AddedFiles::write(&metadata, snapshot_id, new_files, || manifest_location(&metadata));
             let mut files = files.map_err(|error| self.error(error))?;
@@ -115,17 +123,22 @@ impl Attempt {
             metadata = self.apply()?;
         }
         let snapshot_ids = self.excess_snapshots(&metadata);
-        if !snapshot_ids.is_empty() {
+        // A transaction's commit follows its snapshots back to where they began.
+        if !snapshot_ids.is_empty() && !self.base.private {
             self.updates.push(TableUpdate::RemoveSnapshots { snapshot_ids });
             metadata = self.apply()?;
         }
 
         let location = metadata.next_file_location(self.base.location.as_deref()).map_err(|error| self.error(error))?;
+        let location = match location.rsplit_once('/') {
+            // Out of the way of readers that take the newest file in the folder for the table.
+            Some((folder, name)) if self.base.private => format!("{folder}/transactions/{name}"),
+            _ => location,
+        };
         let json = metadata.to_bytes().map_err(|error| self.error(error))?;
         self.attempt_files.push(location.clone());
         self.unwritten.push((location.clone(), json.into()));
-        let storage = self.catalog.storage();
-        try_join_all(self.unwritten.iter().map(|(location, bytes)| write(storage, location, bytes.clone()))).await?;
+        self.flush().await?;
         Ok(Produced {
             metadata: Arc::new(metadata),
             location,
@@ -143,24 +156,49 @@ impl Attempt {
             .map_err(|error| self.error(error))
     }
 
-    async fn add_snapshot(&mut self, metadata: &TableMetadata, appended: &Appended) -> Result<()> {
-        let id = appended.snapshot_id;
-        let parent = match metadata.current_snapshot() {
-            Some(parent) => Arc::unwrap_or_clone(
-                self.catalog.files.manifests(&self.base.metadata, parent, &Paths::default()).await?,
-            ),
-            None => Vec::new(),
-        };
-        let mut draft = SnapshotDraft::append(metadata, MAIN_BRANCH, id, parent).map_err(|error| self.error(error))?;
-        draft.add(&appended.files).map_err(|error| self.error(error))?;
-        for group in draft.plan_merges().map_err(|error| self.error(error))? {
-            let contents = self.read_all(&group).await?;
-            let merged =
-                draft.merge(&group, &contents, manifest_location(metadata)).map_err(|error| self.error(error))?;
-            // At once, so that only one group is in memory.
-            write(self.catalog.storage(), &merged.file.path, merged.bytes.into()).await?;
-            self.attempt_files.push(merged.file.path);
+    /// Makes the snapshots of the branches that start without rows.
+    fn add_empty_snapshots(&mut self) -> Result<()> {
+        for mut update in std::mem::take(&mut self.updates) {
+            if let TableUpdate::SetSnapshotRef { ref_name, reference } = &mut update
+                && reference.snapshot_id == EMPTY_SNAPSHOT
+            {
+                let metadata = self.apply()?;
+                reference.snapshot_id = metadata.new_snapshot_id();
+                let draft = SnapshotDraft::new(&metadata, ref_name, reference.snapshot_id, Vec::new());
+                self.finish(&metadata, reference.snapshot_id, draft.map_err(|error| self.error(error))?)?;
+            }
+            self.updates.push(update);
         }
+        Ok(())
+    }
+
+    async fn add_snapshot(&mut self, metadata: &TableMetadata, appended: &Appended) -> Result<()> {
+        let (id, branch) = (appended.snapshot_id, self.branch.clone());
+        // A snapshot that the base lacks is an empty one of this attempt.
+        let parent = match metadata.snapshot_of_ref(&branch).and_then(|it| self.base.metadata.snapshot(it.snapshot_id))
+        {
+            Some(parent) => self.catalog.files.manifests(&self.base.metadata, parent, &Paths::default()).await?,
+            None => Arc::default(),
+        };
+        let draft = SnapshotDraft::new(metadata, &branch, id, Arc::unwrap_or_clone(parent));
+        let mut draft = draft.map_err(|error| self.error(error))?;
+        draft.add(&appended.files).map_err(|error| self.error(error))?;
+        for losses in std::mem::take(&mut self.losses).chunks(CONCURRENT_FILES) {
+            let contents = self.read_all(losses.iter().map(|(manifest, _)| manifest)).await?;
+            for ((manifest, files), bytes) in losses.iter().zip(contents) {
+                let rewritten = draft.remove(manifest, &bytes, files, manifest_location(metadata));
+                self.store(rewritten.map_err(|error| self.error(error))?).await?;
+            }
+        }
+        for group in draft.plan_merges().map_err(|error| self.error(error))? {
+            let contents = self.read_all(group.iter()).await?;
+            let merged = draft.merge(&group, &contents, manifest_location(metadata));
+            self.store(merged.map_err(|error| self.error(error))?).await?;
+        }
+        self.finish(metadata, id, draft)
+    }
+
+    fn finish(&mut self, metadata: &TableMetadata, id: i64, draft: SnapshotDraft<'_>) -> Result<()> {
         let list = metadata.metadata_file_location(&format!("snap-{id}-{}.avro", Uuid::new_v4()));
         let snapshot = draft.finish(list.clone(), BTreeMap::new(), self.now_ms).map_err(|error| self.error(error))?;
         self.updates.extend(snapshot.change.updates);
@@ -169,9 +207,24 @@ impl Attempt {
         Ok(())
     }
 
-    async fn read_all(&self, manifests: &[ManifestFile]) -> Result<Vec<Bytes>> {
-        let reads = manifests.iter().map(|manifest| self.catalog.files.read("manifest", &manifest.path));
-        stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await
+    async fn store(&mut self, manifest: NewManifest) -> Result<()> {
+        self.attempt_files.push(manifest.file.path.clone());
+        self.unwritten.push((manifest.file.path, manifest.bytes.into()));
+        if self.unwritten.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > UNWRITTEN_BYTES {
+            self.flush().await?;
+        }
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        let files = std::mem::take(&mut self.unwritten);
+        let writes = files.iter().map(|(location, bytes)| self.catalog.files.write(location, bytes.clone()));
+        stream::iter(writes).buffer_unordered(CONCURRENT_FILES).try_collect().await
+    }
+
+    async fn read_all(&self, manifests: impl Iterator<Item = &ManifestFile>) -> Result<Vec<Bytes>> {
+        let reads = manifests.map(|manifest| self.catalog.files.read("manifest", &manifest.path));
+        stream::iter(reads).buffered(CONCURRENT_FILES).try_collect().await
     }
 
     fn excess_snapshots(&self, metadata: &TableMetadata) -> Vec<i64> {
@@ -192,12 +245,4 @@ impl Attempt {
 
 fn manifest_location(metadata: &TableMetadata) -> String {
     metadata.metadata_file_location(&format!("{}-m.avro", Uuid::new_v4()))
-}
-
-async fn write(storage: &Storage, location: &str, bytes: Bytes) -> Result<()> {
-    match storage.write_new(location, bytes).await {
-        // The name is fresh, so what is there came from this very request, which was sent again after a lost reply.
-        Ok(()) | Err(calve_storage::Error::AlreadyExists { .. }) => Ok(()),
-        Err(error) => Err(error.into()),
-    }
 }

@@ -34,7 +34,8 @@ impl Pending {
 pub(super) async fn submit(catalog: &Arc<Catalog>, principal: Principal, commit: Commit) -> Result<Committed, Failure> {
     check::shape(&commit).map_err(|error| Failure { error, in_doubt: false })?;
     let token = commit.token;
-    let table = commit.queue().cloned();
+    // What stays within a transaction races with nobody.
+    let table = commit.queue().filter(|_| !principal.is_buffered()).cloned();
     let (reply, result) = oneshot::channel();
     let pending = Pending { principal, commit: Arc::new(commit), in_doubt: false, reply };
     match table {
@@ -70,7 +71,9 @@ impl Queues {
             queues.remove(table);
             return None;
         }
-        let size = batch_size(queue.iter().map(|pending| &*pending.commit));
+        // A batch runs as its first member's principal, and a transaction's brings writes and checks of its own.
+        let plain = queue.iter().take_while(|pending| !pending.principal.in_transaction());
+        let size = batch_size(plain.map(|pending| &*pending.commit));
         Some(queue.drain(..size).collect())
     }
 }
@@ -79,7 +82,7 @@ impl Queues {
 fn batch_size<'a>(waiting: impl Iterator<Item = &'a Commit>) -> usize {
     let mut tokens = HashSet::new();
     let (mut guarded, mut written) = (HashSet::new(), HashSet::new());
-    let mut ops = TABLE_OPS;
+    let (mut ops, mut branch) = (TABLE_OPS, None);
     let fits = |commit: &&'a Commit| {
         let (guards, records) = (commit.guards.iter().map(Compare::key), commit.records.iter().map(Op::key));
         ops += 1 + guards.len().max(records.len());
@@ -89,11 +92,15 @@ fn batch_size<'a>(waiting: impl Iterator<Item = &'a Commit>) -> usize {
             && !records.clone().any(|key| guarded.contains(key));
         guarded.extend(guards);
         written.extend(records);
-        is_pure_append(commit) && independent && ops <= MAX_TXN_OPS
+        appended_branch(commit).is_some_and(|own| own == *branch.get_or_insert(own))
+            && independent
+            && ops <= MAX_TXN_OPS
     };
     waiting.take_while(fits).count().max(1)
 }
 
-fn is_pure_append(commit: &Commit) -> bool {
-    matches!(&commit.changes[..], [only] if only.updates.is_empty() && matches!(only.target, Target::Existing(_)))
+/// The branch of a commit that only appends, to one table.
+fn appended_branch(commit: &Commit) -> Option<&str> {
+    let [only] = &commit.changes[..] else { return None };
+    (only.updates.is_empty() && only.is_blind() && matches!(only.target, Target::Existing(_))).then_some(&only.branch)
 }

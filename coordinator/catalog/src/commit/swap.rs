@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use calve_iceberg::TableMetadata;
+use calve_iceberg::properties::GC_ENABLED;
 use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
 use calve_store::Txn;
@@ -10,6 +11,7 @@ use calve_store::Txn;
 use super::Target;
 use crate::objects::{add, checked_comment, make_room, put, table_part};
 use crate::records::{Edit, OBJECT, PINS, Sent, object_key, pins_key, send, tombstone_key};
+use crate::temporary::schema_of;
 use crate::{Catalog, Error, ObjectPath, Principal, Result, StagedTable};
 
 /// The state of a table that an attempt builds on.
@@ -18,8 +20,11 @@ pub(super) struct Base {
     pub(super) metadata: Arc<TableMetadata>,
     /// None for a table that does not exist yet.
     pub(super) location: Option<String>,
+    /// Where new files may lie. A clone's older files are under other roots too.
     pub(super) roots: Vec<String>,
     pub(super) pinned: Vec<i64>,
+    /// Whether only a transaction will see the next state.
+    pub(super) private: bool,
 }
 
 /// One attempt's dealings with whatever keeps the pointers.
@@ -42,7 +47,7 @@ pub(super) struct StoreSwap<'a> {
 
 impl<'a> StoreSwap<'a> {
     pub(super) async fn begin(catalog: &'a Catalog, principal: Principal) -> Result<Self> {
-        Ok(Self { catalog, principal, edit: Edit::begin(catalog.store()).await? })
+        Ok(Self { catalog, edit: Edit::on(catalog.reader(&principal).await?), principal })
     }
 
     async fn create(&mut self, staged: &StagedTable, location: &str, comment: Option<String>) -> Result<()> {
@@ -57,6 +62,7 @@ impl<'a> StoreSwap<'a> {
             owner: self.principal.name().to_owned(),
             comment,
             kind: Some(Kind::Table(pb::TableObject { metadata_location: location.to_owned(), roots: vec![root] })),
+            ..Default::default()
         };
         add(&mut self.edit, &object).await
     }
@@ -75,12 +81,13 @@ impl Swap for StoreSwap<'_> {
                 Ok(Base {
                     metadata: self.catalog.files.metadata(&record.metadata_location).await?,
                     location: Some(record.metadata_location.clone()),
-                    roots: record.roots.iter().map(|root| root.location.clone()).collect(),
+                    roots: record.roots.iter().filter(|root| root.owned).map(|root| root.location.clone()).collect(),
                     pinned: pins.iter().map(|pin| pin.snapshot_id).collect(),
+                    private: store.is_private(),
                 })
             }
             Target::New(staged) => {
-                if store.live_object(&staged.schema_id).await?.is_none() {
+                if store.live_object(schema_of(&staged.schema_id)).await?.is_none() {
                     return Err(Error::Dropped(ObjectPath::Schema(staged.path.parent())));
                 }
                 // Two tables must never share an id and a location.
@@ -95,7 +102,13 @@ impl Swap for StoreSwap<'_> {
                     }
                 }
                 let roots = vec![staged.metadata.location().to_owned()];
-                Ok(Base { metadata: staged.metadata.clone(), location: None, roots, pinned: Vec::new() })
+                Ok(Base {
+                    metadata: staged.metadata.clone(),
+                    location: None,
+                    roots,
+                    pinned: Vec::new(),
+                    private: false,
+                })
             }
         }
     }
@@ -109,6 +122,13 @@ impl Swap for StoreSwap<'_> {
                 let key = object_key(table.id.as_str());
                 let object = self.edit.get(&OBJECT, &key).await?;
                 let object = object.ok_or_else(|| Error::Dropped(ObjectPath::Table(table.path())))?;
+                self.catalog
+                    .note_move(&mut self.edit, table, &table_part(&object)?.metadata_location, metadata)
+                    .await?;
+                let collects = metadata.properties().get(GC_ENABLED).is_none_or(|on| !on.eq_ignore_ascii_case("false"));
+                if collects && table_part(&object)?.roots.iter().any(|root| !root.owned) {
+                    return Err(Error::SharesFiles(table.path()));
+                }
                 let moved = pb::TableObject { metadata_location: location.to_owned(), ..table_part(&object)?.clone() };
                 put(&mut self.edit, &pb::CatalogObject { comment, kind: Some(Kind::Table(moved)), ..object });
                 Ok(())

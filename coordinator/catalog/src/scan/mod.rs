@@ -1,5 +1,6 @@
 //! Finds the data files of a table that may hold rows for a predicate, and the delete files that apply to them.
 
+mod diff;
 mod paths;
 mod state;
 
@@ -38,20 +39,31 @@ pub struct ScanCounts {
     pub deletes_skipped: usize,
 }
 
+/// What a plan may leave out.
+#[derive(Debug, Clone, Copy)]
+pub enum ScanFilter<'a> {
+    /// The rows that the plan gives still have to be filtered: one that fails the predicate may even be a deleted one.
+    Matching(&'a Predicate),
+    /// The plan gives no deleted row, for a filter that one could make fail. It keeps more equality deletes.
+    Live(&'a Predicate),
+    /// The plan relies on no statistics: every data file, and every delete file that has one in its scope.
+    Unpruned,
+}
+
+impl<'a> From<&'a Predicate> for ScanFilter<'a> {
+    fn from(predicate: &'a Predicate) -> Self {
+        Self::Matching(predicate)
+    }
+}
+
 impl Catalog {
-    /// The rows that the plan gives still have to be filtered: one that fails `predicate` may even be a deleted one.
-    pub async fn plan_scan(&self, table: &TableState, predicate: &Predicate) -> Result<ScanPlan> {
-        self.plan(table, Some(predicate), predicate).await
-    }
-
-    /// A plan that gives no deleted row, for a filter that one could make fail. It keeps more equality deletes.
-    pub async fn plan_live_scan(&self, table: &TableState, predicate: &Predicate) -> Result<ScanPlan> {
-        self.plan(table, Some(predicate), &Predicate::True).await
-    }
-
-    /// A plan that relies on no statistics: every data file, and every delete file that has one in its scope.
-    pub async fn plan_unpruned_scan(&self, table: &TableState) -> Result<ScanPlan> {
-        self.plan(table, None, &Predicate::True).await
+    pub async fn plan_scan<'a>(&self, table: &TableState, filter: impl Into<ScanFilter<'a>>) -> Result<ScanPlan> {
+        let (predicate, on_keys) = match filter.into() {
+            ScanFilter::Matching(predicate) => (Some(predicate), predicate),
+            ScanFilter::Live(predicate) => (Some(predicate), &Predicate::True),
+            ScanFilter::Unpruned => (None, &Predicate::True),
+        };
+        self.plan(table, predicate, on_keys).await
     }
 
     async fn plan(&self, table: &TableState, predicate: Option<&Predicate>, on_keys: &Predicate) -> Result<ScanPlan> {

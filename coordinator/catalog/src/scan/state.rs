@@ -34,7 +34,7 @@ impl TableState {
         Ok(Self { name, metadata, metadata_location, snapshot, schema, paths })
     }
 
-    pub(super) fn spec_of(&self, manifest: &ManifestFile) -> Result<&Arc<PartitionSpec>> {
+    pub(crate) fn spec_of(&self, manifest: &ManifestFile) -> Result<&Arc<PartitionSpec>> {
         self.metadata.spec(manifest.spec_id).ok_or_else(|| {
             let reason = format!("its partition spec {} is not one of the table's", manifest.spec_id);
             Error::file(&self.paths.locate(&manifest.path), calve_iceberg::Error::CorruptManifest(reason))
@@ -67,7 +67,7 @@ impl Catalog {
         entries.map_err(|error| table.explain(error))
     }
 
-    pub(super) async fn index(&self, table: &TableState, manifest: &ManifestFile) -> Result<Arc<ManifestIndex>> {
+    pub(crate) async fn index(&self, table: &TableState, manifest: &ManifestFile) -> Result<Arc<ManifestIndex>> {
         self.files
             .index(table.metadata.uuid(), manifest, table.spec_of(manifest)?, &table.paths)
             .await

@@ -182,7 +182,7 @@ fn add_column(table: &Table, name: &str, required: bool) -> Commit {
     let mut fields = table.metadata.current_schema().fields().to_vec();
     fields.push(Field::new(table.metadata.last_column_id() + 1, name, PrimitiveType::Long, required));
     let updates = Updates::default().set_schema(&table.metadata, Schema::new(0, fields)).updates;
-    Commit::new(Token::random(), vec![TableChange { target: Target::Existing(table.clone()), added: vec![], updates }])
+    Commit::new(Token::random(), vec![TableChange::alter(table.clone(), updates)])
 }
 
 #[tokio::test]

@@ -10,4 +10,6 @@ mod foreign;
 mod history;
 mod objects;
 mod opening;
+mod rows;
+mod restoring;
 mod scans;
