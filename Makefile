@@ -1,6 +1,7 @@
 # Each target installs what it lacks into the cache folder. See docs/development.md.
 
 CARGO ?= cargo
+PROCESSES ?= 2
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/calve
 TOOLS := $(CACHE)/tools
 export CARGO_TARGET_DIR ?= $(CACHE)/target
@@ -30,7 +31,7 @@ test-rust:
 
 test-peers: build
 	@scripts/tools.sh etcd minio java peers
-	$(PYTEST) $(ARGS)
+	$(PYTEST) --numprocesses $(PROCESSES) $(ARGS)
 
 test-trino: build
 	@scripts/tools.sh java peers trino
@@ -45,6 +46,6 @@ lint:
 	cd tests && "$(TOOLS)/linters/bin/mypy" --python-executable "$(PEERS)"
 
 bench:
-	@scripts/tools.sh protoc peers
+	@scripts/tools.sh protoc java peers trino
 	$(CARGO) build --locked --release --bin calve
 	PYTHONPATH=tests CALVE_BIN="$(TARGET)/release/calve" "$(PEERS)" -m bench $(ARGS)

@@ -1,4 +1,4 @@
-"""Measures the program that CALVE_BIN names beside DuckDB and DataFusion. A wrong answer ends the run."""
+"""Measures the program that CALVE_BIN names beside other engines. A wrong answer ends the run."""
 
 import argparse
 import os
@@ -7,13 +7,13 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import deletes, loading, queries
+from bench import changes, deletes, loading, queries
 from bench.report import print_figures
 from bench.setting import Setting
 from harness import calve, tpch
 from harness.process import TOOLS
 
-PARTS = ["queries", "load", "memory", "deletes"]
+PARTS = ["queries", "load", "memory", "deletes", "changes"]
 QUERIES = range(1, 23)
 
 
@@ -28,7 +28,7 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("bench", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="what to measure (all)")
     parser.add_argument("--queries", nargs="+", type=int, choices=QUERIES, default=QUERIES, metavar="N", help="(1-22)")
-    parser.add_argument("--runs", type=positive, default=3, help="warm runs of each query, and loads (%(default)s)")
+    parser.add_argument("--runs", type=positive, default=3, help="warm runs of each statement, and loads (%(default)s)")
     parser.add_argument("--scale", type=float, default=1, help="the TPC-H scale factor (%(default)s)")
     parser.add_argument("--threads", type=positive, default=cores, help="for every engine (%(default)s)")
     parser.add_argument("--data", type=Path, default=TOOLS.parent / "bench", help="keeps generated data (%(default)s)")
@@ -53,6 +53,8 @@ def main() -> None:
             figures.append(loading.measure_memory(setting))
         if "deletes" in args.parts:
             figures.extend(deletes.measure(setting, args.scale, args.patience))
+        if "changes" in args.parts:
+            figures.extend(changes.measure(setting, args.scale))
     print_figures(figures)
 
 

@@ -3,28 +3,18 @@
 import json
 import shutil
 import statistics
-import subprocess
-import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from bench.command import cost
 from bench.report import Figure, mebibytes, print_table
 from bench.setting import Setting, WrongAnswerError
 from harness import calve, tpch
-from harness.process import environment
 
 COPIES = 10
-
-# A child's peak memory counts what its parent held at the fork, so a small process stands between us and Calve.
-LAUNCHER = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 @dataclass(frozen=True)
@@ -80,11 +70,7 @@ def _ingest(setting: Setting, files: list[Path]) -> Load:
     """Times the whole command, from the start of its process to the end, into a new warehouse."""
     warehouse = setting.scratch / "load"
     options = setting.calve_options(warehouse)
-    command = [calve.binary(), "ingest", *options, "--create", "lineitem", *files]
-    done = subprocess.run([sys.executable, "-c", LAUNCHER, *command], capture_output=True, text=True, env=environment())
-    if done.returncode != 0:
-        raise RuntimeError(f"calve ingest failed:\n{done.stderr}")
-    seconds, peak = done.stdout.split()
+    spent = cost("ingest", *options, "--create", "lineitem", *files)
 
     [count] = json.loads(calve.cli("sql", *options, "--format", "json", "SELECT count(*) AS n FROM lineitem").stdout)
     written = list(warehouse.rglob("*.parquet"))
@@ -92,8 +78,7 @@ def _ingest(setting: Setting, files: list[Path]) -> Load:
         raise WrongAnswerError(f"of {_rows(files)} rows, Calve wrote {_rows(written)} and committed {count['n']}")
     size = sum(file.stat().st_size for file in written)
     shutil.rmtree(warehouse)
-    # Linux counts in KiB, macOS in bytes.
-    return Load(float(seconds), size, int(peak) * (1 if sys.platform == "darwin" else 1024))
+    return Load(spent.seconds, size, spent.peak_memory)
 
 
 def _rows(files: list[Path]) -> int:

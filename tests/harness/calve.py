@@ -5,7 +5,7 @@ import os
 import subprocess
 import urllib.request
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,11 @@ class Session:
         return str(json.loads(information)["metadataLocation"])
 
 
+def is_conflict(error: dbapi.Error) -> bool:
+    """ADBC has no status for gRPC's ABORTED, and passes its number on."""
+    return error.vendor_code == 10
+
+
 def rows(table: pa.Table) -> list[tuple[Any, ...]]:
     return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
 
@@ -76,6 +81,7 @@ class Server:
     url: str
     http: str
     log: Path
+    process: subprocess.Popen[bytes]
 
     def connect(self, **options: Any) -> dbapi.Connection:
         return dbapi.connect(self.url, autocommit=True, **options)
@@ -109,8 +115,9 @@ def server(*args: str | Path, log: Path, env: Mapping[str, str] | None = None) -
         ready="calve: listening on grpc://",
         log=log,
         env=env,
-    ) as ports:
-        yield Server(f"grpc://127.0.0.1:{ports[0]}", f"http://127.0.0.1:{ports[1]}", log)
+    ) as running:
+        grpc, http = running.ports
+        yield Server(f"grpc://127.0.0.1:{grpc}", f"http://127.0.0.1:{http}", log, running.process)
 
 
 @dataclass(frozen=True)
@@ -118,6 +125,14 @@ class Cluster:
     coordinator: Server
     workers: list[Server]
     s3: services.S3
+    etcd: str
+
+    def second_coordinator(self, log: Path) -> AbstractContextManager[Server]:
+        return _coordinator(self.etcd, self.s3, log)
+
+
+def _coordinator(etcd: str, s3: services.S3, log: Path) -> AbstractContextManager[Server]:
+    return server("coordinator", "--etcd", etcd, "--warehouse", f"s3://{s3.bucket}/warehouse", log=log, env=s3.env)
 
 
 @contextmanager
@@ -126,9 +141,8 @@ def cluster(folder: Path, workers: int = 2) -> Iterator[Cluster]:
     with ExitStack() as stack:
         etcd = stack.enter_context(services.etcd(folder))
         s3 = stack.enter_context(services.s3(folder))
-
-        def start(name: str, *args: str) -> Server:
-            return stack.enter_context(server(*args, "--etcd", etcd, log=folder / f"{name}.log", env=s3.env))
-
-        coordinator = start("coordinator", "coordinator", "--warehouse", f"s3://{s3.bucket}/warehouse")
-        yield Cluster(coordinator, [start(f"worker-{n}", "worker", "--threads", "2") for n in range(workers)], s3)
+        coordinator = stack.enter_context(_coordinator(etcd, s3, folder / "coordinator.log"))
+        worker = ("worker", "--threads", "2", "--etcd", etcd)
+        logs = [folder / f"worker-{n}.log" for n in range(workers)]
+        running = [stack.enter_context(server(*worker, log=log, env=s3.env)) for log in logs]
+        yield Cluster(coordinator, running, s3, etcd)

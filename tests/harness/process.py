@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 TOOLS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "calve" / "tools"
@@ -37,11 +38,17 @@ def free_ports(count: int) -> list[int]:
         return [each.getsockname()[1] for each in sockets]
 
 
+@dataclass(frozen=True)
+class Service:
+    process: subprocess.Popen[bytes]
+    ports: list[int]
+
+
 @contextmanager
 def service(
     command: Callable[[list[int]], Command], *, ports: int, ready: str, log: Path, env: Mapping[str, str] | None = None
-) -> Iterator[list[int]]:
-    """Runs `command(ports)` for the length of the block, which starts once it prints `ready`. Gives the ports.
+) -> Iterator[Service]:
+    """Runs `command(ports)` for the length of the block, which starts once it prints `ready`.
 
     Someone else may take a port between its choice and the service's bind. The service then ends, and is tried again
     on other ports. Readiness comes from its own output, since a stranger could answer a probe.
@@ -55,7 +62,7 @@ def service(
             )
         try:
             if _prints(process, ready, log):
-                yield chosen
+                yield Service(process, chosen)
                 return
         finally:
             process.kill()

@@ -24,8 +24,8 @@ def etcd(folder: Path) -> Iterator[str]:
             *("--initial-cluster", f"default={peer}"),
         ]
 
-    with service(command, ports=2, ready="ready to serve client requests", log=folder / "etcd.log") as ports:
-        yield f"http://127.0.0.1:{ports[0]}"
+    with service(command, ports=2, ready="ready to serve client requests", log=folder / "etcd.log") as running:
+        yield f"http://127.0.0.1:{running.ports[0]}"
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,15 @@ class S3:
             "AWS_ALLOW_HTTP": "true",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
+
+    @property
+    def duckdb_secret(self) -> str:
+        """The statement that points DuckDB at this server."""
+        return (
+            f"CREATE OR REPLACE SECRET (TYPE s3, KEY_ID '{self.access_key}', SECRET '{self.secret_key}',"
+            f" REGION '{self.region}', ENDPOINT '{self.endpoint.removeprefix('http://')}',"
+            " USE_SSL false, URL_STYLE 'path')"
+        )
 
     def filesystem(self) -> S3FileSystem:
         """A PyArrow file system, whose paths are `bucket/key`."""
@@ -73,5 +82,5 @@ def s3(folder: Path) -> Iterator[S3]:
             "MINIO_UPDATE": "off",
             "MINIO_BROWSER": "off",
         },
-    ) as ports:
-        yield S3(f"http://127.0.0.1:{ports[0]}")
+    ) as running:
+        yield S3(f"http://127.0.0.1:{running.ports[0]}")

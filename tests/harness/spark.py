@@ -1,8 +1,10 @@
 """A local Spark session with Iceberg's reference implementation."""
 
 import os
+import shutil
 import sys
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import distribution
 from pathlib import Path
@@ -18,7 +20,7 @@ def iceberg_jar() -> str:
 
 
 @contextmanager
-def session(folder: Path) -> Iterator[SparkSession]:
+def session(folder: Path, threads: int = 2, overrides: Mapping[str, str] | None = None) -> Iterator[SparkSession]:
     # Spark's launcher reads these. Without JAVA_HOME it takes the Java on PATH, whose version tools.sh has checked.
     os.environ.pop("JAVA_HOME", None)
     os.environ.pop("SPARK_HOME", None)
@@ -26,7 +28,7 @@ def session(folder: Path) -> Iterator[SparkSession]:
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
     settings: dict[str, bool | float | int | str | None] = {
         "spark.driver.extraClassPath": iceberg_jar(),
-        # The run is too short for the optimizing compiler to pay.
+        # A test is too short for the optimizing compiler to pay.
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
         "spark.local.dir": str(folder / "scratch"),
         "spark.log.level": "ERROR",
@@ -40,6 +42,19 @@ def session(folder: Path) -> Iterator[SparkSession]:
         "spark.sql.warehouse.dir": str(folder / "warehouse"),
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
+        **(overrides or {}),
     }
-    with SparkSession.Builder().master("local[2]").config(map=settings).getOrCreate() as spark:
+    with SparkSession.Builder().master(f"local[{threads}]").config(map=settings).getOrCreate() as spark:
         yield spark
+
+
+def take_over(spark: SparkSession, metadata: Path) -> str:
+    """Lets Spark read and change a table in its own folder, from this metadata file on. Gives its name in Spark."""
+    folder = metadata.parent.parent
+    shutil.copy(metadata, metadata.with_name("v1.metadata.json"))
+    metadata.with_name("version-hint.text").write_text("1")
+    catalog = f"c{uuid.uuid4().hex}"
+    spark.conf.set(f"spark.sql.catalog.{catalog}", "org.apache.iceberg.spark.SparkCatalog")
+    for name, value in {"type": "hadoop", "warehouse": str(folder.parent.parent), "cache-enabled": "false"}.items():
+        spark.conf.set(f"spark.sql.catalog.{catalog}.{name}", value)
+    return f"{catalog}.`{folder.parent.name}`.`{folder.name}`"

@@ -1,6 +1,6 @@
 """A one-node Trino server with the Iceberg connector, on loopback."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,12 @@ from harness.process import TOOLS, Command, service
 
 PREFIX = TOOLS / "trino"
 HOME = PREFIX / "opt" / "trino-server"
+# A test is too short for the optimizing compiler to pay.
+BRIEF_RUN = ("-Xmx2G", "-XX:TieredStopAtLevel=1")
 
 
 @contextmanager
-def connect(folder: Path) -> Iterator[Any]:
+def connect(folder: Path, java_options: Sequence[str] = BRIEF_RUN) -> Iterator[Any]:
     """Starts Trino and gives a connection whose schema, `iceberg.peers`, can register tables on local disk."""
     if not HOME.exists():
         raise FileNotFoundError("Trino is not installed: run `scripts/tools.sh trino`")
@@ -43,12 +45,14 @@ def connect(folder: Path) -> Iterator[Any]:
             "catalog.config-dir": str(folder / "catalog"),
         }
         _write_properties(folder / "config.properties", config)
-        java = [str(PREFIX / "bin" / "java"), "-Xmx2G", "-XX:TieredStopAtLevel=1", "-Djdk.attach.allowAttachSelf=true"]
+        java = [str(PREFIX / "bin" / "java"), *java_options, "-Djdk.attach.allowAttachSelf=true"]
         return [*java, f"-Dconfig={folder}/config.properties", "-cp", f"{HOME}/lib/*", "io.trino.server.TrinoServer"]
 
     with (
-        service(command, ports=1, ready="SERVER STARTED", log=folder / "trino.log") as ports,
-        trino.dbapi.connect("127.0.0.1", ports[0], "test", catalog="iceberg", schema="peers", timezone="UTC") as client,
+        service(command, ports=1, ready="SERVER STARTED", log=folder / "trino.log") as running,
+        trino.dbapi.connect(
+            "127.0.0.1", running.ports[0], "test", catalog="iceberg", schema="peers", timezone="UTC"
+        ) as client,
     ):
         client.cursor().execute("CREATE SCHEMA peers").fetchall()
         yield client

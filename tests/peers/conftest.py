@@ -13,20 +13,31 @@ For one test, each in a new database named `.database`:
                  and `.metadata_location(table)`
     cluster_db   the same on `cluster`, with every plan spread over the workers
     place        each of those two in turn, as `.db`, with `.publish(folder)` to put a table where it can be read
+    jobs         a `job_client.Jobs` on `server`
     new_table    makes a `harness.generator.Table` in a new folder
 
 A test that needs a server of its own uses `with harness.calve.server("serve", "--warehouse", folder, log=file)`.
 """
 
 import itertools
+import re
 import uuid
 
+import job_client
 import pytest
 
 import harness.duck
 import harness.spark
 from harness import calve, generator
 from places import Place
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """With several processes, one takes all tests that need Spark, so that it starts once. The rest go by file."""
+    for item in items:
+        needs_spark = "spark" in item.fixturenames or re.search(r"[\[-]spark[\]-]", item.name)
+        item.add_marker(pytest.mark.xdist_group("spark" if needs_spark else item.path.stem))
 
 
 def new_name():
@@ -86,3 +97,13 @@ def place(request):
 def new_table(tmp_path):
     numbers = itertools.count()
     return lambda *columns, **options: generator.Table(tmp_path / f"table{next(numbers)}", *columns, **options)
+
+
+@pytest.fixture(scope="session")
+def modules(tmp_path_factory):
+    return job_client.generate(tmp_path_factory.mktemp("stubs"))
+
+
+@pytest.fixture
+def jobs(modules, server):
+    return job_client.Jobs(modules, server)
