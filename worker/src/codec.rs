@@ -18,7 +18,7 @@ use prost::Message;
 
 use crate::external;
 use crate::scan::{Scan, ScanExec};
-use crate::write::{Layout, RouteExec, WriteExec};
+use crate::write::{ChangeExec, Layout, RouteExec, WriteExec};
 
 #[derive(Debug)]
 pub(crate) struct Codec;
@@ -49,6 +49,8 @@ impl PhysicalExtensionCodec for Codec {
             Kind::Route(pb::Route { layout: Some(route.layout().to_proto()?) })
         } else if let Some(write) = node.downcast_ref::<WriteExec>() {
             Kind::Write(pb::Write { layout: Some(write.layout().to_proto()?) })
+        } else if let Some(change) = node.downcast_ref::<ChangeExec>() {
+            Kind::Change(pb::Change { layout: Some(change.layout().to_proto()?), actions: change.actions().to_vec() })
         } else {
             return internal_err!("{} is not one of Calve's plan nodes", node.name());
         };
@@ -84,6 +86,9 @@ impl PhysicalExtensionCodec for Codec {
             }
             (Some(Kind::Write(pb::Write { layout: Some(layout) })), [input]) => {
                 Arc::new(WriteExec::new(Arc::clone(input), Layout::from_proto(layout)?))
+            }
+            (Some(Kind::Change(pb::Change { layout: Some(layout), actions })), [input]) => {
+                Arc::new(ChangeExec::new(Arc::clone(input), Layout::from_proto(layout)?, actions.into()))
             }
             _ => return internal_err!("unknown plan node; do the coordinator and this worker have the same version?"),
         })

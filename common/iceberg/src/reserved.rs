@@ -18,10 +18,15 @@ pub fn columns(version: FormatVersion) -> Vec<Field> {
         Field::new(POS, "_pos", PrimitiveType::Long, true),
     ];
     if version >= FormatVersion::V3 {
-        let lineage = [(ROW_ID, "_row_id"), (LAST_UPDATED_SEQUENCE_NUMBER, "_last_updated_sequence_number")];
-        columns.extend(lineage.map(|(id, name)| Field::new(id, name, PrimitiveType::Long, false)));
+        columns.extend(lineage_columns());
     }
     columns
+}
+
+/// A row's id, and the sequence number of its last change.
+pub fn lineage_columns() -> [Field; 2] {
+    [(ROW_ID, "_row_id"), (LAST_UPDATED_SEQUENCE_NUMBER, "_last_updated_sequence_number")]
+        .map(|(id, name)| Field::new(id, name, PrimitiveType::Long, false))
 }
 
 /// The columns of a position delete file that say which row is deleted.

@@ -21,7 +21,7 @@ use super::guard::guard;
 use crate::{Runtime, external};
 
 /// Rises whenever a plan gains something that an older worker would ignore, as protocol buffers let it.
-pub const PLAN_VERSION: u32 = 2;
+pub const PLAN_VERSION: u32 = 3;
 
 /// How long a worker trusts the marker that it last found.
 const RECHECK_MARKER: Duration = Duration::from_mins(1);

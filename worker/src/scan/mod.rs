@@ -23,9 +23,10 @@ use itertools::Itertools;
 
 use crate::external;
 
+pub use deletes::deleted_positions;
 pub use exec::ScanExec;
 pub(crate) use formats::Footers;
-pub use tasks::{assign, split, task_size};
+pub use tasks::{assign, recorded_path, split, task_size};
 
 /// What a scan reads, and how.
 #[derive(Debug, Clone)]

@@ -11,7 +11,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr};
+use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, NegativeExpr};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{DynamicFilterTracking, ScalarFunctionExpr};
 use datafusion::physical_plan::PhysicalExpr;
@@ -109,7 +109,7 @@ fn passing(hint: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<BooleanB
 
 fn may_fail(hint: &Arc<dyn PhysicalExpr>) -> bool {
     let fails = |expr: &Arc<dyn PhysicalExpr>| {
-        let converts = expr.downcast_ref::<CastExpr>().is_some();
+        let converts = expr.downcast_ref::<CastExpr>().is_some() || expr.downcast_ref::<NegativeExpr>().is_some();
         let computes = expr
             .downcast_ref::<BinaryExpr>()
             .is_some_and(|binary| !binary.op().is_logic_operator() && binary.op().negate().is_none());

@@ -28,6 +28,14 @@ pub(super) fn path<'a>(task: &'a FileTask, file: &'a TableFile) -> &'a str {
     file.path.as_deref().unwrap_or(&task.location)
 }
 
+/// The path by which a table knows a task's file.
+pub fn recorded_path(task: &FileTask) -> &str {
+    match &task.kind {
+        Some(Kind::Data(file)) => path(task, file),
+        _ => &task.location,
+    }
+}
+
 /// The size of task at which `threads` threads finish reading `bytes` at about the same time.
 pub fn task_size(bytes: u64, threads: usize) -> u64 {
     (bytes / (threads.max(1) as u64 * 16)).clamp(1 << 20, 128 << 20)

@@ -49,7 +49,11 @@ async fn write(
 ) -> Result<()> {
     let mut overflow = Overflow::new(Arc::clone(&layout), context);
     while let Some(batch) = input.try_next().await? {
-        let batch = layout.conform(&batch)?;
+        let (batch, reports) = report::split(batch, layout.stored.fields().len())?;
+        if let Some(reports) = reports {
+            files.pass_on(reports).await?;
+        }
+        let batch = layout.conform(batch.columns())?;
         files.received(batch.num_rows()).await?;
         let mut later = Vec::new();
         for group in layout.groups(&batch)? {

@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 
 use super::file::OpenFile;
 use super::layout::Group;
-use super::{Layout, Report};
+use super::{Layout, Report, report};
 use crate::{Runtime, external, metrics};
 
 /// Each column of an open file costs about this much, for its dictionary, page and compressor.
@@ -159,6 +159,10 @@ impl Files {
     }
 
     async fn report(&mut self, report: Report) -> Result<()> {
-        self.reports.send(report.to_batch()).await.map_err(|_| exec_datafusion_err!("the write was cancelled"))
+        self.pass_on(report.to_batch(&report::SCHEMA)?).await
+    }
+
+    pub(super) async fn pass_on(&mut self, reports: RecordBatch) -> Result<()> {
+        self.reports.send(Ok(reports)).await.map_err(|_| exec_datafusion_err!("the write was cancelled"))
     }
 }

@@ -7,8 +7,10 @@ use arrow::compute::{SortOptions, is_null, nullif, take_record_batch};
 use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
 use calve_iceberg::arrow::{conform, storage_schema};
+use calve_iceberg::properties::{METRICS_COLUMN_PREFIX, METRICS_DEFAULT};
 use calve_iceberg::{
-    Datum, NullOrder, PartitionSpec, Properties, Schema, SortDirection, SortOrder, TableMetadata, Transform,
+    Datum, Field, NullOrder, PartitionSpec, Properties, Schema, SortDirection, SortOrder, TableMetadata, Transform,
+    reserved,
 };
 use calve_proto::plan as pb;
 use datafusion::common::{HashMap, Result, exec_datafusion_err};
@@ -16,7 +18,7 @@ use datafusion::common::{HashMap, Result, exec_datafusion_err};
 use crate::external;
 
 #[derive(Debug)]
-pub(crate) struct Layout {
+pub struct Layout {
     pub(super) schema: Schema,
     pub(super) spec: PartitionSpec,
     pub(super) order: SortOrder,
@@ -56,14 +58,40 @@ impl Layout {
         Ok(Arc::new(Self { schema, spec, order, location, properties, stored }))
     }
 
-    pub(super) fn of(table: &TableMetadata) -> Result<Arc<Self>> {
+    /// `properties` are the table's, with what it inherits.
+    pub fn of(table: &TableMetadata, properties: Properties) -> Result<Arc<Self>> {
         Self::new(
             Schema::clone(table.current_schema()),
             PartitionSpec::clone(table.default_spec()),
             SortOrder::clone(table.default_sort_order()),
             table.location().to_owned(),
-            table.properties().clone(),
+            properties,
         )
+    }
+
+    pub fn columns(&self) -> &[Field] {
+        self.schema.fields()
+    }
+
+    /// The same, with the columns of row lineage after the table's own.
+    pub fn with_lineage(&self) -> Result<Arc<Self>> {
+        let (mut fields, mut properties) = (self.schema.fields().to_vec(), self.properties.clone());
+        for field in reserved::lineage_columns() {
+            // Bounds would leave out the values that nulls inherit.
+            properties.insert(format!("{METRICS_COLUMN_PREFIX}{}", field.name), "none".to_owned());
+            fields.push(field);
+        }
+        let schema = Schema::new(self.schema.id(), fields);
+        Self::new(schema, self.spec.clone(), self.order.clone(), self.location.clone(), properties)
+    }
+
+    /// For the table's position delete files. Readers tell a file's one target by the whole bounds of its paths.
+    pub(super) fn for_position_deletes(&self) -> Result<Arc<Self>> {
+        let mut properties = self.properties.clone();
+        properties.retain(|name, _| !name.starts_with(METRICS_COLUMN_PREFIX));
+        properties.insert(METRICS_DEFAULT.to_owned(), "full".to_owned());
+        let schema = Schema::new(0, reserved::position_delete_columns());
+        Self::new(schema, PartitionSpec::unpartitioned(), SortOrder::unsorted(), self.location.clone(), properties)
     }
 
     pub(crate) fn to_proto(&self) -> Result<pb::Layout> {
@@ -86,9 +114,9 @@ impl Layout {
         )
     }
 
-    /// The table's columns, which come first in `batch`, as they are stored. A value that does not fit is an error.
-    pub(super) fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let columns = batch.columns().iter().zip(self.schema.fields()).map(|(column, field)| conform(column, field));
+    /// The table's columns, which come first in `columns`, as they are stored. A value that does not fit is an error.
+    pub(super) fn conform(&self, columns: &[ArrayRef]) -> Result<RecordBatch> {
+        let columns = columns.iter().zip(self.schema.fields()).map(|(column, field)| conform(column, field));
         Ok(RecordBatch::try_new(Arc::clone(&self.stored), columns.collect::<Result<_, _>>().map_err(external)?)?)
     }
 

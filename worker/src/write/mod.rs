@@ -1,5 +1,7 @@
 //! The one writer: rows become finished Parquet data files, with their metrics. It commits nothing.
 
+mod change;
+mod deletes;
 mod exec;
 mod file;
 mod files;
@@ -10,15 +12,16 @@ mod route;
 
 use std::sync::Arc;
 
-use calve_iceberg::TableMetadata;
 use datafusion::common::Result;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
 
+pub use change::ChangeExec;
+pub use deletes::{Deleted, position_files, vectors};
 pub use exec::WriteExec;
-pub(crate) use layout::Layout;
-pub use report::Report;
+pub use layout::Layout;
+pub use report::{Report, Tally};
 pub(crate) use route::RouteExec;
 
 /// How many writers share a write.
@@ -30,11 +33,10 @@ pub enum Writers {
     PerNode(usize),
 }
 
-/// A plan that writes the rows of `input` for `table`, and yields [`Report`]s.
+/// A plan that writes the rows of `input`, and yields [`Report`]s.
 ///
 /// The input has the table's columns in order, of any types that convert. Sorted input stays sorted in the files.
-pub fn plan(input: Arc<dyn ExecutionPlan>, table: &TableMetadata, writers: Writers) -> Result<Arc<dyn ExecutionPlan>> {
-    let layout = Layout::of(table)?;
+pub fn plan(input: Arc<dyn ExecutionPlan>, layout: Arc<Layout>, writers: Writers) -> Result<Arc<dyn ExecutionPlan>> {
     let streams = input.output_partitioning().partition_count();
     let is_sorted = streams == 1 && input.output_ordering().is_some();
     let rows: Arc<dyn ExecutionPlan> = match writers {

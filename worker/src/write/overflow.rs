@@ -82,7 +82,7 @@ impl Overflow {
         let Some(Sort { input, output, .. }) = self.sort else { return Ok(stream::empty().boxed()) };
         drop(input);
         let (first, rest) = output.join().await.map_err(external)?;
-        Ok(stream::iter(first).chain(rest).map(move |batch| self.layout.conform(&batch?)).boxed())
+        Ok(stream::iter(first).chain(rest).map(move |batch| self.layout.conform(batch?.columns())).boxed())
     }
 }
 

@@ -1,17 +1,27 @@
 //! What writers tell the coordinator, as rows of the plan's result.
+//!
+//! A node beneath the writer reports through it: in one more column, on rows that hold nothing else.
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{AsArray, BinaryArray, RecordBatch, UInt64Array};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
+use arrow::array::{Array, AsArray, BinaryArray, RecordBatch, new_null_array};
+use arrow::compute::{filter_record_batch, is_null};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use calve_iceberg::DataFile;
-use datafusion::common::{Result, internal_err};
+use calve_proto::plan::{self as pb, report::Kind};
+use datafusion::common::{Result, internal_datafusion_err, internal_err};
+use prost::Message;
+use roaring::RoaringTreemap;
 
 use crate::external;
 
-pub(super) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
-    Arc::new(Schema::new(vec![Field::new("rows", DataType::UInt64, true), Field::new("file", DataType::Binary, true)]))
-});
+const COLUMN: &str = "$report";
+
+pub(super) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| Arc::new(Schema::new(vec![field()])));
+
+pub(super) fn field() -> Field {
+    Field::new(COLUMN, DataType::Binary, true)
+}
 
 #[derive(Debug)]
 pub enum Report {
@@ -19,28 +29,76 @@ pub enum Report {
     Rows(u64),
     /// A file is complete and durable.
     File(Box<DataFile>),
+    /// More rows have been dealt with by a change.
+    Changed(Tally),
+}
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    /// How many rows took each of the change's actions.
+    pub rows: Vec<u64>,
+    /// The positions that those rows leave, by the path of their data file.
+    pub removed: Vec<(String, RoaringTreemap)>,
 }
 
 impl Report {
-    pub(super) fn to_batch(&self) -> Result<RecordBatch> {
-        let (rows, file) = match self {
-            Self::Rows(rows) => (Some(*rows), None),
-            Self::File(file) => (None, Some(file.to_bytes())),
+    /// One row, with nulls in the columns before the last.
+    pub(super) fn to_batch(&self, schema: &SchemaRef) -> Result<RecordBatch> {
+        let kind = match self {
+            Self::Rows(rows) => Kind::Rows(*rows),
+            Self::File(file) => Kind::File(file.to_bytes()),
+            Self::Changed(Tally { rows, removed }) => Kind::Changed(pb::Tally {
+                rows: rows.clone(),
+                removed: removed.iter().map(|(path, at)| Ok((path.clone(), to_bytes(at)?))).collect::<Result<_>>()?,
+            }),
         };
-        let (rows, file) = (UInt64Array::from(vec![rows]), BinaryArray::from(vec![file.as_deref()]));
-        Ok(RecordBatch::try_new(Arc::clone(&SCHEMA), vec![Arc::new(rows), Arc::new(file)])?)
+        let others = schema.fields().iter().take(schema.fields().len() - 1);
+        let mut columns: Vec<_> = others.map(|field| new_null_array(field.data_type(), 1)).collect();
+        columns.push(Arc::new(BinaryArray::from_iter_values([pb::Report { kind: Some(kind) }.encode_to_vec()])));
+        Ok(RecordBatch::try_new(Arc::clone(schema), columns)?)
     }
 
     pub fn from_batch(batch: &RecordBatch) -> Result<Vec<Self>> {
         if batch.schema_ref() != &*SCHEMA {
             return internal_err!("a writer's report has the columns {}", batch.schema());
         }
-        let reports = batch.column(0).as_primitive::<UInt64Type>().iter().zip(batch.column(1).as_binary::<i32>());
-        reports
-            .map(|(rows, file)| match file {
-                Some(file) => Ok(Self::File(Box::new(DataFile::from_bytes(file).map_err(external)?))),
-                None => Ok(Self::Rows(rows.unwrap_or(0))),
+        let decode = |bytes| {
+            let kind = pb::Report::decode(bytes).map_err(external)?.kind;
+            Ok(match kind.ok_or_else(|| internal_datafusion_err!("a writer's report is of an unknown kind"))? {
+                Kind::Rows(rows) => Self::Rows(rows),
+                Kind::File(file) => Self::File(Box::new(DataFile::from_bytes(&file).map_err(external)?)),
+                Kind::Changed(pb::Tally { rows, removed }) => {
+                    let positions = |(path, at): (_, Vec<u8>)| Ok((path, RoaringTreemap::deserialize_from(&at[..])?));
+                    Self::Changed(Tally { rows, removed: removed.into_iter().map(positions).collect::<Result<_>>()? })
+                }
             })
-            .collect()
+        };
+        batch.column(0).as_binary::<i32>().iter().flatten().map(decode).collect()
     }
+}
+
+fn to_bytes(positions: &RoaringTreemap) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(positions.serialized_size());
+    positions.serialize_into(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Whether rows that start with a table's `columns` have reports after them.
+pub(super) fn is_carried(schema: &Schema, columns: usize) -> bool {
+    schema.fields().get(columns).is_some_and(|field| field.name() == COLUMN)
+}
+
+/// Whether some rows of the batch are reports.
+pub(super) fn any_in(batch: &RecordBatch, columns: usize) -> bool {
+    is_carried(batch.schema_ref(), columns) && batch.column(columns).null_count() < batch.num_rows()
+}
+
+/// The rows that are to be written, and the reports among them.
+pub(super) fn split(batch: RecordBatch, columns: usize) -> Result<(RecordBatch, Option<RecordBatch>)> {
+    if !any_in(&batch, columns) {
+        return Ok((batch, None));
+    }
+    let reports = Arc::clone(batch.column(columns));
+    let rows = filter_record_batch(&batch, &is_null(&reports)?)?;
+    Ok((rows, Some(RecordBatch::try_new(Arc::clone(&SCHEMA), vec![reports])?)))
 }

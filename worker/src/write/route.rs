@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt64Array};
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, SchemaBuilder, SchemaRef};
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -14,8 +14,8 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
 use futures::StreamExt;
 
-use super::Layout;
 use super::exec::{only_child, per_stream};
+use super::{Layout, report};
 
 const KEY: &str = "$writer";
 
@@ -35,7 +35,9 @@ pub(crate) struct RouteExec {
 
 impl RouteExec {
     pub(crate) fn new(input: Arc<dyn ExecutionPlan>, layout: Arc<Layout>) -> Self {
-        let mut schema = SchemaBuilder::from(layout.stored.fields());
+        let carries_reports = report::is_carried(&input.schema(), layout.stored.fields().len());
+        let rows = if carries_reports { input.schema() } else { Arc::clone(&layout.stored) };
+        let mut schema = SchemaBuilder::from(rows.fields());
         schema.push(Field::new(KEY, DataType::UInt64, false));
         Self { properties: per_stream(&input, Arc::new(schema.finish())), input, layout }
     }
@@ -45,13 +47,22 @@ impl RouteExec {
     }
 
     pub(super) fn key(&self) -> Arc<dyn PhysicalExpr> {
-        Arc::new(Column::new(KEY, self.layout.stored.fields().len()))
+        Arc::new(Column::new(KEY, self.schema().fields().len() - 1))
     }
 }
 
 fn route(layout: &Layout, schema: &SchemaRef, sent: &mut [u64], batch: &RecordBatch) -> Result<RecordBatch> {
-    let batch = layout.conform(batch)?;
-    let mut keys = vec![0; batch.num_rows()];
+    let (width, mut keys) = (layout.stored.fields().len(), vec![0; batch.num_rows()]);
+    let with_keys = |columns: &[ArrayRef], keys: Vec<u64>| {
+        let columns = columns.iter().chain(batch.columns().iter().skip(columns.len())).cloned();
+        let keys: ArrayRef = Arc::new(UInt64Array::from(keys));
+        Ok(RecordBatch::try_new(Arc::clone(schema), columns.take(schema.fields().len() - 1).chain([keys]).collect())?)
+    };
+    // Any writer can pass a report on.
+    if report::any_in(batch, width) {
+        return with_keys(&[], keys);
+    }
+    let batch = layout.conform(batch.columns())?;
     for group in layout.groups(&batch)? {
         let mut hasher = DefaultHasher::new();
         group.key.hash(&mut hasher);
@@ -61,9 +72,7 @@ fn route(layout: &Layout, schema: &SchemaRef, sent: &mut [u64], batch: &RecordBa
         *sent += group.rows.len() as u64;
         group.rows.iter().for_each(|&row| keys[row as usize] = key);
     }
-    let (_, mut columns, _) = batch.into_parts();
-    columns.push(Arc::new(UInt64Array::from(keys)));
-    Ok(RecordBatch::try_new(Arc::clone(schema), columns)?)
+    with_keys(batch.columns(), keys)
 }
 
 impl ExecutionPlan for RouteExec {
@@ -116,7 +125,7 @@ mod tests {
 
     #[test]
     fn a_hot_partition_changes_its_key_and_a_cold_one_keeps_it() {
-        let layout = Layout::of(&table("/t", true, &[])).unwrap();
+        let layout = Layout::of(&table("/t", true, &[]), Default::default()).unwrap();
         let schema = RouteExec::new(Arc::new(EmptyExec::new(layout.stored.clone())), layout.clone()).schema();
         let values = Arc::new(Int32Array::from_iter_values((0..600_000).map(|row| i32::from(row == 0))));
         let batch = RecordBatch::try_new(layout.stored.clone(), vec![values.clone(), values]).unwrap();

@@ -14,7 +14,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::collect;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 
-use super::{Report, Writers};
+use super::{Layout, Report, Writers};
 use crate::{Limits, Runtime};
 
 /// A table of two integers, `part` and `value`.
@@ -42,13 +42,14 @@ async fn write(table: &TableMetadata, rows: i32, partitions: i32, memory_limit: 
     };
     let streams = [0, 5000].map(|first| (first..rows).step_by(10_000).map(batch).collect::<Vec<_>>());
     let input = MemorySourceConfig::try_new_exec(&streams, streams[0][0].schema(), None).unwrap();
-    let plan = super::plan(input, table, Writers::PerNode(2)).unwrap();
+    let plan = super::plan(input, Layout::of(table, table.properties().clone()).unwrap(), Writers::PerNode(2)).unwrap();
     let (mut files, mut reported) = (Vec::new(), 0);
     for batch in collect(plan, state.task_ctx()).await.unwrap() {
         for report in Report::from_batch(&batch).unwrap() {
             match report {
                 Report::File(file) => files.push(*file),
                 Report::Rows(rows) => reported += rows,
+                Report::Changed(tally) => panic!("a plain write reported {tally:?}"),
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod distribute;
 mod portable;
+mod reads;
 mod site;
 mod subqueries;
 mod write;
@@ -21,9 +22,10 @@ use futures::{StreamExt, TryStreamExt};
 use crate::{Engine, Error, Result, Session};
 
 pub(crate) use distribute::route;
+pub(crate) use reads::Reads;
 pub(crate) use site::Site;
 pub use write::Progress;
-pub(crate) use write::{Input, write};
+pub(crate) use write::{Input, Writing, write};
 
 const MOST_ATTEMPTS: usize = 3;
 
@@ -80,11 +82,25 @@ impl<'a> Attempt<'a> {
 
     /// Optimizes an analyzed plan, and plans its scans, as for one node.
     pub(crate) fn physical<'b>(&'b self, plan: &'b LogicalPlan) -> BoxFuture<'b, Result<Arc<dyn ExecutionPlan>>> {
-        Box::pin(async move {
-            let plan = self.with_subquery_values(plan).await?;
-            let optimized = self.state.optimizer().optimize(plan, &self.state, |_, _| ())?;
-            Ok(self.state.query_planner().create_physical_plan(&optimized, &self.state).await?)
-        })
+        Box::pin(async move { self.planned(&self.optimized(plan).await?).await })
+    }
+
+    pub(crate) async fn optimized(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {
+        Ok(self.state.optimizer().optimize(self.with_subquery_values(plan).await?, &self.state, |_, _| ())?)
+    }
+
+    /// An open transaction learns here what is about to be read.
+    pub(crate) async fn planned(&self, optimized: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = self.state.query_planner().create_physical_plan(optimized, &self.state).await?;
+        if self.session.principal.in_transaction() {
+            self.engine.note_reads(self.session, Reads::of(self.state.config())?.untold()).await?;
+        }
+        Ok(plan)
+    }
+
+    /// The rows of an analyzed plan.
+    pub(crate) async fn start(&self, plan: &LogicalPlan) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        self.place(self.physical(plan).await?, false).await?.start()
     }
 
     /// Cuts a plan into stages for the workers, if there are any, it needs them, and it can be sent to them.

@@ -47,7 +47,7 @@ impl Attempt<'_> {
 
     async fn value(&self, query: &LogicalPlan) -> Result<Expr> {
         let field = query.schema().field(0);
-        let mut batches = self.place(self.physical(query).await?, false).await?.start()?;
+        let mut batches = self.start(query).await?;
         let mut value = None;
         while let Some(batch) = batches.try_next().await? {
             for row in 0..batch.num_rows() {

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use calve_iceberg::{DataFile, TableMetadata};
-use calve_proto::plan::{FileTask, Origin};
+use calve_catalog::Target;
+use calve_iceberg::DataFile;
+use calve_proto::plan::{Action, FileTask, Origin};
 use calve_worker::scan::{Scan, ScanExec};
-use calve_worker::write::{Report, Writers};
+use calve_worker::write::{ChangeExec, Layout, Report, Tally, Writers};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
-use futures::{FutureExt, TryStreamExt};
+use futures::TryStreamExt;
+use futures::future::BoxFuture;
 
 use super::Attempt;
 use crate::{Engine, Error, Result, Session};
@@ -39,47 +41,66 @@ impl Engine {
     pub async fn write_files(
         &self,
         session: &Session,
-        table: &Arc<TableMetadata>,
+        table: &Target,
         tasks: Vec<FileTask>,
         progress: &(dyn Fn(Progress) + Send + Sync),
     ) -> Result<Vec<DataFile>> {
-        write(self, session, self.state(session), table, &Input::Files(tasks), progress).boxed().await
+        let layout = Layout::of(table.metadata(), table.write_properties())?;
+        write(self, session, self.state(session), &layout, &Input::Files(tasks), progress).await
     }
 }
 
 /// Only the files of the attempt that succeeds are returned. Those of the others belong to no snapshot.
-pub(crate) async fn write(
-    engine: &Engine,
-    session: &Session,
+pub(crate) fn write<'a>(
+    engine: &'a Engine,
+    session: &'a Session,
     state: SessionState,
-    table: &TableMetadata,
-    input: &Input,
-    progress: &(dyn Fn(Progress) + Send + Sync),
-) -> Result<Vec<DataFile>> {
-    let mut attempt = Attempt::first(engine, session, state).await?;
-    loop {
-        match attempt.write(table, input, progress).await {
-            Ok(files) => return Ok(files),
-            Err(error) => attempt = attempt.after(error).await?,
+    layout: &'a Arc<Layout>,
+    input: &'a Input,
+    progress: &'a (dyn Fn(Progress) + Send + Sync),
+) -> BoxFuture<'a, Result<Vec<DataFile>>> {
+    Box::pin(async move {
+        let mut attempt = Attempt::first(engine, session, state).await?;
+        loop {
+            let written = async {
+                let rows = attempt.rows(layout, input).await?;
+                let writers = attempt.writers(&rows)?;
+                let plan = calve_worker::write::plan(rows, Arc::clone(layout), writers)?;
+                Writing { plan }.run(&attempt, progress, &mut |_| Ok(())).await
+            };
+            match written.await {
+                Ok(files) => return Ok(files),
+                Err(error) => attempt = attempt.after(error).await?,
+            }
         }
-    }
+    })
 }
 
-impl Attempt<'_> {
-    async fn write(
-        &self,
-        table: &TableMetadata,
-        input: &Input,
-        report: &(dyn Fn(Progress) + Send + Sync),
-    ) -> Result<Vec<DataFile>> {
-        let rows = self.rows(table, input).await?;
-        let estimate = StatisticsContext::new().compute(rows.as_ref(), &StatisticsArgs::new())?.num_rows;
-        let writers = match estimate.get_value() {
-            Some(&count) if count < FEW_ROWS && !self.site.always_spread => Writers::One,
-            _ => Writers::PerNode(self.site.streams_per_node()),
-        };
-        let mut batches = self.place(calve_worker::write::plan(rows, table, writers)?, false).await?.start()?;
+/// A plan that yields a writer's reports.
+pub(crate) struct Writing {
+    pub(crate) plan: Arc<dyn ExecutionPlan>,
+}
 
+impl Writing {
+    /// `rows` are as [`ChangeExec`] takes them.
+    pub(crate) fn of_change(
+        attempt: &Attempt<'_>,
+        rows: Arc<dyn ExecutionPlan>,
+        layout: Arc<Layout>,
+        actions: Arc<[Action]>,
+    ) -> Result<Self> {
+        let writers = attempt.writers(&rows)?;
+        let change = Arc::new(ChangeExec::new(rows, Arc::clone(&layout), actions));
+        Ok(Self { plan: if change.writes() { calve_worker::write::plan(change, layout, writers)? } else { change } })
+    }
+
+    pub(crate) async fn run(
+        self,
+        attempt: &Attempt<'_>,
+        report: &(dyn Fn(Progress) + Send + Sync),
+        changed: &mut (dyn FnMut(Tally) -> Result<()> + Send),
+    ) -> Result<Vec<DataFile>> {
+        let mut batches = attempt.place(self.plan, false).await?.start()?;
         let (mut files, mut progress) = (Vec::new(), Progress::default());
         while let Some(batch) = batches.try_next().await? {
             for step in Report::from_batch(&batch)? {
@@ -90,6 +111,7 @@ impl Attempt<'_> {
                         progress.bytes += file.size as u64;
                         files.push(*file);
                     }
+                    Report::Changed(tally) => changed(tally)?,
                 }
             }
             report(progress);
@@ -100,14 +122,23 @@ impl Attempt<'_> {
         }
         Ok(files)
     }
+}
 
-    async fn rows(&self, table: &TableMetadata, input: &Input) -> Result<Arc<dyn ExecutionPlan>> {
+impl Attempt<'_> {
+    fn writers(&self, rows: &Arc<dyn ExecutionPlan>) -> Result<Writers> {
+        let estimate = StatisticsContext::new().compute(rows.as_ref(), &StatisticsArgs::new())?.num_rows;
+        Ok(match estimate.get_value() {
+            Some(&count) if count < FEW_ROWS && !self.site.always_spread => Writers::One,
+            _ => Writers::PerNode(self.site.streams_per_node()),
+        })
+    }
+
+    async fn rows(&self, layout: &Layout, input: &Input) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(match input {
             Input::Query(plan) => self.physical(plan).await?,
             Input::Values(batch) => MemorySourceConfig::try_new_exec(&[vec![batch.clone()]], batch.schema(), None)?,
             Input::Files(tasks) => {
-                let columns = table.current_schema().fields().to_vec();
-                let mut scan = Scan::new("files".to_owned(), Origin::Source, columns, tasks.clone())?;
+                let mut scan = Scan::new("files".to_owned(), Origin::Source, layout.columns().to_vec(), tasks.clone())?;
                 scan.partitions = self.site.streams(&scan);
                 Arc::new(ScanExec::new(scan))
             }

@@ -12,16 +12,18 @@ use datafusion::logical_expr::{
 };
 
 use super::rewrite_expressions;
-use super::subqueries::{keep_empty_group, with_null_aware_in};
+use super::subqueries::{keep_empty_group, only_row, test_by_count, with_null_aware_in};
 
 pub(super) fn rewrite_node(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let rewrite = |expr, schema: &DFSchema| {
-        guard_divisions(expr)?.transform_data(keep_nulls)?.transform_data(|expr| keep_empty_group(expr, schema))
+        let expr = guard_divisions(expr)?.transform_data(keep_nulls)?;
+        expr.transform_data(|expr| keep_empty_group(expr, schema))?.transform_data(|expr| only_row(expr, schema))
     };
     Ok(Transformed::yes(match rewrite_expressions(plan, rewrite)?.data {
         LogicalPlan::Filter(Filter { predicate, input, .. }) => {
             LogicalPlan::Filter(Filter::try_new(with_null_aware_in(predicate, true, input.schema())?, input)?)
         }
+        select @ LogicalPlan::Projection(_) => rewrite_expressions(select, test_by_count)?.data,
         LogicalPlan::Join(join) if is_multiset_operation(&join) => count_duplicates(join)?,
         other => other,
     }))

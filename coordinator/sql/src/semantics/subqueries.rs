@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use calve_worker::functions::at_most_one;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, DataFusionError, ExprSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, DataFusionError, ExprSchema, Result, ScalarValue, plan_err};
+use datafusion::functions_aggregate::expr_fn::{count, first_value};
+use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, exists, ident, lit,
     scalar_subquery, when,
 };
+use itertools::Itertools;
 
 const MEMBER: &str = "$member";
 
@@ -25,6 +29,44 @@ pub(super) fn keep_empty_group(expr: Expr, _: &DFSchema) -> Result<Transformed<E
         _ => return Ok(Transformed::no(expr)),
     };
     Ok(Transformed::yes(if negated { !answer } else { answer }))
+}
+
+/// DataFusion takes a value from a correlated subquery only if that is an aggregate.
+pub(super) fn only_row(expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {
+    let Expr::ScalarSubquery(Subquery { subquery: rows, outer_ref_columns, .. }) = &expr else {
+        return Ok(Transformed::no(expr));
+    };
+    let is_single = rows.max_rows().is_some_and(|rows| rows <= 1);
+    let is_grouped = rows.exists(|node| Ok(matches!(node, LogicalPlan::Aggregate(_))))?;
+    let ([column], false) = (&rows.schema().columns()[..], outer_ref_columns.is_empty() || is_single || is_grouped)
+    else {
+        return Ok(Transformed::no(expr));
+    };
+    let value = total(rows, first_value(Expr::Column(column.clone()), Vec::new()))?;
+    Ok(Transformed::yes(when(at_most_one().call(vec![total(rows, count(lit(1)))?]), value).end()?))
+}
+
+/// DataFusion has IN and EXISTS only in filters. In a select list they become counts.
+pub(super) fn test_by_count(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let by_count = |expr: Expr| {
+        let Expr::Exists(test) = &expr else { return Ok(Transformed::no(expr)) };
+        let mut rows = LogicalPlanBuilder::from(Arc::clone(&test.subquery.subquery));
+        if test.subquery.outer_ref_columns.is_empty() {
+            rows = rows.limit(0, Some(1))?;
+        }
+        let count = total(&Arc::new(rows.build()?), count(lit(1)))?;
+        Ok(Transformed::yes(if test.negated { count.eq(lit(0_i64)) } else { count.gt(lit(0_i64)) }))
+    };
+    match &expr {
+        Expr::InSubquery(test) => by_exists(test, doubt(test, schema)?, schema)?.transform_up(by_count),
+        _ => by_count(expr),
+    }
+}
+
+fn total(rows: &Arc<LogicalPlan>, total: Expr) -> Result<Expr> {
+    let rows = LogicalPlanBuilder::from(Arc::clone(rows)).aggregate(Vec::<Expr>::new(), [total])?;
+    let column = rows.schema().columns().into_iter().map(|column| Expr::Column(column).alias("$total"));
+    Ok(scalar_subquery(Arc::new(rows.project(column)?.build()?)))
 }
 
 /// The subquery's column, or `instead` of it, which is null where its HAVING fails.
@@ -71,10 +113,20 @@ pub(super) fn with_null_aware_in(condition: Expr, is_required: bool, schema: &DF
 
 fn three_valued(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let Expr::InSubquery(test) = &expr else { return Ok(Transformed::no(expr)) };
-    let rows = &test.subquery.subquery;
-    let Some(member) = rows.schema().columns().into_iter().next().map(Expr::Column) else {
-        return Ok(Transformed::no(expr));
-    };
+    Ok(match doubt(test, schema)? {
+        None => Transformed::no(expr),
+        unknown => Transformed::yes(by_exists(test, unknown, schema)?),
+    })
+}
+
+fn member(test: &InSubquery) -> Result<Expr> {
+    let column = test.subquery.subquery.schema().columns().into_iter().exactly_one();
+    column.map(Expr::Column).or_else(|_| plan_err!("the subquery after IN must have one column"))
+}
+
+/// The condition under which an IN that finds no equal value is null, if it can be.
+fn doubt(test: &InSubquery, schema: &DFSchema) -> Result<Option<Expr>> {
+    let (rows, member) = (&test.subquery.subquery, member(test)?);
     let any = |rows: LogicalPlanBuilder| -> Result<Expr> {
         let rows = if test.subquery.outer_ref_columns.is_empty() { rows.limit(0, Some(1))? } else { rows };
         Ok(exists(Arc::new(rows.build()?)))
@@ -86,8 +138,12 @@ fn three_valued(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     if test.expr.nullable(schema)? {
         doubts.push(test.expr.clone().is_null().and(any(LogicalPlanBuilder::from(Arc::clone(rows)))?));
     }
-    let Some(unknown) = doubts.into_iter().reduce(Expr::or) else { return Ok(Transformed::no(expr)) };
-    // As an IN it could become the null-aware anti join again, which cannot be correlated.
+    Ok(doubts.into_iter().reduce(Expr::or))
+}
+
+/// As an IN it could become the null-aware anti join again, which cannot be correlated.
+fn by_exists(test: &InSubquery, unknown: Option<Expr>, schema: &DFSchema) -> Result<Expr> {
+    let (rows, member) = (&test.subquery.subquery, member(test)?);
     let outer = Expr::clone(&test.expr).transform_up(|part| match part {
         Expr::Column(column) => {
             Ok(Transformed::yes(Expr::OuterReferenceColumn(Arc::clone(schema.field_from_column(&column)?), column)))
@@ -98,6 +154,7 @@ fn three_valued(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let mut equal = ident(MEMBER).eq(outer.data()?);
     equal = super::conversions::rewrite(equal, members.schema())?.data;
     let found = exists(Arc::new(members.filter(equal)?.build()?));
-    let answer = found.or(unknown.and(lit(ScalarValue::Boolean(None))));
-    Ok(Transformed::yes(if test.negated { !answer } else { answer }))
+    let answer =
+        unknown.into_iter().fold(found, |found, unknown| found.or(unknown.and(lit(ScalarValue::Boolean(None)))));
+    Ok(if test.negated { !answer } else { answer })
 }

@@ -17,6 +17,8 @@ use datafusion_distributed::{
 };
 use futures::TryStreamExt;
 
+use crate::change::statement;
+use crate::parse::Change;
 use crate::query::Planner;
 use crate::run::{Attempt, Site, route};
 use crate::{Engine, Result, Session};
@@ -62,6 +64,20 @@ pub(crate) async fn run(
     } else {
         describe(&placed.plan, &attempt.site, 0, false, &mut lines)?;
     }
+    Ok(RecordBatch::try_new(schema(), vec![Arc::new(StringArray::from(lines))])?)
+}
+
+pub(crate) async fn change(
+    engine: &Engine,
+    session: &Session,
+    change: &Change,
+    parameters: Option<&RecordBatch>,
+) -> Result<RecordBatch> {
+    let planner = Planner::new(engine, session).await?;
+    let attempt = Attempt::first(engine, session, planner.state.clone()).await?;
+    let plan = statement::plan(&planner, &attempt, change, parameters.map(|batch| (batch, 0))).await?;
+    let mut lines = Vec::new();
+    describe(&attempt.place(plan, false).await?.plan, &attempt.site, 0, false, &mut lines)?;
     Ok(RecordBatch::try_new(schema(), vec![Arc::new(StringArray::from(lines))])?)
 }
 

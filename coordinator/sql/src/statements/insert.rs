@@ -1,19 +1,23 @@
-//! `INSERT`: rows go through the writer, and the files are committed once.
+//! `INSERT` and `INSERT OVERWRITE`: rows go through the writer, and the files are committed once.
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
-use calve_catalog::{Commit, Ident, TableChange, Target, Token};
+use calve_catalog::{Commit, Ident, TableChange, TablePath, Target, Token};
 use calve_iceberg::arrow::{sql_field, write_default};
-use calve_iceberg::{DataFile, Field, PrimitiveType, TableMetadata};
+use calve_iceberg::{DataFile, Field, PrimitiveType};
 use calve_worker::functions::is_uuid;
+use calve_worker::write::Layout;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast, lit};
 use datafusion::sql::sqlparser::ast::{self, Value};
+use futures::future::BoxFuture;
+use itertools::Itertools;
 
 use super::values;
-use crate::error::plural;
+use crate::change::statement::{self, rows_that_were};
+use crate::change::{Changing, Operation, Waits};
 use crate::parse::Insert;
 use crate::query::{Bound, Planner, parameter_index, parameter_schema};
 use crate::run::{Input, write};
@@ -21,14 +25,14 @@ use crate::session::UTC;
 use crate::{Engine, Error, Outcome, Result, Session, semantics};
 
 /// Which of the source's columns goes to each of the table's.
-pub(super) struct Assignment<'a> {
+pub(crate) struct Assignment<'a> {
     table: String,
-    pub(super) fields: Vec<(&'a Field, Option<usize>)>,
+    pub(crate) fields: Vec<(&'a Field, Option<usize>)>,
 }
 
 impl<'a> Assignment<'a> {
     /// With no `columns`, the source has all of the table's, in order.
-    pub(super) fn new(target: &'a Target, columns: &[Ident]) -> Result<Self> {
+    pub(crate) fn new(target: &'a Target, columns: &[Ident]) -> Result<Self> {
         let (table, all) = (target.path().to_string(), target.metadata().current_schema().fields());
         let mut fields: Vec<_> =
             all.iter().enumerate().map(|(index, field)| (field, columns.is_empty().then_some(index))).collect();
@@ -49,7 +53,7 @@ impl<'a> Assignment<'a> {
         }
     }
 
-    pub(super) fn check_width(&self, given: usize) -> Result<()> {
+    pub(crate) fn check_width(&self, given: usize) -> Result<()> {
         let expected = self.fields.iter().filter(|(_, source)| source.is_some()).count();
         if given == expected { Ok(()) } else { Err(Error::ColumnCount { table: self.table.clone(), expected, given }) }
     }
@@ -74,7 +78,8 @@ impl<'a> Assignment<'a> {
 
 /// The conversions to a column that the writer cannot make, since it knows neither the session's time zone nor that
 /// sixteen bytes are a UUID.
-pub(super) fn for_column(value: Expr, schema: &DFSchema, column: &Field, session: &Session) -> Result<Expr> {
+pub(crate) fn for_column(value: Expr, schema: &DFSchema, column: &Field, session: &Session) -> Result<Expr> {
+    let value = semantics::assign_extension(value, schema, column, session.time_zone())?;
     let (from, zone) = (value.to_field(schema)?.1, session.time_zone());
     let has_time = from.data_type().is_temporal() || from.data_type().is_string();
     let primitive = column.field_type.as_primitive();
@@ -108,8 +113,9 @@ pub(crate) async fn parameters(engine: &Engine, session: &Session, insert: &Inse
     }
     let planner = Planner::new(engine, session).await?;
     let target = Target::Existing(planner.view.writable_table(&session.table(&insert.table)?).await?);
-    let Some(rows) = values::rows_of(&insert.source) else {
-        return Ok(parameter_schema(planner.parameter_types(&planner.bind(&insert.source).await?, count)?));
+    let Some(source) = &insert.source else { return Ok(parameter_schema(Vec::new())) };
+    let Some(rows) = values::rows_of(source) else {
+        return Ok(parameter_schema(planner.parameter_types(&planner.bind(source).await?, count)?));
     };
     let (assignment, mut types) = (Assignment::new(&target, &insert.columns)?, vec![None; count]);
     for row in rows {
@@ -131,23 +137,51 @@ pub(crate) async fn run(
     insert: &Insert,
     parameters: Option<&RecordBatch>,
 ) -> Result<Outcome> {
+    let path = session.table(&insert.table)?;
+    let attempt = || -> BoxFuture<'_, _> { Box::pin(attempt(engine, session, insert, &path, parameters)) };
+    let waits = if insert.overwrites { Waits::WhileOthersDo } else { Waits::AfterLosing };
+    let (rows, deleted) = engine.redo(session, &path, waits, &attempt).await?;
+    let counts = [Some(rows_that_were(rows, "inserted")), deleted.map(|rows| rows_that_were(rows, "deleted"))];
+    Ok(Outcome::Done { message: counts.into_iter().flatten().join(", "), rows: Some(rows) })
+}
+
+/// Gives the number of rows inserted and, where they overwrite, deleted.
+async fn attempt(
+    engine: &Engine,
+    session: &Session,
+    insert: &Insert,
+    path: &TablePath,
+    parameters: Option<&RecordBatch>,
+) -> Result<(u64, Option<u64>)> {
     let planner = Planner::new(engine, session).await?;
-    let target = Target::Existing(planner.view.writable_table(&session.table(&insert.table)?).await?);
-    let (assignment, source) = (Assignment::new(&target, &insert.columns)?, planner.bind(&insert.source).await?);
-    let files = write_rows(&planner, &source, &assignment, target.metadata(), parameters).await?;
-    let rows = commit(&planner, target, files).await?;
-    Ok(Outcome::Done { message: format!("{rows} {} inserted", plural(rows, "row", "rows")), rows: Some(rows) })
+    let table = planner.view.writable_table(path).await?;
+    let (branch, target) = (session.writable_branch(&table)?.to_owned(), Target::Existing(table.clone()));
+    let assignment = Assignment::new(&target, &insert.columns)?;
+    let files = match &insert.source {
+        Some(source) => write_rows(&planner, &planner.bind(source).await?, &assignment, &target, parameters).await?,
+        None => write_input(&planner, &target, Input::Values(values::defaults(&target)?)).await?,
+    };
+    let rows = files.iter().map(|file| file.record_count as u64).sum();
+    let mut changing = Changing::new(&planner, table, &branch, Operation::Merge)?;
+    changing.add(files);
+    let deleted = if insert.overwrites { Some(changing.delete_all().await?) } else { None };
+    statement::commit(&planner, changing.finish().await?).await?;
+    Ok((rows, deleted))
+}
+
+async fn write_input(planner: &Planner<'_>, target: &Target, input: Input) -> Result<Vec<DataFile>> {
+    let layout = Layout::of(target.metadata(), target.write_properties())?;
+    write(planner.engine, planner.session, planner.state.clone(), &layout, &input, &|_| ()).await
 }
 
 pub(super) async fn write_rows(
     planner: &Planner<'_>,
     source: &Bound,
     assignment: &Assignment<'_>,
-    table: &TableMetadata,
+    target: &Target,
     parameters: Option<&RecordBatch>,
 ) -> Result<Vec<DataFile>> {
-    let write =
-        async |input| write(planner.engine, planner.session, planner.state.clone(), table, &input, &|_| ()).await;
+    let write = |input| write_input(planner, target, input);
     let values =
         values::rows_of(&source.query).map(|rows| values::evaluate(planner, source, rows, assignment, parameters));
     if let Some(values) = values {

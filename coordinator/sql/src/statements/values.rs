@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::compute::concat;
 use arrow::datatypes::{Field as ArrowField, Schema};
+use calve_catalog::Target;
 use calve_iceberg::Field;
 use calve_iceberg::arrow::{conform, storage_field, write_default};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -15,6 +16,7 @@ use datafusion::physical_expr::create_physical_expr;
 use datafusion::sql::sqlparser::ast::{self, Query, SetExpr};
 
 use super::insert::{Assignment, for_column};
+use crate::parse::is_default;
 use crate::query::{Bound, Planner};
 use crate::{Error, Result, semantics};
 
@@ -43,15 +45,9 @@ pub(super) fn evaluate<'a>(
     let schema = DFSchema::try_from(input.schema())?;
     let mut plan = planner.expressions(bound, parameters.map(RecordBatch::schema));
     let mut value = |expr: Option<&ast::Expr>, field: &Field| -> Result<ArrayRef> {
-        let array = match expr {
-            Some(ast::Expr::Identifier(word))
-                if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("DEFAULT") =>
-            {
-                None
-            }
-            expr => expr,
+        let Some(expr) = expr.filter(|expr| !is_default(expr)) else {
+            return Ok(conform(&write_default(field, input.num_rows())?, field)?);
         };
-        let Some(expr) = array else { return Ok(conform(&write_default(field, input.num_rows())?, field)?) };
         let expr = plan(expr.clone())?.transform_up(parameter_as_column).data()?;
         let array = match for_column(expr, &schema, field, planner.session)? {
             Expr::Literal(literal, _) => literal.to_array_of_size(input.num_rows())?,
@@ -75,6 +71,13 @@ pub(super) fn evaluate<'a>(
     let columns = columns.iter().map(|parts| concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>()));
     let fields = assignment.fields.iter().map(|(field, _)| storage_field(field)).collect::<Result<Vec<_>, _>>()?;
     Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns.collect::<Result<_, _>>()?)?)
+}
+
+/// One row, with each column's default.
+pub(super) fn defaults(table: &Target) -> Result<RecordBatch> {
+    let columns = table.metadata().current_schema().fields().iter();
+    let columns = columns.map(|field| Ok((field.name.as_str(), write_default(field, 1)?)));
+    Ok(RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)?)
 }
 
 /// The parameters as columns named `$1`, `$2` and so on, or else one row of no columns.

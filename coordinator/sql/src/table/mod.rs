@@ -1,27 +1,34 @@
 //! An Iceberg table as DataFusion's planner sees it: its filters prune files, and what is left becomes file tasks.
 
+mod area;
 mod predicate;
 mod statistics;
 mod tasks;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
-use calve_catalog::{Catalog, ScanCounts, TableState};
+use calve_catalog::{Catalog, ScanCounts, ScanFilter, ScanPlan, Table, TableRead, TableState};
 use calve_iceberg::{Field, Predicate, Schema};
 use calve_proto::plan::Origin;
 use calve_worker::scan::{Kept, Scan, ScanExec};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result as DfResult, TableReference, plan_datafusion_err};
-use datafusion::datasource::{ViewTable, provider_as_source};
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableType, cast, ident};
+use datafusion::datasource::{ViewTable, provider_as_source, source_as_provider};
+use datafusion::logical_expr::{
+    Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType, cast, ident,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
+use roaring::RoaringTreemap;
 
-use crate::run::Site;
+use crate::run::{Reads, Site};
 use crate::session::UTC;
 use crate::{Error, Result};
+
+pub(crate) use predicate::{matching, not_matching};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct ReadOptions {
@@ -31,6 +38,17 @@ pub(crate) struct ReadOptions {
     pub(crate) columns: Option<Vec<String>>,
     pub(crate) max_rows: Option<usize>,
     pub(crate) prune: Pruning,
+    /// The table and branch, if it is the head of one that is read. Later commits there may conflict with the read.
+    pub(crate) head: Option<(Table, String)>,
+    pub(crate) chosen: Option<Arc<Chosen>>,
+}
+
+/// Some of a table's files, to be read in place of those that a filter would pick.
+#[derive(Debug)]
+pub(crate) struct Chosen {
+    pub(crate) plan: ScanPlan,
+    /// The positions to leave out, by the paths of their files.
+    pub(crate) without: HashMap<String, RoaringTreemap>,
 }
 
 /// What a scan may skip by its statistics.
@@ -57,12 +75,13 @@ pub(crate) fn provider(
         Some(names) => names.iter().map(named).try_collect()?,
         None => table.schema.fields().to_vec(),
     };
-    fields.extend(options.hidden);
+    fields.extend(options.hidden.iter().cloned());
     let shown = Schema::new(table.schema.id(), fields);
     let schema = Arc::new(calve_iceberg::arrow::sql_schema(&shown)?);
     let name = TableReference::bare(table.name.as_str());
-    let provider = Arc::new(Provider { catalog, table, shown, schema: Arc::clone(&schema), prune: options.prune });
-    if time_zone == UTC && options.max_rows.is_none() {
+    let max_rows = options.max_rows;
+    let provider = Arc::new(Provider { catalog, table, shown, schema: Arc::clone(&schema), options });
+    if time_zone == UTC && max_rows.is_none() {
         return Ok(provider);
     }
     // An instant's zone is part of its Arrow type, and is what casts and date functions go by.
@@ -73,10 +92,25 @@ pub(crate) fn provider(
         _ => ident(field.name()),
     });
     let mut plan = LogicalPlanBuilder::scan(name, provider_as_source(provider), None)?;
-    if options.max_rows.is_some() {
-        plan = plan.limit(0, options.max_rows)?;
+    if max_rows.is_some() {
+        plan = plan.limit(0, max_rows)?;
     }
     Ok(Arc::new(ViewTable::new(plan.project(columns)?.build()?, None)))
+}
+
+/// Whether a scan is of a table that has been given the hidden column of this name.
+pub(crate) fn has_hidden(scan: &TableScan, name: &str) -> bool {
+    let has = |provider: &Provider| provider.options.hidden.iter().any(|column| column.name == name);
+    source_as_provider(&scan.source).is_ok_and(|provider| provider.downcast_ref().is_some_and(has))
+}
+
+/// The scan of a plan's files, divided for so many threads.
+pub(crate) fn scan(plan: &ScanPlan, table: &TableState, columns: Vec<Field>, threads: usize) -> DfResult<Scan> {
+    let tasks = tasks::data(plan, table, &columns, threads)?;
+    let mut scan = Scan::new(table.name.clone(), Origin::Table, columns, tasks)?;
+    scan.deletes = plan.deletes.iter().map(|set| tasks::deletes(set, table)).try_collect()?;
+    scan.name_mapping = table.metadata.name_mapping().map_err(Error::from)?.map(Arc::new);
+    Ok(scan)
 }
 
 #[derive(Debug)]
@@ -86,7 +120,24 @@ struct Provider {
     /// The columns that the query may name.
     shown: Schema,
     schema: SchemaRef,
-    prune: Pruning,
+    options: ReadOptions,
+}
+
+impl Provider {
+    async fn plan(&self, state: &dyn Session, filters: &[Expr]) -> Result<ScanPlan> {
+        let predicate = Predicate::and(filters.iter().map(|filter| matching(filter, &self.table.schema)));
+        let plan = match self.options.prune {
+            Pruning::Nothing => self.catalog.plan_scan(&self.table, ScanFilter::Unpruned).await,
+            _ if filters.iter().any(predicate::may_fail) => {
+                self.catalog.plan_scan(&self.table, ScanFilter::Live(&predicate)).await
+            }
+            _ => self.catalog.plan_scan(&self.table, &predicate).await,
+        };
+        if let Some((table, branch)) = self.options.head.clone() {
+            Reads::of(state.config())?.add(TableRead { table, branch, filter: predicate });
+        }
+        Ok(plan?)
+    }
 }
 
 #[async_trait]
@@ -111,22 +162,16 @@ impl TableProvider for Provider {
         limit: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
         let (site, table) = (Site::of(state.config())?, &self.table);
-        let predicate = Predicate::and(filters.iter().map(|filter| predicate::translate(filter, &table.schema)));
-        let plan = match self.prune {
-            Pruning::Nothing => self.catalog.plan_unpruned_scan(table).await,
-            _ if filters.iter().any(predicate::may_fail) => self.catalog.plan_live_scan(table, &predicate).await,
-            _ => self.catalog.plan_scan(table, &predicate).await,
+        let plan = match &self.options.chosen {
+            Some(chosen) => chosen.plan.clone(),
+            None => self.plan(state, filters).await?,
         };
-        let plan = plan.map_err(Error::from)?;
         let columns: Vec<Field> = match projection {
             Some(indexes) => indexes.iter().filter_map(|&index| self.shown.fields().get(index).cloned()).collect(),
             None => self.shown.fields().to_vec(),
         };
 
-        let tasks = tasks::data(&plan, table, &columns, site.total_threads())?;
-        let mut scan = Scan::new(table.name.clone(), Origin::Table, columns, tasks)?;
-        scan.deletes = plan.deletes.iter().map(|set| tasks::deletes(set, table)).try_collect()?;
-        scan.name_mapping = table.metadata.name_mapping().map_err(Error::from)?.map(Arc::new);
+        let mut scan = scan(&plan, table, columns, site.total_threads())?;
         let ScanCounts { manifests_kept, manifests_skipped, files_kept, files_skipped, deletes_kept, deletes_skipped } =
             plan.counts;
         scan.kept = vec![
@@ -137,8 +182,12 @@ impl TableProvider for Provider {
             scan.kept.push(Kept { what: "deletes", kept: deletes_kept, skipped: deletes_skipped });
         }
         scan.statistics = Arc::new(statistics::of(&plan, &table.schema, &scan));
+        if let Some(chosen) = &self.options.chosen {
+            tasks::leave_out(&mut scan, &chosen.without)?;
+            scan.statistics = Arc::new(Arc::unwrap_or_clone(scan.statistics).to_inexact());
+        }
         scan.partitions = site.streams(&scan);
-        scan.takes_hints = self.prune == Pruning::All;
+        scan.takes_hints = self.options.prune == Pruning::All;
         scan.limit = limit.filter(|_| filters.is_empty());
         Ok(Arc::new(ScanExec::new(scan)))
     }

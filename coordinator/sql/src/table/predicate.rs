@@ -15,8 +15,14 @@ use crate::session::UTC;
 
 const MICROS_PER_DAY: i128 = 86_400_000_000;
 
-pub(super) fn translate(filter: &Expr, schema: &Schema) -> Predicate {
-    Translator { schema }.any(filter, false)
+/// Holds for at least the rows where the filter is true.
+pub(crate) fn matching(filter: &Expr, schema: &Schema) -> Predicate {
+    Translator { schema, or_null: false }.any(filter, false)
+}
+
+/// Holds for at least the rows where the filter is false or null. All rows match in a file that it rules out.
+pub(crate) fn not_matching(filter: &Expr, schema: &Schema) -> Predicate {
+    Translator { schema, or_null: true }.any(filter, true)
 }
 
 /// Whether a filter converts or computes, and so could fail on some row.
@@ -31,11 +37,32 @@ pub(super) fn may_fail(filter: &Expr) -> bool {
 
 struct Translator<'a> {
     schema: &'a Schema,
+    /// Whether the rows count too for which a condition is null.
+    or_null: bool,
 }
 
 impl<'a> Translator<'a> {
     fn any(&self, expr: &Expr, negated: bool) -> Predicate {
-        self.known(expr, negated).unwrap_or(Predicate::True)
+        let known = self.known(expr, negated).unwrap_or(Predicate::True);
+        if self.or_null { Predicate::or([known, self.null(expr)]) } else { known }
+    }
+
+    /// Where a comparison may be null. Of a condition that is made of others, each part tells that.
+    fn null(&self, expr: &Expr) -> Predicate {
+        let operand = |operand: &Expr| match operand {
+            Expr::Literal(value, _) if !value.is_null() => Predicate::False,
+            Expr::Cast(Cast { expr, .. }) if let Some((id, _)) = self.column(expr) => Predicate::IsNull(id),
+            other => self.column(other).map_or(Predicate::True, |(id, _)| Predicate::IsNull(id)),
+        };
+        match expr {
+            Expr::Not(_) | Expr::Between(_) | Expr::IsNull(_) | Expr::IsNotNull(_) => Predicate::False,
+            Expr::BinaryExpr(BinaryExpr { op: Operator::And | Operator::Or, .. }) => Predicate::False,
+            Expr::BinaryExpr(BinaryExpr { left, right, .. }) | Expr::Like(Like { expr: left, pattern: right, .. }) => {
+                Predicate::or([operand(left), operand(right)])
+            }
+            Expr::InList(InList { expr, list, .. }) => Predicate::or(list.iter().chain([&**expr]).map(operand)),
+            other => operand(other),
+        }
     }
 
     fn known(&self, expr: &Expr, negated: bool) -> Option<Predicate> {
@@ -73,6 +100,11 @@ impl<'a> Translator<'a> {
                 }
                 _ => return None,
             },
+            Expr::ScalarFunction(call)
+                if !negated && let Some(area) = super::area::translate(call, |operand| self.column(operand)) =>
+            {
+                area
+            }
             other => match self.column(other)? {
                 (field_id, PrimitiveType::Boolean) => {
                     Predicate::Compare { field_id, op: Op::Eq, value: Datum::Boolean(!negated) }
@@ -150,11 +182,22 @@ impl<'a> Translator<'a> {
         let list = list.iter().filter(|item| !item.as_literal().is_some_and(ScalarValue::is_null));
         if let Expr::Cast(_) = column {
             let each = |op| list.clone().map(move |item| self.compare(column, op, item).unwrap_or(Predicate::True));
-            return Some(if negated {
-                Predicate::and(each(Operator::NotEq))
-            } else {
-                Predicate::or(each(Operator::Eq))
-            });
+            if negated {
+                return Some(Predicate::and(each(Operator::NotEq)));
+            }
+            // One list is searched, where each of many comparisons would be tried on every file.
+            let (mut values, mut parts, mut id) = (Vec::new(), Vec::new(), None);
+            for part in each(Operator::Eq) {
+                match part {
+                    Predicate::Compare { field_id, op: Op::Eq, value } => {
+                        id = Some(field_id);
+                        values.push(value);
+                    }
+                    range => parts.push(range),
+                }
+            }
+            parts.extend(id.map(|field_id| Predicate::In { field_id, values }));
+            return Some(Predicate::or(parts));
         }
         let (field_id, values) =
             (self.column(column)?.0, list.map(|item| self.value(column, item)).collect::<Option<_>>()?);
@@ -221,7 +264,7 @@ mod tests {
     fn translated(filter: Expr) -> Predicate {
         let types = [("x", PrimitiveType::Long), ("ts", PrimitiveType::Timestamp), ("s", PrimitiveType::String)];
         let fields = types.into_iter().zip(1..).map(|((name, primitive), id)| Field::new(id, name, primitive, false));
-        translate(&filter, &Schema::new(0, fields.collect()))
+        matching(&filter, &Schema::new(0, fields.collect()))
     }
 
     fn long(field_id: i32, op: Op, value: i64) -> Predicate {

@@ -6,9 +6,10 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use calve_catalog::{DeleteSet, ScanFile, ScanPlan, TableState};
 use calve_iceberg::{Field, FileFormat, IndexedFile, StructType, Transform, Type};
 use calve_proto::plan::{self as pb, FileTask, TableFile, TableFormat, file_task::Kind};
-use calve_worker::scan;
+use calve_worker::scan::{self, Scan};
 use datafusion::common::{Result, exec_datafusion_err};
 use itertools::Itertools;
+use roaring::RoaringTreemap;
 use serde_json::Value;
 
 pub(super) fn data(plan: &ScanPlan, table: &TableState, columns: &[Field], threads: usize) -> Result<Vec<FileTask>> {
@@ -59,7 +60,26 @@ pub(super) fn deletes(set: &DeleteSet, table: &TableState) -> Result<pb::DeleteS
         length: file.content_size.map(|length| length as u64),
     });
     let json = serde_json::to_string(&key).map_err(|error| exec_datafusion_err!("{error}"))?;
-    Ok(pb::DeleteSet { key: (!key.is_empty()).then_some(json), files: files.collect() })
+    Ok(pb::DeleteSet { key: (!key.is_empty()).then_some(json), files: files.collect(), positions: None })
+}
+
+/// Makes a scan leave out these positions, by the paths of their files, as if they were deleted.
+pub(super) fn leave_out(scan: &mut Scan, positions: &HashMap<String, RoaringTreemap>) -> Result<()> {
+    let (mut sets, mut numbers) = (scan.deletes.to_vec(), HashMap::new());
+    for (path, positions) in positions {
+        let mut bytes = Vec::new();
+        positions.serialize_into(&mut bytes)?;
+        numbers.insert(path.as_str(), sets.len() as u32);
+        sets.push(pb::DeleteSet { positions: Some(bytes), ..pb::DeleteSet::default() });
+    }
+    let with_set = |mut task: FileTask| {
+        if let (Some(&number), Some(Kind::Data(file))) = (numbers.get(scan::recorded_path(&task)), &mut task.kind) {
+            file.deletes.push(number);
+        }
+        task
+    };
+    (scan.tasks, scan.deletes) = (scan.tasks.iter().cloned().map(with_set).collect(), sets.into());
+    Ok(())
 }
 
 /// The column that holds a field of an equality delete's key, cut down to that field.

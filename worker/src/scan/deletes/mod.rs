@@ -9,12 +9,16 @@ use std::sync::Arc;
 use calve_iceberg::{Field, NameMapping};
 use calve_proto::plan::{DeleteFile, DeleteSet, FileTask, TableFile, file_task::Kind};
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err, internal_err};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::future::{BoxFuture, Shared, try_join_all};
+use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use parking_lot::Mutex;
+use roaring::RoaringTreemap;
 
 use self::equality::DeletedKeys;
 pub(super) use self::equality::KeyFilter;
@@ -96,6 +100,32 @@ impl Deletes {
     }
 }
 
+/// For each of a scan's data files, its path and the positions that its delete files and vector name.
+pub fn deleted_positions(
+    mut scan: Scan,
+    context: Arc<TaskContext>,
+) -> BoxStream<'static, Result<(String, RoaringTreemap)>> {
+    let by_position = |task: &FileTask| {
+        let mut task = task.clone();
+        if let Some(Kind::Data(file)) = &mut task.kind {
+            file.deletes.retain(|&set| scan.deletes.get(set as usize).is_none_or(|set| set.key.is_none()));
+        }
+        task
+    };
+    scan.tasks = scan.tasks.iter().unique_by(|task| &task.location).map(by_position).collect();
+    let (count, meter) = (scan.tasks.len(), Meter::new(&ExecutionPlanMetricsSet::new(), 0));
+    let deletes = Arc::new(Deletes::new(Arc::new(scan)));
+    let loads = stream::iter(0..count).map(move |index| {
+        let (deletes, context, meter) = (Arc::clone(&deletes), Arc::clone(&context), meter.clone());
+        async move {
+            let task = &deletes.scan.tasks[index];
+            let Some(Kind::Data(file)) = &task.kind else { return internal_err!("only a table's files have deletes") };
+            Ok((tasks::path(task, file).to_owned(), deletes.of(task, file, &context, &meter).await?.0.all()))
+        }
+    });
+    loads.buffered(CONCURRENT_FILES).boxed()
+}
+
 impl std::fmt::Debug for Deletes {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Deletes").finish_non_exhaustive()
@@ -121,7 +151,7 @@ impl Loader {
                     Some(Kind::Data(file)) => Some((tasks::path(task, file).to_owned(), file.sequence_number)),
                     _ => None,
                 });
-                Loaded::Positions(Arc::new(positions::load(&self, targets.collect(), set.files).await?))
+                Loaded::Positions(Arc::new(positions::load(&self, targets.collect(), set).await?))
             }
         })
     }

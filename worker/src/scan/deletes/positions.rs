@@ -8,7 +8,7 @@ use arrow::array::{AsArray, BooleanBufferBuilder, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::Int64Type;
 use calve_iceberg::{MappedField, NameMapping, puffin, read_deletion_vector, reserved};
-use calve_proto::plan::{DeleteFile, TableFormat};
+use calve_proto::plan::{DeleteFile, DeleteSet, TableFormat};
 use datafusion::common::{Result, exec_err, internal_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::TryStreamExt;
@@ -42,6 +42,11 @@ impl DeletedRows {
         self.0.push((positions, path.to_owned()));
     }
 
+    pub(super) fn all(&self) -> RoaringTreemap {
+        let targets = self.0.iter().filter_map(|(positions, path)| positions.targets.get(path));
+        targets.fold(RoaringTreemap::new(), |all, target| all | &target.deleted)
+    }
+
     /// Which of these rows are left, unless all are.
     pub(in crate::scan) fn live(&self, rows: &Range<u64>) -> Option<BooleanBuffer> {
         let mut live = None;
@@ -63,9 +68,12 @@ impl DeletedRows {
 }
 
 /// `targets` are the data files' paths and sequence numbers.
-pub(super) async fn load(loader: &Loader, targets: HashMap<String, i64>, files: Vec<DeleteFile>) -> Result<Positions> {
+pub(super) async fn load(loader: &Loader, targets: HashMap<String, i64>, set: DeleteSet) -> Result<Positions> {
     let target = |(path, sequence_number)| (path, Target { sequence_number, deleted: RoaringTreemap::new() });
-    let positions = Positions { targets: targets.into_iter().map(target).collect(), memory: loader.reservation() };
+    let mut positions = Positions { targets: targets.into_iter().map(target).collect(), memory: loader.reservation() };
+    if let Some(bytes) = &set.positions {
+        positions.add(&positions.only_target()?, i64::MAX, || Ok(RoaringTreemap::deserialize_from(&bytes[..])?))?;
+    }
     let add = |loader: Loader, file: DeleteFile, positions: Arc<Mutex<Positions>>| async move {
         if file.format() == TableFormat::Puffin {
             return add_vector(&loader, &file, &positions).await;
@@ -79,13 +87,11 @@ pub(super) async fn load(loader: &Loader, targets: HashMap<String, i64>, files: 
         }
         Ok(())
     };
-    loader.gather(positions, files, add).await
+    loader.gather(positions, set.files, add).await
 }
 
 async fn add_vector(loader: &Loader, file: &DeleteFile, positions: &Mutex<Positions>) -> Result<()> {
-    let Ok(path) = positions.lock().targets.keys().cloned().exactly_one().map_err(drop) else {
-        return internal_err!("a deletion vector was planned for several data files");
-    };
+    let path = positions.lock().only_target()?;
     let range = file.offset.zip(file.length).map(|(offset, length)| offset..offset.saturating_add(length));
     let object = file::object(&loader.context, &file.location, &loader.meter)?;
     let options = GetOptions { range: range.clone().map(GetRange::Bounded), ..GetOptions::default() };
@@ -109,6 +115,11 @@ async fn add_vector(loader: &Loader, file: &DeleteFile, positions: &Mutex<Positi
 }
 
 impl Positions {
+    fn only_target(&self) -> Result<String> {
+        let only = self.targets.keys().cloned().exactly_one();
+        only.or_else(|_| internal_err!("a deletion vector was planned for several data files"))
+    }
+
     fn add_batch(&mut self, batch: &RecordBatch, sequence_number: i64) -> Result<()> {
         let (paths, positions) = (batch.column(0).as_string_view(), batch.column(1).as_primitive::<Int64Type>());
         for (path, rows) in &(0..batch.num_rows()).chunk_by(|&row| paths.value(row)) {

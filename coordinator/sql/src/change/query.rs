@@ -1,0 +1,239 @@
+//! The query of a DELETE, UPDATE or MERGE: the rows that it applies to, with every value that its clauses need.
+
+use std::ops::{ControlFlow, Range};
+
+use calve_catalog::Ident;
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
+use datafusion::sql::sqlparser::ast::{
+    self, Expr, GroupByExpr, Join, JoinConstraint, JoinOperator, LimitClause, OrderBy, OrderByKind, Query, Select,
+    SelectFlavor, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
+};
+
+use super::{FILE, POSITION};
+use crate::parse::{Change, Rows, When, ident};
+
+/// A column that is true in the source's rows, and so null where a join found none.
+pub(super) const IN_SOURCE: &str = "$in_source";
+
+/// So many items come first: a row's file and position.
+const PLACE: usize = 2;
+
+/// The select list, as it grows.
+pub(super) struct Items<'a> {
+    change: &'a Change,
+    exprs: Vec<Expr>,
+}
+
+pub(super) fn spelled(name: &Ident) -> ast::Ident {
+    if name.quoted { ast::Ident::with_quote('"', &name.value) } else { ast::Ident::new(&name.value) }
+}
+
+fn exact(name: &str) -> ast::Ident {
+    ast::Ident::with_quote('"', name)
+}
+
+impl<'a> Items<'a> {
+    pub(super) fn new(change: &'a Change) -> Self {
+        Self { change, exprs: [FILE, POSITION].map(|name| Expr::Identifier(exact(name))).into() }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.exprs.len()
+    }
+
+    pub(super) fn push(&mut self, expr: Expr) -> usize {
+        self.exprs.push(expr);
+        self.exprs.len() - 1
+    }
+
+    /// Hidden columns are known only after names are resolved, so they go without the table's name.
+    pub(super) fn push_hidden(&mut self, name: &str) -> usize {
+        self.push(Expr::Identifier(exact(name)))
+    }
+
+    pub(super) fn push_target_column(&mut self, name: &str) -> usize {
+        self.push(Expr::CompoundIdentifier(vec![target_name(self.change), exact(name)]))
+    }
+
+    pub(super) fn push_source_column(&mut self, name: &Ident) -> usize {
+        self.push(Expr::CompoundIdentifier(vec![source_name(self.change), spelled(name)]))
+    }
+
+    pub(super) fn push_source_mark(&mut self) -> usize {
+        self.push_hidden(IN_SOURCE)
+    }
+
+    /// The items that place a row keep their names, and the others are numbered.
+    pub(super) fn into_query(self) -> Query {
+        let change = self.change;
+        let items = self.exprs.into_iter().enumerate().map(|(index, expr)| match index {
+            ..PLACE => SelectItem::UnnamedExpr(expr),
+            _ => SelectItem::ExprWithAlias { expr, alias: exact(&format!("$item{index}")) },
+        });
+        let target = table(change.table.0.iter().map(spelled).collect(), change.alias.as_ref().map(spelled));
+        let mut query = match &change.rows {
+            Rows::Where(rows) => {
+                let from = [alone(target)].into_iter().chain(rows.others.iter().cloned());
+                let mut query = select(items.collect(), from.collect(), rows.filter.clone());
+                query.order_by = (!rows.order_by.is_empty())
+                    .then(|| OrderBy { kind: OrderByKind::Expressions(rows.order_by.clone()), interpolate: None });
+                query.limit_clause = (rows.limit.clone()).map(|limit| LimitClause::LimitOffset {
+                    limit: Some(limit),
+                    offset: None,
+                    limit_by: Vec::new(),
+                });
+                query
+            }
+            Rows::Merge { source, on } => {
+                let from = TableWithJoins { relation: target, joins: vec![join(change, source, on)] };
+                select(items.collect(), vec![from], None)
+            }
+        };
+        query.with.clone_from(&change.with);
+        query
+    }
+}
+
+pub(super) fn has_clause(change: &Change, when: When) -> bool {
+    change.clauses.iter().any(|clause| clause.when == when)
+}
+
+/// The narrowest join that has the rows of every clause.
+fn join(change: &Change, source: &TableFactor, on: &Expr) -> Join {
+    let (mut relation, on) = (source.clone(), JoinConstraint::On(on.clone()));
+    let keeps_target = has_clause(change, When::NotMatchedBySource);
+    if keeps_target || own_name(source).is_none() {
+        let mark = SelectItem::ExprWithAlias { expr: Expr::value(Value::Boolean(true)), alias: exact(IN_SOURCE) };
+        let marked = select(vec![SelectItem::Wildcard(Default::default()), mark], vec![alone(relation)], None);
+        let alias = Some(alias(source_name(change)));
+        relation = TableFactor::Derived { lateral: false, subquery: marked.into(), alias, sample: None };
+    }
+    let join_operator = match (keeps_target, has_clause(change, When::NotMatched)) {
+        (false, false) => JoinOperator::Inner(on),
+        (false, true) => JoinOperator::RightOuter(on),
+        (true, false) => JoinOperator::LeftOuter(on),
+        (true, true) => JoinOperator::FullOuter(on),
+    };
+    Join { relation, global: false, join_operator }
+}
+
+pub(super) fn target_name(change: &Change) -> ast::Ident {
+    change.alias.as_ref().or(change.table.0.last()).map_or_else(|| exact(""), spelled)
+}
+
+fn source_name(change: &Change) -> ast::Ident {
+    let Rows::Merge { source, .. } = &change.rows else { return exact("$source") };
+    own_name(source).cloned().unwrap_or_else(|| exact("$source"))
+}
+
+fn own_name(source: &TableFactor) -> Option<&ast::Ident> {
+    match (crate::query::alias_of(source), source) {
+        (Some(alias), _) => Some(&alias.name),
+        (None, TableFactor::Table { name, args: None, .. }) => name.0.last()?.as_ident(),
+        _ => None,
+    }
+}
+
+/// In a clause that has only one of the two rows, a column's name alone means that row's, though both have it.
+pub(super) fn qualify(query: &mut Query, change: &Change, when: When, items: Range<usize>, columns: &[&str]) {
+    let SetExpr::Select(select) = query.body.as_mut() else { return };
+    let side = if when == When::NotMatched { source_name(change) } else { target_name(change) };
+    for item in select.projection.iter_mut().take(items.end).skip(items.start) {
+        let _ = item.visit(&mut Qualifier { side: &side, columns, depth: 0 });
+    }
+}
+
+struct Qualifier<'a> {
+    side: &'a ast::Ident,
+    columns: &'a [&'a str],
+    /// How many subqueries are open. Their names are their own.
+    depth: usize,
+}
+
+impl VisitorMut for Qualifier<'_> {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+        self.depth += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        if let Expr::Identifier(name) = expr
+            && self.depth == 0
+            && self.columns.contains(&ident(name).stored().as_str())
+        {
+            *expr = Expr::CompoundIdentifier(vec![self.side.clone(), name.clone()]);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+fn alias(name: ast::Ident) -> TableAlias {
+    TableAlias { explicit: true, name, columns: Vec::new(), at: None }
+}
+
+fn alone(relation: TableFactor) -> TableWithJoins {
+    TableWithJoins { relation, joins: Vec::new() }
+}
+
+fn table(name: Vec<ast::Ident>, called: Option<ast::Ident>) -> TableFactor {
+    TableFactor::Table {
+        name: name.into(),
+        alias: called.map(alias),
+        args: None,
+        with_hints: Vec::new(),
+        version: None,
+        with_ordinality: false,
+        partitions: Vec::new(),
+        json_path: None,
+        sample: None,
+        index_hints: Vec::new(),
+    }
+}
+
+fn select(projection: Vec<SelectItem>, from: Vec<TableWithJoins>, selection: Option<Expr>) -> Query {
+    let select = Select {
+        select_token: AttachedToken::empty(),
+        optimizer_hints: Vec::new(),
+        distinct: None,
+        select_modifiers: None,
+        top: None,
+        top_before_distinct: false,
+        projection,
+        exclude: None,
+        into: None,
+        from,
+        lateral_views: Vec::new(),
+        prewhere: None,
+        selection,
+        connect_by: Vec::new(),
+        group_by: GroupByExpr::Expressions(Vec::new(), Vec::new()),
+        cluster_by: Vec::new(),
+        distribute_by: Vec::new(),
+        sort_by: Vec::new(),
+        having: None,
+        named_window: Vec::new(),
+        qualify: None,
+        window_before_qualify: false,
+        value_table_mode: None,
+        flavor: SelectFlavor::Standard,
+    };
+    Query {
+        with: None,
+        body: SetExpr::Select(select.into()).into(),
+        order_by: None,
+        limit_clause: None,
+        fetch: None,
+        locks: Vec::new(),
+        for_clause: None,
+        settings: None,
+        format_clause: None,
+        pipe_operators: Vec::new(),
+    }
+}

@@ -1,0 +1,184 @@
+//! `DELETE`, `UPDATE`, `MERGE` and `TRUNCATE`.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use calve_catalog::{Commit, ObjectPath, TableChange, Token};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::future::BoxFuture;
+
+use super::clauses::{Clauses, Effect};
+use super::{Changing, DELETION, Operation, Repeats, deletion};
+use crate::error::plural;
+use crate::parse::{Action, Change, Rows};
+use crate::query::{Planner, parameter_schema};
+use crate::run::{Attempt, Writing};
+use crate::{Engine, Error, Outcome, Result, Session};
+
+/// How many rows a statement has changed.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Counts {
+    pub inserted: u64,
+    pub updated: u64,
+    pub deleted: u64,
+}
+
+fn operation(change: &Change) -> Operation {
+    match (&change.rows, change.clauses.first().map(|clause| &clause.action)) {
+        (Rows::Merge { .. }, _) => Operation::Merge,
+        (_, Some(Action::Delete)) => Operation::Delete,
+        _ => Operation::Update,
+    }
+}
+
+async fn bind<'a>(planner: &'a Planner<'a>, change: &Change) -> Result<(Changing<'a>, Clauses)> {
+    let table = planner.view.writable_table(&planner.session.table(&change.table)?).await?;
+    let branch = planner.session.writable_branch(&table)?.to_owned();
+    let changing = Changing::new(planner, table, &branch, operation(change))?;
+    let clauses = Clauses::bind(&changing, change).await?;
+    Ok((changing, clauses))
+}
+
+pub(crate) fn parameters<'a>(
+    engine: &'a Engine,
+    session: &'a Session,
+    change: &'a Change,
+    count: usize,
+) -> BoxFuture<'a, Result<SchemaRef>> {
+    Box::pin(async move {
+        if count == 0 {
+            return Ok(parameter_schema(Vec::new()));
+        }
+        let planner = Planner::new(engine, session).await?;
+        let (_, mut clauses) = bind(&planner, change).await?;
+        let suggested = planner.parameter_types(&clauses.bound, count)?.into_iter().enumerate();
+        Ok(parameter_schema(suggested.map(|(index, field)| clauses.parameters.remove(&index).or(field)).collect()))
+    })
+}
+
+pub(crate) fn run<'a>(
+    engine: &'a Engine,
+    session: &'a Session,
+    change: &'a Change,
+    parameters: Option<&'a RecordBatch>,
+) -> BoxFuture<'a, Result<Outcome>> {
+    Box::pin(async move {
+        let path = session.table(&change.table)?;
+        let attempt = || -> BoxFuture<'a, _> {
+            match parameters {
+                Some(rows) if rows.num_rows() != 1 => Box::pin(for_each(engine, session, change, rows)),
+                _ => Box::pin(once(engine, session, change, parameters.map(|row| (row, 0)), Counts::default())),
+            }
+        };
+        match engine.until_committed(session, &path, &attempt).await {
+            Err(Error::Catalog(calve_catalog::Error::NotFound(ObjectPath::Table(_)))) if change.if_exists => {
+                Ok(Outcome::done(format!("table {path} does not exist; nothing was changed")))
+            }
+            counts => Ok(counts?.outcome(operation(change))),
+        }
+    })
+}
+
+/// Runs the statement for each row of parameters, in order, and commits all or none.
+async fn for_each(engine: &Engine, outer: &Session, change: &Change, parameters: &RecordBatch) -> Result<Counts> {
+    let mut session = outer.clone();
+    let fork = engine.catalog.fork(&outer.principal).await?;
+    let _attending = match &fork {
+        Some(fork) => {
+            session.principal = fork.principal();
+            None
+        }
+        None => Some(engine.begin(&mut session).await?),
+    };
+    let mut counts = Ok(Counts::default());
+    for row in 0..parameters.num_rows() {
+        let Ok(so_far) = counts else { break };
+        counts = once(engine, &session, change, Some((parameters, row)), so_far).await;
+    }
+    match (fork, &counts) {
+        (Some(fork), _) => engine.catalog.join(fork, counts.is_ok()).await?,
+        (None, Ok(_)) => engine.commit(&mut session).await?,
+        // One that cannot be rolled back expires.
+        (None, Err(_)) => drop(engine.rollback(&mut session).await),
+    }
+    counts
+}
+
+/// Adds what it changes to `counts`.
+async fn once(
+    engine: &Engine,
+    session: &Session,
+    change: &Change,
+    parameters: Option<(&RecordBatch, usize)>,
+    mut counts: Counts,
+) -> Result<Counts> {
+    let planner = Planner::new(engine, session).await?;
+    let (mut changing, clauses) = bind(&planner, change).await?;
+    let query = planner.plan(&clauses.bound, parameters)?.plan;
+    if changing.operation == Operation::Delete {
+        counts.deleted += changing.delete(query).await?;
+    } else if clauses.effects().next().is_some() {
+        let (rows, actions) = clauses.plan(&changing, query)?;
+        for (effect, rows) in clauses.effects().zip(changing.run(&rows, actions, Repeats::Fail).await?) {
+            *match effect {
+                Effect::Insert => &mut counts.inserted,
+                Effect::Update => &mut counts.updated,
+                Effect::Delete | Effect::Nothing => &mut counts.deleted,
+            } += rows;
+        }
+    }
+    commit(&planner, changing.finish().await?).await.map(|()| counts)
+}
+
+/// A change of no rows makes no snapshot, and since it only read, it cannot conflict.
+pub(crate) async fn commit(planner: &Planner<'_>, change: TableChange) -> Result<()> {
+    if !change.added.is_empty() || !change.removed.is_empty() {
+        planner.engine.catalog.commit(&planner.session.principal, Commit::new(Token::random(), vec![change])).await?;
+    }
+    Ok(())
+}
+
+/// The plan that finds the rows and writes the new ones. Only the source's keys are read for it.
+pub(crate) async fn plan(
+    planner: &Planner<'_>,
+    attempt: &Attempt<'_>,
+    change: &Change,
+    parameters: Option<(&RecordBatch, usize)>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let (changing, clauses) = bind(planner, change).await?;
+    let query = planner.plan(&clauses.bound, parameters)?.plan;
+    let ((rows, actions), repeats) = match changing.operation {
+        Operation::Delete => ((deletion(query)?, vec![DELETION]), Repeats::CountOnce),
+        _ => (clauses.plan(&changing, query)?, Repeats::Fail),
+    };
+    let rows = changing.prepare(attempt, &rows, repeats).await?.rows;
+    Ok(Writing::of_change(attempt, rows, changing.layout()?, actions.into())?.plan)
+}
+
+impl Counts {
+    pub fn total(self) -> u64 {
+        self.inserted + self.updated + self.deleted
+    }
+
+    fn outcome(self, operation: Operation) -> Outcome {
+        let verb = match operation {
+            Operation::Merge => return Outcome::Merged(self),
+            Operation::Update => "updated",
+            Operation::Delete => "deleted",
+        };
+        Outcome::Done { message: rows_that_were(self.total(), verb), rows: Some(self.total()) }
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let all = [(self.inserted, "inserted"), (self.updated, "updated"), (self.deleted, "deleted")];
+        f.write_str(&all.map(|(rows, verb)| rows_that_were(rows, verb)).join(", "))
+    }
+}
+
+pub(crate) fn rows_that_were(rows: u64, verb: &str) -> String {
+    format!("{rows} {} {verb}", plural(rows, "row", "rows"))
+}
