@@ -6,7 +6,7 @@ use std::time::Instant;
 use arrow::array::RecordBatchReader;
 use calve_catalog::{Catalog, CreateMode, DEFAULT_DATABASE, Ident, Principal, SchemaPath};
 use calve_sql::Session;
-use calve_tasks::{Jobs, Mode};
+use calve_tasks::{JobTarget, Jobs, Placement};
 use tokio::runtime::Handle;
 use tpchgen::generators::{
     CustomerGenerator, LineItemGenerator, NationGenerator, OrderGenerator, PartGenerator, PartSuppGenerator,
@@ -91,9 +91,9 @@ pub(crate) async fn run(args: Args, io: Handle) -> Result<()> {
             continue;
         }
         let (reader, path, start) = (generate(args.scale), schema.table(Ident::exact(name)), Instant::now());
-        let columns = reader.schema();
-        let rows =
-            jobs.ingest_stream(&session, path, Mode::CreateIfAbsent, columns, futures::stream::iter(reader)).await?;
+        let (columns, batches) = (reader.schema(), futures::stream::iter(reader));
+        let (target, placement) = (JobTarget::CreateIfAbsent, Placement::default());
+        let rows = jobs.ingest_stream(&session, path, target, placement, columns, batches).await?;
         note(format_args!("  {name:<8} {rows:>9} rows ({:.2} s)", start.elapsed().as_secs_f64()));
     }
 

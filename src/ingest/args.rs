@@ -4,7 +4,6 @@ use calve_proto::v1::{self, ReadOptions};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args as Flags, ValueEnum};
 
-use super::Error;
 use crate::options::Target;
 
 #[derive(Debug, Flags)]
@@ -20,13 +19,15 @@ pub(crate) struct Args {
     /// A name for this load: running it again under the same name never loads twice
     #[arg(long, env = "CALVE_JOB_ID", value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     pub(super) job_id: Option<String>,
-    /// What becomes of the table's rows; only append is supported
-    #[arg(long, env = "CALVE_MODE", default_value = "append", hide_possible_values = true)]
+    /// What becomes of the rows that the table has
+    #[arg(long, env = "CALVE_MODE", default_value = "append", ignore_case = true)]
     mode: Mode,
-    #[arg(long, env = "CALVE_KEY", value_name = "COLUMNS", hide = true)]
-    key: Option<String>,
-    #[arg(long, env = "CALVE_BRANCH", value_name = "NAME", hide = true)]
-    branch: Option<String>,
+    /// For --mode upsert: the columns that identify a row, with commas between them
+    #[arg(long, env = "CALVE_KEY", value_name = "COLUMNS", value_delimiter = ',')]
+    key: Vec<String>,
+    /// The branch to load into, which the table must have [default: main]
+    #[arg(long, env = "CALVE_BRANCH", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub(super) branch: Option<String>,
     #[command(flatten)]
     pub(crate) target: Target,
     #[command(flatten)]
@@ -35,9 +36,13 @@ pub(crate) struct Args {
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum Mode {
+    /// They stay
     Append,
+    /// They all go
     Overwrite,
+    /// Those go that are in a partition for which the files have a row
     ReplacePartitions,
+    /// Those go whose key is in the files
     Upsert,
 }
 
@@ -86,15 +91,17 @@ struct Reading {
 }
 
 impl Args {
-    pub(super) fn check(&self) -> Result<(), Error> {
-        Err(Error::Unsupported(match self.mode {
-            Mode::Overwrite => "--mode overwrite",
-            Mode::ReplacePartitions => "--mode replace-partitions",
-            Mode::Upsert => "--mode upsert",
-            Mode::Append if self.key.is_some() => "--key",
-            Mode::Append if self.branch.is_some() => "--branch",
-            Mode::Append => return Ok(()),
-        }))
+    pub(super) fn mode(&self) -> v1::Mode {
+        match self.mode {
+            Mode::Append => v1::Mode::Append,
+            Mode::Overwrite => v1::Mode::Overwrite,
+            Mode::ReplacePartitions => v1::Mode::ReplacePartitions,
+            Mode::Upsert => v1::Mode::Upsert,
+        }
+    }
+
+    pub(super) fn key(&self) -> Vec<String> {
+        self.key.iter().map(|column| column.trim().to_owned()).collect()
     }
 
     pub(super) fn read_options(&self) -> ReadOptions {

@@ -8,7 +8,7 @@ mod upload;
 use std::time::Instant;
 
 pub(crate) use args::Args;
-use calve_proto::v1::{Job, JobState, Mode, SubmitRequest};
+use calve_proto::v1::{Job, JobState, SubmitRequest};
 use futures::StreamExt;
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
@@ -22,8 +22,6 @@ use crate::output;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
-    #[error("{0} is not supported; `calve ingest` can only append to a table's main branch")]
-    Unsupported(&'static str),
     #[error("{0}")]
     Failed(String),
     #[error("the load was cancelled, and nothing was committed")]
@@ -41,7 +39,6 @@ pub(crate) enum Error {
 type Interrupt = watch::Receiver<bool>;
 
 pub(crate) async fn run(args: Args, io: Handle) -> Result<()> {
-    args.check()?;
     let started = Instant::now();
     let client = Client::open(&args.target, &io).await?;
     let interrupt = on_interrupt(&io)?;
@@ -51,7 +48,10 @@ pub(crate) async fn run(args: Args, io: Handle) -> Result<()> {
         sources: args.sources.clone(),
         create: args.create,
         options: Some(args.read_options()),
-        mode: Mode::Append.into(),
+        mode: args.mode().into(),
+        key: args.key(),
+        branch: args.branch.clone().unwrap_or_default(),
+        more_tables: Vec::new(),
     };
     let progress = Progress::new();
     let outcome = load(&client, request, &progress, &interrupt).await;

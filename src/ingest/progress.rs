@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use calve_proto::v1::Job;
+use calve_iceberg::MAIN_BRANCH;
+use calve_proto::v1::{Job, Mode};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Dropping it clears its line.
@@ -47,7 +48,14 @@ impl Progress {
 }
 
 pub(super) fn summary(job: &Job, elapsed: Duration) -> String {
-    let loaded = format!("{} from {} into {}", count(job.rows, "row"), count(job.source_files, "file"), job.table);
+    let result = job.tables.first();
+    let branch = result.map(|result| &result.branch).filter(|branch| *branch != MAIN_BRANCH);
+    let branch = branch.map(|branch| format!("branch {branch} of ")).unwrap_or_default();
+    let (rows, files) = (count(job.rows, "row"), count(job.source_files, "file"));
+    let mut loaded = format!("{rows} from {files} into {branch}{}", job.table);
+    if result.is_some_and(|result| result.mode() != Mode::Append) {
+        loaded += &format!(" (replacing {})", count(job.deleted_rows, "row"));
+    }
     match job.already_submitted {
         true => format!("job {} has already loaded {loaded}; nothing more was loaded", job.job_id),
         false => format!("loaded {loaded} in {:.2} s", elapsed.as_secs_f64()),

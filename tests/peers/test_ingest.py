@@ -1,11 +1,9 @@
 """`calve ingest` and the job API, with files that PyArrow wrote and a gRPC client generated from `jobs.proto`."""
 
 import gzip
-import importlib
 import io
 import signal
 import subprocess
-import sys
 import threading
 import time
 import uuid
@@ -14,67 +12,19 @@ from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import grpc
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from grpc_tools import protoc
+from job_client import Jobs
 
 from harness import calve, services
 from harness.process import environment
 
-PROTO = Path(__file__).parents[2] / "proto/calve/v1"
-
 CLEAN = "id,name,price,day\n1,Ann,1.5,2024-02-01\n2,Bo,2000.25,2024-02-13\n"
 ROWS = [(1, "Ann", 1.5, date(2024, 2, 1)), (2, "Bo", 2000.25, date(2024, 2, 13))]
 DATA = pa.table(list(zip(*ROWS, strict=True)), names=["id", "name", "price", "day"])
-
-
-class Jobs:
-    """A client of one server's job service."""
-
-    def __init__(self, modules, server):
-        self.pb, stubs = modules
-        self.stub = stubs.JobsStub(grpc.insecure_channel(server.url.removeprefix("grpc://")))
-
-    def submit(self, **request):
-        return self.stub.Submit(self.pb.SubmitRequest(**request))
-
-    def wait(self, job_id):
-        *_, last = self.stub.Watch(self.pb.WatchRequest(job_id=job_id))
-        return last
-
-    def load(self, **request):
-        return self.wait(self.submit(**request).job_id)
-
-    def arrow(self, data, *, finish=True, **request):
-        """The messages of an Arrow stream, cut where no IPC message ends."""
-        sink = io.BytesIO()
-        with pa.ipc.new_stream(sink, data.schema) as writer:
-            writer.write_table(data)
-        message, body = self.pb.SubmitArrowRequest, sink.getvalue()
-        chunks = [message(data=body[at : at + 999_983]) for at in range(0, len(body), 999_983)]
-        return [message(request=self.pb.SubmitRequest(**request)), *chunks, *[message(finish={})] * finish]
-
-    def upload(self, name, content, **request):
-        message = self.pb.SubmitFilesRequest
-        parts = [{"request": request}, {"name": name}, {"data": content}, {"finish": {}}]
-        return self.wait(self.stub.SubmitFiles(message(**part) for part in parts).job_id)
-
-
-@pytest.fixture(scope="session")
-def modules(tmp_path_factory):
-    out = tmp_path_factory.mktemp("stubs")
-    assert protoc.main(["", f"-I{PROTO}", f"--python_out={out}", f"--grpc_python_out={out}", "jobs.proto"]) == 0
-    sys.path.append(str(out))
-    return importlib.import_module("jobs_pb2"), importlib.import_module("jobs_pb2_grpc")
-
-
-@pytest.fixture
-def jobs(modules, server):
-    return Jobs(modules, server)
 
 
 @pytest.fixture
@@ -344,9 +294,8 @@ def test_one_bad_file_is_named_and_nothing_is_loaded(db, ingest, name):
     assert db.rows("SELECT count(*) FROM t") == [(0,)]
 
 
-@pytest.mark.parametrize("flags", [["--mode", "upsert"], ["--key", "id"], ["--branch", "b"], ["--skip-rows", "1"]])
-def test_a_flag_that_cannot_be_honoured_is_refused_by_name(ingest, flags):
-    assert flags[0] in ingest({"a.parquet": parquet(DATA)}, "--create", *flags)
+def test_a_flag_that_cannot_be_honoured_is_refused_by_name(ingest):
+    assert "--skip-rows" in ingest({"a.parquet": parquet(DATA)}, "--create", "--skip-rows", "1")
 
 
 def test_embedded_sources_and_job_ids(tmp_path):

@@ -27,6 +27,7 @@ pub(crate) async fn files(
     loop {
         match next(&mut messages).await?.part {
             Some(FilePart::Name(name)) => submission.start_file(name).await.or_status()?,
+            Some(FilePart::TableNumber(number)) => submission.choose_table(number).await.or_status()?,
             Some(FilePart::Data(data)) => submission.write(data.into()).await.or_status()?,
             Some(FilePart::Finish(_)) => return end(&mut messages).await.map(|()| submission),
             Some(FilePart::Request(_)) | None => return Err(out_of_order()),

@@ -9,8 +9,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("invalid request: {0}")]
     Request(&'static str),
-    #[error("mode {0} is not supported; a job can only append")]
+    #[error("mode {0} is not supported; a job can append, overwrite, replace partitions or upsert")]
     Mode(i32),
+    #[error("the job names table {0} twice; give all its sources together")]
+    TableTwice(String),
     #[error("job {0} does not exist; a finished job is kept for {days} days", days = crate::JOB_LIFETIME.as_secs() / 86_400)]
     NoJob(String),
     #[error("job {0} was submitted before with another table, other input or other options; use a new job id")]
@@ -49,6 +51,7 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::Request(_)
+            | Self::TableTwice(_)
             | Self::RelativePath(_)
             | Self::ManyFiles
             | Self::Unreadable { .. }

@@ -4,7 +4,8 @@ mod error;
 mod ingest;
 mod jobs;
 
-pub use calve_proto::store::JobTarget as Mode;
+pub use calve_proto::store::JobTarget;
 pub use error::{Error, Result};
+pub use ingest::Placement;
 pub use ingest::local::{LocalFile, LocalFiles};
 pub use jobs::{JOB_LIFETIME, Jobs, Submission};

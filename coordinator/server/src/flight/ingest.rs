@@ -1,12 +1,15 @@
 //! Bulk ingest: a stream of record batches becomes one commit.
 
+use std::collections::HashMap;
+
 use arrow_flight::FlightData;
 use arrow_flight::sql::{CommandStatementIngest, TableDefinitionOptions, TableExistsOption, TableNotExistOption};
 use calve_catalog::Ident;
-use calve_tasks::Mode;
+use calve_proto::v1::Mode;
+use calve_tasks::{JobTarget, Placement};
 use futures::{Stream, TryStreamExt};
 
-use super::{FlightSql, Result, decode, refuse_transaction, resolve};
+use super::{FlightSql, Result, decode, resolve};
 use crate::Caller;
 use crate::status::{OrStatus, invalid, unsupported};
 
@@ -17,14 +20,9 @@ impl FlightSql {
         command: CommandStatementIngest,
         data: impl Stream<Item = Result<FlightData>> + Send + 'static,
     ) -> Result<u64> {
-        refuse_transaction(command.transaction_id.as_deref())?;
-        if command.temporary {
-            return Err(unsupported("ingest into a temporary table"));
-        }
-        if let Some(name) = command.options.keys().min() {
-            return Err(unsupported(format_args!("the ingest option {name}")));
-        }
-        let session = &caller.session;
+        let placement = placement(&command.options)?;
+        let session = &self.session_for_ingest(caller, &command).await?;
+        let _attendance = self.engine.attend(session).await.or_status()?;
         let view = self.engine.catalog().view(&session.principal).await.or_status()?;
         let given = |name: Option<String>| name.filter(|name| !name.is_empty());
         let parent = resolve::schema(&view, session, given(command.catalog), given(command.schema)).await?;
@@ -34,7 +32,10 @@ impl FlightSql {
             TableExistsOption::Append => resolve::table(&view, &parent, command.table).await?,
             _ => parent.table(Ident::exact(command.table)),
         };
-        let mode = mode(options)?;
+        let target = target(options)?;
+        if placement.mode != Mode::Append && options.if_exists() != TableExistsOption::Append {
+            return Err(invalid("the ingest option mode is for a table that is kept: set if_exists to append"));
+        }
         if options.if_not_exist() == TableNotExistOption::Fail {
             view.table_info(&path).await.or_status()?;
         }
@@ -42,18 +43,18 @@ impl FlightSql {
 
         let (schema, batches) = decode::batches(data).await?.ok_or_else(|| invalid("the ingest has no schema"))?;
         let batches = batches.map_err(|status| status.message().to_owned());
-        self.jobs.ingest_stream(session, path, mode, schema, batches).await.or_status()
+        self.jobs.ingest_stream(session, path, target, placement, schema, batches).await.or_status()
     }
 }
 
-fn mode(options: TableDefinitionOptions) -> Result<Mode> {
+fn target(options: TableDefinitionOptions) -> Result<JobTarget> {
     use {TableExistsOption as Present, TableNotExistOption as Absent};
 
     match (options.if_not_exist(), options.if_exists()) {
-        (Absent::Create, Present::Fail) => Ok(Mode::Create),
-        (Absent::Create, Present::Append) => Ok(Mode::CreateOrAppend),
-        (Absent::Fail, Present::Append) => Ok(Mode::Append),
-        (Absent::Create | Absent::Fail, Present::Replace) => Ok(Mode::Replace),
+        (Absent::Create, Present::Fail) => Ok(JobTarget::Create),
+        (Absent::Create, Present::Append) => Ok(JobTarget::CreateOrAppend),
+        (Absent::Fail, Present::Append) => Ok(JobTarget::Append),
+        (Absent::Create | Absent::Fail, Present::Replace) => Ok(JobTarget::Replace),
         (Absent::Fail, Present::Fail) => {
             Err(invalid("an ingest cannot fail both if its table exists and if it does not"))
         }
@@ -61,4 +62,21 @@ fn mode(options: TableDefinitionOptions) -> Result<Mode> {
             Err(invalid("an ingest must set if_exists and if_not_exist in its table_definition_options"))
         }
     }
+}
+
+fn placement(options: &HashMap<String, String>) -> Result<Placement> {
+    let mut placement = Placement::default();
+    for (name, value) in options {
+        match name.as_str() {
+            "mode" => {
+                let mode = Mode::from_str_name(&format!("MODE_{}", value.to_uppercase().replace('-', "_")));
+                let choices = || invalid("the ingest option mode is append, overwrite, replace-partitions or upsert");
+                placement.mode = mode.ok_or_else(choices)?;
+            }
+            "key" => placement.key = value.split(',').map(|column| column.trim().to_owned()).collect(),
+            "branch" => placement.branch = value.clone(),
+            _ => return Err(unsupported(format_args!("the ingest option {name}"))),
+        }
+    }
+    Ok(placement)
 }

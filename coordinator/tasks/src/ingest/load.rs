@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
-use calve_catalog::{
-    Catalog, Commit, CreateMode, Ident, ObjectPath, Principal, TableChange, TableDefinition, TablePath, Target, Token,
-};
+use calve_catalog::{Catalog, CreateMode, Ident, ObjectPath, TableDefinition, TablePath, Target};
 use calve_iceberg::{DataFile, FormatVersion, PartitionSpec, Properties, Schema, SortOrder};
 use calve_proto::plan::FileTask;
 use calve_proto::store::{JobInput, JobName};
-use calve_sql::{Engine, Progress, Session};
+use calve_proto::v1::{Mode, TableResult};
+use calve_sql::{Engine, Load, Progress, Replace, Session};
 use calve_storage::Storage;
 use calve_worker::source::{self, Inference, Source};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use super::sources;
+use super::{MAX_FILES, parts, sources};
 use crate::jobs::Claim;
-use crate::{Error, Mode, Result};
+use crate::{Error, JobTarget, Result};
 
 /// Footers and samples that are read at once.
 const LOOKS_AT_ONCE: usize = 8;
@@ -28,99 +27,154 @@ pub(crate) fn table_path(input: &JobInput) -> TablePath {
     TablePath { database: ident(&input.database), schema: ident(&input.schema), table: ident(&input.table) }
 }
 
-/// What a job is to do, as things stand with its table.
+/// What a job is to do, as things stand with one of its tables.
 pub(crate) enum Step {
-    Append(Box<Target>),
+    Load(Box<Load>),
     Create(CreateMode),
     Nothing,
 }
 
-pub(crate) async fn step(catalog: &Arc<Catalog>, principal: &Principal, input: &JobInput) -> Result<Step> {
+pub(crate) async fn step(catalog: &Arc<Catalog>, session: &Session, part: &JobInput) -> Result<Step> {
+    use JobTarget::{Append, Create, CreateIfAbsent, CreateOrAppend, Replace};
     use calve_catalog::Error::{AlreadyExists, NotFound};
-    let path = table_path(input);
-    match (catalog.view(principal).await?.writable_table(&path).await, input.target()) {
-        (Ok(table), Mode::Append | Mode::CreateOrAppend) => Ok(Step::Append(Target::Existing(table).into())),
-        (Ok(_), Mode::Create) => Err(AlreadyExists(ObjectPath::Table(path)).into()),
-        (Ok(_), Mode::CreateIfAbsent) => Ok(Step::Nothing),
-        (Ok(_) | Err(NotFound(ObjectPath::Table(_))), Mode::Replace) => Ok(Step::Create(CreateMode::OrReplace)),
-        (Err(error @ NotFound(ObjectPath::Table(_))), Mode::Append) => Err(Error::NoTable(error)),
+    let path = table_path(part);
+    match (catalog.view(&session.principal).await?.writable_table(&path).await, part.target()) {
+        (Ok(table), Append | CreateOrAppend) => Ok(Step::Load(load(session, Target::Existing(table), part)?.into())),
+        (Ok(_), Create) => Err(AlreadyExists(ObjectPath::Table(path)).into()),
+        (Ok(_), CreateIfAbsent) => Ok(Step::Nothing),
+        (Ok(_) | Err(NotFound(ObjectPath::Table(_))), Replace) => Ok(Step::Create(CreateMode::OrReplace)),
+        (Err(error @ NotFound(ObjectPath::Table(_))), Append) => Err(Error::NoTable(error)),
         (Err(NotFound(ObjectPath::Table(_))), _) => Ok(Step::Create(CreateMode::Create)),
         (Err(error), _) => Err(error.into()),
     }
 }
 
+fn load(session: &Session, target: Target, part: &JobInput) -> Result<Load> {
+    let replace = match Mode::try_from(part.mode).map_err(|_| Error::Mode(part.mode))? {
+        Mode::Append => Replace::Nothing,
+        Mode::Overwrite => Replace::All,
+        Mode::ReplacePartitions => Replace::Partitions,
+        Mode::Upsert => Replace::Keys(part.key.clone()),
+    };
+    Ok(Load::new(session, target, Some(part.branch.as_str()).filter(|name| !name.is_empty()), replace)?)
+}
+
 pub(crate) async fn run(engine: &Arc<Engine>, session: &Session, input: &JobInput, claim: &Claim) -> Result<()> {
-    let catalog = engine.catalog();
-    let sources = sources::find(catalog.storage(), &claim.staging, input).await?;
-    claim.update(|job| {
-        job.source_files = sources.len() as u64;
-        job.source_bytes = sources.iter().map(|source| source.size).sum();
-    });
+    let (mut sources, mut files) = (Vec::new(), 0);
+    for part in parts(input) {
+        let found = sources::find(engine.catalog().storage(), &claim.staging, part).await?;
+        files += found.len();
+        if files > MAX_FILES {
+            return Err(Error::ManyFiles);
+        }
+        sources.push(found);
+    }
+    let bytes = sources.iter().flatten().map(|source| source.size).sum();
+    claim.update(|job| (job.source_files, job.source_bytes) = (files as u64, bytes));
     loop {
-        match load(engine, session, input, claim, sources.clone()).await {
-            // Someone else created the table meanwhile, with columns and a location of its own.
-            Err(Error::Catalog(calve_catalog::Error::AlreadyExists(_))) if input.target() != Mode::Create => {}
+        match attempt(engine, session, input, claim, sources.clone()).await {
+            // Someone else created a table meanwhile, with columns and a location of its own.
+            Err(Error::Sql(calve_sql::Error::Catalog(calve_catalog::Error::AlreadyExists(_))))
+            | Err(Error::Catalog(calve_catalog::Error::AlreadyExists(_)))
+                if input.target() != JobTarget::Create => {}
             outcome => return outcome,
         }
     }
 }
 
-async fn load(
+async fn attempt(
     engine: &Arc<Engine>,
     session: &Session,
     input: &JobInput,
     claim: &Claim,
-    mut sources: Vec<Source>,
+    sources: Vec<Vec<Source>>,
 ) -> Result<()> {
-    let (catalog, principal) = (engine.catalog(), &session.principal);
-    let target = match step(catalog, principal, input).await? {
-        Step::Nothing => return claim.succeed_without_change().await,
-        Step::Append(target) => *target,
-        Step::Create(mode) => {
-            let definition = TableDefinition {
-                schema: infer(catalog.storage(), &sources).await?,
-                spec: PartitionSpec::unpartitioned(),
-                sort_order: SortOrder::unsorted(),
-                properties: Properties::new(),
-                format_version: FormatVersion::V2,
-                base_location: None,
-            };
-            sources.iter_mut().for_each(|source| source.file.guessed_types = true);
-            match catalog.stage_table(principal, &table_path(input), definition, mode).await? {
-                Some(staged) => Target::New(staged),
-                None => return claim.succeed_without_change().await,
-            }
+    let catalog = engine.catalog();
+    let (mut loads, mut plans) = (Vec::<Load>::new(), Vec::new());
+    for (part, mut sources) in parts(input).zip(sources) {
+        let Some(load) = prepare(catalog, session, part, &mut sources).await? else {
+            return claim.succeed_without_change().await;
+        };
+        if loads.iter().any(|earlier| is_same(earlier.target(), load.target())) {
+            return Err(Error::TableTwice(load.target().path().to_string()));
         }
-    };
-
-    let (tasks, source_rows) = plan(catalog.storage(), &sources).await?;
-    claim.update(|job| (job.table, job.source_rows) = (target.path().to_string(), source_rows));
-    let report = |Progress { rows, files, bytes }| {
-        claim.update(|job| (job.rows, job.data_files, job.data_bytes) = (rows, files, bytes));
-    };
-    let files = engine.write_files(session, target.metadata(), tasks, &report).await?;
-    let total = |of: fn(&DataFile) -> i64| files.iter().map(|file| of(file).unsigned_abs()).sum();
-    let (rows, bytes) = (total(|file| file.record_count), total(|file| file.size));
-    if let Some(expected) = source_rows.filter(|&expected| expected != rows) {
-        return Err(calve_sql::Error::RowsLost { received: expected, written: rows }.into());
+        loads.push(load);
+        plans.push(plan(catalog.storage(), &sources).await?);
     }
-    report(Progress { rows, files: files.len() as u64, bytes });
+    let source_rows = plans.iter().try_fold(0_u64, |sum, (_, rows)| sum.checked_add((*rows)?));
+    let table = loads.first().map(|first| first.target().path().to_string()).unwrap_or_default();
+    claim.update(|job| (job.table, job.source_rows) = (table, source_rows));
 
-    // Each run has its own token. What lets only one of them commit is the guard on the job's owner.
-    let (guards, records) = claim.success();
-    let changes = vec![TableChange::append(target, files)];
-    catalog.commit(principal, Commit { token: Token::random(), changes, guards, records }).await?;
-    Ok(())
+    let (mut done, mut results) = (Progress::default(), Vec::new());
+    for ((load, part), (tasks, expected)) in loads.iter_mut().zip(parts(input)).zip(plans) {
+        let report = move |Progress { rows, files, bytes }| {
+            let all = Progress { rows: done.rows + rows, files: done.files + files, bytes: done.bytes + bytes };
+            claim.update(|job| (job.rows, job.data_files, job.data_bytes) = (all.rows, all.files, all.bytes));
+            all
+        };
+        load.files = engine.write_files(session, load.target(), tasks, &|progress| _ = report(progress)).await?;
+        let total = |of: fn(&DataFile) -> i64| load.files.iter().map(|file| of(file).unsigned_abs()).sum();
+        let (rows, bytes) = (total(|file| file.record_count), total(|file| file.size));
+        if let Some(expected) = expected.filter(|&expected| expected != rows) {
+            return Err(calve_sql::Error::RowsLost { received: expected, written: rows }.into());
+        }
+        done = report(Progress { rows, files: load.files.len() as u64, bytes });
+        let (table, branch) = (load.target().path().to_string(), load.branch().to_owned());
+        results.push(TableResult { table, branch, mode: part.mode, rows, deleted_rows: 0 });
+    }
+
+    // Each try has its own token. What lets only one of them commit is the guard on the job's owner.
+    let receipts = |deleted: &[u64]| {
+        let with = |(result, &deleted_rows): (&TableResult, &u64)| TableResult { deleted_rows, ..result.clone() };
+        claim.success(results.iter().zip(deleted).map(with).collect())
+    };
+    Ok(engine.commit_loads(session, &loads, &receipts).await?)
 }
 
-async fn infer(storage: &Storage, sources: &[Source]) -> Result<Schema> {
+/// Gives nothing if the table is to be left alone.
+async fn prepare(
+    catalog: &Arc<Catalog>,
+    session: &Session,
+    part: &JobInput,
+    sources: &mut [Source],
+) -> Result<Option<Load>> {
+    let mode = match step(catalog, session, part).await? {
+        Step::Nothing => return Ok(None),
+        Step::Load(load) => return Ok(Some(*load)),
+        Step::Create(mode) => mode,
+    };
+    let path = table_path(part);
+    let parent = ObjectPath::Schema(path.parent());
+    let usual = catalog.view(&session.principal).await?.parameters(Some(&parent)).await?.format_version();
+    let schema = infer(catalog.storage(), sources, usual).await?;
+    let definition = TableDefinition {
+        // Such types as variant need the newest.
+        format_version: if schema.validate(usual).is_ok() { usual } else { FormatVersion::V3 },
+        schema,
+        spec: PartitionSpec::unpartitioned(),
+        sort_order: SortOrder::unsorted(),
+        properties: Properties::new(),
+        base_location: None,
+    };
+    sources.iter_mut().for_each(|source| source.file.guessed_types = true);
+    let staged = catalog.stage_table(&session.principal, &path, definition, mode).await?;
+    staged.map(|staged| load(session, Target::New(staged), part)).transpose()
+}
+
+/// Of two new tables whose names differ only in letter case, the second could mean the first.
+fn is_same(a: &Target, b: &Target) -> bool {
+    let name = |path: TablePath| [path.database, path.schema, path.table].map(|part| part.value.to_lowercase());
+    a.id() == b.id() || (matches!((a, b), (Target::New(_), Target::New(_))) && name(a.path()) == name(b.path()))
+}
+
+async fn infer(storage: &Storage, sources: &[Source], version: FormatVersion) -> Result<Schema> {
     let looks: Vec<_> = sources.iter().map(|file| source::sample(storage, file).boxed()).collect();
     let mut samples = stream::iter(looks).buffered(LOOKS_AT_ONCE);
     let mut inference = Inference::default();
     while let Some(sample) = samples.try_next().await? {
         inference.add(sample)?;
     }
-    Ok(inference.finish()?)
+    Ok(inference.finish(version)?)
 }
 
 /// The tasks, and their rows if every file says how many it has.

@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use bytes::Bytes;
 use calve_catalog::Catalog;
 use calve_proto::store::JobInput;
+use calve_proto::v1::Mode;
 use calve_storage::{Marker, Removal, Storage, Upload, local_path};
 use calve_store::{Entry, RecordType};
 use futures::TryStreamExt;
@@ -16,7 +17,9 @@ use crate::{Error, Result};
 /// No table's location has a part that starts with a dot.
 const AREA: &str = ".staging";
 
-const INPUT: RecordType<JobInput> = RecordType::new("job input", 1);
+const INPUT: RecordType<JobInput> = RecordType::new("job input", 2);
+/// A server that knows only version 1 can take over a plain append, and would take any other job for one.
+const PLAIN_INPUT: RecordType<JobInput> = RecordType::new("job input", 1);
 
 /// One folder of the area.
 #[derive(Clone)]
@@ -86,7 +89,9 @@ impl Staging {
     }
 
     pub(crate) async fn write_input(&self, input: &JobInput) -> Result<()> {
-        Ok(self.storage.write_new(&format!("{}/input", self.location), INPUT.encode(input)).await?)
+        let is_plain = input.mode == i32::from(Mode::Append) && input.branch.is_empty() && input.more.is_empty();
+        let record = if is_plain { PLAIN_INPUT } else { INPUT };
+        Ok(self.storage.write_new(&format!("{}/input", self.location), record.encode(input)).await?)
     }
 
     pub(crate) async fn read_input(&self) -> Result<JobInput> {

@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use calve_proto::store::Job as Record;
-use calve_proto::v1::{Job, JobState};
+use calve_proto::v1::{Job, JobState, TableResult};
 use calve_store::{Compare, Lease, Op, Revision};
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -53,13 +53,14 @@ impl Claim {
     }
 
     /// What the job's commit must compare and write, so that the rows and the result land together.
-    pub(crate) fn success(&self) -> (Vec<Compare>, Vec<Op>) {
-        (self.guards(), ledger::ending(&self.record, self.job(), JobState::Succeeded, None))
+    pub(crate) fn success(&self, tables: Vec<TableResult>) -> (Vec<Compare>, Vec<Op>) {
+        let job = Job { deleted_rows: tables.iter().map(|table| table.deleted_rows).sum(), tables, ..self.job() };
+        (self.guards(), ledger::ending(&self.record, job, JobState::Succeeded, None))
     }
 
     pub(crate) async fn succeed_without_change(&self) -> Result<()> {
         self.update(|job| (job.rows, job.data_files, job.data_bytes) = (0, 0, 0));
-        let (guards, records) = self.success();
+        let (guards, records) = self.success(Vec::new());
         self.ledger.write(guards, records).await?.map(drop).ok_or(Error::Interrupted)
     }
 

@@ -78,7 +78,8 @@ pub(crate) fn ending(record: &Record, mut job: Job, state: JobState, error: Opti
     job.error = error.map(ToString::to_string).unwrap_or_default();
     job.error.truncate(job.error.floor_char_boundary(MAX_ERROR_BYTES));
     if state != JobState::Succeeded {
-        (job.rows, job.data_files, job.data_bytes) = (0, 0, 0);
+        (job.rows, job.deleted_rows, job.data_files, job.data_bytes) = (0, 0, 0, 0);
+        job.tables.clear();
     }
     vec![Op::delete(format!("{RUNNING}{}", job.job_id)), Op::delete(owner_key(&job.job_id)), put(record, job)]
 }

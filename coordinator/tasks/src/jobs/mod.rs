@@ -28,7 +28,7 @@ use tokio_util::task::TaskTracker;
 use self::ledger::{Found, Ledger};
 use crate::ingest::load;
 use crate::ingest::staging::Staging;
-use crate::{Error, LocalFiles, Mode, Result};
+use crate::{Error, JobTarget, LocalFiles, Placement, Result};
 
 /// How long a finished job is kept, and so how long its id protects against loading twice.
 pub const JOB_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -106,11 +106,13 @@ impl Jobs {
         self: &Arc<Self>,
         session: &Session,
         table: TablePath,
-        mode: Mode,
+        target: JobTarget,
+        placement: Placement,
         schema: SchemaRef,
         batches: impl Stream<Item = Result<RecordBatch, E>>,
     ) -> Result<u64> {
-        let mut submission = Submission::new(self, session, String::new(), submission::input(table, mode)).await?;
+        let input = submission::input(table, target, placement)?;
+        let mut submission = Submission::new(self, session, String::new(), input).await?;
         submission.is_repeatable = false;
         if !submission.check_table().await? {
             return Ok(0);

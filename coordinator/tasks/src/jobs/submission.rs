@@ -7,8 +7,9 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use calve_catalog::{Action, Ident, ObjectPath, Securable, TablePath};
+use calve_iceberg::MAIN_BRANCH;
 use calve_proto::store::{Job as Record, JobInput, JobName, StagedFile};
-use calve_proto::v1::{self, Format, Job, JobState, ReadOptions, SubmitRequest};
+use calve_proto::v1::{Format, Job, JobState, Mode, ReadOptions, SubmitRequest, TableLoad};
 use calve_sql::Session;
 use calve_store::{Compare, Lease};
 use calve_worker::source::{check_options, describe};
@@ -22,8 +23,8 @@ use super::ledger::{self, Found};
 use super::{Claim, Jobs};
 use crate::ingest::load::{self, Step};
 use crate::ingest::staging::Staging;
-use crate::ingest::{self, MAX_FILES};
-use crate::{Error, Mode, Result};
+use crate::ingest::{self, MAX_FILES, MAX_TABLES, parts};
+use crate::{Error, JobTarget, Placement, Result};
 
 const MAX_ID_BYTES: usize = 200;
 const MAX_NAME_BYTES: usize = 4096;
@@ -41,6 +42,8 @@ pub struct Submission {
     staging: Staging,
     /// Keeps the staging folder from being swept. Taken by the job that starts.
     lease: Option<Lease>,
+    /// Which of the job's tables the files that are sent are for.
+    table_number: usize,
     /// The name and the content so far of the file that is being sent.
     upload: Option<(String, calve_storage::Upload)>,
 }
@@ -48,10 +51,24 @@ pub struct Submission {
 impl Jobs {
     /// Checks a request, which may then be given files or Arrow data.
     pub async fn begin(self: &Arc<Self>, session: &Session, request: SubmitRequest) -> Result<Submission> {
-        let SubmitRequest { job_id, table, sources, create, options, mode } = request;
-        v1::Mode::try_from(mode).map_err(|_| Error::Mode(mode))?;
+        let SubmitRequest { job_id, table, sources, create, options, mode, key, branch, more_tables } = request;
         if job_id.len() > MAX_ID_BYTES || job_id.contains(char::is_control) {
             return Err(Error::Request("a job id has at most 200 bytes, and no control characters"));
+        }
+        if more_tables.len() >= MAX_TABLES {
+            return Err(Error::Request("a job loads at most 16 tables"));
+        }
+        let mut input = self.checked(session, TableLoad { table, sources, create, options, mode, key, branch })?;
+        input.more = more_tables.into_iter().map(|load| self.checked(session, load)).collect::<Result<_>>()?;
+        Submission::new(self, session, job_id, input).await
+    }
+
+    fn checked(&self, session: &Session, load: TableLoad) -> Result<JobInput> {
+        let TableLoad { table, sources, create, options, mode, key, branch } = load;
+        let mode = Mode::try_from(mode).map_err(|_| Error::Mode(mode))?;
+        // Another coordinator may have to run the job, and will not have the session.
+        if branch.is_empty() && session.wanted_branch() != MAIN_BRANCH {
+            return Err(Error::Request("the session's BRANCH does not apply to a job; name the branch in the request"));
         }
         if table.trim().is_empty() || table.len() > MAX_NAME_BYTES {
             return Err(Error::Request("the table's name is empty, or too long"));
@@ -59,7 +76,8 @@ impl Jobs {
         if sources.len() > MAX_FILES {
             return Err(Error::ManyFiles);
         }
-        let mut input = input(session.table_path(&table)?, if create { Mode::CreateOrAppend } else { Mode::Append });
+        let target = if create { JobTarget::CreateOrAppend } else { JobTarget::Append };
+        let mut input = input(session.table_path(&table)?, target, Placement { mode, key, branch })?;
         check_options(input.options.insert(options.unwrap_or_default()))?;
         for source in sources {
             if calve_storage::local_path(&source).is_none() && !source.contains("://") {
@@ -69,22 +87,32 @@ impl Jobs {
             self.catalog().authorize(&session.principal, Action::NameLocation, Securable::Location(&location))?;
             input.sources.push(location);
         }
-        Submission::new(self, session, job_id, input).await
+        Ok(input)
     }
 }
 
-pub(super) fn input(path: TablePath, mode: Mode) -> JobInput {
+pub(super) fn input(path: TablePath, target: JobTarget, placement: Placement) -> Result<JobInput> {
+    let Placement { mode, key, branch } = placement;
+    if mode != Mode::Upsert && !key.is_empty() {
+        return Err(Error::Request("a key is only for the mode upsert"));
+    }
+    if branch.len() > MAX_NAME_BYTES || key.iter().map(|name| name.len() + 1).sum::<usize>() > MAX_NAME_BYTES {
+        return Err(Error::Request("the branch's name, or those of the key's columns, have over 4096 bytes"));
+    }
     let name = |ident: Ident| Some(JobName { value: ident.value, quoted: ident.quoted });
     let (database, schema, table) = (name(path.database), name(path.schema), name(path.table));
-    JobInput { database, schema, table, target: mode.into(), ..JobInput::default() }
+    let (target, mode) = (target.into(), mode.into());
+    Ok(JobInput { database, schema, table, target, mode, key, branch, ..JobInput::default() })
 }
 
 impl Submission {
     pub(super) async fn new(jobs: &Arc<Jobs>, session: &Session, id: String, input: JobInput) -> Result<Self> {
-        let table = load::table_path(&input);
-        let object = ObjectPath::Table(table.clone());
-        jobs.catalog().authorize(&session.principal, Action::Write, Securable::Object(&object))?;
+        for part in parts(&input) {
+            let object = ObjectPath::Table(load::table_path(part));
+            jobs.catalog().authorize(&session.principal, Action::Write, Securable::Object(&object))?;
+        }
 
+        let table = load::table_path(&input);
         let mut digest = Sha256::new();
         let rest = JobInput { database: None, schema: None, table: None, ..input.clone() };
         digest.update(format!("{}\0{table}\0", session.principal.name()));
@@ -102,6 +130,7 @@ impl Submission {
             digest,
             staging,
             lease: Some(lease),
+            table_number: 0,
             upload: None,
         })
     }
@@ -112,7 +141,29 @@ impl Submission {
         if self.jobs.ledger.find(&self.id).await?.is_some() {
             return Ok(true);
         }
-        Ok(!matches!(load::step(self.jobs.catalog(), &self.session.principal, &self.input).await?, Step::Nothing))
+        let mut is_of_use = true;
+        for part in parts(&self.input) {
+            is_of_use &= !matches!(load::step(self.jobs.catalog(), &self.session, part).await?, Step::Nothing);
+        }
+        Ok(is_of_use)
+    }
+
+    /// Makes the files that follow go to another of the job's tables, counted from 0.
+    pub async fn choose_table(&mut self, number: u32) -> Result<()> {
+        self.end_file().await?;
+        if number as usize > self.input.more.len() {
+            return Err(Error::Request("it has no table of that number"));
+        }
+        self.digest.update(format!("table {number}\0"));
+        self.table_number = number as usize;
+        Ok(())
+    }
+
+    fn chosen(&mut self) -> &mut JobInput {
+        match self.table_number.checked_sub(1) {
+            Some(other) => &mut self.input.more[other],
+            None => &mut self.input,
+        }
     }
 
     /// Begins a file that the client sends, and ends the one before.
@@ -121,11 +172,11 @@ impl Submission {
         if name.len() > MAX_NAME_BYTES {
             return Err(Error::Request("a file's name has at most 4096 bytes"));
         }
-        if self.input.staged.len() == MAX_FILES {
+        if parts(&self.input).map(|part| part.staged.len()).sum::<usize>() == MAX_FILES {
             return Err(Error::ManyFiles);
         }
         // The name counts only for what it says about reading the file.
-        let mut file = describe(&name, &self.input.options.clone().unwrap_or_default())?;
+        let mut file = describe(&name, &self.chosen().options.clone().unwrap_or_default())?;
         file.name.clear();
         self.digest.update(file.encode_length_delimited_to_vec());
         self.upload = Some((name, self.staging.writer()?));
@@ -142,7 +193,7 @@ impl Submission {
         if let Some((name, mut writer)) = self.upload.take() {
             let (location, size) = writer.finish().await?;
             self.digest.update(size.to_le_bytes());
-            self.input.staged.push(StagedFile { name, location, size, first_row: 0 });
+            self.chosen().staged.push(StagedFile { name, location, size, first_row: 0 });
         }
         Ok(())
     }
@@ -179,8 +230,8 @@ impl Submission {
 
     async fn record(mut self, detached: bool) -> Result<(Job, Option<JoinHandle<Result<u64>>>)> {
         self.end_file().await?;
-        if self.input.sources.is_empty() && self.input.staged.is_empty() {
-            return Err(Error::Request("it names no files"));
+        if parts(&self.input).any(|part| part.sources.is_empty() && part.staged.is_empty()) {
+            return Err(Error::Request("it names no files for a table"));
         }
         if detached {
             self.staging.write_input(&self.input).await?;
