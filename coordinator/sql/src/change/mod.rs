@@ -9,6 +9,7 @@ mod keys;
 mod query;
 mod redo;
 mod replace;
+mod sides;
 pub(crate) mod statement;
 mod whole;
 
@@ -201,7 +202,7 @@ impl<'a> Changing<'a> {
     }
 
     async fn prepare(&self, attempt: &Attempt<'_>, plan: &LogicalPlan, repeats: Repeats) -> Result<Prepared> {
-        let mut plan = attempt.optimized(plan).await?;
+        let mut plan = sides::stream_target(attempt.optimized(plan).await?)?;
         if self.planner.session.prunes() {
             plan = keys::narrow(attempt, plan, &self.state).await?;
         }
