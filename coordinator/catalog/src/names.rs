@@ -46,7 +46,7 @@ impl Ident {
         Ok(fits.first().copied())
     }
 
-    pub(crate) fn check_length(&self) -> Result<()> {
+    pub fn check_length(&self) -> Result<()> {
         match self.value.chars().count() {
             1..=MAX_NAME_CHARS => Ok(()),
             length => Err(Error::NameLength { start: self.value.chars().take(32).collect(), length }),
@@ -120,7 +120,7 @@ impl ObjectPath {
         }
     }
 
-    pub(crate) fn parent(&self) -> Option<Self> {
+    pub fn parent(&self) -> Option<Self> {
         match self {
             Self::Database(_) => None,
             Self::Schema(path) => Some(Self::Database(path.database.clone())),

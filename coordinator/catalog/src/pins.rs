@@ -3,7 +3,7 @@
 use calve_proto::store as pb;
 
 use crate::objects::table_part;
-use crate::records::{PINS, pins_key};
+use crate::records::{Edit, PINS, pins_key};
 use crate::{Action, Catalog, Error, ObjectPath, Principal, Result, Securable, Table};
 
 impl Catalog {
@@ -18,10 +18,7 @@ impl Catalog {
         let path = &ObjectPath::Table(table.path());
         self.authorize(principal, Action::Read, Securable::Object(path))?;
         table.check_writable()?;
-        self.edit(|mut edit| async move {
-            let key = pins_key(table.id.as_str());
-            let mut record = edit.get(&PINS, &key).await?.unwrap_or_default();
-            record.pins.retain(|pin| pin.holder != holder);
+        self.edit(principal, |mut edit| async move {
             if let Some(snapshot_id) = snapshot_id {
                 // Reading the table makes this conflict with a commit that removes the snapshot.
                 let object = edit.before.live_object(table.id.as_str()).await?;
@@ -30,15 +27,24 @@ impl Catalog {
                 if metadata.snapshot(snapshot_id).is_none() {
                     return Err(Error::NoSnapshot { table: table.path().to_string(), snapshot_id });
                 }
-                record.pins.push(pb::SnapshotPin { holder: holder.to_owned(), snapshot_id });
             }
-            if record.pins.is_empty() {
-                edit.delete(key);
-            } else {
-                edit.put(&PINS, key, &record);
-            }
+            set(&mut edit, table.id.as_str(), holder, snapshot_id).await?;
             Ok((edit, ()))
         })
         .await
     }
+}
+
+/// The caller has read the table in this edit, and found the snapshot in it.
+pub(crate) async fn set(edit: &mut Edit, table_id: &str, holder: &str, snapshot_id: Option<i64>) -> Result<()> {
+    let key = pins_key(table_id);
+    let mut record = edit.get(&PINS, &key).await?.unwrap_or_default();
+    record.pins.retain(|pin| pin.holder != holder);
+    record.pins.extend(snapshot_id.map(|snapshot_id| pb::SnapshotPin { holder: holder.to_owned(), snapshot_id }));
+    if record.pins.is_empty() {
+        edit.delete(key);
+    } else {
+        edit.put(&PINS, key, &record);
+    }
+    Ok(())
 }

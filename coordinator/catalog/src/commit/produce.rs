@@ -228,8 +228,7 @@ impl Attempt {
     }
 
     fn excess_snapshots(&self, metadata: &TableMetadata) -> Vec<i64> {
-        let heads = metadata.refs().values().map(|head| head.snapshot_id);
-        let held: HashSet<i64> = heads.chain(self.base.pinned.iter().copied()).collect();
+        let held: HashSet<i64> = metadata.retained_by_refs(self.now_ms).chain(self.base.pinned.iter().copied()).collect();
         let candidates = metadata.snapshots().iter().map(|snapshot| Candidate {
             id: snapshot.snapshot_id,
             timestamp_ms: snapshot.timestamp_ms,

@@ -4,7 +4,7 @@
 pub(super) struct Candidate {
     pub(super) id: i64,
     pub(super) timestamp_ms: i64,
-    /// Pinned, or the head of a branch or tag.
+    /// Pinned, or retained by a branch or tag.
     pub(super) held: bool,
 }
 

@@ -3,10 +3,14 @@
 //! A name entry under the parent's id leads to a record under the object's own id. No key holds a path, so a rename or
 //! a drop is one small transaction however much lies below.
 
+mod clone;
 mod ddl;
+mod functions;
 mod location;
+mod past;
 mod stage;
 mod tree;
+mod undrop;
 mod view;
 
 use std::fmt;
@@ -15,11 +19,14 @@ use std::sync::Arc;
 use calve_iceberg::TableMetadata;
 use calve_proto::store as pb;
 use calve_store::Revision;
+pub use clone::CloneSource;
 pub(crate) use ddl::{SCHEMA, add_database, new_object};
+pub use functions::FunctionError;
 pub use stage::{StagedTable, TableDefinition};
 pub(crate) use tree::{add, make_room, put};
 pub use view::View;
 
+use crate::parameters::Inherited;
 use crate::records::object_key;
 use crate::{Error, External, Ident, Located, Result, TablePath};
 
@@ -49,16 +56,26 @@ pub struct ObjectInfo {
     pub comment: Option<String>,
     /// Set for a table at a location.
     pub external: Option<External>,
+    /// What a database or schema itself sets, by name. A managed table has properties instead.
+    pub parameters: Vec<(String, String)>,
+    /// Whether a database or schema was created as transient.
+    pub transient: bool,
+    /// Whether it is a table that only this session sees.
+    pub temporary: bool,
+    /// Set in a listing of dropped objects.
+    pub dropped_ms: Option<i64>,
 }
 
 impl From<pb::CatalogObject> for ObjectInfo {
     fn from(object: pb::CatalogObject) -> Self {
-        let pb::CatalogObject { id, name, created_ms, owner, comment, kind, .. } = object;
+        let temporary = crate::temporary::is_temporary(&object);
+        let pb::CatalogObject { id, name, created_ms, owner, comment, kind, parameters, transient, .. } = object;
+        let parameters = parameters.into_iter().map(|set| (set.name, set.value)).collect();
         let external = match kind {
             Some(pb::catalog_object::Kind::ExternalTable(external)) => Some(external.into()),
             _ => None,
         };
-        Self { id: ObjectId(id), name, created_ms, owner, comment, external }
+        Self { id: ObjectId(id), name, created_ms, owner, comment, parameters, transient, temporary, dropped_ms: None, external }
     }
 }
 
@@ -79,6 +96,13 @@ pub struct Table {
     pub name: String,
     pub metadata: Arc<TableMetadata>,
     pub metadata_location: String,
+    /// Where the transaction has itself changed the table, the state beneath its changes. Row ids from its
+    /// `next_row_id()` on, and sequence numbers above its last, are provisional.
+    pub committed: Option<Arc<TableMetadata>>,
+    /// Whether some of its files belong to the table that it was cloned from.
+    pub shares_files: bool,
+    /// The parameters of its schema, its database and the account.
+    pub inherited: Inherited,
     /// The store revision that last changed this table.
     pub revision: Revision,
     /// Set for a table at a location.

@@ -93,7 +93,7 @@ async fn a_database_with_more_tables_than_a_transaction_holds_is_renamed_and_dro
     assert!(matches!(f.catalog.drop_object(&admin(), &database("old"), false, false).await, Err(Error::NotEmpty(_))));
     f.catalog.drop_object(&admin(), &database("old"), false, true).await.unwrap();
     assert_eq!(f.catalog.view(&admin()).await.unwrap().databases().await.unwrap(), []);
-    assert_eq!(f.keys("catalog/dropped/").await.len(), 1);
+    assert_eq!(f.keys("catalog/tombstones/").await.len(), 1);
     assert_eq!(metadata_files(&tables[0], ".json"), 1);
     assert!(matches!(commit(&f.catalog, append(&tables[0], "a")).await, Err(Error::Dropped(_))));
 }

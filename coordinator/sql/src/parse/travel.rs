@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArgumentList, FunctionArguments, Query, TableFactor, TableVersion, VisitMut, VisitorMut,
+    Expr, Function, FunctionArgumentList, FunctionArguments, TableFactor, TableVersion, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -48,8 +48,12 @@ impl Clauses {
         }
     }
 
-    pub(super) fn give_to(&mut self, query: &mut Query) -> Result<()> {
-        if self.0.is_empty() { Ok(()) } else { query.visit(self).break_value().map_or(Ok(()), Err) }
+    pub(super) fn give_to(&mut self, part: &mut impl VisitMut) -> Result<()> {
+        if self.0.is_empty() { Ok(()) } else { part.visit(self).break_value().map_or(Ok(()), Err) }
+    }
+
+    pub(super) fn after(&mut self, name: Location) -> Option<TableVersion> {
+        self.0.remove(&name)
     }
 
     /// A clause that no table took would be ignored.

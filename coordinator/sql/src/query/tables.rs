@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use calve_catalog::{External, INFORMATION_SCHEMA, Ident, Located, ObjectPath, Table, TablePath, TableState, View};
-use calve_iceberg::{Field, FormatVersion};
+use calve_iceberg::{Field, FormatVersion, MAIN_BRANCH, Version};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Result as DfResult, TableReference};
 use datafusion::datasource::provider_as_source;
@@ -18,9 +18,9 @@ use datafusion::sql::sqlparser::ast::{
 use futures::future::try_join_all;
 use itertools::Itertools;
 
+use super::Planner;
 use super::constant::Constant;
 use super::mention::{self, ICEBERG_SCAN, Request, Target};
-use super::{Planner, travel};
 use crate::parse::{self, Name};
 use crate::statements::information_schema;
 use crate::table::{self, Pruning, ReadOptions};
@@ -39,8 +39,8 @@ struct Mention {
     provider: Arc<dyn TableProvider>,
     /// None for what is not a table's own rows.
     rows: Option<Arc<Rows>>,
-    /// The names of the hidden columns, which come last.
-    hidden: Vec<String>,
+    /// These come after the table's own columns.
+    hidden: Vec<Field>,
     /// Plans are compared by the names of what they scan, and equal ones run once. So where the name alone does not say
     /// which rows are meant, this is added to it.
     variant: Option<usize>,
@@ -50,6 +50,8 @@ struct Mention {
 struct Rows {
     table: Located,
     state: TableState,
+    /// The catalog's table and the branch, if it is the head of one that is read.
+    head: Option<(Table, String)>,
 }
 
 impl Tables {
@@ -83,8 +85,8 @@ impl Tables {
         if let Some(mention) = self.mentions.get_mut(number)
             && let Some(rows) = &mention.rows
         {
-            mention.hidden = hidden.iter().map(|field| field.name.clone()).collect();
-            mention.provider = rows.provider(planner, hidden)?;
+            mention.hidden.extend(hidden);
+            mention.provider = rows.provider(planner, mention.hidden.clone())?;
         }
         Ok(())
     }
@@ -104,6 +106,8 @@ impl Rows {
             columns: columns.map(|columns| columns.into_iter().map(|column| column.name).collect()),
             max_rows: external.and_then(|external| external.max_rows?.try_into().ok()),
             prune,
+            head: self.head.clone(),
+            chosen: None,
         };
         table::provider(Arc::clone(&planner.engine.catalog), self.state.clone(), options, planner.session.time_zone())
     }
@@ -135,14 +139,32 @@ async fn load(planner: &Planner<'_>, request: &Request, index: usize) -> Result<
             (table.located(), Some(table), metadata_table)
         }
     };
-    let version = request.version.as_ref().map(|clause| travel::version(planner, &table, clause)).transpose()?;
+    let version = match &request.version {
+        Some(clause) => Some(planner.version(Some(&table.metadata), clause)?),
+        None => session_version(planner, &table, metadata_table),
+    };
+    let branch = match &version {
+        None | Some(Version::Current) => Some(MAIN_BRANCH.to_owned()),
+        Some(Version::Ref(name)) => Some(name.clone()),
+        Some(_) => None,
+    };
+    let head = read.clone().filter(|table| table.external.is_none()).zip(branch);
     let state = table.state(version)?;
     if let Some(kind) = metadata_table {
         let catalog = Arc::clone(&planner.engine.catalog);
         return Ok((mention(inspect::provider(catalog, state, kind, planner.session.time_zone())?, None), read));
     }
-    let rows = Rows { table, state };
+    let rows = Rows { table, state, head };
     Ok((mention(rows.provider(planner, Vec::new())?, Some(Arc::new(rows))), read))
+}
+
+/// The session's branch, for what depends on a snapshot and has not been given one.
+fn session_version(planner: &Planner<'_>, table: &Located, metadata_table: Option<inspect::Kind>) -> Option<Version> {
+    use inspect::Kind::{Files, Manifests, Partitions};
+    let is_pinned = table.external.as_ref().is_some_and(|external| external.snapshot_id.is_some());
+    let follows = !is_pinned && matches!(metadata_table, None | Some(Files | Manifests | Partitions));
+    let branch = planner.session.branch(&table.metadata);
+    (follows && branch != MAIN_BRANCH).then(|| Version::Ref(branch.to_owned()))
 }
 
 /// The table of this name, or failing that the one whose metadata table it is, as `t$files` is of `t`.
@@ -207,7 +229,7 @@ impl RelationPlanner for Tables {
         // An alias that renames the columns must list them all.
         let mut alias = alias.clone();
         if let Some(alias) = alias.as_mut().filter(|alias| !alias.columns.is_empty()) {
-            let hidden = mention.hidden.iter().map(|name| ast::Ident::with_quote('"', name));
+            let hidden = mention.hidden.iter().map(|column| ast::Ident::with_quote('"', &column.name));
             alias.columns.extend(hidden.map(|name| TableAliasColumnDef { name, data_type: None }));
         }
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan.build()?, alias))))

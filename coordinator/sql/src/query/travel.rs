@@ -1,8 +1,7 @@
 //! What a clause of time travel means for a table.
 
 use arrow::datatypes::{DataType, TimeUnit};
-use calve_catalog::Located;
-use calve_iceberg::{RefKind, Version, parse_snapshot_id};
+use calve_iceberg::{RefKind, TableMetadata, Version, parse_snapshot_id};
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments, TableVersion};
 
@@ -25,7 +24,14 @@ fn parts(clause: &TableVersion) -> Result<(bool, String, &Expr)> {
     }
 }
 
-pub(super) fn version(planner: &Planner<'_>, table: &Located, clause: &TableVersion) -> Result<Version> {
+impl Planner<'_> {
+    /// There is no table where the clause is for a whole schema or database.
+    pub(crate) fn version(&self, table: Option<&TableMetadata>, clause: &TableVersion) -> Result<Version> {
+        version(self, table, clause)
+    }
+}
+
+fn version(planner: &Planner<'_>, table: Option<&TableMetadata>, clause: &TableVersion) -> Result<Version> {
     let (before, kind, value) = parts(clause)?;
     let unsupported = || Error::Unsupported(format!("{}({kind} => ...)", if before { "BEFORE" } else { "AT" }));
     let constant = || Constant::of(planner, value, &kind);
@@ -42,7 +48,7 @@ pub(super) fn version(planner: &Planner<'_>, table: &Located, clause: &TableVers
             let constant = constant()?;
             let (text, may_be_ref) = (constant.text()?, kind == "VERSION" && constant.data_type().is_string());
             // As in Spark, text that could be both is the id of a snapshot before it is the name of a branch or tag.
-            let is_ref = |id| table.metadata.snapshot(id).is_none() && table.metadata.refs().contains_key(&text);
+            let is_ref = |id| table.is_some_and(|it| it.snapshot(id).is_none() && it.refs().contains_key(&text));
             match parse_snapshot_id(&text) {
                 Some(id) if !(may_be_ref && is_ref(id)) => Ok(snapshot(id)),
                 _ if may_be_ref => reference(text),
@@ -51,7 +57,7 @@ pub(super) fn version(planner: &Planner<'_>, table: &Located, clause: &TableVers
         }
         "REF" | "BRANCH" | "TAG" => {
             let name = constant()?.text()?;
-            match (kind.as_str(), table.metadata.refs().get(&name).map(|found| found.kind)) {
+            match (kind.as_str(), table.and_then(|it| it.refs().get(&name)).map(|found| found.kind)) {
                 ("BRANCH", Some(RefKind::Tag)) => Err(invalid("it is a tag; write TAG or REF")),
                 ("TAG", Some(RefKind::Branch)) => Err(invalid("it is a branch; write BRANCH or REF")),
                 _ => reference(name),

@@ -1,0 +1,95 @@
+//! Lines of snapshots, and new tables that start from a point on one.
+
+use std::iter::successors;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::{MAIN_BRANCH, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef, TableMetadata};
+use crate::{ManifestFile, PartitionSpec, Schema, properties};
+
+impl TableMetadata {
+    /// The branch or tag that a name means: in that spelling, or else in another letter case.
+    pub fn ref_like(&self, name: &str) -> Option<&str> {
+        let (names, lower) = (|| self.refs.keys(), name.to_lowercase());
+        let found = names().find(|it| *it == name).or_else(|| names().rfind(|it| it.to_lowercase() == lower));
+        found.map(String::as_str)
+    }
+
+    /// A snapshot and those that led to it, newest first, as far back as they are kept.
+    pub fn line_of(&self, snapshot_id: i64) -> impl Iterator<Item = &Arc<Snapshot>> {
+        // The limit ends the walk even if a corrupt file makes a snapshot its own ancestor.
+        successors(self.snapshot(snapshot_id), |child| self.snapshot(child.parent_snapshot_id?))
+            .take(self.snapshots.len())
+    }
+
+    /// The snapshots that branches and tags point to, and those that a branch's own retention asks for.
+    pub fn retained_by_refs(&self, now_ms: i64) -> impl Iterator<Item = i64> {
+        self.refs.values().flat_map(move |head| {
+            let count = head.min_snapshots_to_keep.and_then(|count| usize::try_from(count).ok()).unwrap_or(0).max(1);
+            let since_ms = head.max_snapshot_age_ms.map_or(i64::MAX, |age| now_ms.saturating_sub(age));
+            let line = self.line_of(head.snapshot_id).enumerate();
+            line.take_while(move |(at, it)| *at < count || it.timestamp_ms >= since_ms).map(|(_, it)| it.snapshot_id)
+        })
+    }
+
+    /// A new table at `location` with one state of this one: `schema`, and a snapshot with its `manifests`. The caller
+    /// copies the manifest list to where the new table's snapshot names it.
+    ///
+    /// The counters of sequence numbers, row ids and field ids carry on, since the shared files hold their values.
+    pub fn fork(
+        &self,
+        snapshot: Option<&Snapshot>,
+        manifests: &[ManifestFile],
+        schema: Arc<Schema>,
+        location: String,
+        now_ms: i64,
+    ) -> Self {
+        let now_ms = snapshot.map_or(now_ms, |snapshot| snapshot.timestamp_ms.max(now_ms));
+        let mut fork = Self {
+            uuid: Uuid::new_v4(),
+            location,
+            last_updated_ms: now_ms,
+            snapshots: Vec::new(),
+            refs: Default::default(),
+            snapshot_log: Vec::new(),
+            metadata_log: Vec::new(),
+            ..self.clone()
+        };
+        fork.other.retain(|name, _| name != "statistics" && name != "partition-statistics");
+        if schema != self.current_schema {
+            fork.go_back_to(schema, manifests);
+        }
+        if let Some(snapshot) = snapshot {
+            // An engine that expired or purged the new table would delete files of the old one.
+            fork.properties.insert(properties::GC_ENABLED.into(), "false".into());
+            let snapshot_id = snapshot.snapshot_id;
+            let own_list = || fork.metadata_file_location(&format!("snap-{snapshot_id}-{}.avro", Uuid::new_v4()));
+            let manifest_list = snapshot.manifest_list.is_some().then(own_list);
+            fork.snapshots.push(Arc::new(Snapshot { manifest_list, ..snapshot.clone() }));
+            fork.refs.insert(MAIN_BRANCH.into(), SnapshotRef::new(RefKind::Branch, snapshot_id));
+            fork.snapshot_log.push(SnapshotLogEntry { timestamp_ms: now_ms, snapshot_id });
+        }
+        fork
+    }
+
+    /// Makes an older schema the current one. Partitioning and order by columns that it lacks are given up.
+    fn go_back_to(&mut self, schema: Arc<Schema>, manifests: &[ManifestFile]) {
+        let fits = |spec: &PartitionSpec| spec.validate(&schema).is_ok();
+        let unused_id = self.specs.iter().map(|spec| spec.spec_id).fold(0, i32::max).saturating_add(1);
+        self.specs.retain(|spec| fits(spec) || manifests.iter().any(|manifest| manifest.spec_id == spec.spec_id));
+        if !fits(&self.default_spec) {
+            self.default_spec = self.specs.iter().rfind(|spec| fits(spec)).cloned().unwrap_or_else(|| {
+                let unpartitioned = Arc::new(PartitionSpec { spec_id: unused_id, fields: Vec::new() });
+                self.specs.push(unpartitioned.clone());
+                unpartitioned
+            });
+        }
+        if self.default_sort_order.validate(&schema).is_err() {
+            self.default_sort_order = Arc::default();
+            self.sort_orders.retain(|order| order.order_id != 0);
+            self.sort_orders.push(Arc::default());
+        }
+        self.current_schema = schema;
+    }
+}

@@ -1,0 +1,344 @@
+//! Clones of tables, schemas and databases, which copy no data.
+//!
+//! A schema may hold more tables than one store transaction can write. So the children are entered first, under a
+//! parent that no name leads to yet, and one last transaction gives the parent its name.
+
+mod table;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use calve_iceberg::Version;
+use calve_proto::store as pb;
+use calve_proto::store::catalog_object::Kind;
+use calve_storage::Removal;
+use futures::future::join_all;
+use table::Shared;
+use uuid::Uuid;
+
+use super::past;
+use super::tree::{add, make_room};
+use crate::records::{
+    Edit, OBJECT, Reader, UNFINISHED, child_added_key, functions_prefix, names_key, object_key, unfinished_key,
+};
+use crate::temporary::is_temporary;
+use crate::{
+    Action, Catalog, CreateMode, Error, ErrorKind, Ident, ObjectKind, ObjectPath, Principal, Result, SchemaPath,
+    Securable,
+};
+
+/// How many children one transaction enters. Each takes four writes, and may have a comment of 64 KiB.
+const BATCH: usize = 16;
+
+/// What to clone, and how.
+#[derive(Debug, Clone)]
+pub struct CloneSource {
+    pub path: ObjectPath,
+    /// For a schema or a database, only a time.
+    pub at: Option<Version>,
+    /// Without `at`, a table that has this branch is cloned from it.
+    pub branch: String,
+    /// Whether to leave out the children whose history does not reach back to `at`, rather than fail.
+    pub skip_expired: bool,
+    /// Whether the clone is to be transient even if the source is not.
+    pub transient: bool,
+}
+
+impl CloneSource {
+    /// The last millisecond whose changes are included.
+    fn time(&self) -> Option<i64> {
+        match self.at {
+            Some(Version::Time(ms)) => Some(ms),
+            Some(Version::BeforeTime(ms)) => Some(ms.saturating_sub(1)),
+            _ => None,
+        }
+    }
+}
+
+/// An object to be cloned, and the place of its clone.
+struct Original {
+    object: pb::CatalogObject,
+    path: ObjectPath,
+    /// The clone's id, unless it is a table, which gets its id with its metadata.
+    id: String,
+    parent_id: String,
+    /// The clone's names, from its database down.
+    names: Vec<String>,
+}
+
+/// A clone whose files are durable, and whose record is yet to be entered.
+struct Prepared {
+    object: pb::CatalogObject,
+    shared: Option<Shared>,
+    files: Vec<String>,
+    /// A schema's functions, by their new keys.
+    functions: Vec<(String, Bytes)>,
+}
+
+impl Prepared {
+    /// `object` is its record, in the place that it gets.
+    async fn enter(&self, edit: &mut Edit, object: &pb::CatalogObject) -> Result<()> {
+        if let Some(shared) = &self.shared {
+            shared.record(edit, &object.id).await?;
+        }
+        add(edit, object).await
+    }
+}
+
+struct Cloning<'a> {
+    catalog: &'a Catalog,
+    principal: &'a Principal,
+    source: &'a CloneSource,
+    reader: Reader,
+}
+
+impl Catalog {
+    /// Makes `target` whole or not at all. Says whether anything changed.
+    pub async fn clone_object(
+        self: &Arc<Self>,
+        principal: &Principal,
+        source: &CloneSource,
+        target: &ObjectPath,
+        mode: CreateMode,
+    ) -> Result<bool> {
+        self.authorize_create(principal, target, mode)?;
+        self.authorize(principal, Action::Read, Securable::Object(&source.path))?;
+        target.check_new()?;
+        let refuse = |reason| Err(Error::NotCloned { path: source.path.to_string(), reason });
+        // Held to the end, which tells other processes that the source's files are in use.
+        let view = self.view(principal).await?;
+        match &source.path {
+            path if path.kind() != target.kind() => return refuse("the clone must be the same kind of object"),
+            ObjectPath::Table(path) if view.table_info(path).await?.external.is_some() => {
+                return refuse("another system may delete its files; CREATE TABLE ... AS SELECT makes a copy");
+            }
+            ObjectPath::Table(path) if view.table(path).await?.committed.is_some() => {
+                return refuse("the open transaction has changed it; COMMIT first");
+            }
+            ObjectPath::Table(_) => {}
+            _ if principal.in_transaction() => return refuse("only a table can be cloned inside a transaction"),
+            _ => {}
+        }
+        let cloning = Cloning { catalog: self, principal, source, reader: self.reader(principal).await? };
+        match Box::pin(cloning.run(target, mode)).await {
+            Err(Error::AlreadyExists(_)) if mode == CreateMode::IfNotExists => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+}
+
+impl Cloning<'_> {
+    async fn run(&self, target: &ObjectPath, mode: CreateMode) -> Result<()> {
+        let parents = match target.parent() {
+            Some(parent) => self.reader.walk(&parent).await?,
+            None => Vec::new(),
+        };
+        let parent_id = self.reader.parent_id(target).await?;
+        if mode != CreateMode::OrReplace && self.reader.child(&parent_id, target.name()).await?.is_some() {
+            return Err(Error::AlreadyExists(target.clone()));
+        }
+        let path = self.source.path.clone();
+        let (object, _) = self.reader.object(&self.reader.id(&path).await?).await?;
+        if is_temporary(&object) {
+            return Err(Error::Temporary { table: path.name().to_string(), what: "cloned" });
+        }
+        if path.kind() != ObjectKind::Table && self.is_too_new(&object) {
+            return Err(Error::NotCloned { path: path.to_string(), reason: "it was created after that time" });
+        }
+        let names = parents.into_iter().map(|parent| parent.name).chain([target.name().stored()]).collect();
+        let root = Original { object, path, id: Uuid::new_v4().to_string(), parent_id, names };
+
+        let mut children = self.children(&root).await?;
+        let mut tables = Vec::new();
+        for schema in children.iter().filter(|child| child.path.kind() == ObjectKind::Schema) {
+            tables.extend(self.children(schema).await?);
+        }
+        children.extend(tables);
+
+        let (root, mut staged) = (self.prepare(&root).await?, Vec::new());
+        let made = async {
+            self.stage(&root, &children, &mut staged).await?;
+            self.publish(&root, target, mode).await
+        };
+        let made = made.await;
+        if made.as_ref().is_err_and(|error| error.kind() != ErrorKind::Unknown)
+            && let Err(error) = self.undo(root, staged).await
+        {
+            tracing::warn!(%error, %target, "what a failed clone had prepared is left behind");
+        }
+        made
+    }
+
+    fn is_too_new(&self, object: &pb::CatalogObject) -> bool {
+        self.source.time().is_some_and(|ms| object.created_ms > ms)
+    }
+
+    /// What a schema or a database holds, or held at the time, under the names of that time.
+    async fn children(&self, parent: &Original) -> Result<Vec<Original>> {
+        let path_of = |name| match &parent.path {
+            ObjectPath::Database(database) => {
+                Some(ObjectPath::Schema(SchemaPath { database: database.clone(), schema: name }))
+            }
+            ObjectPath::Schema(schema) => Some(ObjectPath::Table(schema.table(name))),
+            ObjectPath::Table(_) => None,
+        };
+        let (mut children, mut taken) = (Vec::new(), HashSet::new());
+        for (name, id) in past::children(&self.reader, &parent.object.id, self.source.time()).await? {
+            let Some(path) = path_of(Ident::exact(&name)) else { continue };
+            let live = self.reader.get(&OBJECT, &object_key(&id)).await?;
+            let object = match &live {
+                Some(object) => Some(object.clone()),
+                None => past::buried(&self.reader, &id).await?.map(|(object, _)| object),
+            };
+            // Two claim one name only where an older Calve renamed without a record.
+            if object.as_ref().is_some_and(|it| self.is_too_new(it)) || !taken.insert(name.clone()) {
+                continue;
+            }
+            let is_kept = live.is_some() || self.catalog.restorable(&self.reader, &id).await?.is_some();
+            let Some(object) = object.filter(|_| is_kept) else {
+                self.pass_over(&path, Error::PastRetention(path.clone()))?;
+                continue;
+            };
+            self.catalog.authorize(self.principal, Action::Read, Securable::Object(&path))?;
+            let names = parent.names.iter().cloned().chain([name]).collect();
+            children.push(Original {
+                object,
+                path,
+                id: Uuid::new_v4().to_string(),
+                parent_id: parent.id.clone(),
+                names,
+            });
+        }
+        Ok(children)
+    }
+
+    /// Leaves out a child whose history is too short, if that was asked for.
+    fn pass_over(&self, path: &ObjectPath, cause: Error) -> Result<()> {
+        if !self.source.skip_expired {
+            return Err(Error::ShortHistory(Box::new(cause)));
+        }
+        tracing::info!(%cause, %path, "left out of a clone");
+        Ok(())
+    }
+
+    async fn prepare(&self, original: &Original) -> Result<Prepared> {
+        let is_container = original.path.kind() != ObjectKind::Table;
+        let object = pb::CatalogObject {
+            id: original.id.clone(),
+            parent_id: original.parent_id.clone(),
+            name: original.names.last().cloned().unwrap_or_default(),
+            created_ms: self.catalog.now_ms(),
+            owner: self.principal.name().to_owned(),
+            transient: original.object.transient || (is_container && self.source.transient),
+            ..original.object.clone()
+        };
+        let mut functions = Vec::new();
+        match &original.object.kind {
+            Some(Kind::Table(table)) => return self.fork(original, table, object).await,
+            Some(Kind::Schema(_)) => {
+                let (from, to) = (functions_prefix(&original.object.id), functions_prefix(&object.id));
+                let entries = self.reader.list(&from, None).await?.into_iter();
+                functions.extend(entries.map(|entry| (entry.key.replacen(&from, &to, 1), entry.value)));
+            }
+            _ => {}
+        }
+        Ok(Prepared { object, shared: None, files: Vec::new(), functions })
+    }
+
+    /// Enters the children under `root`, which has no name yet. `staged` gains all that may have been entered.
+    async fn stage(&self, root: &Prepared, children: &[Original], staged: &mut Vec<Prepared>) -> Result<()> {
+        let mark = &|edit: &mut Edit| {
+            let unfinished = pb::UnfinishedClone { started_ms: root.object.created_ms };
+            edit.put(&UNFINISHED, unfinished_key(&root.object.id), &unfinished);
+        };
+        for originals in children.chunks(BATCH) {
+            let (first, mut failure) = (staged.len(), Ok(()));
+            let prepared = join_all(originals.iter().map(|original| self.prepare(original))).await;
+            for (original, prepared) in originals.iter().zip(prepared) {
+                match prepared {
+                    Ok(prepared) => staged.push(prepared),
+                    Err(error @ Error::Table { .. }) if error.kind() == ErrorKind::NotFound => {
+                        failure = failure.and(self.pass_over(&original.path, error));
+                    }
+                    Err(error) => failure = Err(error),
+                }
+            }
+            failure?;
+            let batch = &staged[first..];
+            let entered = self.catalog.edit(self.principal, |mut edit| async move {
+                mark(&mut edit);
+                for child in batch {
+                    child.enter(&mut edit, &child.object).await?;
+                }
+                Ok((edit, ()))
+            });
+            entered.await?;
+            // Within the edit, a busy source would make it start over again and again.
+            let reader = self.catalog.reader(self.principal).await?;
+            for shared in batch.iter().filter_map(|child| child.shared.as_ref()) {
+                shared.check_kept(self.catalog, &reader).await?;
+            }
+        }
+        // One at a time, since each may be large.
+        for (key, record) in staged.iter().chain([root]).flat_map(|clone| &clone.functions).collect::<Vec<_>>() {
+            let copied = self.catalog.edit(self.principal, |mut edit| async move {
+                mark(&mut edit);
+                edit.put_encoded(key.clone(), record.clone());
+                Ok((edit, ()))
+            });
+            copied.await?;
+        }
+        Ok(())
+    }
+
+    async fn publish(&self, root: &Prepared, target: &ObjectPath, mode: CreateMode) -> Result<()> {
+        let published = self.catalog.edit(self.principal, |mut edit| async move {
+            let (parent_id, now_ms) = (edit.before.parent_id(target).await?, self.catalog.now_ms());
+            if let Some(shared) = &root.shared {
+                shared.check_kept(self.catalog, &edit.before).await?;
+                shared.check_not_overtaken(&edit.before, &parent_id, target).await?;
+            }
+            let name = make_room(&mut edit, &parent_id, target, mode, self.principal, now_ms).await?.stored();
+            let object = pb::CatalogObject { parent_id, name, created_ms: now_ms, ..root.object.clone() };
+            root.enter(&mut edit, &object).await?;
+            edit.delete(unfinished_key(&root.object.id));
+            Ok((edit, ()))
+        });
+        published.await
+    }
+
+    /// Takes back a clone that certainly has no name, so that its pins do not outlive it.
+    async fn undo(&self, root: Prepared, staged: Vec<Prepared>) -> Result<()> {
+        for clone in staged.iter().chain([&root]) {
+            for (key, _) in &clone.functions {
+                self.delete(key).await?;
+            }
+        }
+        for batch in staged.rchunks(BATCH) {
+            let removed = self.catalog.edit(self.principal, |mut edit| async move {
+                for Prepared { object, shared, .. } in batch {
+                    edit.delete(object_key(&object.id));
+                    edit.delete(names_key(&object.parent_id, &object.name));
+                    edit.delete(child_added_key(&object.parent_id));
+                    if let Some(shared) = shared {
+                        shared.forget(&mut edit, &object.id).await?;
+                    }
+                }
+                Ok((edit, ()))
+            });
+            removed.await?;
+        }
+        self.delete(&unfinished_key(&root.object.id)).await?;
+        let files = Removal::Files(staged.into_iter().chain([root]).flat_map(|clone| clone.files).collect());
+        Ok(self.catalog.storage().remove(self.catalog.warehouse(), self.catalog.marker(), files).await?)
+    }
+
+    async fn delete(&self, key: &str) -> Result<()> {
+        let deleted = self.catalog.edit(self.principal, |mut edit| async move {
+            edit.delete(key.to_owned());
+            Ok((edit, ()))
+        });
+        deleted.await
+    }
+}

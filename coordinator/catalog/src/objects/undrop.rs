@@ -1,0 +1,70 @@
+//! Brings dropped objects back while their retention lasts. A parent's children kept their records, so they come too.
+
+use calve_proto::store as pb;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::past::{self, Past};
+use super::tree::{link, make_room};
+use crate::records::{PAST_NAME, Reader, new_past_name_key, old_tombstone_key, tombstone_key};
+use crate::{Action, Catalog, CreateMode, Error, ObjectInfo, ObjectPath, Principal, Result, Securable};
+
+const DAY_MS: i64 = 24 * 3600 * 1000;
+const CONCURRENT_READS: usize = 16;
+
+impl Catalog {
+    /// Restores the object that last had this name, among those that can be restored.
+    pub async fn undrop(&self, principal: &Principal, path: &ObjectPath) -> Result<()> {
+        self.authorize(principal, Action::Create, Securable::Object(path))?;
+        self.edit(principal, |mut edit| async move {
+            let (parent_id, now_ms) = (edit.before.parent_id(path).await?, self.now_ms());
+            make_room(&mut edit, &parent_id, path, CreateMode::Create, principal, now_ms).await.map_err(|error| {
+                if matches!(error, Error::AlreadyExists(_)) { Error::NameTaken(path.clone()) } else { error }
+            })?;
+            // The search may pass over more tombstones than a transaction can compare.
+            let Past { key, record, .. } = self.last_dropped(&edit.before.aside(), &parent_id, path).await?;
+            let buried = past::buried(&edit.before, &record.object_id).await?;
+            let (object, _) = buried.ok_or_else(|| Error::NotDropped(path.clone()))?;
+            edit.delete(tombstone_key(&object.id));
+            edit.delete(old_tombstone_key(&object.id));
+            let key = key.unwrap_or_else(|| new_past_name_key(&object));
+            edit.put(&PAST_NAME, key, &pb::PastName { dropped: false, ..record });
+            link(&mut edit, &object, now_ms).await?;
+            Ok((edit, ()))
+        })
+        .await
+    }
+
+    async fn last_dropped(&self, reader: &Reader, parent_id: &str, path: &ObjectPath) -> Result<Past> {
+        path.name().check_length()?;
+        let mut dropped = past::names(reader, parent_id, Some(&path.name().value)).await?;
+        dropped.retain(|past| past.record.dropped);
+        let mut spellings: Vec<String> = dropped.iter().map(|past| past.record.name.clone()).collect();
+        spellings.sort();
+        spellings.dedup();
+        let name = path.name().pick(&spellings, |name| name)?.ok_or_else(|| Error::NotDropped(path.clone()))?;
+        for past in dropped.into_iter().filter(|past| past.record.name == *name) {
+            if self.restorable(reader, &past.record.object_id).await?.is_some() {
+                return Ok(past);
+            }
+        }
+        Err(Error::PastRetention(path.clone()))
+    }
+
+    /// The dropped children of a parent that can be restored, the last dropped first.
+    pub(super) async fn dropped_children(&self, reader: &Reader, parent_id: &str) -> Result<Vec<ObjectInfo>> {
+        let names = past::names(reader, parent_id, None).await?.into_iter();
+        let ids: Vec<String> = names.filter(|past| past.record.dropped).map(|past| past.record.object_id).collect();
+        let reads = stream::iter(ids).map(|id| async move { self.restorable(reader, &id).await });
+        let found: Vec<_> = reads.buffered(CONCURRENT_READS).try_collect().await?;
+        let info = |(object, ms): (pb::CatalogObject, i64)| ObjectInfo { dropped_ms: Some(ms), ..object.into() };
+        Ok(found.into_iter().flatten().map(info).collect())
+    }
+
+    /// A dropped object and when it was dropped, unless its retention has ended.
+    pub(super) async fn restorable(&self, reader: &Reader, id: &str) -> Result<Option<(pb::CatalogObject, i64)>> {
+        let Some((object, dropped_ms)) = past::buried(reader, id).await? else { return Ok(None) };
+        let days = self.retention_days(reader, &object).await?;
+        let age_ms = self.now_ms().saturating_sub(dropped_ms).max(0);
+        Ok((age_ms < i64::from(days).saturating_mul(DAY_MS)).then_some((object, dropped_ms)))
+    }
+}
