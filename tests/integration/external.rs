@@ -33,7 +33,7 @@ fn assert_fails(db: &mut Client, statement: &str, message: &str) {
 }
 
 fn location_of(db: &mut Client, table: &str) -> String {
-    db.run(&format!("SHOW TABLES LIKE '{table}'")).remove(0).pop().unwrap()
+    db.run(&format!("SHOW TABLES LIKE '{table}'")).remove(0).remove(9)
 }
 
 fn reads_history_and_locations(db: &mut Client) {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::Alteration;
-use crate::{Error, Field, Result, Transform, Type};
+use crate::{Error, Field, Result, Type};
 
 const NEEDS_DEFAULT: &str = "a new column that is required (NOT NULL) needs a DEFAULT for the rows that exist, and so \
                              format version 3; or add it as optional, fill it, and then SET NOT NULL";
@@ -37,9 +37,14 @@ impl Alteration<'_> {
         let parent = self.parent(id)?;
         self.check_outside_keys(id)?;
         let is_within = |used: i32| self.schema.lineage(used).iter().any(|field| field.id == id);
-        let mut partitions = self.partition_fields.iter().filter(|field| field.transform != Transform::Void);
+        // Even an old spec without its source fails Spark's row changes, and DuckDB's filters.
+        let mut partitions = self.partition_fields.iter().chain(self.base.specs().iter().flat_map(|spec| &spec.fields));
         if let Some(field) = partitions.find(|field| is_within(field.source_id)) {
-            let problem = format!("partition field \"{}\" uses it; DROP PARTITION FIELD first", field.name);
+            let problem = format!(
+                "partition field \"{}\" uses or used it, and other engines need the columns of every partition spec; \
+                 rename the column, or copy the others with CREATE OR REPLACE TABLE ... AS SELECT",
+                field.name
+            );
             return Err(self.refuse(id, problem));
         }
         if self.sort_order.fields.iter().any(|field| is_within(field.source_id)) {

@@ -1,6 +1,7 @@
 //! Tests of the table format through its public API.
 #![cfg(test)]
 
+mod alterations;
 mod columns;
 mod corpus;
 mod deletes;

@@ -48,7 +48,7 @@ const RETENTION: Parameter = Parameter {
     kind: Kind::Days,
     default: "5",
     levels: EVERY_LEVEL,
-    description: "For how many days old snapshots are kept, and a dropped object can be restored",
+    description: "For how many days a dropped object can be restored",
     properties: &[properties::MAX_SNAPSHOT_AGE],
 };
 

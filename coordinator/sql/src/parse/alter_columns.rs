@@ -50,30 +50,34 @@ enum Verb {
 pub(super) fn steps(cursor: &mut Cursor, defaults: &mut Defaults) -> Result<Vec<ColumnStep>> {
     let mut current = verb(cursor).ok_or_else(|| cursor.unsupported_word("ALTER TABLE ...", "ADD, DROP or SET"))?;
     cursor.advance();
-    let (mut steps, mut optional) = (Vec::new(), false);
+    let (mut steps, mut optional) = (Vec::new(), preamble(cursor, current, true));
     loop {
-        let mut item = |cursor: &mut Cursor, optional: &mut bool| {
-            *optional |= preamble(cursor, current);
+        let mut item = |cursor: &mut Cursor, optional: bool| {
+            if current == Verb::Add {
+                table::refuse_constraint(cursor)?;
+            }
             let column = cursor.dotted()?;
             let changes = changes(cursor, current, &column, defaults)?.into_iter();
-            steps.extend(changes.map(|change| ColumnStep { column: column.clone(), optional: *optional, change }));
+            steps.extend(changes.map(|change| ColumnStep { column: column.clone(), optional, change }));
             Ok(())
         };
-        optional |= preamble(cursor, current);
-        if current == Verb::Add {
-            table::refuse_constraint(cursor)?;
-        }
         if cursor.at_token(&Token::LParen) {
-            cursor.list(|cursor| item(cursor, &mut optional))?;
+            cursor.list(|cursor| {
+                let own = preamble(cursor, current, false);
+                item(cursor, optional || own)
+            })?;
         } else {
-            item(cursor, &mut optional)?;
+            item(cursor, optional)?;
         }
         if !cursor.accept_token(&Token::Comma) {
             return Ok(steps);
         }
-        if let Some(next) = verb(cursor).filter(|_| matches!(cursor.word(1).as_deref(), Some("COLUMN" | "COLUMNS"))) {
-            cursor.advance();
-            (current, optional) = (next, false);
+        match verb(cursor).filter(|_| matches!(cursor.word(1).as_deref(), Some("COLUMN" | "COLUMNS"))) {
+            Some(next) => {
+                cursor.advance();
+                (current, optional) = (next, preamble(cursor, next, true));
+            }
+            None => optional |= preamble(cursor, current, false),
         }
     }
 }
@@ -89,9 +93,10 @@ fn verb(cursor: &Cursor) -> Option<Verb> {
 }
 
 /// `[COLUMN] [IF [NOT] EXISTS]`. Says whether the second is there.
-fn preamble(cursor: &mut Cursor, verb: Verb) -> bool {
+fn preamble(cursor: &mut Cursor, verb: Verb, follows_verb: bool) -> bool {
     if matches!(cursor.peek(1), Token::Word(_) | Token::LParen) {
-        let _ = cursor.accept("COLUMN") || cursor.accept("COLUMNS");
+        let may_be_plural = follows_verb && matches!(verb, Verb::Add | Verb::Drop);
+        let _ = cursor.accept("COLUMN") || (may_be_plural && cursor.accept("COLUMNS"));
     }
     cursor.accept(if verb == Verb::Add { "IF NOT EXISTS" } else { "IF EXISTS" })
 }

@@ -1,9 +1,10 @@
 //! `SHOW`, `DESCRIBE` and `DETECT SCHEMA`.
 
 use calve_catalog::ObjectKind;
+use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::Name;
 use super::cursor::Cursor;
+use super::{Name, Signature, functions};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -24,6 +25,8 @@ pub(crate) enum Subject {
     CreateTable(Name),
     Parameters(Holder),
     Workers,
+    Functions(Scope),
+    Function(Signature),
     /// With the dropped objects that can be restored.
     History(ObjectKind, Scope),
 }
@@ -55,6 +58,9 @@ pub(super) fn detect(cursor: &mut Cursor) -> Result<Show> {
 }
 
 pub(super) fn describe(cursor: &mut Cursor) -> Result<Show> {
+    if matches!(cursor.peek(1), Token::Word(_)) && cursor.accept("FUNCTION") {
+        return Ok(Show { subject: Subject::Function(functions::signature(cursor)?), like: None });
+    }
     if !accept_table(cursor) && (cursor.at_query() || cursor.word(1).is_some()) {
         return Err(cursor.unsupported_word("DESCRIBE", "a table"));
     }
@@ -71,7 +77,7 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
     if cursor.accept("TBLPROPERTIES") {
         return Ok(Show { subject: Subject::Properties(cursor.name()?), like: None });
     }
-    cursor.accept("ICEBERG");
+    _ = cursor.accept("ICEBERG") || (cursor.at("USER FUNCTIONS") && cursor.accept("USER"));
     let is_external = cursor.at("EXTERNAL TABLES") && cursor.accept("EXTERNAL");
     let noun =
         cursor.word(0).ok_or_else(|| cursor.expected("TABLES, SCHEMAS, DATABASES, COLUMNS, PARAMETERS or WORKERS"))?;
@@ -90,6 +96,7 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
         },
         "TABLES" if is_external => Subject::ExternalTables(scope(cursor, has_scope, Scope::Schema)?),
         "TABLES" | "OBJECTS" => Subject::Tables(scope(cursor, has_scope, Scope::Schema)?),
+        "FUNCTIONS" => Subject::Functions(scope(cursor, has_scope, Scope::Schema)?),
         "COLUMNS" if has_scope => {
             cursor.accept("TABLE");
             Subject::Columns(cursor.name()?)

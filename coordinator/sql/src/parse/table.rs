@@ -20,6 +20,7 @@ pub(crate) struct CreateTable {
     pub(crate) defaults: Defaults,
     pub(crate) with: TableOptions,
     pub(crate) transient: bool,
+    pub(crate) temporary: bool,
 }
 
 #[derive(Debug)]
@@ -71,7 +72,7 @@ pub(super) fn create(cursor: &mut Cursor, name: Name, mode: CreateMode) -> Resul
         (None, None, None) => return Err(cursor.expected("a list of columns, LIKE or AS SELECT")),
         _ => return Err(Error::Syntax("LIKE takes one table, and no columns or query beside it".to_owned())),
     };
-    Ok(CreateTable { name, mode, source, defaults, with, transient: false })
+    Ok(CreateTable { name, mode, source, defaults, with, transient: false, temporary: false })
 }
 
 /// `KEY = value`, or `COMMENT 'text'`. Any other clause is refused by its first word.

@@ -114,7 +114,7 @@ fn like(table: &Table, asked: Option<FormatVersion>) -> Result<TableDefinition> 
     let identifiers = metadata.current_schema().identifier_field_ids().to_vec();
     Ok(TableDefinition {
         schema: Schema::new(0, columns).with_identifier_field_ids(identifiers),
-        spec: PartitionSpec { spec_id: 0, fields: definition::partition_fields(metadata).cloned().collect() },
+        spec: PartitionSpec::clone(metadata.default_spec()),
         sort_order: SortOrder::clone(metadata.default_sort_order()),
         properties: definition::portable_properties(table),
         format_version,

@@ -55,7 +55,10 @@ pub(super) fn value(planner: &Planner<'_>, expr: &ast::Expr, field: &Field) -> R
         }
         // Iceberg's Java library cannot load a table that has such a default.
         _ => {
-            return Err(Error::option(what, "a nested type takes only NULL; the fields of a struct can have their own"));
+            return Err(Error::option(
+                what,
+                "a nested type takes only NULL; the fields of a struct can have their own",
+            ));
         }
     };
     match Datum::from_array(&conform(&array, field)?, 0) {

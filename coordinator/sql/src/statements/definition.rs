@@ -3,9 +3,7 @@
 use calve_catalog::parameters::{self, Parameter, TRANSIENT};
 use calve_catalog::{External, Ident, ObjectInfo, Table, TablePath, View};
 use calve_iceberg::properties::{GC_ENABLED, NAME_MAPPING};
-use calve_iceberg::{
-    NullOrder, PartitionField, Properties, Schema, SortDirection, SortField, TableMetadata, Transform,
-};
+use calve_iceberg::{NullOrder, PartitionField, Properties, Schema, SortDirection, SortField, Transform};
 use itertools::Itertools;
 
 use super::listing::{self, FoundSchema};
@@ -43,8 +41,11 @@ pub(crate) async fn of(view: &View, session: &Session, kind: &str, name: &Name) 
         let name = format!("{}.{}", Ident::exact(&schema.database), Ident::exact(&schema.info.name));
         statements.push(container_text("SCHEMA", &name, &schema.info));
         for found in listing::tables(view, std::slice::from_ref(schema), |_| true).await? {
-            statements.push(table_text(view, &found.path.to_string(), &found.path, &found.info).await?);
+            if !found.info.temporary {
+                statements.push(table_text(view, &found.path.to_string(), &found.path, &found.info).await?);
+            }
         }
+        statements.extend(super::functions::definitions(view, schema).await?);
     }
     Ok(statements.join("\n\n"))
 }
@@ -59,7 +60,7 @@ fn container_text(kind: &str, name: &str, info: &ObjectInfo) -> String {
 async fn table_text(view: &View, name: &str, path: &TablePath, info: &ObjectInfo) -> Result<String> {
     Ok(match &info.external {
         Some(external) => external_text(name, external, info),
-        None => managed_text(name, &view.table(path).await?),
+        None => managed_text(name, &view.table(path).await?, info),
     })
 }
 
@@ -71,11 +72,11 @@ fn external_text(name: &str, external: &External, info: &ObjectInfo) -> String {
     clauses.join("\n") + ";"
 }
 
-fn managed_text(name: &str, table: &Table) -> String {
+fn managed_text(name: &str, table: &Table, info: &ObjectInfo) -> String {
     let (metadata, schema) = (&table.metadata, table.metadata.current_schema());
     let mut clauses = vec![format!(
         "CREATE OR REPLACE {}ICEBERG TABLE {name} (\n  {}\n)",
-        transient_text(parameters::is_transient(metadata.properties())),
+        if info.temporary { "TEMPORARY " } else { transient_text(parameters::is_transient(metadata.properties())) },
         schema.fields().iter().map(field_text).format(",\n  ")
     )];
     let mut properties = portable_properties(table);
@@ -91,7 +92,7 @@ fn managed_text(name: &str, table: &Table) -> String {
     let mut list = |clause: &str, items: Vec<String>| {
         clauses.extend((!items.is_empty()).then(|| format!("{clause} ({})", items.join(", "))))
     };
-    list("PARTITION BY", partition_fields(metadata).map(|field| partition_text(schema, field)).collect());
+    list("PARTITION BY", metadata.default_spec().fields.iter().map(|field| partition_text(schema, field)).collect());
     list("CLUSTER BY", metadata.default_sort_order().fields.iter().map(|key| sort_text(schema, key)).collect());
     list(
         "TBLPROPERTIES",
@@ -110,12 +111,6 @@ pub(super) fn portable_properties(table: &Table) -> Properties {
         _ => true,
     });
     all
-}
-
-/// Without the `void` that version 1 leaves in the place of a field whose column is gone.
-pub(super) fn partition_fields(metadata: &TableMetadata) -> impl Iterator<Item = &PartitionField> {
-    let fields = metadata.default_spec().fields.iter();
-    fields.filter(|field| metadata.current_schema().field_by_id(field.source_id).is_some())
 }
 
 fn partition_text(schema: &Schema, field: &PartitionField) -> String {

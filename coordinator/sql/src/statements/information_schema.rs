@@ -29,7 +29,11 @@ pub(crate) async fn table(view: &View, path: &TablePath) -> Result<Arc<dyn Table
             .maybe_text("comment", |schema| schema.info.comment.as_ref())
             .finish(),
         "tables" => in_table(Listing::of(&listing::tables(view, &schemas, |_| true).await?), |found| found)
-            .text("table_type", |found| if found.info.external.is_some() { "EXTERNAL TABLE" } else { "BASE TABLE" })
+            .text("table_type", |found| match &found.info {
+                info if info.external.is_some() => "EXTERNAL TABLE",
+                info if info.temporary => "TEMPORARY TABLE",
+                _ => "BASE TABLE",
+            })
             .text("table_owner", |found| &found.info.owner)
             .number("row_count", |found| found.total("total-records"))
             .number("bytes", |found| found.total("total-files-size"))

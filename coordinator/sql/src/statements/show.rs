@@ -2,13 +2,14 @@
 
 use arrow::array::{RecordBatch, StringArray};
 use arrow::compute::ilike;
+use calve_catalog::parameters::is_transient;
 use calve_catalog::{Ident, ObjectInfo, View};
 use calve_iceberg::arrow::schema_from_arrow;
 use calve_iceberg::{Field, PartitionSpec, Schema};
 use itertools::Itertools;
 
 use super::listing::{self, FoundSchema, FoundTable, Listing};
-use super::{definition, parameters};
+use super::{definition, functions, parameters};
 use crate::parse::{Scope, Show, Subject, type_text};
 use crate::query::find_table;
 use crate::session::UTC;
@@ -68,6 +69,8 @@ pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Resu
         }
         Subject::Parameters(holder) => parameters::show(&view, session, holder, wanted).await,
         Subject::History(kind, scope) => super::history::show::list(&view, session, *kind, scope, wanted).await,
+        Subject::Functions(scope) => functions::show(&view, &schemas(&view, session, scope).await?, wanted).await,
+        Subject::Function(signature) => functions::describe(&view, session, signature).await,
         Subject::Workers => {
             let workers = match &engine.workers {
                 Some(directory) => directory.current_members().await?,
@@ -97,6 +100,11 @@ fn tables(found: &[FoundTable]) -> Result<RecordBatch> {
         .maybe_text("location", |found| match &found.info.external {
             Some(external) => Some(external.shown_location()),
             None => Some(found.metadata.as_ref()?.location().to_owned()),
+        })
+        .text("kind", |found| match &found.metadata {
+            _ if found.info.temporary => "TEMPORARY",
+            Some(metadata) if is_transient(metadata.properties()) => "TRANSIENT",
+            _ => "TABLE",
         })
         .finish()
 }
