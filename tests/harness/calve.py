@@ -66,8 +66,8 @@ class Session:
 
 
 def is_conflict(error: dbapi.Error) -> bool:
-    """ADBC has no status for gRPC's ABORTED, and passes its number on."""
-    return error.vendor_code == 10
+    """ADBC has no status for gRPC's ABORTED, and only names it in the message."""
+    return "(Aborted; " in str(error)
 
 
 def rows(table: pa.Table) -> list[tuple[Any, ...]]:
