@@ -95,30 +95,18 @@ def test_queries_use_the_values(db_with_table):
         (2,)
     ]
     for mixed in ("SELECT g FROM t UNION SELECT s.g FROM t", "SELECT CASE WHEN id = 1 THEN g ELSE s.g END FROM t"):
-        with pytest.raises(Error, match="differ in their CRS"):
+        with pytest.raises(Error, match="differ in their kind, CRS or edges"):
             rows(mixed)
     assert [row[1] for row in rows("DESCRIBE t")] == [
-        *("INT", "VARIANT", "GEOMETRY(EPSG:3857)", "OBJECT(v VARIANT, g GEOGRAPHY, u UNKNOWN)", "UNKNOWN")
+        *("INT", "VARIANT", "GEOMETRY('EPSG:3857')", "OBJECT(v VARIANT, g GEOGRAPHY, u UNKNOWN)", "UNKNOWN")
     ]
 
 
-@pytest.mark.parametrize(
-    ("statement", "named"),
-    [
-        ("CREATE TABLE c ICEBERG_VERSION = 3 AS SELECT v FROM t", "variant"),
-        ("CREATE TABLE c ICEBERG_VERSION = 3 AS SELECT s FROM t", "variant"),
-        ("CREATE TABLE c ICEBERG_VERSION = 3 AS SELECT g FROM t", "geometry"),
-        ("CREATE TABLE c ICEBERG_VERSION = 3 AS SELECT coalesce(s.g, s.g) g FROM t", "geometry"),
-        ("CREATE TABLE c ICEBERG_VERSION = 3 AS SELECT [g] gs FROM t", "geometry"),
-        ("CREATE TABLE c ICEBERG_VERSION = 3 AS SELECT u FROM t", "unknown"),
-        ("CREATE TABLE c LIKE t", "variant"),
-    ],
-)
-def test_writing_is_refused_by_name(db, table, statement, named):
-    db.query(f"CREATE EXTERNAL TABLE t USING ICEBERG LOCATION '{table.location}'")
-    with pytest.raises(Error, match=named):
-        db.query(statement)
-    assert len(db.rows("SHOW TABLES")) == 1
+def test_a_copy_has_the_same_types_and_values(db_with_table):
+    db = db_with_table
+    db.query("CREATE TABLE c ICEBERG_VERSION = 3 AS SELECT * FROM t")
+    assert db.rows("DESCRIBE c") == db.rows("DESCRIBE t")
+    assert db.rows("SELECT * FROM c ORDER BY id") == db.rows("SELECT * FROM t ORDER BY id")
 
 
 @pytest.mark.parametrize("remote", [False, True])

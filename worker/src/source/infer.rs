@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
-use calve_iceberg::arrow::{schema_from_arrow, storage_field};
+use calve_iceberg::FormatVersion;
+use calve_iceberg::arrow::{schema_in_version, storage_field};
 use calve_proto::plan::SourceFile;
 use calve_proto::v1::Format;
 use calve_storage::Storage;
@@ -112,7 +113,8 @@ impl Inference {
         Ok(&mut self.columns[index])
     }
 
-    pub fn finish(self) -> Result<calve_iceberg::Schema> {
+    /// Only `version` 3 keeps nanoseconds.
+    pub fn finish(self, version: FormatVersion) -> Result<calve_iceberg::Schema> {
         if self.columns.is_empty() {
             return Err(Problem::NoColumns.into());
         }
@@ -120,7 +122,7 @@ impl Inference {
             Some(field) if !field.data_type().is_null() => Ok(field.with_name(column.name)),
             _ => column.guess.into_field(&column.name),
         });
-        Ok(schema_from_arrow(&Schema::new(fields.collect::<Result<Vec<_>>>()?))?)
+        Ok(schema_in_version(&Schema::new(fields.collect::<Result<Vec<_>>>()?), version)?)
     }
 }
 
@@ -129,13 +131,13 @@ fn normalize(field: &Field) -> Result<Field> {
     if field.data_type().is_null() {
         return Ok(field.clone());
     }
-    let schema = schema_from_arrow(&Schema::new(vec![field.clone()]))?;
+    let schema = schema_in_version(&Schema::new(vec![field.clone()]), FormatVersion::V3)?;
     Ok(storage_field(schema.fields().first().ok_or(Problem::NoColumns)?)?)
 }
 
 /// The narrowest field that holds the values of both.
 fn widen(before: &Field, here: &Field) -> Result<Field> {
-    use DataType::{Decimal128, Float32, Float64, Int32, Int64, List, Map, Null, Struct};
+    use DataType::{Decimal128, Float32, Float64, Int32, Int64, List, Map, Null, Struct, Timestamp};
     let conflict = || {
         let (column, here, before) = (quote(here.name()), here.data_type().to_string(), before.data_type().to_string());
         Error::from(Problem::Types { column, here, before })
@@ -151,6 +153,7 @@ fn widen(before: &Field, here: &Field) -> Result<Field> {
             let whole = p.saturating_sub(s.unsigned_abs()).max(q.saturating_sub(t.unsigned_abs()));
             Decimal128(Some(whole + scale.unsigned_abs()).filter(|digits| *digits <= 38).ok_or_else(conflict)?, scale)
         }
+        (Timestamp(a, zone), Timestamp(b, other)) if zone == other => Timestamp(*a.max(b), zone.clone()),
         (List(a), List(b)) => List(Arc::new(widen(a, b)?)),
         (Map(a, sorted), Map(b, _)) => Map(Arc::new(widen(a, b)?), *sorted),
         (Struct(a), Struct(b)) => Struct(union(a, b)?),

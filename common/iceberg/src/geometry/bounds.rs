@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::vector::Vector;
 use super::{Coordinate, Parts, Space};
+use crate::PrimitiveType;
 
 /// Degrees by which boxes on the globe are widened against rounding: about a centimetre.
 const MARGIN: f64 = 1e-7;
@@ -55,6 +56,13 @@ impl BoundingBox {
             self.upper[1].min(other.upper[1]) >= 90.0 - MARGIN || self.lower[1].max(other.lower[1]) <= MARGIN - 90.0;
         overlap(1) && (share_pole || starts_in(self, other) || starts_in(other, self))
     }
+}
+
+/// One of the recorded bounds of a geometry or a geography, as WKT.
+pub fn corner_text(bound: &[u8], primitive: &PrimitiveType) -> Option<String> {
+    let (numbers, []) = Space::of_type(primitive).map(|_| bound.as_chunks())? else { return None };
+    let dimensions = ["", " Z", " ZM"].get(numbers.len().checked_sub(2)?)?;
+    Some(format!("POINT{dimensions}({})", numbers.iter().map(|bytes| f64::from_le_bytes(*bytes)).join(" ")))
 }
 
 /// Both ends are NaN while it is empty, and a NaN adds nothing.

@@ -6,7 +6,7 @@ mod space;
 mod text;
 pub mod vector;
 
-pub use bounds::{Bounder, BoundingBox};
+pub use bounds::{Bounder, BoundingBox, corner_text};
 pub use parts::{Coordinate, Kind, Parts};
 pub use space::{Fit, Space};
 pub use text::{srid_of_text, to_wkt};

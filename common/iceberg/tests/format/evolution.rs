@@ -254,7 +254,7 @@ fn every_value_survives_as_a_default() {
 }
 
 #[test]
-fn version_three_types_are_read_but_not_written() {
+fn version_three_types_keep_their_names_in_arrow() {
     for (name, extension) in [
         ("variant", Some(("arrow.parquet.variant", ""))),
         ("geometry", Some(("geoarrow.wkb", r#"{"crs":"OGC:CRS84"}"#))),
@@ -268,9 +268,14 @@ fn version_three_types_are_read_but_not_written() {
         let sql = sql_field(&field).unwrap();
         let DataType::List(item) = sql.data_type() else { panic!() };
         assert_eq!(item.extension_type_name().zip(item.extension_type_metadata()), extension);
-        assert_fails(storage_field(&field), &format!("writing column \"l.element\" of type {name}"));
-        assert_fails(schema_from_arrow(&ArrowSchema::new(vec![sql])), "\"l.element\"");
+        assert_eq!(storage_field(&field).unwrap().metadata()["PARQUET:field_id"], "1");
+        let inferred =
+            calve_iceberg::arrow::schema_in_version(&ArrowSchema::new(vec![sql]), calve_iceberg::FormatVersion::V3);
+        assert_eq!(inferred.unwrap().fields(), [field]);
     }
     let unlabelled = sql_schema(&schema(&["variant"])).unwrap().field(0).clone().with_metadata([].into());
-    assert_fails(schema_from_arrow(&ArrowSchema::new(vec![unlabelled])), "writing the type variant");
+    assert_eq!(
+        schema_from_arrow(&ArrowSchema::new(vec![unlabelled])).unwrap().fields()[0].field_type,
+        P::Variant.into()
+    );
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use calve_catalog::{Catalog, TableState};
 use calve_iceberg::PrimitiveType::{Binary, Int, Long, String as Text};
+use calve_iceberg::geometry::corner_text;
 use calve_iceberg::{
     ColumnMetrics, Datum, Field, ManifestEntry, ManifestFile, Metrics, PrimitiveType, TableMetadata, reserved,
 };
@@ -58,7 +59,8 @@ pub(super) fn report(catalog: Arc<Catalog>, state: TableState) -> Report<Listed>
         move |it: &Listed| {
             Cell::recorded(it.entry.file.metrics.iter().filter_map(|(id, column)| {
                 let primitive = types.get(&id)?;
-                Some((id, Datum::from_bytes(bound(column)?, primitive).ok()?.to_text(primitive)))
+                let value = || Some(Datum::from_bytes(bound(column)?, primitive).ok()?.to_text(primitive));
+                Some((id, corner_text(bound(column)?, primitive).or_else(value)?))
             }))
         }
     };
@@ -123,7 +125,10 @@ fn types_by_id(metadata: &TableMetadata) -> HashMap<i32, PrimitiveType> {
 fn readable(metrics: &Metrics, columns: &[Leaf]) -> Value {
     let column = |Leaf { id, path, primitive }: &Leaf| {
         let recorded = metrics.get(*id).cloned().unwrap_or_default();
-        let bound = |bytes: Option<Vec<u8>>| Some(Datum::from_bytes(&bytes?, primitive).ok()?.to_json(primitive));
+        let bound = |bytes: Option<Vec<u8>>| match corner_text(bytes.as_deref()?, primitive) {
+            Some(corner) => Some(corner.into()),
+            None => Some(Datum::from_bytes(&bytes?, primitive).ok()?.to_json(primitive)),
+        };
         let metrics = json!({
             "column_size": recorded.size,
             "value_count": recorded.value_count,

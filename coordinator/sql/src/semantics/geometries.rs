@@ -66,7 +66,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
             }
             name if reads_geometry(name) => return read(call, schema).map(Transformed::yes),
             "coalesce" | "nvl" | "nullif" => unify(&mut call.args, schema)?,
-            "make_array" | "named_struct" | "struct" => return constructed(expr, schema),
+            "make_array" | "map" | "named_struct" | "struct" => return constructed(expr, schema),
             "array_element"
                 if let Some(Ok(DataType::List(item))) = call.args.first().map(|list| list.get_type(schema)) =>
             {
@@ -145,11 +145,18 @@ fn convert(mut value: Expr, mut to: Space, is_try: bool, schema: &DFSchema) -> R
     Ok(cast_to_space(value, &to, is_try))
 }
 
-/// An array or an object of geometries gets a type that says so.
+/// An array, a map or an object of geometries gets a type that says so.
 fn constructed(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let Expr::ScalarFunction(call) = &mut expr else { return Ok(Transformed::no(expr)) };
     let spaces = match call.func.name() {
         "make_array" => vec![unify(&mut call.args, schema)?],
+        "map" => {
+            let of_items = |list: &Expr| match list.get_type(schema) {
+                Ok(DataType::List(item)) => Space::of_field(&item),
+                _ => None,
+            };
+            call.args.iter().map(of_items).collect()
+        }
         "named_struct" => call.args.iter().skip(1).step_by(2).map(|value| space_of(value, schema)).collect(),
         _ => call.args.iter().map(|value| space_of(value, schema)).collect(),
     };
@@ -163,6 +170,10 @@ fn constructed(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let data_type = match expr.get_type(schema)? {
         DataType::List(item) => DataType::List(marked((&item, &spaces.into_iter().next().flatten()))),
         DataType::Struct(fields) => DataType::Struct(fields.iter().zip(&spaces).map(marked).collect()),
+        DataType::Map(ref entries, is_sorted) if let DataType::Struct(pair) = entries.data_type() => {
+            let pair = DataType::Struct(pair.iter().zip(&spaces).map(marked).collect());
+            DataType::Map(Arc::new(Field::clone(entries).with_data_type(pair)), is_sorted)
+        }
         other => other,
     };
     Ok(Transformed::yes(cast(expr, data_type)))

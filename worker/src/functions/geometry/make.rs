@@ -81,6 +81,27 @@ pub fn cast_to_space(value: Expr, space: &Space, is_try: bool) -> Expr {
 }
 
 impl Maker {
+    /// A variant is taken too: the planner puts its text in its place.
+    fn arguments(&self, given: &[DataType]) -> Result<Vec<DataType>> {
+        let spelled = |first: &DataType| match first {
+            text if text.is_string() => Some(DataType::Utf8View),
+            variant if calve_iceberg::arrow::is_variant(variant) => Some(variant.clone()),
+            bytes => is_wkb(bytes).then_some(DataType::BinaryView),
+        };
+        let is_number = |given: &DataType| given.is_numeric() || given.is_null();
+        let (types, takes) = match (self.source, given) {
+            (Source::AnyPoint | Source::PlanarPoint, _) => (
+                matches!(given, [x, y] if is_number(x) && is_number(y)).then(|| vec![DataType::Float64; 2]),
+                "two numbers",
+            ),
+            (_, [first, rest @ ..]) if rest.len() <= 1 && !rest.contains(&DataType::Boolean) => {
+                (spelled(first).map(|first| [&[first][..], rest].concat()), "WKT, WKB or GeoJSON")
+            }
+            _ => (None, "WKT, WKB or GeoJSON, and perhaps an SRID"),
+        };
+        types.ok_or_else(|| plan_datafusion_err!("{} takes {takes}", self.name.to_uppercase()))
+    }
+
     /// `second` is the second argument, if there is one, with its value if it is a constant.
     fn space(&self, second: Option<Option<&ScalarValue>>) -> Result<Space> {
         let srid = |value: &ScalarValue| u32::try_from(value.cast_to(&DataType::UInt32).ok()?).ok();
@@ -133,25 +154,9 @@ impl ScalarUDFImpl for Maker {
         &SIGNATURE
     }
 
-    /// A variant is taken too: the planner puts its text in its place.
+    /// DataFusion would replace an error from here by a vague one.
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
-        let spelled = |first: &DataType| match first {
-            text if text.is_string() => Some(DataType::Utf8View),
-            variant if calve_iceberg::arrow::is_variant(variant) => Some(variant.clone()),
-            bytes => is_wkb(bytes).then_some(DataType::BinaryView),
-        };
-        let is_number = |given: &DataType| given.is_numeric() || given.is_null();
-        let (types, takes) = match (self.source, given) {
-            (Source::AnyPoint | Source::PlanarPoint, _) => (
-                matches!(given, [x, y] if is_number(x) && is_number(y)).then(|| vec![DataType::Float64; 2]),
-                "two numbers",
-            ),
-            (_, [first, rest @ ..]) if rest.len() <= 1 && !rest.contains(&DataType::Boolean) => {
-                (spelled(first).map(|first| [&[first][..], rest].concat()), "WKT, WKB or GeoJSON")
-            }
-            _ => (None, "WKT, WKB or GeoJSON, and perhaps an SRID"),
-        };
-        types.ok_or_else(|| plan_datafusion_err!("{} takes {takes}", self.name.to_uppercase()))
+        Ok(self.arguments(given).unwrap_or_else(|_| given.to_vec()))
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
@@ -159,6 +164,7 @@ impl ScalarUDFImpl for Maker {
     }
 
     fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
+        self.arguments(&args.arg_fields.iter().map(|field| field.data_type().clone()).collect::<Vec<_>>())?;
         let space = self.space(args.scalar_arguments.get(1).copied())?;
         Ok(Arc::new(Field::new(self.name, DataType::BinaryView, true).with_metadata(space.metadata())))
     }

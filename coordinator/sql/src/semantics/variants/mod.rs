@@ -191,7 +191,8 @@ fn check_call(name: &str, arguments: &[Expr], schema: &DFSchema) -> Result<()> {
     if name == "get_field" && first == 0 && is(&arguments[0], schema, is_variant) {
         return plan_err!("a variant's field follows a colon, as in v:name");
     }
-    if CARRIERS.contains(&name) || takes_variants(name) {
+    // The values of a map are only carried, but its keys are compared.
+    if CARRIERS.contains(&name) || (name, first) == ("map", 1) || takes_variants(name) {
         return Ok(());
     }
     not_impl_err!("{} of a variant; cast it first, as in v:name::STRING", name.to_uppercase())

@@ -4,6 +4,7 @@ use calve_worker::functions::VariantFunction as F;
 use datafusion::common::{Column, DFSchema, Result, plan_err};
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
 
+use crate::change::is_own_column;
 use crate::query::is_respelled_hidden;
 
 /// Its left operand, cast to the type that it has.
@@ -24,6 +25,7 @@ pub(in crate::semantics) fn plan(operator: &str, left: &Expr, right: &Expr, sche
                 let own = column.relation.as_ref().map(|own| own.table());
                 relation.is_none_or(|name| own.is_some_and(|own| own.to_lowercase() == name.to_lowercase()))
                     && !is_respelled_hidden(&column.name)
+                    && !is_own_column(&column.name)
             };
             let columns = schema.columns().into_iter().filter(is_wanted);
             let pairs: Vec<_> = columns.flat_map(|column| [lit(&column.name), Expr::Column(column)]).collect();
