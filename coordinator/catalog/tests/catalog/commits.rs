@@ -1,6 +1,6 @@
 //! Commits that race, queue and conflict.
 
-use calve_catalog::{Commit, CreateMode, Error, ErrorKind, Table, TableChange, TableDefinition, Target, Token};
+use calve_catalog::{Commit, CreateMode, Error, ErrorKind, Table, TableChange, TableDefinition, Token};
 use calve_iceberg::{Datum, Field, FormatVersion, Predicate, PrimitiveType, Schema, TableChange as Updates};
 use calve_store::{Compare, Op};
 use futures::future::try_join_all;
