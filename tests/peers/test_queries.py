@@ -80,9 +80,11 @@ QUERIES = [
     "SELECT DISTINCT ON (k) k, id FROM big ORDER BY k, id DESC",
     "SELECT id, rank() OVER (PARTITION BY s ORDER BY k), lag(k) OVER (PARTITION BY s ORDER BY id) FROM big",
     "SELECT id, sum(k) OVER (ORDER BY id ROWS BETWEEN 3 PRECEDING AND 1 FOLLOWING), count(*) OVER () FROM big",
-    "SELECT id, last_value(k IGNORE NULLS) OVER (ORDER BY id) FROM small",
+    # Without a frame, Snowflake's LAST_VALUE and NTH_VALUE see the whole partition, and DuckDB's the rows so far.
+    "SELECT id, last_value(k IGNORE NULLS) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) FROM small",
     "SELECT id, lag(k) OVER (ORDER BY id), lag(k) OVER (ORDER BY id DESC) FROM big",
-    "SELECT id, nth_value(k, 2) OVER (ORDER BY id), first_value(k) OVER (ORDER BY id DESC) FROM big",
+    "SELECT id, nth_value(k, 2) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING), first_value(k) OVER (ORDER BY id DESC) "
+    "FROM big",
     "SELECT id, lag(k, 2, -1) OVER (PARTITION BY s ORDER BY id), ntile(4) OVER (ORDER BY id) FROM big",
     "SELECT id, count(DISTINCT k) OVER (PARTITION BY s) FROM big",
     "SELECT id, count(*) OVER (ORDER BY ts RANGE BETWEEN INTERVAL '1 hour' PRECEDING AND CURRENT ROW) FROM big",

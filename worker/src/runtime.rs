@@ -84,7 +84,7 @@ impl Runtime {
             }
         }
         scalars.extend(functions::scalars());
-        builder.aggregate_functions().get_or_insert_default().push(functions::checked_sum());
+        builder.aggregate_functions().get_or_insert_default().extend([functions::checked_sum(), functions::listagg()]);
         builder
             .with_runtime_env(Arc::clone(&self.env))
             .with_distributed_user_codec(Codec)

@@ -4,9 +4,12 @@
 mod arithmetic;
 mod convert;
 mod divide;
+mod everyday;
 mod geometry;
 mod instant;
 mod kernel;
+mod single;
+mod partition;
 mod sum;
 mod uuid;
 mod variant;
@@ -20,17 +23,21 @@ use datafusion::logical_expr::{ColumnarValue, ScalarUDF};
 pub use arithmetic::Checked;
 pub use convert::convert_like;
 pub use divide::divide;
-pub use geometry::{geometry_to_text, wkb_to_wkt};
+pub(crate) use everyday::listagg;
+pub use everyday::{DatePart, since_epoch, to_moment};
+pub use geometry::{Measure, cast_to_space, geometry_to_text, reads_geometry, wkb_to_wkt};
 pub use instant::instant;
+pub use single::at_most_one;
+pub use partition::{partition_key, partition_of};
 pub use sum::checked_sum;
 pub use uuid::{is_uuid, to_uuid, uuid_field, uuid_to_text};
-pub use variant::{VariantFunction, check_path, is_cast_from_variant};
+pub use variant::{VariantFunction, check_path, is_cast_from_variant, takes_variants};
 
 pub(crate) fn scalars() -> impl Iterator<Item = Arc<ScalarUDF>> {
     let checked = [Checked::Add, Checked::Subtract, Checked::Multiply].map(Checked::function);
-    let conversions = [convert_like(), divide(), instant(), to_uuid(), uuid_to_text()];
-    let variants = VariantFunction::ALL.map(VariantFunction::function);
-    checked.into_iter().chain(conversions).chain(variants).chain(geometry::functions())
+    let conversions = [at_most_one(), convert_like(), divide(), instant(), partition_of(), to_uuid(), uuid_to_text()];
+    let variants = variant::functions();
+    checked.into_iter().chain(conversions).chain(variants).chain(geometry::functions()).chain(everyday::functions())
 }
 
 /// Runs a kernel over arrays of equal length. Constant arguments give a constant.

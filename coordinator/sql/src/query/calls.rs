@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::{Planner, flow, visit};
 use crate::parse::Name;
-use crate::statements::definition;
+use crate::statements::{definition, functions};
 use crate::{Error, Result};
 
 #[derive(Debug, PartialEq)]
@@ -50,6 +50,9 @@ impl Call {
             Self::CurrentSchema => session.schema.clone(),
             Self::CurrentUser => session.principal.name().to_owned(),
             Self::Version => format!("Calve {}", env!("CARGO_PKG_VERSION")),
+            Self::GetDdl { kind, name } if kind.eq_ignore_ascii_case("FUNCTION") => {
+                functions::definition_of(view, session, name).await?
+            }
             Self::GetDdl { kind, name } => definition::of(view, session, kind, &Name::parse(name)?).await?,
             Self::TableInformation(name) => {
                 let table = view.table(&session.table_path(name)?).await?;

@@ -24,26 +24,7 @@ pub(super) struct Constant<'a> {
 
 impl<'a> Constant<'a> {
     pub(super) fn of(planner: &'a Planner<'a>, expr: &ast::Expr, what: &'a str) -> Result<Self> {
-        let variable = visit_expressions(expr, |part| match part {
-            ast::Expr::Value(value) if matches!(value.value, Value::Placeholder(_)) => {
-                ControlFlow::Break("a parameter")
-            }
-            ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
-                ControlFlow::Break("a subquery")
-            }
-            ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_) => {
-                ControlFlow::Break("a column (text goes in single quotes)")
-            }
-            _ => ControlFlow::Continue(()),
-        });
-        if let ControlFlow::Break(variable) = variable {
-            return Err(Error::option(what, format!("it must be a constant, and not {variable}")));
-        }
-        let mut expr = expr.clone();
-        literals::settle_types(&mut expr, planner.session.time_zone());
-        let provider = Provider::new(&planner.state, Arc::default());
-        let planned = sql_to_rel(&provider).sql_to_expr(expr, &DFSchema::empty(), &mut context(None))?;
-        Ok(Self { planner, what, value: evaluate(planner, planned, what)? })
+        Ok(Self { planner, what, value: evaluate(planner, plan_constant(planner, expr, what)?, what)? })
     }
 
     pub(super) fn data_type(&self) -> DataType {
@@ -58,6 +39,30 @@ impl<'a> Constant<'a> {
     pub(super) fn text(&self) -> Result<String> {
         Ok(self.to(DataType::Utf8)?.to_string())
     }
+}
+
+/// Plans an expression that may name no column, parameter or table.
+pub(crate) fn plan_constant(planner: &Planner<'_>, expr: &ast::Expr, what: &str) -> Result<Expr> {
+    let mut expr = expr.clone();
+    super::dialect::respell(&mut expr, &planner.state)?;
+    let variable = visit_expressions(&expr, |part| match part {
+        ast::Expr::Value(value) if matches!(value.value, Value::Placeholder(_)) => {
+            ControlFlow::Break("a parameter")
+        }
+        ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
+            ControlFlow::Break("a subquery")
+        }
+        ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_) => {
+            ControlFlow::Break("a column (text goes in single quotes)")
+        }
+        _ => ControlFlow::Continue(()),
+    });
+    if let ControlFlow::Break(variable) = variable {
+        return Err(Error::option(what, format!("it must be a constant, and not {variable}")));
+    }
+    literals::settle_types(&mut expr, planner.session.time_zone());
+    let provider = Provider::new(&planner.state, Arc::default());
+    Ok(sql_to_rel(&provider).sql_to_expr(expr, &DFSchema::empty(), &mut context(None))?)
 }
 
 fn evaluate(planner: &Planner<'_>, expr: Expr, what: &str) -> Result<ScalarValue> {

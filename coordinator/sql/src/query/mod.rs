@@ -3,6 +3,8 @@
 mod calls;
 mod case;
 mod constant;
+mod dialect;
+mod flatten;
 mod hidden;
 mod labels;
 mod literals;
@@ -11,6 +13,7 @@ mod parameters;
 mod precedence;
 mod provider;
 mod scope;
+mod star;
 mod survey;
 mod tables;
 mod travel;
@@ -32,7 +35,12 @@ use labels::Labels;
 use provider::Provider;
 use tables::Tables;
 
+pub(crate) use hidden::is_respelled_hidden;
+pub(crate) use constant::plan_constant;
+pub(crate) use dialect::is_built_in;
+pub(crate) use dialect::routines::check as check_function;
 pub(crate) use parameters::{parameter_index, parameter_schema};
+pub(crate) use scope::alias_of;
 pub(crate) use tables::find_table;
 
 /// What one statement is planned against. Every table that it names is read at the view's revision.
@@ -71,6 +79,9 @@ impl<'a> Planner<'a> {
 
     pub(crate) async fn bind(&self, query: &Query) -> Result<Bound> {
         let mut query = query.clone();
+        dialect::routines::bring_in(self, &mut query).await?;
+        dialect::pivot::rewrite(self, &mut query).await?;
+        flatten::normalize(&mut query)?;
         let survey = survey::survey(&mut query)?;
         let mut tables = Tables::load(self, &survey.mentions).await?;
         case::respell(&mut query, &tables, survey.has_capitals)?;
@@ -89,8 +100,26 @@ impl<'a> Planner<'a> {
             precedence::mend(&mut query);
         }
         calls::answer(self, &mut query, survey.calls).await?;
+        star::spell_out(&mut query);
+        dialect::respell(&mut query, &self.state)?;
+        dialect::aliases::write_out(&mut query, &tables)?;
+        dialect::routines::fill(&mut query, &tables, &self.state)?;
         literals::settle_types(&mut query, self.session.time_zone());
         Ok(Bound { query, tables: Arc::new(tables), labels })
+    }
+
+    /// Binds the query of a change, whose first table is the one that changes, and has these hidden columns.
+    pub(crate) async fn bind_change(&self, query: &Query, hidden: Vec<calve_iceberg::Field>) -> Result<Bound> {
+        let mut bound = self.bind(query).await?;
+        let first = bound.query.body.as_select().and_then(|select| select.from.first());
+        let (Some(ast::TableFactor::Table { name, .. }), Some(tables)) =
+            (first.map(|from| &from.relation), Arc::get_mut(&mut bound.tables))
+        else {
+            return Err(crate::Error::unsupported("this way of naming the table to change"));
+        };
+        let (mention, _) = tables.rows_of(name).ok_or_else(|| crate::Error::unsupported("changing a WITH query"))?;
+        tables.add_hidden(self, mention, hidden)?;
+        Ok(bound)
     }
 
     /// Plans a query with one row of parameters. Without it they are null, which is enough to learn the types.
@@ -125,7 +154,8 @@ impl<'a> Planner<'a> {
     fn unbound_plan(&self, bound: &Bound, types: Option<SchemaRef>) -> Result<LogicalPlan> {
         let provider = Provider::new(&self.state, Arc::clone(&bound.tables));
         let statement = ast::Statement::Query(Box::new(bound.query.clone()));
-        Ok(sql_to_rel(&provider).sql_statement_to_plan_with_context(statement, &mut context(types))?)
+        let plan = sql_to_rel(&provider).sql_statement_to_plan_with_context(statement, &mut context(types))?;
+        Ok(flatten::replace_placeholders(plan)?)
     }
 }
 
@@ -139,8 +169,8 @@ fn context(types: Option<SchemaRef>) -> PlannerContext {
 }
 
 /// Runs a visitor that stops at its first error.
-fn visit<V: ast::VisitorMut<Break = crate::Error>>(query: &mut Query, visitor: &mut V) -> Result<()> {
-    VisitMut::visit(query, visitor).break_value().map_or(Ok(()), Err)
+fn visit<V: ast::VisitorMut<Break = crate::Error>>(syntax: &mut impl VisitMut, visitor: &mut V) -> Result<()> {
+    VisitMut::visit(syntax, visitor).break_value().map_or(Ok(()), Err)
 }
 
 fn flow(result: Result<()>) -> std::ops::ControlFlow<crate::Error> {

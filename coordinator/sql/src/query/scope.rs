@@ -2,14 +2,15 @@
 
 use calve_iceberg::FormatVersion;
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins,
+    ExcludeSelectItem, Expr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor,
+    TableWithJoins,
 };
 use itertools::Itertools;
 
 use super::tables::Tables;
 use crate::parse::ident;
 
-pub(super) fn alias_of(factor: &TableFactor) -> Option<&TableAlias> {
+pub(crate) fn alias_of(factor: &TableFactor) -> Option<&TableAlias> {
     match factor {
         TableFactor::Table { alias, .. }
         | TableFactor::Derived { alias, .. }
@@ -29,6 +30,13 @@ pub(super) struct Relation {
     pub(super) columns: Vec<String>,
     /// For a table's own rows, which have hidden columns too: the number of the mention, and the table's version.
     pub(super) table: Option<(usize, FormatVersion)>,
+}
+
+impl Relation {
+    /// An empty name stands for columns whose names are not known.
+    pub(super) fn is_partly_unknown(&self) -> bool {
+        self.columns.is_empty() || self.columns.iter().any(String::is_empty)
+    }
 }
 
 #[derive(Default)]
@@ -93,6 +101,10 @@ impl<'a> Scopes<'a> {
         let (relations, outputs) = match body {
             SetExpr::Select(select) => self.select(select),
             SetExpr::Query(query) => (Vec::new(), self.outputs(query)),
+            SetExpr::Values(values) => {
+                let width = values.rows.first().map_or(0, |row| row.len());
+                (Vec::new(), (1..=width).map(|number| format!("column{number}")).collect())
+            }
             _ => Default::default(),
         };
         self.stack[depth].names = [outputs, columns_of(&relations)];
@@ -115,7 +127,25 @@ impl<'a> Scopes<'a> {
             SelectItem::ExprWithAlias { alias, .. } => vec![ident(alias).stored()],
             SelectItem::UnnamedExpr(Expr::Identifier(name)) => vec![column(name)],
             SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => parts.last().map(column).into_iter().collect(),
-            SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..) => columns.clone(),
+            SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => {
+                let excluded = match &options.opt_exclude {
+                    Some(ExcludeSelectItem::Single(name)) => std::slice::from_ref(name),
+                    Some(ExcludeSelectItem::Multiple(names)) => names,
+                    None => &[],
+                };
+                let excluded = excluded
+                    .iter()
+                    .filter_map(|name| name.0.iter().exactly_one().ok()?.as_ident())
+                    .map(column)
+                    .collect_vec();
+                let others = !columns.is_empty() && relations.iter().any(|relation| relation.columns.is_empty());
+                columns
+                    .iter()
+                    .filter(|name| !excluded.contains(name))
+                    .cloned()
+                    .chain(others.then(String::new))
+                    .collect()
+            }
             _ => vec![String::new()],
         });
         let outputs = outputs.collect();
@@ -134,6 +164,9 @@ impl<'a> Scopes<'a> {
                 vec![Relation { columns: self.outputs(subquery), ..Relation::default() }]
             }
             TableFactor::NestedJoin { table_with_joins, .. } => self.relations(table_with_joins),
+            _ if super::flatten::is_flatten(factor) => {
+                vec![Relation { columns: super::flatten::COLUMNS.map(String::from).into(), ..Relation::default() }]
+            }
             _ => vec![Relation::default()],
         };
         match alias_of(factor) {

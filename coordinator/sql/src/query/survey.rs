@@ -54,7 +54,7 @@ fn changes_data(body: &SetExpr) -> bool {
 }
 
 /// DataFusion takes a dot only within a name, so `l[1].x` becomes `l[1]['x']`.
-fn dots_to_subscripts(expr: &mut Expr) {
+pub(super) fn dots_to_subscripts(expr: &mut Expr) {
     let Expr::CompoundFieldAccess { root, access_chain } = expr else { return };
     let mut is_in_name = matches!(**root, Expr::Identifier(_));
     for step in access_chain {
@@ -188,12 +188,10 @@ impl VisitorMut for Survey {
                     "LATERAL UNNEST (write SELECT id, UNNEST(list) FROM t)",
                 ),
             ]),
-            TableFactor::TableFunction { .. } => refuse([(true, "TABLE(...) in FROM (write the call without it)")]),
+            TableFactor::TableFunction { .. } => refuse([(true, "TABLE(...) around anything but the call of a function")]),
             TableFactor::JsonTable { .. } => refuse([(true, "JSON_TABLE")]),
             TableFactor::OpenJsonTable { .. } => refuse([(true, "OPENJSON")]),
             TableFactor::XmlTable { .. } => refuse([(true, "XMLTABLE")]),
-            TableFactor::Pivot { .. } => refuse([(true, "PIVOT")]),
-            TableFactor::Unpivot { .. } => refuse([(true, "UNPIVOT")]),
             TableFactor::MatchRecognize { .. } => refuse([(true, "MATCH_RECOGNIZE")]),
             _ => ControlFlow::Continue(()),
         }

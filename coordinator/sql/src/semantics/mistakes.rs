@@ -2,7 +2,8 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, plan_err};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable};
+use datafusion::logical_expr::planner::RawFieldAccessExpr;
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, GetFieldAccess, lit};
 
 pub(super) fn refuse(expr: &Expr, schema: &DFSchema) -> Result<()> {
     let is = |expr: &Expr, test: fn(&DataType) -> bool| expr.get_type(schema).is_ok_and(|data_type| test(&data_type));
@@ -15,20 +16,23 @@ pub(super) fn refuse(expr: &Expr, schema: &DFSchema) -> Result<()> {
             date_and_number(&between.expr, &between.low) || date_and_number(&between.expr, &between.high)
         }
         Expr::InList(test) => test.list.iter().any(|item| date_and_number(&test.expr, item)),
-        Expr::ScalarFunction(call) if call.name() == "to_char" => {
-            let format = call.args.get(1).and_then(|format| format.as_literal()?.try_as_str()?);
-            if let Some(format) =
-                format.filter(|format| !format.contains('%') && *format != "pretty" && *format != "ISO8601")
-            {
-                return plan_err!("TO_CHAR takes a format such as '%Y-%m-%d %H:%M', and '{format}' has no % field");
-            }
-            false
-        }
         _ => false,
     };
     if is_mistake {
         plan_err!("a date cannot be compared with a number; write it in quotes, as in '2026-01-31'")
     } else {
         Ok(())
+    }
+}
+
+/// In Snowflake that is the first element, and here it would always be null.
+pub(super) fn refuse_subscript(access: &RawFieldAccessExpr, schema: &DFSchema) -> Result<()> {
+    match &access.field_access {
+        GetFieldAccess::ListIndex { key }
+            if **key == lit(0_i64) && access.expr.get_type(schema).is_ok_and(|of| of.is_list()) =>
+        {
+            plan_err!("the first element of an ARRAY is [1]; only a variant's is [0]")
+        }
+        _ => Ok(()),
     }
 }

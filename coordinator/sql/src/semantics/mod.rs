@@ -4,6 +4,7 @@
 //! conditions. After it, [`overflow`] replaces the operators that would wrap around. [`variants`] and [`geometries`]
 //! go first of all, since DataFusion does not know those types.
 
+mod assignment;
 mod conversions;
 mod geometries;
 mod logic;
@@ -14,6 +15,7 @@ mod nested_keys;
 mod overflow;
 mod planners;
 mod subqueries;
+mod typed;
 mod uuids;
 mod variants;
 
@@ -32,9 +34,13 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionConfig;
 
+pub(crate) use assignment::assign_extension;
 pub(crate) use conversions::with_seconds;
 pub(crate) use nanoseconds::{has_stored_nanos, needs_nanos};
 pub(crate) use planners::Types;
+pub(crate) use typed::{TYPED, TYPED_FUNCTIONS};
+pub(crate) use variants::operators::{AS_VARIANT, OF_COLUMNS, WITH_TYPE};
+pub(crate) use variants::sequence::row_sequence;
 
 pub(crate) fn session_state(runtime: &Runtime, time_zone: &str) -> SessionState {
     let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
@@ -54,6 +60,7 @@ pub(crate) fn session_state(runtime: &Runtime, time_zone: &str) -> SessionState 
         .with_config(config)
         .with_default_features()
         .with_analyzer_rules(rules)
+        .with_optimizer_rule(Arc::new(variants::sequence::NumberRows))
         .with_physical_optimizer_rules(nested_keys::physical_rules());
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(planners::Operators));
     runtime.configure(builder, time_zone).build()
@@ -85,11 +92,11 @@ fn rewrite_expressions(
 }
 
 fn extension_types(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    variants::rewrite(expr, schema)?.transform_data(|expr| geometries::rewrite(expr, schema))
+    geometries::rewrite(expr, schema)?.transform_data(|expr| variants::rewrite(expr, schema))
 }
 
 fn rewrite_extensions(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    geometries::check_node(&plan)?;
+    let plan = geometries::rewrite_node(plan)?;
     let plan = variants::rewrite_node(rewrite_expressions(plan, extension_types)?.data)?;
     plan.recompute_schema().map(Transformed::yes)
 }

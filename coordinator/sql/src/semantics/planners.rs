@@ -5,11 +5,12 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, FieldRef};
 use calve_iceberg::Field;
 use calve_iceberg::arrow::{is_variant, sql_field, variant_type};
+use calve_iceberg::geometry::{Fit, Space};
 use calve_worker::functions::divide;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, TypePlanner};
-use datafusion::logical_expr::{ExprSchemable, GetFieldAccess, Operator};
+use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, Operator, lit};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
 use itertools::Itertools;
 
@@ -25,6 +26,13 @@ impl ExprPlanner for Operators {
         let op = match &expr.op {
             BinaryOperator::Custom(colon) if colon == ":" => {
                 return variants::plan_path(expr.left, expr.right, schema).map(PlannerResult::Planned);
+            }
+            BinaryOperator::Custom(own) if own == super::TYPED => {
+                return super::typed::settle(expr.left, schema).map(PlannerResult::Planned);
+            }
+            BinaryOperator::Custom(own) => {
+                let planned = variants::operators::plan(own, &expr.left, &expr.right, schema)?;
+                return Ok(planned.map_or(PlannerResult::Original(expr), PlannerResult::Planned));
             }
             BinaryOperator::Eq => Operator::Eq,
             BinaryOperator::NotEq => Operator::NotEq,
@@ -50,11 +58,23 @@ impl ExprPlanner for Operators {
         Ok(PlannerResult::Original(expr))
     }
 
+    /// DataFusion finds no common type for NULL and a binary, which a geometry is.
+    fn plan_array_literal(&self, mut items: Vec<Expr>, schema: &DFSchema) -> Result<PlannerResult<Vec<Expr>>> {
+        let is_null = |item: &Expr| item.as_literal() == Some(&ScalarValue::Null);
+        let first = items.iter().find(|item| !is_null(item)).map(|item| item.get_type(schema));
+        if let Some(Ok(binary @ (DataType::Binary | DataType::BinaryView))) = first {
+            let null = lit(ScalarValue::try_new_null(&binary)?);
+            items.iter_mut().filter(|item| is_null(item)).for_each(|item| *item = null.clone());
+        }
+        Ok(PlannerResult::Original(items))
+    }
+
     fn plan_field_access(
         &self,
         access: RawFieldAccessExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawFieldAccessExpr>> {
+        super::mistakes::refuse_subscript(&access, schema)?;
         variants::plan_subscript(respell_field(super::maps::narrow_key(access, schema), schema), schema)
     }
 }
@@ -89,6 +109,11 @@ impl TypePlanner for Types {
         let text = sql_type.to_string();
         if text.eq_ignore_ascii_case("VARIANT") {
             return Ok(Some(Arc::new(arrow::datatypes::Field::new("", variant_type(), true))));
+        }
+        // Without a CRS the value takes that of what it meets.
+        if let Some(kind) = ["GEOMETRY", "GEOGRAPHY"].into_iter().find(|kind| text.eq_ignore_ascii_case(kind)) {
+            let field = arrow::datatypes::Field::new("", DataType::BinaryView, true);
+            return Ok(Some(Arc::new(field.with_metadata(Space::new(kind == "GEOGRAPHY", Fit::Kind).metadata()))));
         }
         let parsed = match parse_type(&text) {
             Ok(parsed) => parsed,

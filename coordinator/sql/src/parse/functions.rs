@@ -1,0 +1,156 @@
+//! Statements about SQL functions, and their bodies.
+
+use calve_catalog::{CreateMode, Ident, SchemaPath, SqlFunction, TypedName};
+use datafusion::sql::sqlparser::ast::{Query, SelectItem, SetExpr};
+use datafusion::sql::sqlparser::tokenizer::Token;
+use itertools::Itertools;
+
+use super::cursor::Cursor;
+use super::objects::create_mode;
+use super::{Name, tokens, types};
+use crate::{Error, Result};
+
+#[derive(Debug)]
+pub(crate) enum FunctionStatement {
+    /// The function has no name, owner or time yet.
+    Create {
+        name: Name,
+        mode: CreateMode,
+        function: Box<SqlFunction>,
+    },
+    Drop {
+        signature: Signature,
+        if_exists: bool,
+    },
+}
+
+/// A function's name, and maybe the types of its parameters.
+#[derive(Debug)]
+pub(crate) struct Signature {
+    pub(crate) name: Name,
+    pub(crate) types: Option<Vec<String>>,
+}
+
+impl Signature {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        let mut cursor = Cursor::new(tokens::read(text)?.0);
+        let signature = signature(&mut cursor)?;
+        if cursor.at_end() { Ok(signature) } else { Err(cursor.expected("the end of the function's signature")) }
+    }
+}
+
+pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<FunctionStatement>> {
+    if cursor.accept("DROP FUNCTION") {
+        let if_exists = cursor.accept("IF EXISTS");
+        return Ok(Some(FunctionStatement::Drop { signature: signature(cursor)?, if_exists }));
+    }
+    let replace = cursor.accept("CREATE OR REPLACE FUNCTION");
+    if replace || cursor.accept("CREATE FUNCTION") { create(cursor, replace).map(Some) } else { Ok(None) }
+}
+
+pub(super) fn signature(cursor: &mut Cursor) -> Result<Signature> {
+    let name = cursor.name()?;
+    let types = cursor.at_token(&Token::LParen).then(|| maybe_empty(cursor, a_type)).transpose()?;
+    Ok(Signature { name, types })
+}
+
+fn a_type(cursor: &mut Cursor) -> Result<String> {
+    types::parse(cursor).map(|parsed| types::type_text(&parsed))
+}
+
+fn maybe_empty<T>(cursor: &mut Cursor, item: impl FnMut(&mut Cursor) -> Result<T>) -> Result<Vec<T>> {
+    if !cursor.at_token(&Token::LParen) || cursor.peek(1) != &Token::RParen {
+        return cursor.list(item);
+    }
+    (0..2).for_each(|_| cursor.advance());
+    Ok(Vec::new())
+}
+
+fn typed_names(cursor: &mut Cursor) -> Result<Vec<TypedName>> {
+    let names = maybe_empty(cursor, |cursor| {
+        let typed = TypedName { name: cursor.ident()?.stored(), r#type: a_type(cursor)? };
+        if cursor.at("DEFAULT") { Err(Error::unsupported("DEFAULT on a function's parameter")) } else { Ok(typed) }
+    })?;
+    match names.iter().map(|typed| &typed.name).duplicates().next() {
+        Some(name) => Err(Error::Repeated(format!("the name {name}"))),
+        None => Ok(names),
+    }
+}
+
+fn create(cursor: &mut Cursor, replace: bool) -> Result<FunctionStatement> {
+    let (mode, name) = (create_mode(cursor, replace)?, cursor.name()?);
+    let mut function = SqlFunction { parameters: typed_names(cursor)?, ..SqlFunction::default() };
+    cursor.expect("RETURNS")?;
+    if cursor.accept("TABLE") {
+        function.columns = typed_names(cursor)?;
+        if function.columns.is_empty() {
+            return Err(Error::option("RETURNS TABLE", "it needs a column"));
+        }
+    } else {
+        function.returns = a_type(cursor)?;
+    }
+    let mut body = None;
+    while !cursor.at_end() {
+        if cursor.accept("AS") {
+            if body.replace(cursor.string()?).is_some() {
+                return Err(Error::Repeated("AS".to_owned()));
+            }
+        } else if cursor.accept("LANGUAGE") {
+            if !cursor.accept("SQL") {
+                return Err(cursor.unsupported_word("a function in LANGUAGE", "SQL"));
+            }
+        } else if cursor.accept("COMMENT") {
+            cursor.accept_token(&Token::Eq);
+            function.comment = Some(cursor.string()?);
+        } else if cursor.accept("RETURNS NULL ON NULL INPUT") || cursor.accept("STRICT") {
+            function.is_strict = true;
+        // These change no result: the body is planned anew within each query.
+        } else if !["CALLED ON NULL INPUT", "NULL", "VOLATILE", "IMMUTABLE", "MEMOIZABLE"]
+            .iter()
+            .any(|words| cursor.accept(words))
+        {
+            return Err(match cursor.at("NOT NULL") {
+                true => Error::unsupported("a function that RETURNS ... NOT NULL"),
+                false => cursor.unsupported_word("a function with", "AS and the function's body"),
+            });
+        }
+    }
+    function.body = body.ok_or_else(|| cursor.expected("AS and the function's body"))?;
+    Ok(FunctionStatement::Create { name, mode, function: function.into() })
+}
+
+/// A body that is an expression is given as `SELECT expression`.
+pub(crate) fn function_body(text: &str, gives_rows: bool) -> Result<Box<Query>> {
+    let parse = || {
+        let (tokens, 0) = tokens::read(text)? else { return Err(Error::unsupported("? or $1 in a function's body")) };
+        // A query in parentheses may be only the start of an expression.
+        let start = Cursor::new(tokens.clone());
+        let is_query = gives_rows || (start.at_query() && !start.at_token(&Token::LParen));
+        let select = if is_query { Vec::new() } else { tokens::read("SELECT")?.0 };
+        Cursor::statement([select, tokens].concat(), |cursor| {
+            let query = cursor.query()?;
+            cursor.accept_token(&Token::SemiColon);
+            let is_one = matches!(&*query.body, SetExpr::Select(select) if matches!(*select.projection, [SelectItem::UnnamedExpr(_)]));
+            match cursor.at_token(&Token::EOF) && (is_query || is_one) {
+                true => Ok(query),
+                false => Err(Error::Syntax("write one expression, or one query".to_owned())),
+            }
+        })
+    };
+    parse().map_err(|error| {
+        if let Error::Syntax(what) = error { Error::Syntax(format!("in the function's body: {what}")) } else { error }
+    })
+}
+
+impl Name {
+    /// The schema of the object that this names, which is `usual` as far as the name is silent, and its name there.
+    pub(crate) fn within(&self, usual: &SchemaPath) -> Result<(SchemaPath, Ident)> {
+        let (database, schema, name) = match self.0.as_slice() {
+            [name] => (&usual.database, &usual.schema, name),
+            [schema, name] => (&usual.database, schema, name),
+            [database, schema, name] => (database, schema, name),
+            _ => return Err(Error::Syntax(format!("{self} has too many parts for a name"))),
+        };
+        Ok((SchemaPath { database: database.clone(), schema: schema.clone() }, name.clone()))
+    }
+}

@@ -1,0 +1,154 @@
+//! An alias may be used later in its own select list, and in `WHERE`. A column of the same name comes first.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{Expr, Query, Select, SelectItem, TableFactor, VisitorMut};
+
+use super::syntax::{check_size, exact, fold_path, is_subquery, is_volatile};
+use crate::parse::ident;
+use crate::query::scope::{Relation, Scopes};
+use crate::query::tables::Tables;
+use crate::query::{flow, visit};
+use crate::{Error, Result};
+
+pub(in crate::query) fn write_out(query: &mut Query, tables: &Tables) -> Result<()> {
+    visit(query, &mut Selects { scopes: Scopes::new(tables), reads: Vec::new(), outer: Vec::new() })
+}
+
+struct Selects<'a> {
+    scopes: Scopes<'a>,
+    /// What each open SELECT reads.
+    reads: Vec<Vec<Relation>>,
+    /// Those of them that the innermost can refer to, as a subquery does.
+    outer: Vec<Vec<Relation>>,
+}
+
+fn is_lateral(factor: &TableFactor) -> bool {
+    matches!(factor, TableFactor::Derived { lateral: true, .. })
+}
+
+impl Selects<'_> {
+    fn may_be_column(&self, name: &str) -> bool {
+        let relations = self.outer.iter().chain(self.reads.last()).flatten();
+        relations
+            .into_iter()
+            .any(|relation| relation.is_partly_unknown() || relation.columns.iter().any(|column| column == name))
+    }
+
+    fn select(&self, select: &mut Select) -> Result<()> {
+        let mut uses = Uses { aliases: HashMap::new(), depth: 0 };
+        for item in &mut select.projection {
+            if let SelectItem::UnnamedExpr(Expr::Identifier(name)) = item
+                && uses.aliases.contains_key(&ident(name).stored())
+            {
+                *item = SelectItem::ExprWithAlias {
+                    alias: exact(ident(name).stored()),
+                    expr: Expr::Identifier(name.clone()),
+                };
+            }
+            let SelectItem::ExprWithAlias { expr, alias } = item else { continue };
+            if !uses.aliases.is_empty() {
+                visit(expr, &mut uses)?;
+            }
+            let name = ident(alias).stored();
+            if !self.may_be_column(&name) {
+                uses.aliases.entry(name).or_insert_with(|| expr.clone());
+            }
+        }
+        if uses.aliases.is_empty() { Ok(()) } else { visit(&mut select.selection, &mut uses) }
+    }
+
+    fn open_subquery(&mut self, is_one: bool) -> ControlFlow<Error> {
+        if is_one {
+            self.outer.push(self.reads.last().cloned().unwrap_or_default());
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn close_subquery(&mut self, is_one: bool) -> ControlFlow<Error> {
+        self.outer.truncate(self.outer.len().saturating_sub(is_one.into()));
+        ControlFlow::Continue(())
+    }
+}
+
+impl VisitorMut for Selects<'_> {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        self.scopes.enter_query(query);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+        self.scopes.leave();
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        self.scopes.enter_select(select);
+        self.reads.extend(self.scopes.stack.pop().map(|scope| scope.relations));
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        flow(self.select(select))?;
+        self.reads.pop();
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        self.open_subquery(is_lateral(factor))
+    }
+
+    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        self.close_subquery(is_lateral(factor))
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.open_subquery(is_subquery(expr))
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.close_subquery(is_subquery(expr))
+    }
+}
+
+/// Puts each alias's expression in its place, but not within a subquery.
+struct Uses {
+    aliases: HashMap<String, Expr>,
+    depth: usize,
+}
+
+impl VisitorMut for Uses {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+        self.depth += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        fold_path(expr);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        if let Expr::Identifier(name) = expr
+            && let Some(meant) = self.aliases.get(&ident(name).stored()).filter(|_| self.depth == 0)
+        {
+            if is_volatile(meant) {
+                let reason = "its value is random, and would be drawn again; compute it in a subquery";
+                return ControlFlow::Break(Error::option(format!("use of the alias {name}"), reason));
+            }
+            flow(check_size(meant))?;
+            *expr = Expr::Nested(meant.clone().into());
+        }
+        ControlFlow::Continue(())
+    }
+}

@@ -1,0 +1,80 @@
+//! Other spellings of clauses: `TOP`, `FETCH`, `MINUS` and `TABLE(...)`.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    Expr, FunctionArguments, LimitClause, Query, SetExpr, SetOperator, TableFactor, TableFunctionArgs, TopQuantity,
+    Value, VisitorMut,
+};
+
+use super::syntax::{check_scalar, name_of, select_of};
+use crate::query::{flow, visit};
+use crate::{Error, Result};
+
+pub(super) fn respell(query: &mut Query) -> Result<()> {
+    visit(query, &mut Clauses)
+}
+
+struct Clauses;
+
+fn minus_to_except(body: &mut SetExpr) {
+    if let SetExpr::SetOperation { left, op, right, .. } = body {
+        if *op == SetOperator::Minus {
+            *op = SetOperator::Except;
+        }
+        minus_to_except(left);
+        minus_to_except(right);
+    }
+}
+
+fn to_limit(query: &mut Query) -> Result<()> {
+    let number = |count: u64| Expr::value(Value::Number(count.to_string(), false));
+    let top = select_of(query).and_then(|select| select.top.take()).map(|top| {
+        let count = top.quantity.map(|quantity| match quantity {
+            TopQuantity::Expr(count) => count,
+            TopQuantity::Constant(count) => number(count),
+        });
+        (count, top.percent || top.with_ties)
+    });
+    let fetch = query.fetch.take().map(|fetch| (fetch.quantity, fetch.percent || fetch.with_ties));
+    for (count, is_inexact) in top.into_iter().chain(fetch) {
+        let none = LimitClause::LimitOffset { limit: None, offset: None, limit_by: Vec::new() };
+        match query.limit_clause.get_or_insert(none) {
+            _ if is_inexact => return Err(Error::unsupported("a limit with PERCENT or WITH TIES")),
+            LimitClause::LimitOffset { limit: limit @ None, .. } => *limit = Some(count.unwrap_or_else(|| number(1))),
+            _ => return Err(Error::Repeated("the limit, by TOP, FETCH or LIMIT,".to_owned())),
+        }
+    }
+    Ok(())
+}
+
+impl VisitorMut for Clauses {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        minus_to_except(&mut query.body);
+        flow(to_limit(query))
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        if let TableFactor::TableFunction { expr: Expr::Function(call), alias } = factor
+            && let FunctionArguments::List(list) = &call.args
+            && name_of(call).as_deref() != Some("flatten")
+        {
+            flow(check_scalar(call))?;
+            *factor = TableFactor::Table {
+                name: call.name.clone(),
+                alias: alias.take(),
+                args: Some(TableFunctionArgs { args: list.args.clone(), settings: None }),
+                with_hints: Vec::new(),
+                version: None,
+                with_ordinality: false,
+                partitions: Vec::new(),
+                json_path: None,
+                sample: None,
+                index_hints: Vec::new(),
+            };
+        }
+        ControlFlow::Continue(())
+    }
+}

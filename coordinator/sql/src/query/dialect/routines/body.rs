@@ -1,0 +1,226 @@
+//! Prepares a function's body to stand within any query, and mean the same there.
+
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+
+use calve_catalog::{SchemaPath, SqlFunction};
+use datafusion::execution::SessionState;
+use datafusion::sql::sqlparser::ast::{
+    AccessExpr, CastKind, DataType, Expr, Ident, ObjectName, ObjectNamePart, Query, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, Subscript, TableAlias, TableAliasColumnDef, TableFactor, Value, VisitorMut,
+};
+use itertools::Itertools;
+
+use super::fill::has_aggregate;
+use crate::parse::{Name, ident};
+use crate::query::dialect::ctes::Ctes;
+use crate::query::dialect::dates::quote_part;
+use crate::query::dialect::syntax::{self, derived, exact, fold_path, select_of, unless_null};
+use crate::query::{flow, visit};
+use crate::{Error, Result};
+
+pub(super) enum Body {
+    Value(Box<Expr>),
+    Rows(Box<Query>),
+}
+
+/// The planner hands the text of a type that it does not know to Calve's own parser of types.
+fn cast(value: Expr, to: &str) -> Expr {
+    let data_type = DataType::Custom(Ident::new(to).into(), Vec::new());
+    Expr::Cast { kind: CastKind::Cast, expr: value.into(), data_type, array: false, format: None }
+}
+
+fn hole(holes: &str, index: usize) -> Expr {
+    Expr::value(Value::Placeholder(format!("{holes}{}", index + 1)))
+}
+
+/// The value of a query that is nothing but `SELECT value`.
+fn only_value(query: &mut Query) -> Result<Option<Expr>> {
+    let mut bare = syntax::query("SELECT 1", None, &[])?;
+    let (Some(select), Some(other)) = (select_of(query), select_of(&mut bare)) else { return Ok(None) };
+    other.projection.clone_from(&select.projection);
+    let value = match select.projection.as_slice() {
+        [SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }] => Some(expr.clone()),
+        _ => None,
+    };
+    Ok(value.filter(|_| *bare == *query))
+}
+
+impl Body {
+    pub(super) fn new(
+        mut query: Box<Query>,
+        function: &SqlFunction,
+        holes: &str,
+        state: &SessionState,
+    ) -> Result<Self> {
+        let arguments = (0..function.parameters.len()).map(|index| hole(holes, index)).collect_vec();
+        let arguments = if function.is_strict { arguments } else { Vec::new() };
+        if function.columns.is_empty() {
+            let value = only_value(&mut query)?.filter(|value| !has_aggregate(value, state));
+            let value = cast(value.unwrap_or(Expr::Subquery(query)), &function.returns);
+            return Ok(Self::Value(if arguments.is_empty() { value } else { unless_null(&arguments, value)? }.into()));
+        }
+        let names = || function.columns.iter().map(|column| exact(&column.name));
+        let columns = names().map(|name| TableAliasColumnDef { name, data_type: None }).collect();
+        let rows = derived(query, Some(TableAlias { columns, ..syntax::alias(exact("$rows")) }));
+        let is_called = unless_null(&arguments, Expr::value(Value::Boolean(true)))?;
+        let mut query = syntax::query("SELECT 1 FROM source WHERE $1", Some(rows), &[is_called])?;
+        if let Some(select) = select_of(&mut query) {
+            let typed = names().zip(&function.columns).map(|(alias, column)| SelectItem::ExprWithAlias {
+                expr: cast(Expr::Identifier(alias.clone()), &column.r#type),
+                alias,
+            });
+            select.projection = typed.collect();
+        }
+        Ok(Self::Rows(query))
+    }
+}
+
+/// Turns parameters into holes, gives tables their full names, and gives relations names that no caller has.
+pub(super) fn isolate(
+    query: &mut Query,
+    function: &SqlFunction,
+    schema: &SchemaPath,
+    holes: &str,
+    tag: &str,
+) -> Result<()> {
+    let mut relations = Relations { schema, tag, ctes: Ctes::default(), names: HashSet::new() };
+    visit(query, &mut relations)?;
+    visit(query, &mut Names { function, holes, relations })
+}
+
+struct Relations<'a> {
+    schema: &'a SchemaPath,
+    tag: &'a str,
+    ctes: Ctes,
+    /// What the relations were called, in lower case.
+    names: HashSet<String>,
+}
+
+impl Relations<'_> {
+    fn tagged(&self, name: &Ident) -> Ident {
+        exact(format!("{}${}", name.value.to_lowercase(), self.tag))
+    }
+
+    fn retag(&self, name: &mut Ident) -> bool {
+        self.names.contains(&name.value.to_lowercase()).then(|| *name = self.tagged(name)).is_some()
+    }
+
+    fn table(&self, name: &mut ObjectName) -> Result<()> {
+        let given = Name::of(name)?;
+        let part = |name: calve_catalog::Ident| if name.quoted { exact(name.value) } else { Ident::new(name.value) };
+        *name = match given.0.as_slice() {
+            [only] if self.ctes.has(&part(only.clone())) => self.tagged(&part(only.clone())).into(),
+            _ => {
+                let (SchemaPath { database, schema }, table) = given.within(self.schema)?;
+                Vec::from([database, schema, table].map(part)).into()
+            }
+        };
+        Ok(())
+    }
+}
+
+impl VisitorMut for Relations<'_> {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        self.ctes.enter(query);
+        query
+            .with
+            .iter_mut()
+            .flat_map(|with| &mut with.cte_tables)
+            .for_each(|cte| cte.alias.name = self.tagged(&cte.alias.name));
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+        self.ctes.leave();
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        let alias = match factor {
+            TableFactor::Table { name, alias, args, .. } => {
+                if alias.is_none() {
+                    *alias = name.0.last().and_then(ObjectNamePart::as_ident).cloned().map(syntax::alias);
+                }
+                if args.is_none() {
+                    flow(self.table(name))?;
+                }
+                alias
+            }
+            TableFactor::Derived { alias, .. }
+            | TableFactor::TableFunction { alias, .. }
+            | TableFactor::Function { alias, .. }
+            | TableFactor::UNNEST { alias, .. }
+            | TableFactor::NestedJoin { alias, .. }
+            | TableFactor::Pivot { alias, .. }
+            | TableFactor::Unpivot { alias, .. } => alias,
+            _ => return ControlFlow::Continue(()),
+        };
+        if let Some(alias) = alias {
+            self.names.insert(alias.name.value.to_lowercase());
+            self.retag(&mut alias.name);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// A bare name is a parameter before it is a column.
+struct Names<'a> {
+    function: &'a SqlFunction,
+    holes: &'a str,
+    relations: Relations<'a>,
+}
+
+impl Names<'_> {
+    fn parameter(&self, name: &Ident) -> Option<Expr> {
+        let parameters = &self.function.parameters;
+        let found = ident(name).pick(parameters, |parameter| &parameter.name).ok()??;
+        Some(cast(hole(self.holes, parameters.iter().position(|parameter| parameter == found)?), &found.r#type))
+    }
+}
+
+impl VisitorMut for Names<'_> {
+    type Break = Error;
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        for item in &mut select.projection {
+            match item {
+                SelectItem::UnnamedExpr(Expr::Identifier(name)) if self.parameter(name).is_some() => {
+                    *item = SelectItem::ExprWithAlias { alias: name.clone(), expr: Expr::Identifier(name.clone()) };
+                }
+                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
+                    if let [ObjectNamePart::Identifier(relation)] = name.0.as_mut_slice() {
+                        self.relations.retag(relation);
+                    }
+                }
+                _ => (),
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        quote_part(expr);
+        fold_path(expr);
+        match expr {
+            Expr::Identifier(name) if let Some(value) = self.parameter(name) => *expr = value,
+            Expr::CompoundIdentifier(parts) => {
+                if let Some((first, fields)) = parts.split_first_mut()
+                    && !self.relations.retag(first)
+                    && let Some(object) = self.parameter(first)
+                {
+                    let step =
+                        |field: &Ident| AccessExpr::Subscript(Subscript::Index { index: syntax::text(&field.value) });
+                    *expr = Expr::CompoundFieldAccess {
+                        root: Expr::Nested(object.into()).into(),
+                        access_chain: fields.iter().map(step).collect(),
+                    };
+                }
+            }
+            _ => (),
+        }
+        ControlFlow::Continue(())
+    }
+}

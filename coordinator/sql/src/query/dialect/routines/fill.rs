@@ -1,0 +1,187 @@
+//! Puts the arguments of users' functions into their bodies.
+
+use std::ops::ControlFlow;
+
+use datafusion::execution::SessionState;
+use datafusion::sql::sqlparser::ast::{
+    Expr, Ident, Query, Select, TableFactor, Visit, Visitor, VisitorMut, visit_expressions_mut,
+};
+use itertools::Itertools;
+
+use crate::parse::ident;
+use crate::query::dialect::spellings::{is_among, synonym};
+use crate::query::dialect::syntax::{
+    self, arguments_of, contains, exact, fold_path, is_subquery, is_volatile, name_of,
+};
+use crate::query::scope::Scopes;
+use crate::query::tables::Tables;
+use crate::query::{flow, visit};
+use crate::{Error, Result};
+
+pub(in crate::query) fn fill(query: &mut Query, tables: &Tables, state: &SessionState) -> Result<()> {
+    if !contains(&*query, |part| holes_of(part).is_some()) {
+        return Ok(());
+    }
+    visit(query, &mut Unnamed(0))?;
+    visit(query, &mut Arguments { scopes: Scopes::new(tables), state })
+}
+
+/// For a call that has its body beside its arguments, how the names of the body's holes begin.
+fn holes_of(expr: &Expr) -> Option<String> {
+    let Expr::Function(call) = expr else { return None };
+    name_of(call).filter(|name| name.starts_with('$') && name.ends_with(')'))
+}
+
+/// Whether it has an aggregate or a window function outside any subquery.
+pub(super) fn has_aggregate(expr: &Expr, state: &SessionState) -> bool {
+    struct Search<'a> {
+        state: &'a SessionState,
+        depth: usize,
+    }
+    impl Visitor for Search<'_> {
+        type Break = ();
+
+        fn pre_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
+            self.depth += 1;
+            ControlFlow::Continue(())
+        }
+
+        fn post_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
+            self.depth -= 1;
+            ControlFlow::Continue(())
+        }
+
+        fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
+            let is_aggregate = |name: String| {
+                self.state.aggregate_functions().contains_key(synonym(&name).unwrap_or(&name))
+                    || is_among(&name, "count_if booland_agg boolor_agg max_by min_by")
+            };
+            match expr {
+                Expr::Function(call)
+                    if self.depth == 0 && (call.over.is_some() || name_of(call).is_some_and(is_aggregate)) =>
+                {
+                    ControlFlow::Break(())
+                }
+                _ => ControlFlow::Continue(()),
+            }
+        }
+    }
+    expr.visit(&mut Search { state, depth: 0 }).is_break()
+}
+
+/// Names each subquery in FROM, so that its columns can be told from those of a function's tables.
+struct Unnamed(usize);
+
+impl VisitorMut for Unnamed {
+    type Break = Error;
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        if let TableFactor::Derived { alias: alias @ None, .. } = factor {
+            self.0 += 1;
+            *alias = Some(syntax::alias(exact(format!("${}", self.0))));
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+struct Arguments<'a> {
+    scopes: Scopes<'a>,
+    state: &'a SessionState,
+}
+
+impl Arguments<'_> {
+    /// The name of the one relation that has this column.
+    fn owner(&self, column: &Ident) -> Option<Ident> {
+        let column = ident(column).stored();
+        let mut candidates = self.scopes.stack.iter().rev().map(|scope| {
+            let may_have = scope
+                .relations
+                .iter()
+                .filter(|relation| relation.is_partly_unknown() || relation.columns.contains(&column));
+            may_have.collect_vec()
+        });
+        let owner = candidates.find(|owners| !owners.is_empty())?.into_iter().exactly_one().ok()?;
+        (!owner.name.is_empty()).then(|| exact(&owner.name))
+    }
+
+    /// Within a body's subquery, a bare name would be taken for a column of the body's own tables.
+    fn qualify(&self, argument: &mut Expr, function: &str) -> Result<()> {
+        struct Paths;
+        impl VisitorMut for Paths {
+            type Break = Error;
+
+            fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+                fold_path(expr);
+                ControlFlow::Continue(())
+            }
+        }
+        if contains(&*argument, is_subquery) || has_aggregate(argument, self.state) {
+            let what = format!("a subquery or an aggregate in an argument of {function}, which has a subquery itself,");
+            return Err(Error::Unsupported(what));
+        }
+        visit(argument, &mut Paths)?;
+        let is_relation = |name: &Ident| {
+            let (name, mut relations) =
+                (ident(name).stored(), self.scopes.stack.iter().flat_map(|scope| &scope.relations));
+            relations.any(|relation| relation.name == name || relation.prefix.contains(&name))
+        };
+        let qualified = visit_expressions_mut(argument, |part| {
+            let path = match part {
+                Expr::Identifier(name) => vec![name.clone()],
+                Expr::CompoundIdentifier(path) if !path.first().is_some_and(is_relation) => path.clone(),
+                _ => return ControlFlow::Continue(()),
+            };
+            let Some(owner) = path.first().and_then(|column| self.owner(column)) else {
+                let reason = "it must be a column; if it is one, put its table's name or alias before it";
+                return ControlFlow::Break(Error::option(format!("argument {part} of {function}"), reason));
+            };
+            *part = Expr::CompoundIdentifier([vec![owner], path].concat());
+            ControlFlow::Continue(())
+        });
+        qualified.break_value().map_or(Ok(()), Err)
+    }
+
+    fn call(&self, expr: &mut Expr) -> Result<()> {
+        let (Some(holes), Expr::Function(call)) = (holes_of(expr), &*expr) else { return Ok(()) };
+        let mut parts = arguments_of(call).unwrap_or_default();
+        let Some((body, arguments)) = parts.split_first_mut() else { return Ok(()) };
+        let function = holes[1..].rsplit_once('(').map_or("", |(name, _)| name);
+        if contains(&*body, is_subquery) {
+            arguments.iter_mut().try_for_each(|argument| self.qualify(argument, function))?;
+        }
+        if syntax::fill(body, &holes, arguments)?.into_iter().any(|index| is_volatile(&arguments[index])) {
+            let reason = "it uses a random argument twice, which would be drawn twice; compute that in a subquery";
+            return Err(Error::option(format!("call of {function}"), reason));
+        }
+        *expr = body.clone();
+        Ok(())
+    }
+}
+
+impl VisitorMut for Arguments<'_> {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        self.scopes.enter_query(query);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+        self.scopes.leave();
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        self.scopes.enter_select(select);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_select(&mut self, _: &mut Select) -> ControlFlow<Error> {
+        self.scopes.leave();
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        flow(self.call(expr))
+    }
+}

@@ -1,0 +1,240 @@
+//! Users' SQL functions. A call is replaced by the function's body, so workers never hear of them.
+//!
+//! That takes two steps. First the body is put beside the arguments, as `"$main.public.f(2)"(body, a, b)`, with holes
+//! for its parameters. Its tables are then loaded with the query's own, and each side's names are resolved by
+//! themselves. Last, [`fill`] puts the arguments into the holes.
+
+mod body;
+mod fill;
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use calve_catalog::{Ident, SchemaPath, SqlFunction};
+use datafusion::execution::SessionState;
+use datafusion::sql::sqlparser::ast::{
+    Expr, FunctionArg, FunctionArguments, ObjectName, Query, Select, SelectItem, TableFactor, Value, VisitorMut,
+};
+use futures::future::BoxFuture;
+use itertools::Itertools;
+
+use super::syntax::{self, check_scalar, check_size, contains, derived, exact, positional};
+use super::{clauses, dates, is_built_in};
+use crate::parse::{self, Name, ident};
+use crate::query::{Planner, flow, visit};
+use crate::{Error, Result};
+use body::Body;
+
+pub(in crate::query) use fill::fill;
+
+const MOST_DEPTH: usize = 16;
+
+/// A function's name as a query has it, and the number of arguments.
+type Call = (ObjectName, usize);
+
+struct Routine {
+    /// Its full name, with the number of its parameters.
+    label: String,
+    body: Body,
+}
+
+impl Routine {
+    fn holes(label: &str) -> String {
+        format!("${label}")
+    }
+}
+
+/// Also respells the clauses of the query, and of each body.
+pub(in crate::query) async fn bring_in(planner: &Planner<'_>, query: &mut Query) -> Result<()> {
+    let mut loader = Loader { planner, draft: None, loaded: HashMap::new(), open: Vec::new() };
+    loader.bring_in(query, &planner.session.current_schema()).await
+}
+
+/// Plans a call of a function that is not stored yet, so that its faults are its author's to see.
+pub(crate) async fn check(planner: &Planner<'_>, schema: &SchemaPath, function: &SqlFunction) -> Result<()> {
+    let mut call = syntax::call("", vec![Expr::value(Value::Null); function.parameters.len()]);
+    if let Expr::Function(call) = &mut call {
+        call.name = exact(&function.name).into();
+    }
+    let text = if function.columns.is_empty() { "SELECT $1" } else { "SELECT * FROM TABLE($1)" };
+    let mut query = syntax::query(text, None, &[call])?;
+    let mut loader = Loader { planner, draft: Some((schema, function)), loaded: HashMap::new(), open: Vec::new() };
+    loader.bring_in(&mut query, schema).await?;
+    planner.plan(&planner.bind(&query).await?, None).map(drop)
+}
+
+struct Loader<'a> {
+    planner: &'a Planner<'a>,
+    /// Takes the place of the stored function of its name.
+    draft: Option<(&'a SchemaPath, &'a SqlFunction)>,
+    loaded: HashMap<String, Arc<Routine>>,
+    /// The functions whose bodies are being read.
+    open: Vec<String>,
+}
+
+impl Loader<'_> {
+    /// A name without a schema is looked for in `schema`.
+    fn bring_in<'b>(&'b mut self, query: &'b mut Query, schema: &'b SchemaPath) -> BoxFuture<'b, Result<()>> {
+        Box::pin(async move {
+            clauses::respell(query)?;
+            let mut calls = Calls { state: &self.planner.state, found: Vec::new() };
+            visit(query, &mut calls)?;
+            let mut routines = HashMap::new();
+            for call in calls.found.into_iter().unique().collect_vec() {
+                if let Some(routine) = self.load(&call, schema).await? {
+                    routines.insert(call, routine);
+                }
+            }
+            if routines.is_empty() { Ok(()) } else { visit(query, &mut Bodies(routines)) }
+        })
+    }
+
+    async fn load(&mut self, (name, count): &Call, schema: &SchemaPath) -> Result<Option<Arc<Routine>>> {
+        let (schema, name) = Name::of(name)?.within(schema)?;
+        let mut overloads = match self.planner.view.functions_named(&schema, &name).await {
+            Err(calve_catalog::Error::NotFound(_)) => Vec::new(),
+            found => found?,
+        };
+        let key = |schema: &SchemaPath, name: &Ident| format!("{schema}.{name}").to_lowercase().replace('"', "");
+        if let Some((_, draft)) =
+            self.draft.filter(|(own, draft)| key(own, &Ident::exact(&draft.name)) == key(&schema, &name))
+        {
+            overloads.insert(0, draft.clone());
+        }
+        let Some(function) = overloads.iter().find(|function| function.parameters.len() == *count) else {
+            let counts = overloads.iter().map(|function| function.parameters.len()).sorted().dedup().join(" or ");
+            let wrong =
+                Error::option(format!("call of {schema}.{name}"), format!("the number of its arguments is {counts}"));
+            return if overloads.is_empty() { Ok(None) } else { Err(wrong) };
+        };
+        let label = format!("{schema}.{}({count})", Ident::exact(&function.name));
+        if self.open.contains(&label) {
+            return Err(Error::Unsupported(format!("the function {schema}.{name}, which calls itself,")));
+        }
+        if let Some(routine) = self.loaded.get(&label) {
+            return Ok(Some(Arc::clone(routine)));
+        }
+        if self.open.len() == MOST_DEPTH {
+            return Err(Error::TooLarge(format!("its functions call each other more than {MOST_DEPTH} deep")));
+        }
+        let mut query = parse::function_body(&function.body, !function.columns.is_empty())?;
+        clauses::respell(&mut query)?;
+        let tag = format!("{}_{}", self.loaded.len(), self.open.len());
+        body::isolate(&mut query, function, &schema, &Routine::holes(&label), &tag)?;
+        self.open.push(label.clone());
+        self.bring_in(&mut query, &schema).await?;
+        self.open.pop();
+        check_size(&query)?;
+        let body = Body::new(query, function, &Routine::holes(&label), &self.planner.state)?;
+        let routine = Arc::new(Routine { label: label.clone(), body });
+        self.loaded.insert(label, Arc::clone(&routine));
+        Ok(Some(routine))
+    }
+}
+
+fn call_of(expr: &Expr) -> Option<Call> {
+    let Expr::Function(call) = expr else { return None };
+    if let FunctionArguments::List(list) = &call.args { Some((call.name.clone(), list.args.len())) } else { None }
+}
+
+fn table_call(factor: &TableFactor) -> Option<(&ObjectName, &[FunctionArg])> {
+    match factor {
+        TableFactor::Table {
+            name, args: Some(arguments), version: None, sample: None, with_ordinality: false, ..
+        } => Some((name, &arguments.args)),
+        TableFactor::Function { name, args, with_ordinality: false, .. } => Some((name, args)),
+        _ => None,
+    }
+}
+
+/// The calls of functions that are not built in.
+struct Calls<'a> {
+    state: &'a SessionState,
+    found: Vec<Call>,
+}
+
+impl Calls<'_> {
+    fn note(&mut self, call: Option<Call>) -> ControlFlow<Error> {
+        let is_ours = |name: String| name.starts_with('$') || is_built_in(self.state, &name);
+        let is_users = |(name, _): &Call| !matches!(name.0.as_slice(), [only] if only.as_ident().is_none_or(|name| is_ours(ident(name).stored())));
+        self.found.extend(call.filter(is_users));
+        ControlFlow::Continue(())
+    }
+}
+
+impl VisitorMut for Calls<'_> {
+    type Break = Error;
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.note(call_of(expr))
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        self.note(table_call(factor).map(|(name, arguments)| (name.clone(), arguments.len())))
+    }
+}
+
+struct Bodies(HashMap<Call, Arc<Routine>>);
+
+impl Bodies {
+    fn scalar(&self, expr: &mut Expr) -> Result<()> {
+        let (Some(routine), Expr::Function(call)) = (call_of(expr).and_then(|call| self.0.get(&call)), expr) else {
+            return Ok(());
+        };
+        check_scalar(call)?;
+        let invalid = |reason| Error::option(format!("call of {}", call.name), reason);
+        let Body::Value(body) = &routine.body else {
+            return Err(invalid("it gives rows, so it belongs in FROM TABLE(...)"));
+        };
+        let arguments = syntax::arguments_of(call).ok_or_else(|| invalid("give its arguments by position"))?;
+        syntax::set_arguments(call, [vec![Expr::clone(body)], arguments].concat());
+        call.name = exact(Routine::holes(&routine.label)).into();
+        Ok(())
+    }
+
+    /// The arguments are constants, so they go into the holes at once.
+    fn table(&self, factor: &mut TableFactor) -> Result<()> {
+        let Some((name, arguments)) = table_call(factor) else { return Ok(()) };
+        let Some(routine) = self.0.get(&(name.clone(), arguments.len())) else { return Ok(()) };
+        let invalid = |reason| Error::option(format!("call of {name}"), reason);
+        let Body::Rows(body) = &routine.body else { return Err(invalid("it gives one value, and not rows")) };
+        let mut arguments = positional(arguments).ok_or_else(|| invalid("give its arguments by position"))?;
+        dates::quote_parts(&mut arguments);
+        let varies = |part: &Expr| {
+            matches!(part, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) || syntax::is_volatile(part)
+        };
+        if contains(&arguments, varies) {
+            return Err(Error::Unsupported(format!("an argument of the table function {name} that is not a constant")));
+        }
+        let mut rows = body.clone();
+        syntax::fill(&mut rows, &Routine::holes(&routine.label), &arguments)?;
+        let own = name.0.last().and_then(|name| name.as_ident()).cloned().map(syntax::alias);
+        *factor = derived(rows, crate::query::scope::alias_of(factor).cloned().or(own));
+        Ok(())
+    }
+}
+
+impl VisitorMut for Bodies {
+    type Break = Error;
+
+    /// A column is named by the call, and not by the body.
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        for item in &mut select.projection {
+            if let SelectItem::UnnamedExpr(expr) = item
+                && contains(&*expr, |part| call_of(part).is_some_and(|call| self.0.contains_key(&call)))
+            {
+                *item = SelectItem::ExprWithAlias { alias: exact(expr.to_string()), expr: expr.clone() };
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        flow(self.scalar(expr))
+    }
+
+    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        flow(self.table(factor))
+    }
+}

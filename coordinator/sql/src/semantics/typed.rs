@@ -1,0 +1,119 @@
+//! Calls whose meaning depends on the types of their arguments.
+//!
+//! DataFusion shows a planner the schema only at an operator. So such a call is made the left side of [`TYPED`], and is
+//! settled here before anything asks for its own type.
+
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
+use calve_iceberg::arrow::is_variant;
+use calve_worker::functions::{divide, is_uuid, since_epoch, to_moment};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::functions_aggregate::sum::sum_udaf;
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{Expr, ExprSchemable, WindowFunctionDefinition, cast, lit, when};
+
+use super::needs_nanos;
+
+pub(crate) const TYPED: &str = "$typed";
+
+/// The functions that are marked as they are written.
+pub(crate) const TYPED_FUNCTIONS: &str = "array_contains array_position array_prepend concat concat_ws contains \
+    ends_with length lower lpad ltrim md5 replace reverse rpad rtrim starts_with translate upper";
+
+pub(super) fn settle(call: Expr, schema: &DFSchema) -> Result<Expr> {
+    match call.unalias() {
+        Expr::ScalarFunction(call) => scalar(call, schema),
+        other => Ok(aggregate(other, schema)),
+    }
+}
+
+/// DataFusion cuts off the mean and the median of decimals, the second at the scale of the values themselves.
+fn aggregate(mut call: Expr, schema: &DFSchema) -> Expr {
+    let (name, value) = match &mut call {
+        Expr::AggregateFunction(call) => (call.func.name(), call.params.args.first_mut()),
+        Expr::WindowFunction(call) => (call.fun.name(), call.params.args.first_mut()),
+        _ => return call,
+    };
+    let Some(value) = value else { return call };
+    let Ok(DataType::Decimal128(precision, scale)) = value.get_type(schema) else { return call };
+    if name != "avg" {
+        let wider = DataType::Decimal128((precision + 3).min(DECIMAL128_MAX_PRECISION), (scale + 3).min(12).max(scale));
+        *value = cast(std::mem::take(value), wider);
+        return call;
+    }
+    let with = |function| {
+        let mut call = call.clone();
+        match &mut call {
+            Expr::AggregateFunction(call) => call.func = function,
+            Expr::WindowFunction(call) => call.fun = WindowFunctionDefinition::AggregateUDF(function),
+            _ => (),
+        }
+        call
+    };
+    divide().call(vec![with(sum_udaf()), with(count_udaf())])
+}
+
+fn scalar(ScalarFunction { func, mut args }: ScalarFunction, schema: &DFSchema) -> Result<Expr> {
+    let type_of =
+        |argument: Option<&Expr>| argument.and_then(|value| value.get_type(schema).ok()).unwrap_or(DataType::Null);
+    let (first, second) = (type_of(args.first()), type_of(args.get(1)));
+    let to_text = |value: &mut Expr| *value = cast(std::mem::take(value), DataType::Utf8View);
+    match (func.name(), args.as_mut_slice()) {
+        // Snowflake has the value and the array the other way around, and counts from 0.
+        ("array_has", [value, list]) if is_of_elements(&second, &first) => std::mem::swap(value, list),
+        ("array_position", [value, list]) if is_of_elements(&second, &first) => {
+            std::mem::swap(value, list);
+            return Ok(cast(func.call(args), DataType::Int64) - lit(1_i64));
+        }
+        ("array_prepend", [list, value]) if is_of_elements(&first, &second) => {
+            return when(list.clone().is_not_null(), func.call(vec![value.clone(), list.clone()])).end();
+        }
+        ("array_has" | "array_position" | "array_prepend", _) => (),
+        ("array_to_string", [list, ..]) if is_variant(&first) => {
+            *list = cast(std::mem::take(list), DataType::new_list(DataType::Utf8View, true));
+        }
+        ("array_to_string", _) => (),
+        // The seconds of an interval keep their fraction.
+        ("date_part", [_, value]) if !matches!(second, DataType::Interval(_) | DataType::Duration(_)) => {
+            return Ok(since_epoch().call(vec![std::mem::take(value), lit(1_000_000_000_i64)]));
+        }
+        (name @ ("to_date" | "to_timestamp"), [value]) if !first.is_numeric() => {
+            let like = if name == "to_date" {
+                ScalarValue::Date32(None)
+            } else {
+                ScalarValue::TimestampMicrosecond(None, None)
+            };
+            return scalar(ScalarFunction::new_udf(to_moment(), vec![lit(like), std::mem::take(value)]), schema);
+        }
+        ("date_part" | "to_date" | "to_timestamp", _) => (),
+        ("to_date_or_time" | "try_to_date_or_time" | "to_number" | "try_to_number", [like, value, ..]) => {
+            let has_nanos = value.as_literal().and_then(|text| text.try_as_str()?).is_some_and(needs_nanos);
+            match first {
+                DataType::Timestamp(_, zone) if has_nanos => {
+                    *like = lit(ScalarValue::try_new_null(&DataType::Timestamp(TimeUnit::Nanosecond, zone))?);
+                }
+                _ if is_variant(&second) => to_text(value),
+                _ => (),
+            }
+        }
+        ("concat" | "concat_ws" | "to_varchar", values) => {
+            let needs_cast = |value: &&mut Expr| {
+                value.to_field(schema).is_ok_and(|(_, field)| is_uuid(&field) || is_variant(field.data_type()))
+            };
+            values.iter_mut().filter(needs_cast).for_each(to_text);
+        }
+        (_, [value, ..]) if value.to_field(schema).is_ok_and(|(_, field)| is_uuid(&field)) => to_text(value),
+        ("character_length", [value]) if first.is_binary() => {
+            let digits = datafusion::functions::encoding::encode().call(vec![std::mem::take(value), lit("hex")]);
+            return Ok(func.call(vec![digits]) / lit(2));
+        }
+        (_, [value, ..]) if first.is_numeric() || first.is_temporal() || first == DataType::Boolean => to_text(value),
+        _ => (),
+    }
+    Ok(func.call(args))
+}
+
+/// Whether the first is an array, and the second no array.
+fn is_of_elements(list: &DataType, value: &DataType) -> bool {
+    list.is_list() && !value.is_list()
+}
