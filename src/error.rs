@@ -16,6 +16,10 @@ pub(crate) enum Error {
     Usage(#[from] Usage),
     #[error("statement {number}, at line {line}{}: {source}", file.as_ref().map(|file| format!(" of {file}")).unwrap_or_default())]
     InScript { number: usize, line: usize, file: Option<String>, source: Box<Error> },
+    #[error("the script ended inside a transaction, which was rolled back; end it with COMMIT to keep its changes")]
+    Uncommitted,
+    #[error("{0}\nthe transaction was rolled back, and nothing of it was committed")]
+    InTransaction(Box<Error>),
     #[error("cannot read {what}: {cause}")]
     Read { what: String, cause: io::Error },
     /// Whoever reads the rows has seen enough, as `head` does. That is no failure unless statements are left.

@@ -4,24 +4,29 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use arrow_flight::FlightDescriptor;
 use arrow_flight::decode::FlightRecordBatchStream;
 use arrow_flight::error::FlightError;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
+use arrow_flight::{Action, FlightDescriptor};
 use calve_catalog::Principal;
-use calve_sql::{Engine, Outcome, Session, Statement};
+use calve_sql::{Control, Engine, Outcome, Session, Statement};
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use prost::Message;
 use tokio::runtime::Handle;
 
-use crate::error::Result;
-use crate::options::Target;
+use crate::error::{Error, Result};
+use crate::options::{Target, secret};
 use crate::remote::{self, Channel};
 
 pub(crate) enum Connection {
     Embedded(Arc<Engine>, Session),
-    Remote(FlightServiceClient<Channel>),
+    Remote {
+        client: FlightServiceClient<Channel>,
+        in_transaction: bool,
+        /// A session that a token led to is someone else's to close.
+        is_own: bool,
+    },
 }
 
 pub(crate) enum Reply {
@@ -33,9 +38,11 @@ impl Connection {
     pub(crate) async fn open(target: &Target, io: &Handle) -> Result<Self> {
         Ok(match target {
             Target::Embedded(embedded) => Self::Embedded(embedded.open(io).await?, Session::new(Principal::admin())),
-            Target::Remote(remote) => Self::Remote(
-                FlightServiceClient::new(remote::connect(remote).await?).max_decoding_message_size(usize::MAX),
-            ),
+            Target::Remote(remote) => Self::Remote {
+                client: FlightServiceClient::new(remote::connect(remote).await?).max_decoding_message_size(usize::MAX),
+                in_transaction: false,
+                is_own: secret("CALVE_TOKEN")?.is_none(),
+            },
         })
     }
 
@@ -48,9 +55,40 @@ impl Connection {
                         Reply::Rows { schema: rows.schema, batches: rows.batches.err_into().boxed() }
                     }
                     Outcome::Done { message, .. } => Reply::Done(message),
+                    Outcome::Merged(counts) => Reply::Done(counts.to_string()),
                 })
             }
-            Self::Remote(client) => execute_remotely(client, sql).await,
+            Self::Remote { client, in_transaction, .. } => {
+                let reply = execute_remotely(client, sql).await;
+                if let Some(control) = Statement::parse(sql).ok().and_then(|statement| statement.control()) {
+                    *in_transaction = control == Control::Begin && (*in_transaction || reply.is_ok());
+                }
+                reply
+            }
+        }
+    }
+
+    pub(crate) fn in_transaction(&self) -> bool {
+        match self {
+            Self::Embedded(_, session) => session.principal.in_transaction(),
+            Self::Remote { in_transaction, .. } => *in_transaction,
+        }
+    }
+
+    /// Rolls back an open transaction and removes temporary tables. If that fails, they expire.
+    pub(crate) async fn close(self) {
+        let closed = match self {
+            Self::Embedded(engine, mut session) => engine.close(&mut session).await.map_err(Error::from),
+            Self::Remote { mut client, is_own: true, .. } => {
+                client.do_action(Action::new("CloseSession", "")).await.map(drop).map_err(Error::from)
+            }
+            Self::Remote { mut client, in_transaction: true, .. } => {
+                execute_remotely(&mut client, "ROLLBACK").await.map(drop)
+            }
+            Self::Remote { .. } => Ok(()),
+        };
+        if let Err(error) = closed {
+            tracing::debug!(%error, "the session is left to expire");
         }
     }
 }

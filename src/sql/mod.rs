@@ -35,7 +35,13 @@ pub(crate) async fn run(args: Args, io: Handle) -> Result<()> {
         (Some(sql), _) => Ok(sql),
         (None, Some(path)) => std::fs::read_to_string(path),
         (None, None) if io::stdin().is_terminal() => {
-            return shell::run(Connection::open(&args.target, &io).await?, args.format).await;
+            let mut connection = Connection::open(&args.target, &io).await?;
+            let outcome = shell::run(&mut connection, args.format).await;
+            if connection.in_transaction() {
+                output::note("the open transaction was rolled back");
+            }
+            connection.close().await;
+            return outcome;
         }
         (None, None) => io::read_to_string(io::stdin()),
     };
@@ -43,9 +49,20 @@ pub(crate) async fn run(args: Args, io: Handle) -> Result<()> {
         script.map_err(|cause| Error::Read { what: file.clone().unwrap_or_else(|| "standard input".into()), cause })?;
     let script = script.trim_start_matches('\u{feff}');
     let mut connection = Connection::open(&args.target, &io).await?;
+    let outcome = run_script(&mut connection, script, file, args.format).await;
+    let was_open = connection.in_transaction();
+    connection.close().await;
+    match outcome {
+        Ok(()) if was_open => Err(Error::Uncommitted),
+        Err(error) if was_open => Err(Error::InTransaction(error.into())),
+        outcome => outcome,
+    }
+}
+
+async fn run_script(connection: &mut Connection, script: &str, file: Option<String>, format: Format) -> Result<()> {
     let statements = split(script);
     for (number, statement) in (1..).zip(&statements) {
-        match show(&mut connection, statement, args.format).await {
+        match show(connection, statement, format).await {
             Ok(Shown::Rows(_)) => {}
             Ok(Shown::Done(message)) => output::note(message),
             Err(Error::OutputClosed) if number == statements.len() => {}

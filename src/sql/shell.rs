@@ -21,7 +21,7 @@ const HELP: &str = "\
 End a statement with a semicolon. Ctrl-C cancels it, Ctrl-R searches the history, and Ctrl-D or `quit` leaves.
 To look around: SHOW DATABASES; SHOW SCHEMAS; SHOW TABLES; DESCRIBE name; USE SCHEMA name;";
 
-pub(super) async fn run(mut connection: Connection, format: Format) -> Result<()> {
+pub(super) async fn run(connection: &mut Connection, format: Format) -> Result<()> {
     let mut editor = Reedline::create()
         .with_validator(Box::new(Sql))
         .with_ansi_colors(false)
@@ -33,11 +33,12 @@ pub(super) async fn run(mut connection: Connection, format: Format) -> Result<()
     }
     note(format_args!("Calve {}. End statements with a semicolon, or type `help`.", env!("CARGO_PKG_VERSION")));
     loop {
-        let input = match editor.read_line(&Sql).map_err(Error::Terminal)? {
-            Signal::Success(input) => input,
-            Signal::CtrlD => return Ok(()),
-            _ => continue,
-        };
+        let input =
+            match editor.read_line(&Line { in_transaction: connection.in_transaction() }).map_err(Error::Terminal)? {
+                Signal::Success(input) => input,
+                Signal::CtrlD => return Ok(()),
+                _ => continue,
+            };
         if let Err(error) = editor.sync_history() {
             tracing::debug!(%error, "cannot save the history");
         }
@@ -50,7 +51,7 @@ pub(super) async fn run(mut connection: Connection, format: Format) -> Result<()
                     caught.map_err(Error::Signals)?;
                     note("\ncancelled");
                 }
-                ran = run_timed(&mut connection, &input, format) => match ran {
+                ran = run_timed(connection, &input, format) => match ran {
                     Err(Error::OutputClosed) => return ran,
                     Err(error) => note(format_args!("error: {error}")),
                     Ok(()) => {}
@@ -110,9 +111,13 @@ impl Validator for Sql {
     }
 }
 
-impl Prompt for Sql {
+struct Line {
+    in_transaction: bool,
+}
+
+impl Prompt for Line {
     fn render_prompt_left(&self) -> Cow<'_, str> {
-        "calve".into()
+        if self.in_transaction { "calve*" } else { "calve" }.into()
     }
 
     fn render_prompt_right(&self) -> Cow<'_, str> {

@@ -15,88 +15,10 @@ from adbc_driver_flightsql import dbapi
 from pyarrow import flight
 
 from harness import calve, services
+from raw_flight import Raw, command, field, fields, packed
 
 PASSWORD = "pä:ss word"
 ENDLESS = "SELECT * FROM generate_series(1, 1000000000000)"
-
-
-def varint(number):
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
-
-
-def field(tag, value):
-    """One field of a protocol buffer."""
-    if isinstance(value, int):
-        return varint(tag << 3) + varint(value)
-    value = value.encode() if isinstance(value, str) else value
-    return varint(tag << 3 | 2) + varint(len(value)) + value
-
-
-def fields(message):
-    """The length-delimited fields of a protocol buffer, by tag."""
-    found, rest = {}, iter(message)
-    for key in rest:
-        length, shift = 0, 0
-        while (byte := next(rest)) >= 128:
-            length, shift = length | (byte & 127) << shift, shift + 7
-        found[key >> 3] = bytes(next(rest) for _ in range(length | byte << shift))
-    return found
-
-
-def packed(name, *body):
-    return field(1, f"type.googleapis.com/arrow.flight.protocol.sql.{name}") + field(2, b"".join(body))
-
-
-def command(name, *body):
-    return flight.FlightDescriptor.for_command(packed(name, *body))
-
-
-class Raw:
-    """A Flight client with gRPC's default limit on messages, which sends only the headers that it is given."""
-
-    def __init__(self, url, *headers):
-        self.client = flight.FlightClient(url, generic_options=[("grpc.max_receive_message_length", 4 << 20)])
-        self.options = flight.FlightCallOptions(headers=list(headers))
-
-    def submit(self, sql):
-        return self.client.get_flight_info(command("CommandStatementQuery", field(1, sql)), self.options)
-
-    def open(self, info):
-        [endpoint] = info.endpoints
-        return self.client.do_get(endpoint.ticket, self.options)
-
-    def rows(self, sql):
-        return calve.rows(self.open(self.submit(sql)).read_all())
-
-    def metadata(self, name, *body):
-        info = self.client.get_flight_info(command(name, *body), self.options)
-        table = self.open(info).read_all()
-        assert table.schema == info.schema
-        return table
-
-    def act(self, name, body=b""):
-        return [result.body.to_pybytes() for result in self.client.do_action(flight.Action(name, body), self.options)]
-
-    def prepare(self, sql):
-        """The handle, the result's schema and the parameters' schema."""
-        [result] = self.act("CreatePreparedStatement", packed("ActionCreatePreparedStatementRequest", field(1, sql)))
-        prepared = fields(fields(result)[2])
-        return prepared[1], *(pa.ipc.read_schema(pa.py_buffer(prepared[tag])) for tag in (2, 3))
-
-    def bind(self, handle, values):
-        descriptor = command("CommandPreparedStatementQuery", field(1, handle))
-        writer, results = self.client.do_put(descriptor, values.schema, self.options)
-        writer.write_table(values)
-        writer.done_writing()
-        return fields(results.read().to_pybytes())[1]
-
-    def execute(self, handle):
-        return self.client.get_flight_info(command("CommandPreparedStatementQuery", field(1, handle)), self.options)
-
-    def start_append(self, database, table, schema):
-        fail_if_absent_else_append = field(1, field(1, 2) + field(2, 2))
-        descriptor = command("CommandStatementIngest", fail_if_absent_else_append, field(2, table), field(4, database))
-        return self.client.do_put(descriptor, schema, self.options)
 
 
 def sign_in(server, password=PASSWORD):
@@ -255,7 +177,7 @@ def test_ingest_modes(db):
         ingest(db, "t", pa.Table.from_batches([], numbers().schema), "replace")
     with pytest.raises(dbapi.Error, match='column "n"'):
         ingest(db, "t", pa.table({"n": ["five"]}), "append")
-    with pytest.raises(dbapi.NotSupportedError, match="temporary"):
+    with pytest.raises(dbapi.Error, match="does not exist"):
         ingest(db, "t", numbers(0), "append", temporary=True)
     assert contents() == [5]
     for mode in ("create_append", "replace"):
@@ -374,13 +296,13 @@ def test_the_types_and_functions_that_drivers_are_told_of_exist(db, server):
             assert db.rows(f"SELECT {name}({arguments.get(name, default)})") != [(None,)]
 
 
-@pytest.mark.filterwarnings("ignore:Cannot disable autocommit")
 def test_a_plain_connection_keeps_its_own_session(db, server):
     db.query("CREATE SCHEMA other")
     with dbapi.connect(server.url) as connection, server.connect() as bystander:
         session = calve.Session(connection, db.database)
         session.query(f"USE SCHEMA {db.database}.other")
         session.query("CREATE TABLE t AS SELECT 1 AS n")
+        connection.commit()
         assert (connection.adbc_current_catalog, connection.adbc_current_db_schema) == (db.database, "other")
         assert (bystander.adbc_current_catalog, bystander.adbc_current_db_schema) == ("main", "public")
     assert db.rows("SELECT n FROM other.t") == [(1,)]
@@ -489,9 +411,9 @@ def test_the_command_line_signs_in(coordinators, tmp_path):
 
 def test_what_is_malformed_or_unsupported_is_refused_by_name(server):
     raw = Raw(server.url)
-    with pytest.raises(pa.ArrowNotImplementedError, match="BeginTransaction"):
-        raw.act("BeginTransaction", packed("ActionBeginTransactionRequest"))
-    with pytest.raises(pa.ArrowNotImplementedError, match="transaction_id"):
+    with pytest.raises(pa.ArrowNotImplementedError, match="BeginSavepoint"):
+        raw.act("BeginSavepoint", packed("ActionBeginSavepointRequest"))
+    with pytest.raises(pa.ArrowInvalid, match="transaction_id"):
         raw.metadata("CommandStatementQuery", field(1, "SELECT 1"), field(2, "id"))
     with pytest.raises(pa.ArrowNotImplementedError, match="Substrait"):
         raw.metadata("CommandStatementSubstraitPlan")

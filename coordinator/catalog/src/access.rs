@@ -3,13 +3,20 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::temporary::Temporary;
+use crate::transaction::Part;
 use crate::{Catalog, Error, ObjectPath, Result};
 
 const ADMIN: &str = "admin";
 
 /// Who a statement runs as. The front doors establish that; the catalog takes their word.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Principal(Arc<str>);
+/// It also carries what sets its session's view of the catalog apart, so every call takes part in that.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Principal {
+    pub(crate) name: Arc<str>,
+    pub(crate) transaction: Option<Part>,
+    pub(crate) temporary: Option<Temporary>,
+}
 
 impl Principal {
     pub fn admin() -> Self {
@@ -17,11 +24,11 @@ impl Principal {
     }
 
     pub fn named(name: &str) -> Self {
-        Self(name.into())
+        Self { name: name.into(), transaction: None, temporary: None }
     }
 
     pub fn name(&self) -> &str {
-        &self.0
+        &self.name
     }
 }
 

@@ -14,8 +14,9 @@ use crate::commit::Queues;
 use crate::external::Parsed;
 use crate::files::Files;
 use crate::objects::add_database;
+use crate::parameters::Settings;
 use crate::readers::Readers;
-use crate::records::{Backoff, Edit, ROOT, ROOT_KEY};
+use crate::records::{Backoff, Edit, ROOT, ROOT_KEY, Reader};
 use crate::{Error, Ident, Principal, Result};
 
 pub const DEFAULT_DATABASE: &str = "main";
@@ -130,7 +131,7 @@ async fn set_up(
 ) -> Result<Option<pb::CatalogRoot>> {
     // The marker is read first: whoever wrote it had stored the id before.
     let mut marker = Marker::read(storage, given).await?;
-    let mut edit = Edit::begin(store).await?;
+    let mut edit = Edit::on(Reader::newest(store).await?);
     let root = edit.get(&ROOT, ROOT_KEY).await?;
     if let Some(root) = &root {
         if root.warehouse.is_empty() {
@@ -149,7 +150,7 @@ async fn set_up(
                 return Ok(Some(root));
             }
             let name = Ident::exact(DEFAULT_DATABASE);
-            add_database(&mut edit, &name, None, &Principal::admin(), (options.clock)()).await?;
+            add_database(&mut edit, &name, &Settings::default(), &Principal::admin(), (options.clock)()).await?;
             pb::CatalogRoot { warehouse: given.to_owned(), ..root }
         }
         (_, Some(marker)) => {

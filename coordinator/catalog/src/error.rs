@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::parameters::Level;
 use crate::{Action, INFORMATION_SCHEMA, Ident, MAX_NAME_CHARS, ObjectPath, TOKEN_LIFETIME, TablePath, Token};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -40,6 +41,30 @@ pub enum Error {
     CommentLength { length: usize, limit: usize },
     #[error("cannot rename {from} to {to}, which is another kind of object")]
     RenameKind { from: String, to: String },
+    #[error("cannot swap {path} with {reason}")]
+    NotSwapped { path: String, reason: &'static str },
+    #[error("{0} already exists; rename it to restore a dropped one of that name")]
+    NameTaken(ObjectPath),
+    #[error("there is no dropped {0}; SHOW TABLES, SCHEMAS or DATABASES HISTORY lists what can be restored")]
+    NotDropped(ObjectPath),
+    #[error("{0} was dropped, and its DATA_RETENTION_TIME_IN_DAYS has passed")]
+    PastRetention(ObjectPath),
+    #[error("cannot clone {path}: {reason}")]
+    NotCloned { path: String, reason: &'static str },
+    #[error("{0}; IGNORE TABLES WITH INSUFFICIENT DATA RETENTION leaves it out of the clone")]
+    ShortHistory(Box<Error>),
+    #[error("table {0} shares files with the table that it was cloned from, so 'gc.enabled' must stay false")]
+    SharesFiles(TablePath),
+    #[error("table {table} already has a branch or tag '{name}'")]
+    RefExists { table: String, name: String },
+    #[error("table {table} has no branch or tag '{name}'")]
+    NoRef { table: String, name: String },
+    #[error("the {level} option {name} is not supported")]
+    NoParameter { name: String, level: Level },
+    #[error("{name} cannot be set on the {level}; set it on the {levels}")]
+    ParameterLevel { name: &'static str, level: Level, levels: String },
+    #[error("invalid {name} '{value}': {hint}")]
+    ParameterValue { name: &'static str, value: String, hint: &'static str },
     #[error("BASE_LOCATION {location:?} cannot be used: {reason}")]
     BaseLocation { location: String, reason: &'static str },
     #[error("user {principal} may not {action} {object}")]
@@ -81,6 +106,14 @@ pub enum Error {
     )]
     Moved { table: String, recorded: String, cause: Box<Error> },
 
+    #[error(transparent)]
+    Transaction(#[from] crate::TransactionError),
+    #[error(transparent)]
+    Function(#[from] crate::FunctionError),
+    #[error("the session's temporary tables are gone, since it was closed or ran no statement for a day; connect again")]
+    TemporaryTablesGone,
+    #[error("table {table} is temporary, and cannot be {what}; copy it with CREATE TABLE ... AS SELECT")]
+    Temporary { table: String, what: &'static str },
     #[error("{0} was dropped or replaced while this statement ran; nothing was written")]
     Dropped(ObjectPath),
     #[error("the {what} of table {table} changed while this statement ran; nothing was written, so run it again")]
@@ -104,6 +137,8 @@ pub enum Error {
     InvalidCommit(&'static str),
     #[error("table {table} has no snapshot {snapshot_id}")]
     NoSnapshot { table: String, snapshot_id: i64 },
+    #[error("table {table} has no branch '{branch}'; create it with ALTER TABLE ... CREATE BRANCH")]
+    NoBranch { table: String, branch: String },
 
     #[error("table {table}: {source}")]
     Table { table: String, source: Arc<calve_iceberg::Error> },
@@ -128,8 +163,13 @@ impl Error {
         use calve_store::Error as Store;
         match self {
             Self::NotFound(_) | Self::NoSnapshot { .. } => ErrorKind::NotFound,
-            Self::NoTableAt { .. } => ErrorKind::NotFound,
+            Self::NoTableAt { .. } | Self::NoBranch { .. } => ErrorKind::NotFound,
             Self::ReadOnly(_) | Self::SeveralNewest { .. } | Self::Projection { .. } => ErrorKind::Invalid,
+            Self::NotDropped(_) | Self::PastRetention(_) | Self::ShortHistory(_) | Self::NoRef { .. } => {
+                ErrorKind::NotFound
+            }
+            Self::NameTaken(_) | Self::RefExists { .. } => ErrorKind::AlreadyExists,
+            Self::NotSwapped { .. } | Self::NotCloned { .. } | Self::SharesFiles(_) => ErrorKind::Invalid,
             Self::BadHint { .. } => ErrorKind::Corrupt,
             Self::Moved { cause, .. } => cause.kind(),
             Self::AlreadyExists(_) => ErrorKind::AlreadyExists,
@@ -146,6 +186,11 @@ impl Error {
             | Self::InvalidToken(_)
             | Self::InvalidFile { .. }
             | Self::InvalidCommit(_) => ErrorKind::Invalid,
+            Self::Transaction(error) => error.kind(),
+            Self::Function(error) => error.kind(),
+            Self::TemporaryTablesGone | Self::Temporary { .. } => ErrorKind::Invalid,
+            Self::NoParameter { .. } => ErrorKind::Unsupported,
+            Self::ParameterLevel { .. } | Self::ParameterValue { .. } => ErrorKind::Invalid,
             Self::Denied { .. } => ErrorKind::Denied,
             Self::Dropped(_)
             | Self::ConcurrentChange { .. }
@@ -185,6 +230,16 @@ impl Error {
                 Store::Corrupt { .. } => ErrorKind::Corrupt,
             },
             Self::Task(_) => ErrorKind::Internal,
+        }
+    }
+
+    /// Whether a race was lost, so that planning again, under a new token, may succeed. Work that was cancelled or
+    /// taken over is not to be redone.
+    pub fn is_conflict(&self) -> bool {
+        match self {
+            Self::GuardFailed { .. } | Self::Aborted(_) => false,
+            Self::Transaction(error) => matches!(error, crate::TransactionError::Conflict(_)),
+            _ => self.kind() == ErrorKind::Conflict,
         }
     }
 

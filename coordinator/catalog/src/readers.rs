@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use calve_proto::store as pb;
-use calve_store::{Lease, Op, Outcome, Revision, Store, Txn};
+use calve_store::{Lease, LeaseId, Op, Outcome, Revision, Store, Txn};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
@@ -52,8 +52,13 @@ impl Readers {
 
     /// Call this before reading the statement's revision, or the floor could pass it in between.
     pub(crate) fn enter(self: &Arc<Self>) -> Running {
+        self.enter_at(Revision::MAX)
+    }
+
+    /// For a statement of a transaction, which reads `revision` and may outlast the transaction's own floor.
+    pub(crate) fn enter_at(self: &Arc<Self>, revision: Revision) -> Running {
         let mut state = self.state.lock();
-        let revision = state.reached;
+        let revision = state.reached.min(revision);
         *state.running.entry(revision).or_default() += 1;
         Running { readers: self.clone(), revision }
     }
@@ -77,14 +82,17 @@ impl Readers {
                 written_at: 0,
             }),
         };
-        let lease = published.lease.id();
-        let record = READER.encode(&pb::OldestReader { revision: floor });
-        let put = Op::put_leased(format!("{READERS}{:x}", lease.0), record, lease);
+        let put = self::floor(published.lease.id(), floor);
         if let Outcome::Applied(written_at) = store.commit(Txn::new([], [put])).await? {
             (published.floor, published.written_at) = (floor, written_at);
         }
         Ok(())
     }
+}
+
+/// Holds the floor down to `revision` while the lease lasts. Each process has one, and so has each open transaction.
+pub(crate) fn floor(lease: LeaseId, revision: Revision) -> Op {
+    Op::put_leased(format!("{READERS}{:x}", lease.0), READER.encode(&pb::OldestReader { revision }), lease)
 }
 
 async fn keep_publishing(readers: Weak<Readers>, store: Arc<dyn Store>, interval: Duration) {
@@ -108,7 +116,7 @@ impl Drop for Running {
 }
 
 impl Catalog {
-    /// No statement of any live process reads the catalog at an earlier revision than this.
+    /// No statement of any live process, and no open transaction, reads the catalog at an earlier revision than this.
     pub async fn oldest_read_revision(&self) -> Result<Revision> {
         let page = self.store().list_all(READERS, None).await?;
         page.entries.iter().try_fold(page.revision, |oldest, entry| Ok(oldest.min(READER.decode(entry)?.revision)))

@@ -43,6 +43,11 @@ impl Token {
         Self(uuid::Builder::from_unix_timestamp_millis(now_ms.try_into().unwrap_or(0), &rand::random()).into_uuid())
     }
 
+    /// A token of the same age, whose record says that the transaction with this one has started.
+    pub(crate) fn of_start(&self) -> Self {
+        Self(Uuid::from_u128(self.0.as_u128() ^ u128::from(u32::MAX)))
+    }
+
     pub(crate) fn key(&self) -> String {
         format!("{TOKENS}{self}")
     }

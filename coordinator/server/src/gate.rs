@@ -19,7 +19,7 @@ use tonic::Status;
 use tonic::service::Routes;
 use uuid::Uuid;
 
-use crate::session::{self, RENEWAL_INTERVAL, Sessions, Signer, Stored};
+use crate::session::{self, DriverTransaction, RENEWAL_INTERVAL, Sessions, Signer, Stored};
 
 const ADMIN: &str = "admin";
 const COOKIE_NAME: &str = "arrow_flight_session_id";
@@ -40,6 +40,7 @@ pub(crate) struct Gate {
 #[derive(Clone)]
 pub(crate) struct Caller {
     pub(crate) session: Session,
+    pub(crate) driver_transaction: Option<DriverTransaction>,
     session_id: String,
     stored: Option<Stored>,
     gate: Arc<Gate>,
@@ -52,17 +53,21 @@ impl Caller {
 
     /// Makes `session` what later calls see, on every coordinator.
     pub(crate) async fn save(&self, session: &Session) -> Result<(), Status> {
-        if *session == self.session {
+        self.save_with(session, self.driver_transaction).await
+    }
+
+    pub(crate) async fn save_with(&self, session: &Session, driver: Option<DriverTransaction>) -> Result<(), Status> {
+        if *session == self.session && driver == self.driver_transaction {
             return Ok(());
         }
-        self.gate.sessions.save(&self.session_id, self.stored, Some(session::to_state(session))).await
+        self.gate.sessions.save(&self.session_id, self.stored, Some(session::to_state(session)), driver).await
     }
 
     pub(crate) async fn close(&self) -> Result<(), Status> {
         if self.stored.is_none() {
             return Ok(());
         }
-        self.gate.sessions.save(&self.session_id, self.stored, None).await
+        self.gate.sessions.save(&self.session_id, self.stored, None, None).await
     }
 }
 
@@ -115,7 +120,9 @@ impl Gate {
             Some((state, stored)) => (session::from_state(principal, state)?, Some(stored)),
             None => (Session::new(principal), None),
         };
-        let caller = Caller { session, session_id: token.session_id.clone(), stored, gate: self.clone() };
+        let driver_transaction = stored.and_then(|stored| stored.driver_transaction);
+        let caller =
+            Caller { session, driver_transaction, session_id: token.session_id.clone(), stored, gate: self.clone() };
         Ok((caller, hand_back.then_some(token)))
     }
 }

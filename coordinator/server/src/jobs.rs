@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use calve_catalog::Principal;
 use calve_proto::v1::jobs_server::{self, JobsServer};
 use calve_proto::v1::{
     CancelRequest, GetRequest, IdentifyFilesRequest, IdentifyFilesResponse, Job, ListRequest, ListResponse,
@@ -13,7 +14,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::status::OrStatus;
+use crate::status::{OrStatus, unsupported};
 use crate::{Caller, MAX_MESSAGE_BYTES, upload};
 
 pub(crate) fn service(jobs: Arc<Jobs>) -> JobsServer<Service> {
@@ -29,22 +30,32 @@ fn open<T>(request: Request<T>) -> Result<(Session, T), Status> {
     Ok((session, request.into_inner()))
 }
 
+/// A job outlasts its call, and may move to another coordinator, so it can be no part of a session's private state.
+fn open_to_submit<T>(request: Request<T>) -> Result<(Session, T), Status> {
+    let (mut session, request) = open(request)?;
+    if session.principal.in_transaction() {
+        return Err(unsupported("submitting a job inside a transaction"));
+    }
+    session.principal = Principal::named(session.principal.name());
+    Ok((session, request))
+}
+
 #[tonic::async_trait]
 impl jobs_server::Jobs for Service {
     type WatchStream = BoxStream<'static, Result<Job, Status>>;
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Reply<Job> {
-        let (session, request) = open(request)?;
+        let (session, request) = open_to_submit(request)?;
         self.0.begin(&session, request).await.or_status()?.submit().await.or_status().map(Response::new)
     }
 
     async fn submit_files(&self, request: Request<Streaming<SubmitFilesRequest>>) -> Reply<Job> {
-        let (session, messages) = open(request)?;
+        let (session, messages) = open_to_submit(request)?;
         upload::files(&self.0, &session, messages).await?.submit().await.or_status().map(Response::new)
     }
 
     async fn submit_arrow(&self, request: Request<Streaming<SubmitArrowRequest>>) -> Reply<Job> {
-        let (session, messages) = open(request)?;
+        let (session, messages) = open_to_submit(request)?;
         upload::arrow(&self.0, &session, messages).await?.submit().await.or_status().map(Response::new)
     }
 

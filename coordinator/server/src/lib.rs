@@ -9,8 +9,10 @@ mod session;
 mod status;
 mod upload;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
+use calve_catalog::Catalog;
 use calve_sql::Engine;
 use calve_tasks::Jobs;
 use tonic::service::Routes;
@@ -27,6 +29,7 @@ pub const MAX_MESSAGE_BYTES: usize = 512 << 20;
 /// A coordinator's gRPC services. With a `password`, every call to them needs the credentials of `admin`.
 pub async fn services(engine: Arc<Engine>, jobs: Arc<Jobs>, password: Option<&str>) -> Result<Routes, Error> {
     let gate = Gate::open(engine.catalog().store().clone(), password).await?;
+    engine.catalog().storage().io().spawn(sweep_temporary_tables(Arc::downgrade(engine.catalog())));
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(calve_proto::FILE_DESCRIPTOR_SET)
@@ -37,4 +40,12 @@ pub async fn services(engine: Arc<Engine>, jobs: Arc<Jobs>, password: Option<&st
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);
     Ok(gate.guard(routes))
+}
+
+async fn sweep_temporary_tables(catalog: Weak<Catalog>) {
+    while let Some(catalog) = catalog.upgrade() {
+        catalog.sweep_temporary_tables().await;
+        drop(catalog);
+        tokio::time::sleep(Duration::from_secs(3600)).await;
+    }
 }

@@ -4,24 +4,26 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
-use calve_catalog::Catalog;
+use calve_catalog::{Attendance, Catalog, Reach};
 use calve_worker::{Directory, Runtime};
 use datafusion::execution::SessionState;
 use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 
+use crate::change::statement as change;
 use crate::parse::Kind;
 use crate::session::UTC;
-use crate::statements::{create_table, explain, insert, objects, select, show};
-use crate::{Error, Result, Rows, Session, Statement, semantics};
+use crate::statements::{alter, transaction, create_table, explain, functions, history, insert, objects, select, show};
+use crate::{Counts, Error, Result, Rows, Session, Statement, semantics};
 
 pub struct Engine {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) runtime: Runtime,
     /// Without a directory, statements run in this process.
     pub(crate) workers: Option<Directory>,
-    /// Built once, since most sessions stay in UTC.
-    utc_state: SessionState,
+    /// Copies a state that is built once, since most sessions stay in UTC. Behind a closure, or each future that holds
+    /// the engine would have the compiler prove again that all of DataFusion's plans are `Sync`.
+    utc_state: Box<dyn Fn() -> SessionState + Send + Sync>,
 }
 
 #[derive(Debug, Clone)]
@@ -38,6 +40,8 @@ pub enum Outcome {
         message: String,
         rows: Option<u64>,
     },
+    /// A MERGE is done.
+    Merged(Counts),
 }
 
 impl Outcome {
@@ -49,7 +53,7 @@ impl Outcome {
 impl Engine {
     pub fn new(catalog: Arc<Catalog>, runtime: Runtime, workers: Option<Directory>) -> Arc<Self> {
         let utc_state = semantics::session_state(&runtime, UTC);
-        Arc::new(Self { catalog, runtime, workers, utc_state })
+        Arc::new(Self { catalog, runtime, workers, utc_state: Box::new(move || utc_state.clone()) })
     }
 
     pub fn catalog(&self) -> &Arc<Catalog> {
@@ -64,30 +68,36 @@ impl Engine {
     /// DataFusion's state for one statement.
     pub(crate) fn state(&self, session: &Session) -> SessionState {
         let mut state = match session.time_zone() {
-            UTC => self.utc_state.clone(),
+            UTC => (self.utc_state)(),
             zone => semantics::session_state(&self.runtime, zone),
         };
         state.mark_start_execution();
+        state.config_mut().set_extension(Arc::new(crate::run::Reads::default()));
         state
     }
 
     /// The columns of a statement's result and of its parameters. It changes nothing.
-    pub async fn describe(
-        &self,
-        session: &Session,
-        statement: &Statement,
-        parameters: Option<&RecordBatch>,
-    ) -> Result<Description> {
+    pub fn describe<'a>(
+        &'a self,
+        session: &'a Session,
+        statement: &'a Statement,
+        parameters: Option<&'a RecordBatch>,
+    ) -> BoxFuture<'a, Result<Description>> {
         let empty = || Arc::new(Schema::empty());
         let count = statement.parameters;
         let parameters = parameters.filter(|batch| batch.num_columns() == count && count > 0);
-        let describe = async {
+        let describe = async move {
+            let _attendance = self.attend_to(session, statement).await?;
             let (schema, parameters) = match statement.kind.as_ref() {
                 Kind::Query(query) => select::describe(self, session, query, count, parameters).await?,
                 Kind::Explain { query, .. } => {
                     (explain::schema(), select::describe(self, session, query, count, parameters).await?.1)
                 }
                 Kind::Show(what) => (show::run(self, session, what).await?.schema(), empty()),
+                Kind::Change(statement) => (empty(), change::parameters(self, session, statement, count).await?),
+                Kind::ExplainChange(statement) => {
+                    (explain::schema(), change::parameters(self, session, statement, count).await?)
+                }
                 Kind::Insert(statement) => (empty(), insert::parameters(self, session, statement, count).await?),
                 Kind::CreateTable(statement) => {
                     (empty(), create_table::parameters(self, session, statement, count).await?)
@@ -96,13 +106,42 @@ impl Engine {
             };
             Ok(Description { schema, parameters })
         };
-        without_panics(describe).await
+        without_panics(describe)
     }
 
     /// Runs a statement. Dropping the future, or the rows, cancels it.
     ///
     /// With several rows of parameters a query runs once for each, and an INSERT commits all of them together.
-    pub async fn execute(
+    /// It may change the session even if it fails, as a COMMIT does.
+    pub fn execute<'a>(
+        self: &'a Arc<Self>,
+        session: &'a mut Session,
+        statement: &'a Statement,
+        parameters: Option<&'a RecordBatch>,
+    ) -> BoxFuture<'a, Result<Outcome>> {
+        Box::pin(async move {
+            let attendance = self.attend_to(session, statement).await?;
+            Ok(match self.dispatch(session, statement, parameters).await? {
+                Outcome::Rows(Rows { schema, batches }) => {
+                    let attended = batches.inspect(move |_| {
+                        let _until_dropped = &attendance;
+                    });
+                    Outcome::Rows(Rows { schema, batches: attended.boxed() })
+                }
+                done => done,
+            })
+        })
+    }
+
+    /// A statement that touches no table neither starts a transaction nor needs it to be alive.
+    async fn attend_to(&self, session: &Session, statement: &Statement) -> Result<Option<Attendance>> {
+        match *statement.kind {
+            Kind::Transaction(_) | Kind::Set(_) => Ok(None),
+            _ => self.attend(session).await.map(Some),
+        }
+    }
+
+    async fn dispatch(
         self: &Arc<Self>,
         session: &mut Session,
         statement: &Statement,
@@ -120,9 +159,21 @@ impl Engine {
                     Ok(Outcome::Rows(explain::run(self, session, query, *analyze, parameters).await?.into()))
                 }
                 Kind::Show(what) => Ok(Outcome::Rows(show::run(self, session, what).await?.into())),
+                Kind::Change(statement) => change::run(self, session, statement, parameters).await,
+                Kind::ExplainChange(statement) => {
+                    Ok(Outcome::Rows(explain::change(self, session, statement, parameters).await?.into()))
+                }
                 Kind::Insert(statement) => insert::run(self, session, statement, parameters).await,
+                Kind::CreateTable(statement) if statement.temporary => {
+                    let creating = self.for_temporary_tables(session, Reach::Create).await?;
+                    create_table::run(self, &creating, statement, parameters).await
+                }
                 Kind::CreateTable(statement) => create_table::run(self, session, statement, parameters).await,
+                Kind::Alter(statement) => alter::run(self, session, statement).await,
                 Kind::Object(statement) => objects::run(self, session, statement).await,
+                Kind::Function(statement) => functions::run(self, session, statement).await,
+Kind::History(statement) => history::run(self, session, statement).await,
+                Kind::Transaction(control) => transaction::run(self, session, *control).await,
                 Kind::Set(settings) => {
                     let mut changed = session.clone();
                     for (name, value) in settings {

@@ -1,11 +1,14 @@
 //! What a client carries from one statement to the next. It is plain data, so any coordinator can serve it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use arrow::array::timezone::Tz;
 use calve_catalog::{
-    DEFAULT_DATABASE, DEFAULT_SCHEMA, Ident, ObjectKind, ObjectPath, Principal, SchemaPath, TablePath,
+    DEFAULT_DATABASE, DEFAULT_SCHEMA, Ident, MAX_NAME_CHARS, ObjectKind, ObjectPath, Principal, SchemaPath, Table,
+    TablePath,
 };
+use calve_iceberg::{MAIN_BRANCH, RefKind, TableMetadata};
 
 use crate::parse::Name;
 use crate::{Error, Result};
@@ -38,6 +41,16 @@ const TIMEZONE: Setting = Setting {
     },
 };
 
+const BRANCH: Setting = Setting {
+    name: "branch",
+    default: MAIN_BRANCH,
+    description: "The branch that reads and writes go to, in the tables that have it",
+    check: |name| match name.chars().count() {
+        1..=MAX_NAME_CHARS => Ok(name.to_owned()),
+        _ => Err("give the name of a branch, or UNSET it"),
+    },
+};
+
 const DISTRIBUTE: Setting = Setting {
     name: "distribute",
     default: "auto",
@@ -55,7 +68,17 @@ const PRUNING: Setting = Setting {
     check: |flag| flag.to_lowercase().parse::<bool>().map(|flag| flag.to_string()).map_err(|_| "give TRUE or FALSE"),
 };
 
-pub(crate) const SETTINGS: [Setting; 3] = [DISTRIBUTE, PRUNING, TIMEZONE];
+const IDLE_TIMEOUT: Setting = Setting {
+    name: "transaction_idle_timeout_in_seconds",
+    default: "3600",
+    description: "How long the transactions that the session starts may go without a statement before they expire",
+    check: |seconds| match seconds.parse::<u32>() {
+        Ok(seconds @ 1..=86_400) => Ok(seconds.to_string()),
+        _ => Err("give a whole number from 1 to 86400"),
+    },
+};
+
+pub(crate) const SETTINGS: [Setting; 5] = [BRANCH, DISTRIBUTE, PRUNING, TIMEZONE, IDLE_TIMEOUT];
 
 /// How Arrow's types spell UTC throughout Calve.
 pub(crate) const UTC: &str = "+00:00";
@@ -92,6 +115,33 @@ impl Session {
 
     pub(crate) fn time_zone(&self) -> &str {
         self.settings.get(TIMEZONE.name).map_or(UTC, String::as_str)
+    }
+
+    pub fn wanted_branch(&self) -> &str {
+        self.get(&BRANCH)
+    }
+
+    /// The session's branch if the table has it, and else `main`. A tag of that name counts, so that nothing which was
+    /// meant for it goes to `main`.
+    pub fn branch<'a>(&self, table: &'a TableMetadata) -> &'a str {
+        match self.wanted_branch() {
+            MAIN_BRANCH => MAIN_BRANCH,
+            name => table.ref_like(name).unwrap_or(MAIN_BRANCH),
+        }
+    }
+
+    /// The branch that this session's writes to a table go to.
+    pub fn writable_branch<'a>(&self, table: &'a Table) -> Result<&'a str> {
+        let name = self.branch(&table.metadata);
+        if table.metadata.refs().get(name).is_some_and(|found| found.kind == RefKind::Tag) {
+            let reason = "is a tag, and only a branch can be written to; change the session's BRANCH".to_owned();
+            return Err(Error::Ref { table: table.path().to_string(), name: name.to_owned(), reason });
+        }
+        Ok(name)
+    }
+
+    pub(crate) fn idle_timeout(&self) -> Duration {
+        Duration::from_secs(self.get(&IDLE_TIMEOUT).parse().unwrap_or_default())
     }
 
     pub(crate) fn always_distributes(&self) -> bool {

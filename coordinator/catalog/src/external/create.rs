@@ -3,7 +3,7 @@
 use calve_proto::store::catalog_object::Kind;
 
 use crate::objects::{SCHEMA, add, checked_comment, make_room, new_object};
-use crate::records::{Edit, Reader};
+use crate::records::Edit;
 use crate::{
     Action, Catalog, CreateMode, Error, External, ObjectPath, Principal, Result, SchemaPath, Securable, TablePath,
 };
@@ -26,11 +26,11 @@ impl Catalog {
         let comment = &checked_comment(comment)?;
         let created = async {
             // A name that is taken settles the statement, whatever the location holds.
-            if mode != CreateMode::OrReplace && Reader::newest(self.store()).await?.id(object).await.is_ok() {
+            if mode != CreateMode::OrReplace && self.reader(principal).await?.id(object).await.is_ok() {
                 return Err(Error::AlreadyExists(object.clone()));
             }
             self.open_location(external.location()).await?.into_located(path.to_string(), external).columns()?;
-            self.edit(|mut edit| async move {
+            self.edit(principal, |mut edit| async move {
                 let (schema_id, now_ms) = (self.schema_for(&mut edit, principal, path.parent()).await?, self.now_ms());
                 let name = make_room(&mut edit, &schema_id, object, mode, principal, now_ms).await?;
                 let kind = Kind::ExternalTable(external.clone().into());

@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use calve_proto::store::catalog_object::Kind;
 use calve_store::Revision;
+use futures::future::try_join;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::table_part;
 use crate::external::Opened;
+use crate::parameters::Inherited;
 use crate::readers::Running;
 use crate::records::{NO_PARENT, Reader};
 use crate::{
@@ -38,8 +40,9 @@ struct Inner {
 impl Catalog {
     pub async fn view(self: &Arc<Self>, principal: &Principal) -> Result<View> {
         self.authorize(principal, Action::Use, Securable::Catalog)?;
-        let running = self.readers.enter();
-        let reader = Reader::newest(self.store()).await?;
+        let _entered = self.readers.enter();
+        let reader = self.reader(principal).await?;
+        let running = self.readers.enter_at(reader.revision());
         Ok(View(Arc::new(Inner {
             catalog: self.clone(),
             principal: principal.clone(),
@@ -73,7 +76,33 @@ impl View {
     }
 
     pub async fn tables(&self, schema: &SchemaPath) -> Result<Vec<ObjectInfo>> {
-        self.children(&self.id(ObjectPath::Schema(schema.clone())).await?).await
+        let schema_id = self.id(ObjectPath::Schema(schema.clone())).await?;
+        let mut tables = self.children(&schema_id).await?;
+        if let Some(temporary) = &self.0.principal.temporary {
+            let own = self.children(&temporary.parent_id(&schema_id)).await?;
+            tables.retain(|table| !temporary.hides_all() && own.iter().all(|own| own.name != table.name));
+            tables.extend(own);
+            tables.sort_by_cached_key(|table| table.name.to_lowercase());
+        }
+        Ok(tables)
+    }
+
+    /// The dropped children of a schema or database, or without one the dropped databases, that can be restored.
+    pub async fn dropped(&self, parent: Option<ObjectPath>) -> Result<Vec<ObjectInfo>> {
+        let parent_id = match parent {
+            Some(parent) => self.id(parent).await?,
+            None => NO_PARENT.to_owned(),
+        };
+        self.0.catalog.dropped_children(&self.0.reader, &parent_id).await
+    }
+
+    /// The parameters in force in a database or schema, or without one in the account.
+    pub async fn parameters(&self, within: Option<&ObjectPath>) -> Result<Inherited> {
+        let Inner { catalog, principal, reader, .. } = &*self.0;
+        let Some(path) = within else { return Inherited::read(reader, &[]).await };
+        catalog.authorize(principal, Action::Use, Securable::Object(path))?;
+        let levels = reader.walk(path).await?;
+        Inherited::read(reader, &levels.iter().take(2).map(|level| level.object_id.as_str()).collect::<Vec<_>>()).await
     }
 
     /// What the catalog itself knows of a table. None of its files is read.
@@ -87,7 +116,9 @@ impl View {
         catalog.authorize(principal, Action::Read, Securable::Object(&object))?;
         let mut levels = reader.walk(&object).await?.into_iter();
         let [database, schema, table] = std::array::from_fn(|_| levels.next().unwrap_or_default());
-        let (object, revision) = reader.object(&table.object_id).await?;
+        let parents = [database.object_id.as_str(), &schema.object_id];
+        let ((object, revision), inherited) =
+            try_join(reader.object(&table.object_id), Inherited::read(reader, &parents)).await?;
         let (metadata, metadata_location, external) = match &object.kind {
             Some(Kind::ExternalTable(external)) => {
                 let found = self.open(path.to_string(), &external.clone().into()).await?;
@@ -98,13 +129,20 @@ impl View {
                 (catalog.files.metadata(location).await?, location.clone(), None)
             }
         };
+        let committed = match reader.beneath(&object.id) {
+            Some(location) => Some(catalog.files.metadata(location).await?),
+            None => None,
+        };
         Ok(Table {
+            shares_files: table_part(&object).is_ok_and(|table| table.roots.iter().any(|root| !root.owned)),
             id: ObjectId(object.id),
             database: database.name,
             schema: schema.name,
             name: table.name,
             metadata,
             metadata_location,
+            committed,
+            inherited,
             revision,
             external,
         })
@@ -130,6 +168,12 @@ impl View {
         let once = self.0.opened.lock().entry(external.location().to_owned()).or_default().clone();
         let opened = once.get_or_try_init(|| Box::pin(self.0.catalog.open_location(external.location()))).await?;
         Ok(opened.clone().into_located(name, external))
+    }
+
+    /// For what a schema holds beside tables.
+    pub(super) fn reader_in(&self, schema: &SchemaPath) -> Result<&Reader> {
+        self.0.catalog.authorize(&self.0.principal, Action::Use, Securable::Object(&ObjectPath::Schema(schema.clone())))?;
+        Ok(&self.0.reader)
     }
 
     async fn id(&self, path: ObjectPath) -> Result<String> {

@@ -1,14 +1,13 @@
-//! An optimistic transaction: it is applied only if nothing that it read has changed.
+//! Writes that are applied together, to the store or to a transaction, if nothing that they read has changed.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use calve_proto::store as pb;
 use calve_store::{Compare, Entry, Op, Outcome, RecordType, Store, Txn};
 
 use super::{Reader, TOKEN};
-use crate::{Catalog, Error, Result, Settled, Token};
+use crate::{Catalog, Error, Principal, Result, Settled, Token};
 
 /// How often a transaction is sent while the store does not say how it went.
 const MAX_SENDS: u32 = 3;
@@ -19,11 +18,13 @@ pub(crate) struct Edit {
     /// Sees the store as it was, without this edit's writes.
     pub(crate) before: Reader,
     writes: BTreeMap<String, Op>,
+    /// In a transaction, the tables whose pointers this moves, by their ids.
+    pub(crate) moved: BTreeMap<String, pb::TableBase>,
 }
 
 impl Edit {
-    pub(crate) async fn begin(store: &Arc<dyn Store>) -> Result<Self> {
-        Ok(Self { before: Reader::newest(store).await?, writes: BTreeMap::new() })
+    pub(crate) fn on(before: Reader) -> Self {
+        Self { before, writes: BTreeMap::new(), moved: BTreeMap::new() }
     }
 
     /// Reads a record as this edit has left it so far.
@@ -41,12 +42,20 @@ impl Edit {
         self.writes.insert(key.clone(), Op::put(key, kind.encode(record)));
     }
 
+    pub(crate) fn put_encoded(&mut self, key: String, record: bytes::Bytes) {
+        self.writes.insert(key.clone(), Op::put(key, record));
+    }
+
     pub(crate) fn delete(&mut self, key: String) {
         self.writes.insert(key.clone(), Op::delete(key));
     }
 
     pub(crate) fn into_txn(self) -> Txn {
-        Txn::new(self.before.unchanged(), self.writes.into_values())
+        let read = self.before.unchanged();
+        match self.before.buffer {
+            Some(buffer) => buffer.take(read, self.writes, self.moved),
+            None => Txn::new(read, self.writes.into_values()),
+        }
     }
 }
 
@@ -96,14 +105,14 @@ impl Backoff {
 impl Catalog {
     /// Runs `change` until it is applied to the state that it read. It is applied once at most, also when replies are
     /// lost, and after any error but [`Error::OutcomeUnknown`] it was not applied.
-    pub(crate) async fn edit<T, F>(&self, change: impl Fn(Edit) -> F) -> Result<T>
+    pub(crate) async fn edit<T, F>(&self, principal: &Principal, change: impl Fn(Edit) -> F) -> Result<T>
     where
         F: Future<Output = Result<(Edit, T)>>,
     {
         let mut backoff = Backoff::default();
         let mut lost_replies = 0;
         loop {
-            let (edit, value) = change(Edit::begin(self.store()).await?).await?;
+            let (edit, value) = change(Edit::on(self.reader(principal).await?)).await?;
             let mut txn = edit.into_txn();
             if txn.ops.is_empty() {
                 return Ok(value);

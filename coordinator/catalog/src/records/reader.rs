@@ -5,21 +5,72 @@ use std::sync::Arc;
 
 use calve_proto::store as pb;
 use calve_store::{Compare, Entry, RecordType, Revision, Store};
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::{NAMES, NO_PARENT, OBJECT, names_key, names_prefix, object_key};
-use crate::{Error, Ident, ObjectPath, Result};
+use crate::temporary::{Temporary, schema_of};
+use crate::transaction::{Buffer, Stage};
+use crate::{Catalog, Error, Ident, ObjectKind, ObjectPath, Principal, Result, TransactionError};
 
 pub(crate) struct Reader {
     store: Arc<dyn Store>,
     revision: Revision,
-    /// Every key that was read, and what it held. A write compares them all.
+    /// Every key that was read, and what it held in the store. A write compares them all.
     seen: Mutex<BTreeMap<String, Option<Entry>>>,
+    /// A transaction's writes, which lie over the store.
+    pub(super) buffer: Option<Buffer>,
+    temporary: Option<Temporary>,
+}
+
+impl Catalog {
+    /// The catalog as `principal` sees it now: in a transaction, that is its snapshot with its own writes.
+    pub(crate) fn reader<'a>(&'a self, principal: &'a Principal) -> BoxFuture<'a, Result<Reader>> {
+        Box::pin(async move {
+            let store = self.store();
+            let within =
+                async |id, at| Buffer::load(&**store, principal, id, at).await.map(|own| Reader::within(store, own));
+            let reader = match principal.transaction.as_ref().map(|part| (part.id, &part.stage)) {
+                None => Reader::newest(store).await?,
+                Some((id, Stage::Open)) => within(id, None).await?,
+                Some((id, Stage::AsOf(revision))) => within(id, Some(*revision)).await?,
+                Some((id, Stage::Publishing(record))) => self.publishing_reader(id, record).await?,
+            };
+            Ok(Reader { temporary: principal.temporary, ..reader })
+        })
+    }
 }
 
 impl Reader {
     pub(crate) async fn newest(store: &Arc<dyn Store>) -> Result<Self> {
-        Ok(Self { store: store.clone(), revision: store.revision().await?, seen: Mutex::default() })
+        Ok(Self::at(store, store.revision().await?))
+    }
+
+    fn at(store: &Arc<dyn Store>, revision: Revision) -> Self {
+        Self { store: store.clone(), revision, seen: Mutex::default(), buffer: None, temporary: None }
+    }
+
+    pub(crate) fn within(store: &Arc<dyn Store>, buffer: Buffer) -> Self {
+        Self::at(store, buffer.record.revision).under(buffer)
+    }
+
+    pub(crate) fn under(self, buffer: Buffer) -> Self {
+        Self { buffer: Some(buffer), ..self }
+    }
+
+    /// The same state, for reads that a write need not compare.
+    pub(crate) fn aside(&self) -> Self {
+        Self { buffer: self.buffer.clone(), temporary: self.temporary, ..Self::at(&self.store, self.revision) }
+    }
+
+    /// Whether what is written on this state stays within a transaction.
+    pub(crate) fn is_private(&self) -> bool {
+        self.buffer.as_ref().is_some_and(Buffer::is_open)
+    }
+
+    /// Where the transaction has changed a table, the location of the metadata that it started from.
+    pub(crate) fn beneath(&self, table_id: &str) -> Option<&str> {
+        Some(&self.buffer.as_ref()?.record.written.get(table_id)?.metadata_location)
     }
 
     pub(crate) fn revision(&self) -> Revision {
@@ -32,12 +83,40 @@ impl Reader {
     }
 
     pub(crate) async fn entry(&self, key: &str) -> Result<Option<Entry>> {
-        if let Some(entry) = self.seen.lock().get(key) {
-            return Ok(entry.clone());
-        }
-        let entry = self.store.get(key, Some(self.revision)).await?;
+        let known = self.seen.lock().get(key).cloned();
+        let entry = match known {
+            Some(entry) => entry,
+            None => self.store.get(key, Some(self.revision)).await.map_err(|error| self.explain(error))?,
+        };
         self.seen.lock().insert(key.to_owned(), entry.clone());
-        Ok(entry)
+        Ok(match &self.buffer {
+            Some(buffer) => buffer.over(key, entry),
+            None => entry,
+        })
+    }
+
+    /// The entries under `prefix`, in the order of their keys: all, or at least the first `limit`. Not compared by a
+    /// write.
+    pub(crate) async fn list(&self, prefix: &str, limit: Option<usize>) -> Result<Vec<Entry>> {
+        let own: Vec<_> = self.buffer.iter().flat_map(|buffer| buffer.keys(prefix)).collect();
+        let page = match limit {
+            Some(limit) => self.store.list(prefix, None, limit + own.len(), Some(self.revision)).await,
+            None => self.store.list_all(prefix, Some(self.revision)).await,
+        };
+        let mut entries = page.map_err(|error| self.explain(error))?.entries;
+        if let Some(buffer) = &self.buffer {
+            entries.retain(|entry| !own.contains(&&entry.key));
+            entries.extend(own.iter().filter_map(|key| buffer.over(key, None)));
+            entries.sort_by(|a, b| a.key.cmp(&b.key));
+        }
+        Ok(entries)
+    }
+
+    fn explain(&self, error: calve_store::Error) -> Error {
+        match error {
+            calve_store::Error::TooOld { .. } if self.is_private() => TransactionError::TooOld.into(),
+            other => other.into(),
+        }
     }
 
     pub(crate) async fn get<M: prost::Message + Default>(&self, kind: &RecordType<M>, key: &str) -> Result<Option<M>> {
@@ -56,7 +135,7 @@ impl Reader {
         let (mut object, mut next) = (None, id.to_owned());
         while next != NO_PARENT {
             let Some(level) = self.get(&OBJECT, &object_key(&next)).await? else { return Ok(None) };
-            next.clone_from(&level.parent_id);
+            next = schema_of(&level.parent_id).to_owned();
             object.get_or_insert(level);
         }
         Ok(object)
@@ -68,12 +147,27 @@ impl Reader {
         Ok(name.pick(&group.entries, |entry| &entry.name)?.cloned())
     }
 
+    /// A session's temporary table hides a permanent one.
+    async fn table(&self, schema_id: &str, name: &Ident) -> Result<Option<pb::NameEntry>> {
+        if let Some(temporary) = &self.temporary {
+            let own = self.child(&temporary.parent_id(schema_id), name).await?;
+            if own.is_some() || temporary.hides_all() {
+                return Ok(own);
+            }
+        }
+        self.child(schema_id, name).await
+    }
+
     /// The name entries from the database down to `path`. The error names the first level that is missing.
     pub(crate) async fn walk(&self, path: &ObjectPath) -> Result<Vec<pb::NameEntry>> {
         let mut entries: Vec<pb::NameEntry> = Vec::new();
         for level in path.levels() {
             let parent_id = entries.last().map_or(NO_PARENT, |parent| &parent.object_id);
-            entries.push(self.child(parent_id, level.name()).await?.ok_or(Error::NotFound(level))?);
+            let entry = match level.kind() {
+                ObjectKind::Table => self.table(parent_id, level.name()).await?,
+                _ => self.child(parent_id, level.name()).await?,
+            };
+            entries.push(entry.ok_or(Error::NotFound(level))?);
         }
         Ok(entries)
     }
@@ -91,13 +185,8 @@ impl Reader {
 
     /// Children in the order of their lower-case names: all, or at least the first `limit`. Not compared by a write.
     pub(crate) async fn children(&self, parent_id: &str, limit: Option<usize>) -> Result<Vec<pb::NameEntry>> {
-        let (prefix, at) = (names_prefix(parent_id), Some(self.revision));
-        let page = match limit {
-            Some(limit) => self.store.list(&prefix, None, limit, at).await?,
-            None => self.store.list_all(&prefix, at).await?,
-        };
         let mut children = Vec::new();
-        for entry in &page.entries {
+        for entry in &self.list(&names_prefix(parent_id), limit).await? {
             children.extend(NAMES.decode(entry)?.entries);
         }
         Ok(children)

@@ -1,4 +1,4 @@
-//! Flight's actions: prepared statements, cancellation and session options.
+//! Flight's actions: prepared statements, transactions, cancellation and session options.
 
 use arrow_flight::sql::{
     ActionCancelQueryRequest, ActionCancelQueryResult, ActionClosePreparedStatementRequest,
@@ -8,7 +8,7 @@ use arrow_flight::{Action, ActionType, CancelFlightInfoRequest, CancelFlightInfo
 use prost::Message;
 
 use super::handle::Bound;
-use super::{FlightSql, Result, decode, encode, options, refuse_transaction};
+use super::{FlightSql, Result, decode, encode, options};
 use crate::Caller;
 use crate::status::{invalid, unsupported};
 
@@ -16,6 +16,8 @@ pub(super) fn list() -> impl Iterator<Item = ActionType> {
     [
         ("CreatePreparedStatement", "Checks a statement, and gives its handle and schemas"),
         ("ClosePreparedStatement", "Releases a prepared statement"),
+        ("BeginTransaction", "Gives the id of a new transaction"),
+        ("EndTransaction", "Commits a transaction, or rolls it back"),
         ("CancelFlightInfo", "Cancels a query"),
         ("CancelQuery", "Cancels a query, for older clients"),
         ("SetSessionOptions", "Sets the session's catalog, schema or settings"),
@@ -33,6 +35,8 @@ impl FlightSql {
             "CreatePreparedStatement" => self.prepare(caller, unpack(&action)?).await?.as_any().encode_to_vec(),
             // A handle holds nothing on the server.
             "ClosePreparedStatement" => return unpack::<ActionClosePreparedStatementRequest>(&action).map(|_| None),
+            "BeginTransaction" => self.begin_transaction(caller).await?.as_any().encode_to_vec(),
+            "EndTransaction" => return self.end_transaction(caller, unpack(&action)?).await.map(|()| None),
             "CancelFlightInfo" => {
                 let request: CancelFlightInfoRequest = decode::message(&action.r#type, &action.body)?;
                 CancelFlightInfoResult::new(self.cancel(&request.info.unwrap_or_default()).await?).encode_to_vec()
@@ -45,7 +49,7 @@ impl FlightSql {
             }
             "SetSessionOptions" => options::set(self.engine.catalog(), caller, &action.body).await?,
             "GetSessionOptions" => options::get(&caller.session),
-            "CloseSession" => options::close(caller).await?,
+            "CloseSession" => options::close(&self.engine, caller).await?,
             other => return Err(unsupported(format_args!("the action {other}"))),
         }))
     }
@@ -56,8 +60,7 @@ impl FlightSql {
         caller: &Caller,
         request: ActionCreatePreparedStatementRequest,
     ) -> Result<ActionCreatePreparedStatementResult> {
-        refuse_transaction(request.transaction_id.as_deref())?;
-        let bound = Bound::new(request.query);
+        let bound = Bound::new(request.query, request.transaction_id.as_deref())?;
         // ADBC takes UNIMPLEMENTED here to mean that the server prepares no statements, and hides the message.
         let description = self.describe(caller, &bound).await.map_err(|status| match status.code() {
             tonic::Code::Unimplemented => invalid(status.message()),

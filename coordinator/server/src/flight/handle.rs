@@ -9,15 +9,18 @@ use arrow::ipc::CompressionType;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow_flight::FlightData;
-use arrow_flight::sql::{Command, ProstMessageExt, TicketStatementQuery};
+use arrow_flight::sql::{ProstMessageExt, TicketStatementQuery};
+use calve_catalog::Token;
 use calve_proto::store::{StatementHandle, StatementTicket, statement_ticket};
 use futures::{Stream, TryStreamExt};
 use prost::Message;
 
-use super::{Result, decode, refuse_transaction};
+use super::{Result, decode, transaction};
+use crate::session;
 use crate::status::{OrStatus, invalid};
 
-const VERSION: u32 = 1;
+/// What names a transaction or temporary tables has this version, and anything else the first.
+const VERSION: u32 = 2;
 /// Bound values are held in memory.
 const MAX_PARAMETER_MIB: usize = 256;
 /// A handle goes back to the client in one message, and ADBC accepts 16 MiB.
@@ -28,25 +31,13 @@ const COMPRESS_FROM_BYTES: usize = 64 << 10;
 pub(super) struct Bound {
     pub(super) sql: String,
     pub(super) parameters: Option<RecordBatch>,
+    /// The one that its command names, or in which it was prepared.
+    pub(super) transaction: Option<Token>,
 }
 
 impl Bound {
-    pub(super) fn new(sql: String) -> Self {
-        Self { sql, parameters: None }
-    }
-
-    /// The statement of a command that runs one through the query path.
-    pub(super) fn of_query(command: &Command) -> Result<Option<Self>> {
-        match command {
-            Command::CommandStatementQuery(query) => {
-                refuse_transaction(query.transaction_id.as_deref())?;
-                Ok(Some(Self::new(query.query.clone())))
-            }
-            Command::CommandPreparedStatementQuery(query) => {
-                Self::from_bytes(&query.prepared_statement_handle).map(Some)
-            }
-            _ => Ok(None),
-        }
+    pub(super) fn new(sql: String, transaction_id: Option<&[u8]>) -> Result<Self> {
+        Ok(Self { sql, parameters: None, transaction: transaction::named(transaction_id)? })
     }
 
     pub(super) fn from_bytes(handle: &[u8]) -> Result<Self> {
@@ -55,12 +46,13 @@ impl Bound {
 
     pub(super) fn from_handle(handle: StatementHandle) -> Result<Self> {
         check_version("prepared statement handle", handle.version)?;
+        let unbound = Self::new(handle.sql, handle.transaction.as_ref().map(String::as_bytes))?;
         if handle.parameters.is_empty() {
-            return Ok(Self::new(handle.sql));
+            return Ok(unbound);
         }
         // Arrow's reader panics on some malformed input.
         match catch_unwind(|| StreamReader::try_new(&handle.parameters[..], None).ok()?.next()?.ok()) {
-            Ok(parameters @ Some(_)) => Ok(Self { sql: handle.sql, parameters }),
+            Ok(parameters @ Some(_)) => Ok(Self { parameters, ..unbound }),
             _ => Err(invalid("the prepared statement handle holds malformed parameters")),
         }
     }
@@ -73,7 +65,9 @@ impl Bound {
                  (executemany), or use bulk ingest"
             )));
         }
-        Ok(StatementHandle { version: VERSION, sql: self.sql.clone(), parameters })
+        let transaction = self.transaction.map(|id| id.to_string());
+        let version = if transaction.is_some() { VERSION } else { 1 };
+        Ok(StatementHandle { version, sql: self.sql.clone(), parameters, transaction })
     }
 
     /// Replaces the bound values with those in `data`, if it has any columns.
@@ -105,7 +99,11 @@ fn to_ipc(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
 }
 
 pub(super) fn write_ticket(result: statement_ticket::Result) -> Vec<u8> {
-    let statement_handle = StatementTicket { version: VERSION, result: Some(result) }.encode_to_vec().into();
+    let version = match &result {
+        statement_ticket::Result::Query(query) if !query.session.as_ref().is_none_or(session::is_plain) => VERSION,
+        _ => 1,
+    };
+    let statement_handle = StatementTicket { version, result: Some(result) }.encode_to_vec().into();
     TicketStatementQuery { statement_handle }.as_any().encode_to_vec()
 }
 
@@ -118,7 +116,7 @@ pub(super) fn read_ticket(ticket: &TicketStatementQuery) -> Result<statement_tic
 fn check_version(what: &str, found: u32) -> Result<()> {
     match found {
         0 => Err(invalid(format_args!("the {what} is not from Calve"))),
-        VERSION => Ok(()),
+        1..=VERSION => Ok(()),
         _ => Err(invalid(format_args!("the {what} has version {found}, and this Calve reads {VERSION}; upgrade it"))),
     }
 }

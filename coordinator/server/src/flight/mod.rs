@@ -13,6 +13,7 @@ mod options;
 mod resolve;
 mod sql_info;
 mod statement;
+mod transaction;
 
 use std::sync::Arc;
 
@@ -25,13 +26,14 @@ use arrow_flight::{
 };
 use calve_sql::Engine;
 use calve_tasks::Jobs;
+use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream, StreamExt};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
 use self::cancel::Cancellations;
 use self::handle::Bound;
-use crate::status::{invalid, unsupported};
+use crate::status::{OrStatus, invalid, unsupported};
 use crate::{Caller, MAX_MESSAGE_BYTES};
 
 type Result<T, E = Status> = std::result::Result<T, E>;
@@ -70,16 +72,7 @@ impl FlightService for FlightSql {
     }
 
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Result<Response<FlightInfo>> {
-        let caller = Caller::of(&request)?;
-        let descriptor = request.into_inner();
-        let command = command(&descriptor.cmd)?;
-        let info = match Bound::of_query(&command)? {
-            Some(bound) => self.start(&caller, bound).await?,
-            None => flight_info(&*metadata::schema(&command)?, descriptor.cmd.clone())?,
-        };
-        // The ticket repeats a large command, and both together might be more than the client accepts.
-        let is_small = descriptor.cmd.len() < encode::TARGET_BYTES / 2;
-        Ok(Response::new(FlightInfo { flight_descriptor: is_small.then_some(descriptor), ..info }))
+        self.info(request).await
     }
 
     async fn poll_flight_info(&self, request: Request<FlightDescriptor>) -> Result<Response<PollInfo>> {
@@ -88,55 +81,19 @@ impl FlightService for FlightSql {
     }
 
     async fn get_schema(&self, request: Request<FlightDescriptor>) -> Result<Response<SchemaResult>> {
-        let caller = Caller::of(&request)?;
-        let command = command(&request.get_ref().cmd)?;
-        let schema = match Bound::of_query(&command)? {
-            Some(bound) => self.describe(&caller, &bound).await?.schema,
-            None => metadata::schema(&command)?,
-        };
-        Ok(Response::new(SchemaResult { schema: encode::schema(&schema)? }))
+        self.schema(request).await
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Result<Response<Self::DoGetStream>> {
-        let caller = Caller::of(&request)?;
-        Ok(Response::new(match command(&request.get_ref().ticket)? {
-            Command::TicketStatementQuery(ticket) => self.fetch(&caller, handle::read_ticket(&ticket)?).await?,
-            other => encode::batch(metadata::rows(self.engine.catalog(), &caller.session.principal, other).await?),
-        }))
+        self.get(request).await
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Result<Response<Self::DoPutStream>> {
-        let caller = Caller::of(&request)?;
-        let mut rest = request.into_inner();
-        let mut first = rest.message().await?.ok_or_else(|| {
-            invalid("the upload is empty: ADBC sends nothing for data with no record batch, so give it one of no rows")
-        })?;
-        let descriptor = first.flight_descriptor.take().ok_or_else(|| invalid("DoPut must start with a descriptor"))?;
-        let data = stream::iter([Ok(first)]).chain(rest);
-        let count = |rows: u64| DoPutUpdateResult { record_count: rows.cast_signed() }.encode_to_vec();
-        let result = match command(&descriptor.cmd)? {
-            Command::CommandStatementUpdate(update) => {
-                refuse_transaction(update.transaction_id.as_deref())?;
-                count(self.update(&caller, Bound::new(update.query)).await?)
-            }
-            Command::CommandPreparedStatementUpdate(update) => {
-                let bound = Bound::from_bytes(&update.prepared_statement_handle)?.bind(data).await?;
-                count(self.update(&caller, bound).await?)
-            }
-            Command::CommandPreparedStatementQuery(query) => {
-                let bound = Bound::from_bytes(&query.prepared_statement_handle)?.bind(data).await?;
-                let handle = bound.to_handle()?.encode_to_vec().into();
-                DoPutPreparedStatementResult { prepared_statement_handle: Some(handle) }.encode_to_vec()
-            }
-            Command::CommandStatementIngest(ingest) => count(self.ingest(&caller, ingest, data).await?),
-            other => return Err(unsupported_command(&other)),
-        };
-        Ok(replies([PutResult { app_metadata: result.into() }]))
+        self.put(request).await
     }
 
     async fn do_action(&self, request: Request<Action>) -> Result<Response<Self::DoActionStream>> {
-        let caller = Caller::of(&request)?;
-        Ok(replies(self.act(&caller, request.into_inner()).await?.map(arrow_flight::Result::new)))
+        self.action(request).await
     }
 
     async fn list_actions(&self, _: Request<Empty>) -> Result<Response<Self::ListActionsStream>> {
@@ -149,6 +106,91 @@ impl FlightService for FlightSql {
 
     async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Result<Response<Self::DoExchangeStream>> {
         Err(unsupported("DoExchange"))
+    }
+}
+
+/// Their futures' types are erased. Within the trait's methods the compiler cannot reuse its proofs that a future is
+/// `Send`, and making them anew takes minutes.
+impl FlightSql {
+    fn info(&self, request: Request<FlightDescriptor>) -> BoxFuture<'_, Result<Response<FlightInfo>>> {
+        Box::pin(async move {
+            let caller = Caller::of(&request)?;
+            let descriptor = request.into_inner();
+            let command = command(&descriptor.cmd)?;
+            let info = match self.of_query(&caller, &command).await? {
+                Some(bound) => self.start(&caller, bound).await?,
+                None => flight_info(&*metadata::schema(&command)?, descriptor.cmd.clone())?,
+            };
+            // The ticket repeats a large command, and both together might be more than the client accepts.
+            let is_small = descriptor.cmd.len() < encode::TARGET_BYTES / 2;
+            Ok(Response::new(FlightInfo { flight_descriptor: is_small.then_some(descriptor), ..info }))
+        })
+    }
+
+    fn schema(&self, request: Request<FlightDescriptor>) -> BoxFuture<'_, Result<Response<SchemaResult>>> {
+        Box::pin(async move {
+            let caller = Caller::of(&request)?;
+            let command = command(&request.get_ref().cmd)?;
+            let schema = match self.of_query(&caller, &command).await? {
+                Some(bound) => self.describe(&caller, &bound).await?.schema,
+                None => metadata::schema(&command)?,
+            };
+            Ok(Response::new(SchemaResult { schema: encode::schema(&schema)? }))
+        })
+    }
+
+    fn get(&self, request: Request<Ticket>) -> BoxFuture<'_, Result<Response<Replies<FlightData>>>> {
+        Box::pin(async move {
+            let caller = Caller::of(&request)?;
+            Ok(Response::new(match command(&request.get_ref().ticket)? {
+                Command::TicketStatementQuery(ticket) => self.fetch(&caller, handle::read_ticket(&ticket)?).await?,
+                other => {
+                    let session = self.session_for_metadata(&caller).await?;
+                    let _attendance = self.engine.attend(&session).await.or_status()?;
+                    encode::batch(metadata::rows(self.engine.catalog(), &session.principal, other).await?)
+                }
+            }))
+        })
+    }
+
+    fn put(&self, request: Request<Streaming<FlightData>>) -> BoxFuture<'_, Result<Response<Replies<PutResult>>>> {
+        Box::pin(async move {
+            let caller = Caller::of(&request)?;
+            let mut rest = request.into_inner();
+            let mut first = rest.message().await?.ok_or_else(|| {
+                invalid(
+                    "the upload is empty: ADBC sends nothing for data with no record batch, so give it one of no rows",
+                )
+            })?;
+            let descriptor =
+                first.flight_descriptor.take().ok_or_else(|| invalid("DoPut must start with a descriptor"))?;
+            let data = stream::iter([Ok(first)]).chain(rest);
+            let count = |rows: u64| DoPutUpdateResult { record_count: rows.cast_signed() }.encode_to_vec();
+            let result = match command(&descriptor.cmd)? {
+                Command::CommandStatementUpdate(update) => {
+                    count(self.update(&caller, Bound::new(update.query, update.transaction_id.as_deref())?).await?)
+                }
+                Command::CommandPreparedStatementUpdate(update) => {
+                    let bound = self.prepared(&caller, &update.prepared_statement_handle).await?.bind(data).await?;
+                    count(self.update(&caller, bound).await?)
+                }
+                Command::CommandPreparedStatementQuery(query) => {
+                    let bound = Bound::from_bytes(&query.prepared_statement_handle)?.bind(data).await?;
+                    let handle = bound.to_handle()?.encode_to_vec().into();
+                    DoPutPreparedStatementResult { prepared_statement_handle: Some(handle) }.encode_to_vec()
+                }
+                Command::CommandStatementIngest(ingest) => count(self.ingest(&caller, ingest, data).await?),
+                other => return Err(unsupported_command(&other)),
+            };
+            Ok(replies([PutResult { app_metadata: result.into() }]))
+        })
+    }
+
+    fn action(&self, request: Request<Action>) -> BoxFuture<'_, Result<Response<Replies<arrow_flight::Result>>>> {
+        Box::pin(async move {
+            let caller = Caller::of(&request)?;
+            Ok(replies(self.act(&caller, request.into_inner()).await?.map(arrow_flight::Result::new)))
+        })
     }
 }
 
@@ -165,10 +207,6 @@ fn unsupported_command(command: &Command) -> Status {
         Some((_, name)) => unsupported(format_args!("{name} in this call")),
         None => invalid("the call holds no Flight SQL command"),
     }
-}
-
-fn refuse_transaction(id: Option<&[u8]>) -> Result<()> {
-    if id.is_some_and(|id| !id.is_empty()) { Err(unsupported("a transaction_id")) } else { Ok(()) }
 }
 
 /// One endpoint keeps the rows in order for every client. It names no location, so they go on through their proxy.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use calve_catalog::{Catalog, DEFAULT_DATABASE, DEFAULT_SCHEMA, ErrorKind};
-use calve_sql::Session;
+use calve_sql::{Engine, Session};
 use prost::{Message, Oneof};
 use tonic::Code;
 
@@ -126,7 +126,15 @@ async fn set_one(
     Ok(None)
 }
 
-pub(super) async fn close(caller: &Caller) -> Result<Vec<u8>> {
+pub(super) async fn close(engine: &Engine, caller: &Caller) -> Result<Vec<u8>> {
     caller.close().await?;
+    let mut session = caller.session.clone();
+    session.principal = session
+        .principal
+        .with_transaction(session.principal.transaction().or(caller.driver_transaction.map(|ids| ids.current)));
+    // The transaction may have been committed, and whatever else is left expires.
+    if let Err(error) = engine.close(&mut session).await {
+        tracing::debug!(%error, "a closed session is not cleaned up");
+    }
     Ok(Enumerated { value: CLOSED }.encode_to_vec())
 }

@@ -8,7 +8,7 @@ use arrow_flight::sql::metadata::{
 };
 use arrow_flight::sql::{
     Nullable, Searchable, SqlInfo, SqlNullOrdering as NullOrdering, SqlSupportedCaseSensitivity,
-    SqlSupportedTransaction, XdbcDataType, XdbcDatetimeSubcode,
+    SqlSupportedTransaction, SqlTransactionIsolationLevel, XdbcDataType, XdbcDatetimeSubcode,
 };
 
 /// JDBC fails on an entry that it asks for and does not get, so what is false or unlimited is listed too.
@@ -47,19 +47,19 @@ pub(super) fn sql_info() -> Result<SqlInfoData> {
         SqlCatalogAtStart,
         SqlCorrelatedSubqueriesSupported,
         SqlBatchUpdatesSupported,
+        FlightSqlServerIngestTransactionsSupported,
+        SqlTransactionsSupported,
     ] {
         info.append(name, true);
     }
     for name in [
         FlightSqlServerReadOnly,
         FlightSqlServerSubstrait,
-        FlightSqlServerIngestTransactionsSupported,
         SqlSupportsDifferentTableCorrelationNames,
         SqlSupportsIntegrityEnhancementFacility,
         SqlSelectForUpdateSupported,
         SqlStoredProceduresSupported,
         SqlMaxRowSizeIncludesBlobs,
-        SqlTransactionsSupported,
         SqlDataDefinitionCausesTransactionCommit,
         SqlDataDefinitionsInTransactionsIgnored,
         SqlSavepointsSupported,
@@ -70,7 +70,7 @@ pub(super) fn sql_info() -> Result<SqlInfoData> {
         info.append(name, false);
     }
     for (name, value) in [
-        (FlightSqlServerTransaction, SqlSupportedTransaction::None.into()),
+        (FlightSqlServerTransaction, SqlSupportedTransaction::Transaction.into()),
         (SqlIdentifierCase, SqlSupportedCaseSensitivity::SqlCaseSensitivityLowercase.into()),
         (SqlNullOrdering, NullOrdering::SqlNullsSortedHigh.into()),
         // The rest are masks, with a bit for each value of the protocol's enumeration.
@@ -83,18 +83,19 @@ pub(super) fn sql_info() -> Result<SqlInfoData> {
         (SqlSupportedPositionedCommands, 0),
         (SqlSupportedSubqueries, 0b111),
         (SqlSupportedUnions, 0b11),
-        (SqlSupportedTransactionsIsolationLevels, 0b1),
+        (SqlSupportedTransactionsIsolationLevels, 0b10000),
         (SqlSupportedResultSetTypes, 0b10),
         (SqlSupportedConcurrenciesForResultSetForwardOnly, 0b10_i32),
     ] {
         info.append(name, value);
     }
-    // Zero stands for a limit that is absent or unknown, and for no transaction isolation.
-    for name in SqlMaxBinaryLiteralLength as u32..=SqlDefaultTransactionIsolation as u32 {
+    // Zero stands for a limit that is absent or unknown.
+    for name in SqlMaxBinaryLiteralLength as u32..SqlDefaultTransactionIsolation as u32 {
         if name != SqlMaxRowSizeIncludesBlobs as u32 {
             info.append(name, 0_i64);
         }
     }
+    info.append(SqlDefaultTransactionIsolation, SqlTransactionIsolationLevel::SqlTransactionSerializable as i64);
     let lists: [(SqlInfo, &[&str]); 5] = [
         (SqlKeywords, &["ICEBERG", "ILIKE", "LIMIT", "OFFSET", "QUALIFY", "SHOW", "USE"]),
         (SqlNumericFunctions, &["ABS", "CEIL", "COS", "EXP", "FLOOR", "LN", "LOG10", "POWER", "ROUND", "SIN", "SQRT"]),

@@ -5,73 +5,99 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::Schema;
+use arrow_flight::sql::Command;
 use arrow_flight::{FlightData, FlightInfo};
-use calve_proto::store::statement_ticket::{Query, Result as Ticket};
-use calve_sql::{Description, Outcome, Statement};
+use calve_proto::store::statement_ticket::{Merged, Query, Result as Ticket};
+use calve_sql::{Control, Counts, Description, Outcome, Statement};
 use futures::{StreamExt, TryStreamExt};
 use tonic::Status;
 use uuid::Uuid;
 
 use super::handle::{Bound, write_ticket};
-use super::{FlightSql, Replies, Result, encode, flight_info};
+use super::{FlightSql, Replies, Result, encode, flight_info, transaction};
 use crate::status::{OrStatus, invalid};
 use crate::{Caller, session};
 
 impl FlightSql {
     pub(super) async fn describe(&self, caller: &Caller, bound: &Bound) -> Result<Description> {
         let statement = Statement::parse(&bound.sql).or_status()?;
-        self.engine.describe(&caller.session, &statement, bound.parameters.as_ref()).await.or_status()
+        let session = transaction::session(caller, bound.transaction)?;
+        self.engine.describe(&session, &statement, bound.parameters.as_ref()).await.or_status()
+    }
+
+    /// The statement of a command that runs one through the query path.
+    pub(super) async fn of_query(&self, caller: &Caller, command: &Command) -> Result<Option<Bound>> {
+        Ok(Some(match command {
+            Command::CommandStatementQuery(query) => Bound::new(query.query.clone(), query.transaction_id.as_deref())?,
+            Command::CommandPreparedStatementQuery(query) => {
+                self.prepared(caller, &query.prepared_statement_handle).await?
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    pub(super) async fn prepared(&self, caller: &Caller, handle: &[u8]) -> Result<Bound> {
+        let bound = Bound::from_bytes(handle)?;
+        Ok(Bound { transaction: self.successor(caller, bound.transaction).await?, ..bound })
     }
 
     /// The query path, up to the ticket.
     pub(super) async fn start(&self, caller: &Caller, bound: Bound) -> Result<FlightInfo> {
         let statement = Statement::parse(&bound.sql).or_status()?;
         if statement.returns_rows() {
-            let parameters = bound.parameters.as_ref();
-            let schema = self.engine.describe(&caller.session, &statement, parameters).await.or_status()?.schema;
+            let (session, parameters) = (transaction::session(caller, bound.transaction)?, bound.parameters.as_ref());
+            let schema = self.engine.describe(&session, &statement, parameters).await.or_status()?.schema;
+            let store = self.engine.catalog().store();
             let query = Query {
                 id: Uuid::new_v4().to_string(),
                 statement: Some(bound.to_handle()?),
-                session: Some(session::to_state(&caller.session)),
+                session: Some(session::to_state(&session)),
+                as_of: if session.principal.in_transaction() { store.revision().await.or_status()? } else { 0 },
                 schema_digest: digest(&schema)?,
             };
             return flight_info(&schema, write_ticket(Ticket::Query(query)));
         }
-        let (message, rows) = self.run(caller, &statement, bound).await?;
-        let (row, ticket) = match rows.map(u64::cast_signed) {
-            Some(rows) => (count_row(rows)?, Ticket::RowsAffected(rows)),
-            None => (status_row(&message)?, Ticket::Status(message.clone())),
-        };
+        let (message, ticket) = self.run(caller, &statement, bound).await?;
+        let (row, rows) = (outcome_row(&ticket)?, rows_affected(&ticket));
         // ADBC reports `total_records` as the statement's row count.
         let info = flight_info(row.schema_ref(), write_ticket(ticket))?;
-        Ok(info.with_total_records(rows.map_or(-1, u64::cast_signed)).with_app_metadata(message))
+        Ok(info.with_total_records(rows.unwrap_or(-1)).with_app_metadata(message))
     }
 
     /// The update path. The count is never negative, which JDBC would take to announce a result set.
     pub(super) async fn update(&self, caller: &Caller, bound: Bound) -> Result<u64> {
         let statement = Statement::parse(&bound.sql).or_status()?;
-        Ok(self.run(caller, &statement, bound).await?.1.unwrap_or(0))
+        Ok(rows_affected(&self.run(caller, &statement, bound).await?.1).unwrap_or(0).cast_unsigned())
     }
 
-    /// Runs a statement to its end, and gives its message and the number of rows that it changed.
-    async fn run(&self, caller: &Caller, statement: &Statement, bound: Bound) -> Result<(String, Option<u64>)> {
-        let mut session = caller.session.clone();
-        let done = match self.engine.execute(&mut session, statement, bound.parameters.as_ref()).await.or_status()? {
-            Outcome::Done { message, rows } => (message, rows),
+    /// Runs a statement to its end, and gives its message and the ticket that holds its outcome.
+    async fn run(&self, caller: &Caller, statement: &Statement, bound: Bound) -> Result<(String, Ticket)> {
+        let mut session = transaction::session(caller, bound.transaction)?;
+        let outcome = self.engine.execute(&mut session, statement, bound.parameters.as_ref()).await.or_status();
+        match transaction::save(caller, bound.transaction, session).await {
+            // An error would have the client run again what it has just committed.
+            Err(status) if statement.control() == Some(Control::Commit) => {
+                tracing::warn!(%status, "a session is left in a transaction that has ended");
+            }
+            saved => saved?,
+        }
+        match outcome? {
+            Outcome::Done { message, rows: Some(rows) } => Ok((message, Ticket::RowsAffected(rows.cast_signed()))),
+            Outcome::Done { message, rows: None } => Ok((message.clone(), Ticket::Status(message))),
+            Outcome::Merged(counts @ Counts { inserted, updated, deleted }) => {
+                Ok((counts.to_string(), Ticket::Merged(Merged { inserted, updated, deleted })))
+            }
             Outcome::Rows(mut rows) => {
                 while rows.batches.try_next().await.or_status()?.is_some() {}
-                (String::new(), None)
+                Ok((String::new(), Ticket::Status(String::new())))
             }
-        };
-        caller.save(&session).await?;
-        Ok(done)
+        }
     }
 
     pub(super) async fn fetch(&self, caller: &Caller, ticket: Ticket) -> Result<Replies<FlightData>> {
         let query = match ticket {
             Ticket::Query(query) => query,
-            Ticket::RowsAffected(rows) => return count_row(rows).map(encode::batch),
-            Ticket::Status(message) => return status_row(&message).map(encode::batch),
+            outcome => return outcome_row(&outcome).map(encode::batch),
         };
         let bound = Bound::from_handle(query.statement.unwrap_or_default())?;
         let statement = Statement::parse(&bound.sql).or_status()?;
@@ -80,6 +106,7 @@ impl FlightSql {
             return Err(not_a_query());
         }
         let mut session = session::from_state(caller.session.principal.clone(), query.session.unwrap_or_default())?;
+        session.principal = session.principal.as_of(query.as_of);
         let outcome = tokio::select! {
             biased;
             cancelled = self.cancellations.wait(&query.id) => return Err(cancelled),
@@ -98,10 +125,27 @@ fn digest(schema: &Schema) -> Result<Vec<u8>> {
     Ok(blake3::hash(&encode::schema(schema)?).as_bytes().into())
 }
 
-fn count_row(rows: i64) -> Result<RecordBatch> {
-    RecordBatch::try_from_iter([("rows_affected", Arc::new(Int64Array::from(vec![rows])) as ArrayRef)]).or_status()
+fn rows_affected(outcome: &Ticket) -> Option<i64> {
+    match *outcome {
+        Ticket::RowsAffected(rows) => Some(rows),
+        Ticket::Merged(Merged { inserted, updated, deleted }) => {
+            Some(inserted.wrapping_add(updated).wrapping_add(deleted).cast_signed())
+        }
+        Ticket::Query(_) | Ticket::Status(_) => None,
+    }
 }
 
-fn status_row(message: &str) -> Result<RecordBatch> {
-    RecordBatch::try_from_iter([("status", Arc::new(StringArray::from(vec![message])) as ArrayRef)]).or_status()
+/// The one row that a statement gives when it is not a query.
+fn outcome_row(outcome: &Ticket) -> Result<RecordBatch> {
+    let count = |name, rows: i64| (name, Arc::new(Int64Array::from(vec![rows])) as ArrayRef);
+    let mut columns = Vec::from_iter(rows_affected(outcome).map(|rows| count("rows_affected", rows)));
+    match outcome {
+        Ticket::Status(message) => columns.push(("status", Arc::new(StringArray::from(vec![message.as_str()])))),
+        Ticket::Merged(Merged { inserted, updated, deleted }) => {
+            let counts = [("rows_inserted", inserted), ("rows_updated", updated), ("rows_deleted", deleted)];
+            columns.extend(counts.map(|(name, rows)| count(name, rows.cast_signed())));
+        }
+        Ticket::Query(_) | Ticket::RowsAffected(_) => (),
+    }
+    RecordBatch::try_from_iter(columns).or_status()
 }

@@ -6,10 +6,11 @@
 
 mod token;
 
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use calve_catalog::Principal;
+use calve_catalog::{Principal, Reach, Token};
 use calve_proto::store::{SessionRecord, SessionState, SessionToken};
 use calve_sql::Session;
 use calve_store::{Compare, LeaseId, Op, Outcome, RecordType, Revision, Store, Txn};
@@ -19,7 +20,9 @@ use tonic::Status;
 pub(crate) use self::token::{Signer, age, issue};
 use crate::status::{OrStatus, invalid};
 
-const RECORD: RecordType<SessionRecord> = RecordType::new("session", 1);
+const RECORD: RecordType<SessionRecord> = RecordType::new("session", 2);
+/// For a state that an older Calve can serve.
+const PLAIN_RECORD: RecordType<SessionRecord> = RecordType::new("session", 1);
 const IDLE_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 /// How often a session in use gets its lease renewed or, while it has no record, a new token.
 pub(crate) const RENEWAL_INTERVAL: Duration = Duration::from_secs(5 * 60);
@@ -37,6 +40,16 @@ pub(crate) struct Sessions {
 pub(crate) struct Stored {
     revision: Revision,
     lease: LeaseId,
+    pub(crate) driver_transaction: Option<DriverTransaction>,
+}
+
+/// A session's latest transaction from Flight's BeginTransaction, until EndTransaction succeeds.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct DriverTransaction {
+    /// The id that the driver was given.
+    pub(crate) named: Token,
+    /// The transaction that it stands for, which is another after COMMIT or ROLLBACK in SQL.
+    pub(crate) current: Token,
 }
 
 impl Sessions {
@@ -58,11 +71,19 @@ impl Sessions {
             }
             self.recently_renewed.insert(record.lease, ());
         }
-        Ok(Some((state, Stored { revision: entry.revision, lease: LeaseId(record.lease) })))
+        let ids = parse(record.driver_transaction)?.zip(parse(record.current_transaction)?);
+        let driver_transaction = ids.map(|(named, current)| DriverTransaction { named, current });
+        Ok(Some((state, Stored { revision: entry.revision, lease: LeaseId(record.lease), driver_transaction })))
     }
 
     /// Replaces the state that a call read. Without a new one, the session is closed.
-    pub(crate) async fn save(&self, id: &str, read: Option<Stored>, state: Option<SessionState>) -> Result<(), Status> {
+    pub(crate) async fn save(
+        &self,
+        id: &str,
+        read: Option<Stored>,
+        state: Option<SessionState>,
+        driver_transaction: Option<DriverTransaction>,
+    ) -> Result<(), Status> {
         if state.as_ref().is_some_and(|state| prost::Message::encoded_len(state) > MAX_STATE_BYTES) {
             return Err(invalid(format_args!("a session's settings are limited to {MAX_STATE_BYTES} bytes")));
         }
@@ -70,7 +91,14 @@ impl Sessions {
             Some(stored) => (Compare::Revision(key(id), stored.revision), stored.lease),
             None => (Compare::Absent(key(id)), self.store.grant(LEASE_TTL).await.or_status()?),
         };
-        let put = Op::put_leased(key(id), RECORD.encode(&SessionRecord { state, lease: lease.0 }), lease);
+        let kind = if state.as_ref().is_none_or(is_plain) { PLAIN_RECORD } else { RECORD };
+        let record = SessionRecord {
+            state,
+            lease: lease.0,
+            driver_transaction: driver_transaction.map(|ids| ids.named.to_string()),
+            current_transaction: driver_transaction.map(|ids| ids.current.to_string()),
+        };
+        let put = Op::put_leased(key(id), kind.encode(&record), lease);
         match self.store.commit(Txn::new([unchanged], [put])).await.or_status()? {
             Outcome::Applied(_) => Ok(()),
             Outcome::Rejected => Err(Status::aborted("another call changed the session at the same time; try again")),
@@ -88,13 +116,29 @@ fn expired() -> Status {
 }
 
 pub(crate) fn to_state(session: &Session) -> SessionState {
-    let Session { database, schema, settings, .. } = session.clone();
-    SessionState { database, schema, settings: settings.into_iter().collect() }
+    let Session { principal, database, schema, settings } = session.clone();
+    SessionState {
+        database,
+        schema,
+        settings: settings.into_iter().collect(),
+        transaction: principal.transaction().map(|id| id.to_string()),
+        temporary_space: principal.temporary_space().map(|id| id.to_string()),
+    }
+}
+
+/// Whether a Calve that knows neither transactions nor temporary tables would understand the state.
+pub(crate) fn is_plain(state: &SessionState) -> bool {
+    state.transaction.is_none() && state.temporary_space.is_none()
+}
+
+fn parse<T: FromStr>(id: Option<String>) -> Result<Option<T>, Status> {
+    id.map(|id| id.parse().map_err(|_| invalid("the session's state holds a malformed id"))).transpose()
 }
 
 /// Settings are checked again, since a state may come from a client's ticket or from a newer Calve.
 pub(crate) fn from_state(principal: Principal, state: SessionState) -> Result<Session, Status> {
-    let mut session = Session::new(principal);
+    let principal = principal.with_temporary_space(parse(state.temporary_space)?, Reach::Shadow);
+    let mut session = Session::new(principal.with_transaction(parse(state.transaction)?));
     (session.database, session.schema) = (state.database, state.schema);
     for (name, value) in &state.settings {
         session.set(name, value).or_status()?;

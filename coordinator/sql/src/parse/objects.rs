@@ -1,23 +1,21 @@
 //! The statements that every kind of object shares (CREATE, DROP, rename), and those about the session.
 
+use calve_catalog::parameters::Settings;
 use calve_catalog::{CreateMode, External, ObjectKind};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
-use super::{Kind, Name, external, table};
+use super::{CreateTable, Kind, Name, external, history, options, table};
 use crate::{Error, Result};
 
 #[derive(Debug)]
 pub(crate) enum ObjectStatement {
-    CreateDatabase {
+    /// A database or a schema.
+    CreateContainer {
+        kind: ObjectKind,
         name: Name,
         mode: CreateMode,
-        comment: Option<String>,
-    },
-    CreateSchema {
-        name: Name,
-        mode: CreateMode,
-        comment: Option<String>,
+        settings: Settings,
     },
     CreateExternalTable {
         name: Name,
@@ -49,8 +47,9 @@ pub(crate) enum ObjectStatement {
 }
 
 const EXTERNAL_TABLE: &str = "EXTERNAL TABLE";
+const TEMPORARY: [&str; 5] = ["TEMP", "TEMPORARY", "VOLATILE", "LOCAL TEMP", "LOCAL TEMPORARY"];
 
-fn kind(cursor: &mut Cursor, verb: &str) -> Result<ObjectKind> {
+pub(super) fn kind(cursor: &mut Cursor, verb: &str) -> Result<ObjectKind> {
     if cursor.accept("ICEBERG TABLE") || cursor.accept(EXTERNAL_TABLE) || cursor.accept("TABLE") {
         Ok(ObjectKind::Table)
     } else if cursor.accept("SCHEMA") {
@@ -69,15 +68,21 @@ fn kind(cursor: &mut Cursor, verb: &str) -> Result<ObjectKind> {
 
 pub(super) fn create(cursor: &mut Cursor) -> Result<Kind> {
     let replace = cursor.accept("OR REPLACE");
+    let temporary = TEMPORARY.iter().any(|words| cursor.accept(words));
+    if temporary && !cursor.at("TABLE") && !cursor.at("ICEBERG TABLE") {
+        return Err(cursor.unsupported_word("CREATE TEMPORARY", "TABLE"));
+    }
+    let transient = !cursor.at("TRANSIENT EXTERNAL") && cursor.accept("TRANSIENT");
     let (is_external, is_zone) = (cursor.at(EXTERNAL_TABLE), cursor.at("ZONE"));
     let kind = kind(cursor, "CREATE")?;
-    let mode = match (replace, cursor.accept("IF NOT EXISTS")) {
-        (true, true) => return Err(Error::Syntax("OR REPLACE and IF NOT EXISTS exclude each other".to_owned())),
-        (true, false) => CreateMode::OrReplace,
-        (false, true) => CreateMode::IfNotExists,
-        (false, false) => CreateMode::Create,
-    };
+    let mode = create_mode(cursor, replace)?;
     let name = cursor.name()?;
+    if !is_external && cursor.accept("CLONE") {
+        if temporary {
+            return Err(Error::unsupported("CREATE TEMPORARY TABLE ... CLONE"));
+        }
+        return history::clone(cursor, kind, name, mode, transient);
+    }
     if is_zone && cursor.accept("TYPE") {
         cursor.accept_token(&Token::Eq);
         if !cursor.accept("EXTERNAL") {
@@ -86,23 +91,21 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Kind> {
     }
     Ok(match kind {
         ObjectKind::Table if is_external => Kind::Object(external::create(cursor, name, mode)?),
-        ObjectKind::Table => Kind::CreateTable(table::create(cursor, name, mode)?),
-        ObjectKind::Schema => Kind::Object(ObjectStatement::CreateSchema { name, mode, comment: comment(cursor)? }),
-        ObjectKind::Database => Kind::Object(ObjectStatement::CreateDatabase { name, mode, comment: comment(cursor)? }),
+        ObjectKind::Table => Kind::CreateTable(CreateTable { transient, temporary, ..table::create(cursor, name, mode)? }),
+        ObjectKind::Schema | ObjectKind::Database => {
+            let settings = options::container(cursor, transient)?;
+            Kind::Object(ObjectStatement::CreateContainer { kind, name, mode, settings })
+        }
     })
 }
 
-/// The options of a database or schema, of which only the comment is kept.
-fn comment(cursor: &mut Cursor) -> Result<Option<String>> {
-    let mut comment = None;
-    while !cursor.at_end() {
-        match table::option(cursor, "a database or schema with")? {
-            (key, text) if key == "COMMENT" => comment = Some(text),
-            (key, value) if table::has_no_effect(&key, &value) => (),
-            (key, _) => return Err(Error::Unsupported(format!("a database or schema with {key}"))),
-        }
-    }
-    Ok(comment)
+pub(super) fn create_mode(cursor: &mut Cursor, replace: bool) -> Result<CreateMode> {
+    Ok(match (replace, cursor.accept("IF NOT EXISTS")) {
+        (true, true) => return Err(Error::Syntax("OR REPLACE and IF NOT EXISTS exclude each other".to_owned())),
+        (true, false) => CreateMode::OrReplace,
+        (false, true) => CreateMode::IfNotExists,
+        (false, false) => CreateMode::Create,
+    })
 }
 
 pub(super) fn drop(cursor: &mut Cursor) -> Result<ObjectStatement> {
@@ -117,17 +120,6 @@ pub(super) fn drop(cursor: &mut Cursor) -> Result<ObjectStatement> {
         return Err(cursor.unsupported_word("DROP with", "the end of the statement"));
     }
     Ok(ObjectStatement::Drop { kind, external, name, if_exists, cascade })
-}
-
-pub(super) fn alter(cursor: &mut Cursor) -> Result<ObjectStatement> {
-    let (external, kind) = (cursor.at(EXTERNAL_TABLE), kind(cursor, "ALTER")?);
-    let if_exists = cursor.accept("IF EXISTS");
-    let name = cursor.name()?;
-    if !cursor.accept("RENAME TO") {
-        let action = if cursor.accept("RENAME") { " RENAME" } else { "" };
-        return Err(cursor.unsupported_word(&format!("ALTER {kind:?} ...{action}").to_uppercase(), "RENAME TO"));
-    }
-    Ok(ObjectStatement::Rename { kind, external, name, to: cursor.name()?, if_exists })
 }
 
 pub(super) fn use_(cursor: &mut Cursor) -> Result<ObjectStatement> {

@@ -1,0 +1,100 @@
+//! A transaction's record, as a layer over the store.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use calve_proto::store as pb;
+use calve_store::{Compare, Entry, LeaseId, Op, Revision, Store, Txn};
+
+use super::{RECORD, TransactionError, ending, key};
+use crate::{Principal, Result, Token};
+
+#[derive(Clone)]
+pub(crate) struct Buffer {
+    pub(super) id: Token,
+    pub(crate) record: Arc<pb::Transaction>,
+    /// The revision that wrote the record. None while it is being published.
+    pub(super) stored: Option<Revision>,
+}
+
+impl Buffer {
+    pub(super) async fn find(
+        store: &dyn Store,
+        user: &Principal,
+        id: Token,
+        at: Option<Revision>,
+    ) -> Result<Option<Self>> {
+        let Some(entry) = store.get(&key(id), at).await? else { return Ok(None) };
+        let record = RECORD.decode(&entry)?;
+        if record.user != user.name() {
+            return Err(TransactionError::Foreign.into());
+        }
+        Ok(Some(Self { id, record: Arc::new(record), stored: Some(entry.revision) }))
+    }
+
+    pub(crate) async fn load(store: &dyn Store, user: &Principal, id: Token, at: Option<Revision>) -> Result<Self> {
+        match Self::find(store, user, id, at).await? {
+            Some(buffer) => Ok(buffer),
+            None => Err(ending(store, id).await?.into()),
+        }
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.stored.is_some()
+    }
+
+    /// What the transaction has written to `key`, or else `beneath`.
+    pub(crate) fn over(&self, key: &str, beneath: Option<Entry>) -> Option<Entry> {
+        let Some(write) = self.record.writes.get(key) else { return beneath };
+        let revision = self.stored.unwrap_or(self.record.revision);
+        write.value.clone().map(|value| Entry { key: key.to_owned(), value: value.into(), revision })
+    }
+
+    pub(crate) fn keys<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a String> {
+        self.record.writes.keys().filter(move |key| key.starts_with(prefix))
+    }
+
+    /// What an edit sends to the store. `moved` has the tables whose pointers it moves, by their ids.
+    pub(crate) fn take(
+        mut self,
+        read: Vec<Compare>,
+        mut writes: BTreeMap<String, Op>,
+        moved: BTreeMap<String, pb::TableBase>,
+    ) -> Txn {
+        if !self.is_open() {
+            for (key, write) in &self.record.writes {
+                let op = || write.value.clone().map_or_else(|| Op::delete(key), |value| Op::put(key, value));
+                writes.entry(key.clone()).or_insert_with(op);
+            }
+            return Txn::new(read, writes.into_values().chain([Op::delete(key(self.id))]));
+        }
+        if writes.is_empty() {
+            return Txn::new(self.unchanged(), []);
+        }
+        let record = Arc::make_mut(&mut self.record);
+        // A pointer's move is made again on the newest state, so it depends on nothing that it read here.
+        if writes.len() > moved.len() {
+            record.depends_on.extend(read.iter().map(|read| (read.key().to_owned(), read.expected().unwrap_or(0))));
+        }
+        for (key, op) in writes {
+            let value = if let Op::Put { value, .. } = op { Some(value.into()) } else { None };
+            record.writes.insert(key, pb::BufferedWrite { value });
+        }
+        for (id, base) in moved {
+            record.written.entry(id).or_insert(base);
+        }
+        self.save()
+    }
+
+    pub(super) fn unchanged(&self) -> Option<Compare> {
+        self.stored.map(|revision| Compare::Revision(key(self.id), revision))
+    }
+
+    pub(super) fn save(&self) -> Txn {
+        Txn::new(self.unchanged(), [Op::put_leased(key(self.id), RECORD.encode(&self.record), self.lease())])
+    }
+
+    pub(super) fn lease(&self) -> LeaseId {
+        LeaseId(self.record.lease)
+    }
+}

@@ -1,0 +1,131 @@
+//! Turns all that a transaction has done to a table into one change, by comparing the metadata before and after.
+
+use std::collections::BTreeSet;
+
+use calve_iceberg::{FormatVersion, MAIN_BRANCH, RefKind, SnapshotRef, TableMetadata, TableUpdate, Version};
+
+use super::TransactionError;
+use crate::records::Edit;
+use crate::{Catalog, Error, Paths, Result, Table, TableChange, TableState};
+
+/// The one branch on which a transaction has made snapshots.
+struct Written<'a> {
+    branch: &'a str,
+    head: &'a SnapshotRef,
+    /// The committed snapshot that they rest on.
+    onto: Option<i64>,
+}
+
+impl Catalog {
+    /// Tells an edit that a table goes from the metadata at `from` to `next`. In a transaction, this refuses what its
+    /// commit could not squash.
+    pub(crate) async fn note_move(
+        &self,
+        edit: &mut Edit,
+        table: &Table,
+        from: &str,
+        next: &TableMetadata,
+    ) -> Result<()> {
+        if !edit.before.is_private() {
+            return Ok(());
+        }
+        let base = self.files.metadata(edit.before.beneath(table.id.as_str()).unwrap_or(from)).await?;
+        let last = self.files.metadata(from).await?;
+        let has_deletes_of_v2 = || {
+            let mut made = last.snapshots().iter().filter(|snapshot| base.snapshot(snapshot.snapshot_id).is_none());
+            last.format_version() < FormatVersion::V3
+                && made.any(|snapshot| snapshot.summary_count("added-delete-files").unwrap_or(0) > 0)
+        };
+        if next.format_version() > last.format_version() && has_deletes_of_v2() {
+            return Err(unsupported(table, "changing rows and then upgrading the format version"));
+        }
+        written(table, &base, next)?;
+        edit.moved.insert(table.id.to_string(), table.base_at(from));
+        Ok(())
+    }
+
+    /// The change that leads from `base` to the transaction's own metadata at `location`.
+    pub(super) async fn net_change(&self, base: Table, location: &str) -> Result<TableChange> {
+        let own = self.files.metadata(location).await?;
+        let written = written(&base, &base.metadata, &own)?;
+        let mut updates = definition(&base.metadata, &own);
+        updates.extend(references(&base.metadata, &own, written.as_ref()));
+        let Some(Written { branch, onto, .. }) = written else { return Ok(TableChange::alter(base, updates)) };
+
+        let (name, version) = (base.path().to_string(), Version::Ref(branch.to_owned()));
+        let after = TableState::new(name, own.clone(), location.to_owned(), Paths::default(), &version)?;
+        let before = TableState { snapshot: onto.and_then(|id| base.metadata.snapshot(id)).cloned(), ..after.clone() };
+        let (added, removed) = self.squash(&before, &after).await?;
+        Ok(TableChange { branch: branch.to_owned(), added, removed, ..TableChange::alter(base, updates) })
+    }
+}
+
+fn written<'a>(table: &Table, base: &TableMetadata, own: &'a TableMetadata) -> Result<Option<Written<'a>>> {
+    let mut moved = own.refs().iter().filter(|(_, head)| base.snapshot(head.snapshot_id).is_none());
+    let Some((branch, head)) = moved.next() else { return Ok(None) };
+    if moved.next().is_some() || head.kind != RefKind::Branch {
+        return Err(unsupported(table, "changing rows and then tagging or branching them, or changing two branches"));
+    }
+    let mut onto = Some(head.snapshot_id);
+    while let Some(id) = onto.filter(|id| base.snapshot(*id).is_none()) {
+        onto = own.snapshot(id).and_then(|snapshot| snapshot.parent_snapshot_id);
+    }
+    if onto.is_none() && (branch != MAIN_BRANCH || *head != SnapshotRef::new(RefKind::Branch, head.snapshot_id)) {
+        return Err(unsupported(table, "setting up a branch of a table that has no snapshot"));
+    }
+    Ok(Some(Written { branch, head, onto }))
+}
+
+fn references(base: &TableMetadata, own: &TableMetadata, written: Option<&Written<'_>>) -> Vec<TableUpdate> {
+    let names: BTreeSet<&String> = base.refs().keys().chain(own.refs().keys()).collect();
+    let update = |name: &String| {
+        let wanted = match written.filter(|written| written.branch == name) {
+            Some(written) => written.onto.map(|snapshot_id| SnapshotRef { snapshot_id, ..written.head.clone() }),
+            None => own.refs().get(name).cloned(),
+        };
+        (wanted.as_ref() != base.refs().get(name)).then(|| match wanted {
+            Some(reference) => TableUpdate::SetSnapshotRef { ref_name: name.clone(), reference },
+            None => TableUpdate::RemoveSnapshotRef { ref_name: name.clone() },
+        })
+    };
+    names.into_iter().filter_map(update).collect()
+}
+
+/// Schemas, specs and sort orders are added in their order, so they get the ids that the transaction's files name.
+fn definition(base: &TableMetadata, own: &TableMetadata) -> Vec<TableUpdate> {
+    let mut updates = Vec::new();
+    if own.format_version() != base.format_version() {
+        updates.push(TableUpdate::UpgradeFormatVersion { format_version: own.format_version() });
+    }
+    let schemas = own.schemas().iter().filter(|schema| base.schema(schema.id()).is_none());
+    updates.extend(schemas.map(|schema| TableUpdate::AddSchema { schema: (**schema).clone() }));
+    if own.current_schema().id() != base.current_schema().id() {
+        updates.push(TableUpdate::SetCurrentSchema { schema_id: own.current_schema().id() });
+    }
+    let specs = own.specs().iter().filter(|spec| base.spec(spec.spec_id).is_none());
+    updates.extend(specs.map(|spec| TableUpdate::AddSpec { spec: (**spec).clone() }));
+    if own.default_spec().spec_id != base.default_spec().spec_id {
+        updates.push(TableUpdate::SetDefaultSpec { spec_id: own.default_spec().spec_id });
+    }
+    let orders = own.sort_orders().iter().filter(|order| base.sort_order(order.order_id).is_none());
+    updates.extend(orders.map(|order| TableUpdate::AddSortOrder { sort_order: (**order).clone() }));
+    if own.default_sort_order().order_id != base.default_sort_order().order_id {
+        updates.push(TableUpdate::SetDefaultSortOrder { sort_order_id: own.default_sort_order().order_id });
+    }
+
+    let mut set = own.properties().clone();
+    set.retain(|name, value| base.properties().get(name) != Some(value));
+    if !set.is_empty() {
+        updates.push(TableUpdate::SetProperties { updates: set });
+    }
+    let removals: Vec<_> =
+        base.properties().keys().filter(|name| !own.properties().contains_key(*name)).cloned().collect();
+    if !removals.is_empty() {
+        updates.push(TableUpdate::RemoveProperties { removals });
+    }
+    updates
+}
+
+fn unsupported(table: &Table, what: &'static str) -> Error {
+    TransactionError::Unsupported { table: table.path().to_string(), what }.into()
+}
