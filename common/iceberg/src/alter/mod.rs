@@ -10,8 +10,8 @@ pub use retype::Matching;
 
 use crate::metadata::evolved_fields;
 use crate::{
-    Error, FormatVersion, PartitionField, PartitionSpec, Properties, Result, Schema, SortOrder, TableChange,
-    TableMetadata, TableUpdate, properties,
+    Error, FormatVersion, PartitionField, Properties, Result, Schema, SortOrder, TableChange, TableMetadata,
+    TableUpdate, properties,
 };
 
 /// A table's definition as some steps have left it. After a step that fails, it is of no further use.
@@ -97,7 +97,7 @@ impl<'a> Alteration<'a> {
             change = change.set_schema(base, schema);
         }
         if repartitioned {
-            change = change.set_partition_spec(base, PartitionSpec { spec_id: 0, fields });
+            change = change.set_evolved_fields(base, fields);
         }
         if sort_order.fields != base.default_sort_order().fields {
             change = change.set_sort_order(base, sort_order);

@@ -130,7 +130,12 @@ impl TableChange {
 
     /// Partitions new files by the fields of `spec`, under the ids that the table has or now assigns for them.
     pub fn set_partition_spec(self, base: &TableMetadata, spec: PartitionSpec) -> Self {
-        let spec = PartitionSpec { spec_id: 0, fields: evolved_fields(base, spec.fields) };
+        self.set_evolved_fields(base, evolved_fields(base, spec.fields))
+    }
+
+    /// The same, for fields that [`evolved_fields`] has given their ids.
+    pub(crate) fn set_evolved_fields(self, base: &TableMetadata, fields: Vec<PartitionField>) -> Self {
+        let spec = PartitionSpec { spec_id: 0, fields };
         self.require(TableRequirement::LastAssignedPartitionId { last_assigned_partition_id: base.last_partition_id })
             .require(TableRequirement::DefaultSpecId { default_spec_id: base.default_spec.spec_id })
             .require(TableRequirement::CurrentSchemaId { current_schema_id: base.current_schema.id() })
