@@ -6,6 +6,7 @@ mod constant;
 mod dialect;
 mod flatten;
 mod hidden;
+mod homonyms;
 mod labels;
 mod literals;
 mod mention;
@@ -13,6 +14,7 @@ mod parameters;
 mod precedence;
 mod provider;
 mod scope;
+mod series;
 mod star;
 mod survey;
 mod tables;
@@ -85,6 +87,9 @@ impl<'a> Planner<'a> {
         let survey = survey::survey(&mut query)?;
         let mut tables = Tables::load(self, &survey.mentions).await?;
         case::respell(&mut query, &tables, survey.has_capitals)?;
+        if survey.mentions.iter().any(mention::Request::is_qualified) {
+            homonyms::refuse(&mut query, &tables, true)?;
+        }
         let labels = labels::label(&mut query);
         if survey.has_joins {
             using::spell_out(&mut query, &tables)?;
@@ -102,7 +107,7 @@ impl<'a> Planner<'a> {
         calls::answer(self, &mut query, survey.calls).await?;
         star::spell_out(&mut query);
         dialect::respell(&mut query, &self.state)?;
-        dialect::aliases::write_out(&mut query, &tables)?;
+        dialect::aliases::write_out(&mut query, &tables, &self.state)?;
         dialect::routines::fill(&mut query, &tables, &self.state)?;
         literals::settle_types(&mut query, self.session.time_zone());
         Ok(Bound { query, tables: Arc::new(tables), labels })
@@ -111,6 +116,7 @@ impl<'a> Planner<'a> {
     /// Binds the query of a change, whose first table is the one that changes, and has these hidden columns.
     pub(crate) async fn bind_change(&self, query: &Query, hidden: Vec<calve_iceberg::Field>) -> Result<Bound> {
         let mut bound = self.bind(query).await?;
+        homonyms::refuse(&mut bound.query, &bound.tables, false)?;
         let first = bound.query.body.as_select().and_then(|select| select.from.first());
         let (Some(ast::TableFactor::Table { name, .. }), Some(tables)) =
             (first.map(|from| &from.relation), Arc::get_mut(&mut bound.tables))

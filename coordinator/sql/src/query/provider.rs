@@ -12,6 +12,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF};
 
+use super::series::Series;
 use super::tables::Tables;
 use crate::semantics;
 
@@ -37,11 +38,15 @@ impl ContextProvider for Provider<'_> {
     }
 
     fn get_table_function_source(&self, name: &str, args: Vec<Expr>) -> DfResult<Arc<dyn TableSource>> {
+        if name == super::flatten::NAME {
+            return super::flatten::placeholder(&args);
+        }
         let function = self.state.table_functions().get(&name.to_lowercase());
         let function = function.ok_or_else(|| plan_datafusion_err!("table function {name} does not exist"))?;
         let args = args.into_iter().map(|arg| semantics::settle(self.state, arg, &DFSchema::empty()));
         let args = args.collect::<DfResult<Vec<_>>>()?;
-        Ok(provider_as_source(function.create_table_provider_with_args(TableFunctionArgs::new(&args, self.state))?))
+        let rows = function.create_table_provider_with_args(TableFunctionArgs::new(&args, self.state))?;
+        Ok(provider_as_source(Arc::new(Series(rows))))
     }
 
     fn create_cte_work_table(&self, name: &str, schema: SchemaRef) -> DfResult<Arc<dyn TableSource>> {

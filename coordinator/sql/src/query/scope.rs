@@ -39,6 +39,14 @@ impl Relation {
     }
 }
 
+impl Relation {
+    /// Whether a qualifier, or as much of it as both spell out, is the relation's.
+    pub(super) fn is_called(&self, qualifier: &[Ident]) -> bool {
+        let own = self.prefix.iter().chain([&self.name]).rev();
+        own.zip(qualifier.iter().rev()).all(|(own, given)| *own == ident(given).stored())
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Scope {
     ctes: Vec<Relation>,

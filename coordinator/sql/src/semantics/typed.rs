@@ -17,8 +17,8 @@ use super::needs_nanos;
 pub(crate) const TYPED: &str = "$typed";
 
 /// The functions that are marked as they are written.
-pub(crate) const TYPED_FUNCTIONS: &str = "array_contains array_position array_prepend concat concat_ws contains \
-    ends_with length lower lpad ltrim md5 replace reverse rpad rtrim starts_with translate upper";
+pub(crate) const TYPED_FUNCTIONS: &str = "array_contains array_position array_prepend coalesce concat concat_ws \
+    contains ends_with ifnull length lower lpad ltrim md5 nvl replace reverse rpad rtrim starts_with translate upper";
 
 pub(super) fn settle(call: Expr, schema: &DFSchema) -> Result<Expr> {
     match call.unalias() {
@@ -54,10 +54,22 @@ fn aggregate(mut call: Expr, schema: &DFSchema) -> Expr {
 }
 
 fn scalar(ScalarFunction { func, mut args }: ScalarFunction, schema: &DFSchema) -> Result<Expr> {
+    if let Some(call) = super::variants::calls::settle(func.name(), &args, schema)? {
+        return Ok(call);
+    }
+    if matches!(func.name(), "coalesce" | "nvl") {
+        return Ok(func.call(args));
+    }
     let type_of =
         |argument: Option<&Expr>| argument.and_then(|value| value.get_type(schema).ok()).unwrap_or(DataType::Null);
     let (first, second) = (type_of(args.first()), type_of(args.get(1)));
     let to_text = |value: &mut Expr| *value = cast(std::mem::take(value), DataType::Utf8View);
+    if let ("array_has" | "array_position", [value, _], DataType::List(element)) =
+        (func.name(), args.as_mut_slice(), &second)
+        && is_variant(&first)
+    {
+        *value = cast(std::mem::take(value), element.data_type().clone());
+    }
     match (func.name(), args.as_mut_slice()) {
         // Snowflake has the value and the array the other way around, and counts from 0.
         ("array_has", [value, list]) if is_of_elements(&second, &first) => std::mem::swap(value, list),
@@ -73,8 +85,13 @@ fn scalar(ScalarFunction { func, mut args }: ScalarFunction, schema: &DFSchema) 
             *list = cast(std::mem::take(list), DataType::new_list(DataType::Utf8View, true));
         }
         ("array_to_string", _) => (),
+        ("date_part", [_, value]) if second.is_null() => {
+            *value = cast(std::mem::take(value), DataType::Timestamp(TimeUnit::Microsecond, None))
+        }
         // The seconds of an interval keep their fraction.
-        ("date_part", [_, value]) if !matches!(second, DataType::Interval(_) | DataType::Duration(_)) => {
+        ("date_part", [part, value])
+            if *part == lit("epoch") && !matches!(second, DataType::Interval(_) | DataType::Duration(_)) =>
+        {
             return Ok(since_epoch().call(vec![std::mem::take(value), lit(1_000_000_000_i64)]));
         }
         (name @ ("to_date" | "to_timestamp"), [value]) if !first.is_numeric() => {

@@ -210,7 +210,9 @@ pub(super) const KERNELS: &[Kernel] = &[
         name: "first_byte",
         takes: "a string",
         types: |given| takes(given, &[TEXT], 1, INT),
-        run: |arguments, _| array::<Int64Array, _>(arguments, |row| Ok(Some(row.text(0).bytes().next().map_or(0, i64::from)))),
+        run: |arguments, _| {
+            array::<Int64Array, _>(arguments, |row| Ok(Some(row.text(0).bytes().next().map_or(0, i64::from))))
+        },
     },
     Kernel { name: "to_varchar", takes: "a value, and maybe its format", types: to_varchar_types, run: to_varchar },
     Kernel {

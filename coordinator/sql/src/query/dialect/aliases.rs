@@ -3,20 +3,25 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, Query, Select, SelectItem, TableFactor, VisitorMut};
+use datafusion::execution::SessionState;
+use datafusion::sql::sqlparser::ast::{
+    Expr, Query, Select, SelectItem, TableFactor, VisitorMut, visit_expressions_mut,
+};
+use itertools::Itertools;
 
-use super::syntax::{check_size, exact, fold_path, is_subquery, is_volatile};
+use super::syntax::{check_size, contains, exact, fold_path, is_subquery, is_volatile, name_of};
 use crate::parse::ident;
-use crate::query::scope::{Relation, Scopes};
+use crate::query::scope::{Relation, Scope, Scopes};
 use crate::query::tables::Tables;
 use crate::query::{flow, visit};
 use crate::{Error, Result};
 
-pub(in crate::query) fn write_out(query: &mut Query, tables: &Tables) -> Result<()> {
-    visit(query, &mut Selects { scopes: Scopes::new(tables), reads: Vec::new(), outer: Vec::new() })
+pub(in crate::query) fn write_out(query: &mut Query, tables: &Tables, state: &SessionState) -> Result<()> {
+    visit(query, &mut Selects { state, scopes: Scopes::new(tables), reads: Vec::new(), outer: Vec::new() })
 }
 
 struct Selects<'a> {
+    state: &'a SessionState,
     scopes: Scopes<'a>,
     /// What each open SELECT reads.
     reads: Vec<Vec<Relation>>,
@@ -59,6 +64,34 @@ impl Selects<'_> {
         if uses.aliases.is_empty() { Ok(()) } else { visit(&mut select.selection, &mut uses) }
     }
 
+    /// In `SELECT sum(x) AS x ... ORDER BY sum(x)`, DataFusion would take the last `x` for the alias.
+    fn columns_in_aggregates(&self, query: &mut Query) {
+        let Some(Scope { relations, names: [outputs, _], .. }) = self.scopes.stack.last() else { return };
+        let qualify = |part: &mut Expr| {
+            if let Expr::Identifier(name) = part
+                && let column = ident(name).stored()
+                && let Ok(owner) = relations.iter().filter(|relation| relation.columns.contains(&column)).exactly_one()
+                && outputs.contains(&column)
+                && !owner.name.is_empty()
+            {
+                *part = Expr::CompoundIdentifier(vec![exact(&owner.name), name.clone()]);
+            }
+            ControlFlow::<()>::Continue(())
+        };
+        if contains(&query.order_by, is_subquery) {
+            return;
+        }
+        let _ = visit_expressions_mut(&mut query.order_by, |expr| match expr {
+            Expr::Function(call)
+                if call.over.is_none()
+                    && name_of(call).is_some_and(|name| self.state.aggregate_functions().contains_key(&name)) =>
+            {
+                visit_expressions_mut(&mut call.args, qualify)
+            }
+            _ => ControlFlow::Continue(()),
+        });
+    }
+
     fn open_subquery(&mut self, is_one: bool) -> ControlFlow<Error> {
         if is_one {
             self.outer.push(self.reads.last().cloned().unwrap_or_default());
@@ -80,7 +113,8 @@ impl VisitorMut for Selects<'_> {
         ControlFlow::Continue(())
     }
 
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        self.columns_in_aggregates(query);
         self.scopes.leave();
         ControlFlow::Continue(())
     }

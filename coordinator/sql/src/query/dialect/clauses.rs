@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArguments, LimitClause, Query, SetExpr, SetOperator, TableFactor, TableFunctionArgs, TopQuantity,
-    Value, VisitorMut,
+    Expr, FunctionArguments, LimitClause, Query, Select, SelectItem, SetExpr, SetOperator, TableFactor,
+    TableFunctionArgs, TopQuantity, Value, VisitorMut,
 };
 
 use super::syntax::{check_scalar, name_of, select_of};
@@ -54,6 +54,12 @@ impl VisitorMut for Clauses {
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         minus_to_except(&mut query.body);
         flow(to_limit(query))
+    }
+
+    /// DataFusion would give all columns.
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        let has_pattern = |item: &SelectItem| matches!(item, SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) if options.opt_ilike.is_some());
+        flow(if select.projection.iter().any(has_pattern) { Err(Error::unsupported("* ILIKE")) } else { Ok(()) })
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {

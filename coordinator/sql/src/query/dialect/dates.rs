@@ -59,8 +59,7 @@ pub(super) fn extract(part: &str, value: Expr) -> Result<Expr> {
     let part = DatePart::named(&part).map_or(part.as_str(), |(_, name)| name);
     match FIELDS.iter().find(|(names, _)| is_among(part, names)) {
         Some((_, meaning)) => syntax::expr(meaning, &[value]),
-        None if part == "epoch" => Ok(typed(call("date_part", vec![text(part), value]))),
-        None => Ok(call("date_part", vec![text(part), value])),
+        None => Ok(typed(call("date_part", vec![text(part), value]))),
     }
 }
 

@@ -246,7 +246,7 @@ impl VisitorMut for Expressions<'_> {
     fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         let rows = match self.has_numbers() {
             true => r#"SELECT value AS "$row" FROM range($1::BIGINT)"#,
-            false => "SELECT * EXCLUDE (value) FROM range($1::BIGINT)",
+            false => "SELECT FROM range($1::BIGINT)",
         };
         let mut generate = || {
             let Some(count) = generated_rows(factor)? else { return Ok(()) };

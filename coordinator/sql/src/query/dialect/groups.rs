@@ -148,7 +148,7 @@ pub(super) fn rewrite(name: &str, call: &mut Function) -> Result<Option<Expr>> {
             }
             Expr::Function(call.clone())
         }
-        ("avg" | "median" | "percentile_cont", _) => typed(Expr::Function(call.clone())),
+        ("avg" | "median", _) => typed(Expr::Function(call.clone())),
         ("count_if" | "booland_agg" | "boolor_agg" | "max_by" | "min_by" | "ratio_to_report" | "listagg", _) => {
             return Err(Error::unsupported(format!("this form of {}", name.to_uppercase())));
         }

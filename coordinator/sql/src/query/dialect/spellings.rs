@@ -69,6 +69,7 @@ const EXPANSIONS: &[(&str, usize, &str)] = &[
     ("split_part", 3, "split_part($1::STRING, $2, CASE WHEN $3 = 0 THEN 1 ELSE $3::BIGINT END)"),
     ("split", 2, "to_variant(split($1::STRING, $2))"),
     ("replace", 2, "replace($1::STRING, $2, '')"),
+    ("insert", 4, "concat(substr_at($1, 1, $2 - 1), $4, substr_at($1, $2 + $3))"),
     ("space", 1, "repeat(' ', $1::BIGINT)"),
     ("unicode", 1, "ascii($1)"),
     ("uuid_string", 0, "uuid()"),
