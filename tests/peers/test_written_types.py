@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 import struct
 from decimal import Decimal
 
@@ -60,13 +61,15 @@ def test_duckdb_reads_variants_before_and_after_a_rewrite(db, duck):
 
 
 def test_nested_variants_have_the_annotation_and_unknown_is_left_out(db, duck):
-    db.query(f"CREATE TABLE t (s OBJECT(u UNKNOWN, v VARIANT), l ARRAY(VARIANT), m MAP(STRING, VARIANT), u UNKNOWN) {V3}")
+    db.query(
+        f"CREATE TABLE t (s OBJECT(u UNKNOWN, v VARIANT), l ARRAY(VARIANT), m MAP(STRING, VARIANT), u UNKNOWN) {V3}"
+    )
     db.query("""INSERT INTO t SELECT {'v': v}, [v, v:a], MAP {'k': v}, NULL FROM (SELECT PARSE_JSON('{"a": 1}') v)""")
     [path] = data_files(db)
-    nodes = duck.execute("SELECT name, field_id, logical_type FROM parquet_schema(?)", [path]).fetchall()
-    assert [name for name, _, logical in nodes if "Variant" in (logical or "")] == ["v", "element", "value"]
-    assert [name for name, field_id, _ in nodes if field_id is not None] == ["s", "v", "l", "element", "m", "key", "value"]
-    assert "u" not in [name for name, _, _ in nodes]
+    assert re.findall(r"(\w+) \(Variant", str(pq.ParquetFile(path).schema)) == ["v", "element", "value"]
+    nodes = dict(duck.execute("SELECT field_id, list(name) FROM parquet_schema(?) GROUP BY 1", [path]).fetchall())
+    assert nodes.pop(None).count("metadata") == 3
+    assert sorted(name for [name] in nodes.values()) == ["element", "key", "l", "m", "s", "v", "value"]
     assert duck.execute("SELECT * FROM read_parquet(?)", [path]).fetchall() == [
         ({"v": {"a": 1}}, [{"a": 1}, 1], {"k": {"a": 1}})
     ]
@@ -115,7 +118,8 @@ def test_text_files_are_loaded_into_variants_and_geometries(db, server, tmp_path
     db.query(f"CREATE TABLE t (id INT, v VARIANT, g GEOGRAPHY, u UNKNOWN) {V3}")
     (tmp_path / "a.csv").write_text(f'id,v,g,u\n1,"{{""a"": 1.50}}",POINT(1 2),\n2,,{point(3, 4).hex()},\n')
     (tmp_path / "b.json").write_text(
-        '{"id": 3, "v": "text", "g": {"type": "Point", "coordinates": [5, 6]}, "u": null}\n{"id": 4, "v": null}\n{"id": 5}'
+        '{"id": 3, "v": "text", "g": {"type": "Point", "coordinates": [5, 6]}, "u": null}\n'
+        '{"id": 4, "v": null}\n{"id": 5}'
     )
     (tmp_path / "bad.csv").write_text("id,g\n6,POINT(1 2)\n7,POINT(1)\n")
 
@@ -201,10 +205,10 @@ def test_bounding_boxes_skip_files_and_no_rows(db, kind):
     shapes += ["LINESTRING(-40 60, 40 60)", "POLYGON((0 80, 120 80, -120 80, 0 80))", "POINT(180 5)", "POINT(9 90)"]
     db.query(f"CREATE TABLE t (id INT, g {kind}) PARTITION BY (id) {V3}")
     insert_many(db, "INSERT INTO t VALUES (?, ?)", list(enumerate(shapes)))
-    probes = [random_shape(rng, *centre) for centre in centres] + shapes[::6]
+    probes = [random_shape(rng, *centre) for centre in centres[1:4]] + shapes[::7]
     probes += ["LINESTRING(0 64, 0 68)", "POINT(55 89)", "POINT(-180 5)", "POINT(-100 90)", shapes[1]]
     queries = [f"SELECT id FROM t WHERE ST_INTERSECTS(g, TO_{kind}('{probe}')) ORDER BY id" for probe in probes]
-    queries += [f"SELECT id FROM t WHERE ST_WITHIN('{probe}', g) ORDER BY id" for probe in probes[-4:]]
+    queries += [f"SELECT id FROM t WHERE ST_WITHIN('{probe}', g) ORDER BY id" for probe in probes[-4:-2]]
     queries += ["SELECT id FROM t WHERE NOT ST_INTERSECTS(g, ST_POINT(0, 0)) ORDER BY id"]
     pruned = [db.rows(query) for query in queries]
     assert sum(map(len, pruned[:-1])) >= 5

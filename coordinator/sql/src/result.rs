@@ -6,7 +6,8 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use calve_catalog::{TablePath, View};
-use calve_iceberg::arrow::{is_geometry, is_variant, variant_field};
+use calve_iceberg::arrow::{is_variant, variant_field};
+use calve_iceberg::geometry::Space;
 use calve_worker::functions::{is_uuid, uuid_field};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
@@ -44,7 +45,9 @@ fn plain_field(field: &FieldRef) -> Field {
     let plain = match field.data_type() {
         _ if is_uuid(field) => uuid_field(field.name()),
         variant if is_variant(variant) => variant_field(field.name()),
-        DataType::Binary | DataType::BinaryView if is_geometry(field) => plain.with_metadata(field.metadata().clone()),
+        DataType::Binary | DataType::BinaryView if let Some(space) = Space::of_field(field) => {
+            plain.with_metadata(space.settled().metadata())
+        }
         _ => plain,
     };
     plain.with_nullable(field.is_nullable())

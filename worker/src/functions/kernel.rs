@@ -57,8 +57,9 @@ impl ScalarUDFImpl for Kernel {
         &SIGNATURE
     }
 
+    /// DataFusion would replace an error from here by a vague one. Asking for the result's type gives the real one.
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
-        self.settle(given).map(|(arguments, _)| arguments)
+        Ok((self.types)(given).map_or_else(|| given.to_vec(), |(arguments, _)| arguments))
     }
 
     fn return_type(&self, given: &[DataType]) -> Result<DataType> {

@@ -16,7 +16,7 @@ mod variant;
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{ColumnarValue, ScalarUDF};
 
@@ -44,6 +44,10 @@ pub(crate) fn scalars() -> impl Iterator<Item = Arc<ScalarUDF>> {
 fn on_arrays(args: &[ColumnarValue], kernel: impl FnOnce(&[ArrayRef]) -> Result<ArrayRef>) -> Result<ColumnarValue> {
     let result = kernel(&ColumnarValue::values_to_arrays(args)?)?;
     Ok(match args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_))) {
+        // DataFusion would drop the metadata of the list's item.
+        true if let Some(lists) = result.as_list_opt() => {
+            ColumnarValue::Scalar(ScalarValue::List(Arc::new(lists.slice(0, 1))))
+        }
         true => ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?),
         false => ColumnarValue::Array(result),
     })

@@ -9,7 +9,7 @@ use calve_iceberg::geometry::{Fit, Space, srid_of_text};
 use calve_worker::functions::{Measure, cast_to_space, geometry_to_text, reads_geometry, takes_variants};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, not_impl_err, plan_datafusion_err, plan_err};
-use datafusion::functions::core::expr_fn::with_metadata;
+use datafusion::functions::core::expr_fn::{coalesce, with_metadata};
 use datafusion::logical_expr::expr::{Cast, ScalarFunction, TryCast};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Union, cast, lit};
 use itertools::Itertools;
@@ -103,6 +103,16 @@ fn unify<'a>(values: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) 
         *text = cast_to_space(std::mem::take(text), &space, false);
     }
     Ok(Some(space))
+}
+
+/// `COALESCE` of geometries, each in the one Arrow type that it then needs.
+pub(super) fn first_present(alternatives: &[Expr], schema: &DFSchema) -> Result<Option<Expr>> {
+    let Some(space) = common(alternatives.iter().filter_map(|value| space_of(value, schema)))? else { return Ok(None) };
+    let alike = |value: &Expr| match space_of(value, schema) {
+        Some(_) => cast(value.clone(), DataType::BinaryView),
+        None => cast_to_space(value.clone(), &space, false),
+    };
+    Ok(Some(mark(coalesce(alternatives.iter().map(|value| mark(alike(value), &space)).collect()), &space)))
 }
 
 fn measured(measure: Measure, call: &mut ScalarFunction, schema: &DFSchema) -> Result<Expr> {

@@ -10,7 +10,7 @@ use calve_iceberg::variant::{Builder, Encoded, Value, Variant};
 use datafusion::common::Result;
 use datafusion::logical_expr::ScalarFunctionArgs;
 
-use super::{is_held, is_semi_structured, is_text, of_variant};
+use super::{is_held, is_semi_structured, is_text, key, of_variant};
 use crate::external;
 use crate::functions::kernel::{Kernel, Types};
 
@@ -31,6 +31,13 @@ pub(super) const OBJECT: Kernel = Kernel {
 
 pub(super) const OBJECT_WITH_NULLS: Kernel =
     Kernel { name: "object_construct_keep_null", run: |arguments, _| construct(arguments, true), ..OBJECT };
+
+pub(super) const POSITION: Kernel = Kernel {
+    name: "variant_position",
+    takes: "a value and an array",
+    types: |given| matches!(given, [_, _] if given.iter().all(is_held)).then(|| (given.to_vec(), DataType::Int64)),
+    run: |arguments, _| position(&arguments[0], &arguments[1]).map_err(external),
+};
 
 const ARRAY: Kernel = Kernel {
     name: "array_construct",
@@ -159,6 +166,20 @@ fn keys(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRef> {
     from_fields(&arguments[0], "OBJECT_KEYS", |_, fields, builder| {
         builder.array(fields, |builder, (name, _)| builder.scalar(Value::String(name)))
     })
+}
+
+/// From 0, or -1 for an array without the value.
+fn position(values: &ArrayRef, arrays: &ArrayRef) -> calve_iceberg::Result<ArrayRef> {
+    let (values, arrays) = (to_variants(values)?, to_variants(arrays)?);
+    let (values, arrays) = (Variants::new(&values)?, Variants::new(&arrays)?);
+    let positions = values.iter().zip(arrays.iter()).map(|(value, array)| {
+        let (Some(value), Some(Value::Array(elements))) = (value?, array?.map(Variant::decode).transpose()?) else {
+            return Ok(None);
+        };
+        let (wanted, keys) = (key(value)?, elements.elements()?.into_iter().map(key).collect::<Result<Vec<_>, _>>()?);
+        Ok(Some(keys.iter().position(|key| *key == wanted).map_or(-1, |at| at as i64)))
+    });
+    Ok(Arc::new(positions.collect::<calve_iceberg::Result<Int64Array>>()?))
 }
 
 fn size(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRef> {

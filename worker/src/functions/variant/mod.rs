@@ -40,6 +40,8 @@ pub enum VariantFunction {
     Object,
     ObjectWithNulls,
     FlattenRows,
+    /// Where its second argument, an array, first has its first.
+    Position,
     /// Like `GetPath`, but the empty path gives the whole.
     At,
 }
@@ -48,7 +50,7 @@ use VariantFunction as F;
 
 fn kernels() -> impl Iterator<Item = Kernel> {
     let users = [F::Get, F::GetPath, F::ToJson, F::ParseJson, F::TryParseJson, F::ToVariant];
-    let planner = [F::Cast, F::TryCast, F::Key, F::NumberKey, F::FlattenRows, F::At];
+    let planner = [F::Cast, F::TryCast, F::Key, F::NumberKey, F::FlattenRows, F::At, F::Position];
     users.into_iter().chain(planner).map(F::kernel).chain(kinds::KERNELS).chain(containers::KERNELS)
 }
 
@@ -99,6 +101,7 @@ impl VariantFunction {
             F::Object => containers::OBJECT,
             F::ObjectWithNulls => containers::OBJECT_WITH_NULLS,
             F::FlattenRows => flatten::ROWS,
+            F::Position => containers::POSITION,
             F::ToJson => unary(
                 "to_json",
                 |given| of_variant(given, DataType::Utf8View),

@@ -1,6 +1,7 @@
 //! Variants in queries. To DataFusion one is a struct of two binaries, so each use that looks at a variant's value is
 //! turned into a function here, or refused.
 
+pub(super) mod calls;
 mod comparisons;
 mod groups;
 pub(super) mod operators;
