@@ -76,7 +76,11 @@ impl Layout {
     /// The same, with the columns of row lineage after the table's own.
     pub fn with_lineage(&self) -> Result<Arc<Self>> {
         let (mut fields, mut properties) = (self.schema.fields().to_vec(), self.properties.clone());
-        for field in reserved::lineage_columns() {
+        for mut field in reserved::lineage_columns() {
+            // A column of the table may have the name. Readers go by the id, but fail on a name that a file has twice.
+            while self.schema.field_by_name(&field.name).is_some() {
+                field.name.push('_');
+            }
             // Bounds would leave out the values that nulls inherit.
             properties.insert(format!("{METRICS_COLUMN_PREFIX}{}", field.name), "none".to_owned());
             fields.push(field);
