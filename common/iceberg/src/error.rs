@@ -35,6 +35,13 @@ pub enum Error {
     Value { value: String, expected: String },
     #[error("invalid variant: {0}")]
     Variant(String),
+    #[error("invalid geometry: {0}")]
+    Geometry(String),
+    #[error(
+        "{0} and {1} differ in their kind, CRS or edges, and Calve converts no coordinates; to use them as they are, \
+         pass ST_ASWKB of one to TO_GEOMETRY or TO_GEOGRAPHY"
+    )]
+    Spaces(String, String),
     #[error("invalid JSON: {0}")]
     Json(serde_json::Error),
     #[error(
