@@ -13,9 +13,9 @@ import pyarrow as pa
 import pytest
 from adbc_driver_flightsql import dbapi
 from pyarrow import flight
+from raw_flight import Raw, command, field, packed
 
 from harness import calve, services
-from raw_flight import Raw, command, field, fields, packed
 
 PASSWORD = "pä:ss word"
 ENDLESS = "SELECT * FROM generate_series(1, 1000000000000)"
@@ -421,8 +421,8 @@ def test_what_is_malformed_or_unsupported_is_refused_by_name(server):
         raw.client.do_get(flight.Ticket(b"\xff\xff")).read_all()
     with pytest.raises(pa.ArrowInvalid, match="malformed parameters"):
         raw.execute(field(1, 1) + field(2, "SELECT ?") + field(3, b"\x04\0\0\0junk"))
-    with pytest.raises(pa.ArrowInvalid, match="version 2"):
-        raw.execute(field(1, 2) + field(2, "SELECT 1"))
+    with pytest.raises(pa.ArrowInvalid, match="version 3"):
+        raw.execute(field(1, 3) + field(2, "SELECT 1"))
 
 
 def test_probes_need_no_credentials(coordinators):

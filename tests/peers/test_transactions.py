@@ -9,10 +9,10 @@ import pytest
 from adbc_driver_flightsql import dbapi
 from pyarrow import flight
 from pyiceberg.table import StaticTable
+from raw_flight import Raw
 
 import specification
 from harness import calve, services
-from raw_flight import Raw
 
 IDLE = "SET transaction_idle_timeout_in_seconds"
 

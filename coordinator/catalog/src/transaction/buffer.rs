@@ -7,6 +7,7 @@ use calve_proto::store as pb;
 use calve_store::{Compare, Entry, LeaseId, Op, Revision, Store, Txn};
 
 use super::{RECORD, TransactionError, ending, key};
+use crate::records::object_key;
 use crate::{Principal, Result, Token};
 
 #[derive(Clone)]
@@ -57,7 +58,7 @@ impl Buffer {
     /// What an edit sends to the store. `moved` has the tables whose pointers it moves, by their ids.
     pub(crate) fn take(
         mut self,
-        read: Vec<Compare>,
+        mut read: Vec<Compare>,
         mut writes: BTreeMap<String, Op>,
         moved: BTreeMap<String, pb::TableBase>,
     ) -> Txn {
@@ -66,6 +67,13 @@ impl Buffer {
                 let op = || write.value.clone().map_or_else(|| Op::delete(key), |value| Op::put(key, value));
                 writes.entry(key.clone()).or_insert_with(op);
             }
+            // Nobody else knows the id of an object that this creates, and the store allows few comparisons.
+            let is_own = |id: &str| matches!(writes.get(&object_key(id)), Some(Op::Put { .. }));
+            let absent = read.iter().filter(|read| read.expected().is_none()).map(Compare::key);
+            let new: Vec<String> = absent
+                .filter_map(|key| key.strip_prefix(&object_key("")).filter(|id| is_own(id)).map(str::to_owned))
+                .collect();
+            read.retain(|read| read.expected().is_some() || !new.iter().any(|id| read.key().ends_with(id)));
             return Txn::new(read, writes.into_values().chain([Op::delete(key(self.id))]));
         }
         if writes.is_empty() {

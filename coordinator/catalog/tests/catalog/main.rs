@@ -13,3 +13,4 @@ mod opening;
 mod rows;
 mod restoring;
 mod scans;
+mod transactions;
