@@ -10,18 +10,26 @@ pub(crate) use reader::Reader;
 
 pub(crate) const PREFIX: &str = "catalog/";
 pub(crate) const ROOT_KEY: &str = "catalog/root";
+pub(crate) const ACCOUNT_KEY: &str = "catalog/account";
 pub(crate) const TOKENS: &str = "catalog/tokens/";
 pub(crate) const READERS: &str = "catalog/readers/";
+/// Where Calve kept tombstones before it recorded past names.
+pub(crate) const OLD_TOMBSTONES: &str = "catalog/dropped/";
 /// The parent id of every database.
 pub(crate) const NO_PARENT: &str = "";
 
 pub(crate) const ROOT: RecordType<pb::CatalogRoot> = RecordType::new("catalog", 1);
+pub(crate) const ACCOUNT: RecordType<pb::Account> = RecordType::new("account", 1);
 pub(crate) const NAMES: RecordType<pb::NameGroup> = RecordType::new("names", 1);
-pub(crate) const OBJECT: RecordType<pb::CatalogObject> = RecordType::new("object", 2);
+pub(crate) const OBJECT: RecordType<pb::CatalogObject> = RecordType::new("object", 3);
 pub(crate) const CHILD_ADDED: RecordType<pb::ChildAdded> = RecordType::new("child-added", 1);
-pub(crate) const TOMBSTONE: RecordType<pb::Tombstone> = RecordType::new("tombstone", 2);
+pub(crate) const TOMBSTONE: RecordType<pb::Tombstone> = RecordType::new("tombstone", 3);
+pub(crate) const PAST_NAME: RecordType<pb::PastName> = RecordType::new("past-name", 1);
+pub(crate) const ORIGIN: RecordType<pb::CloneOrigin> = RecordType::new("origin", 1);
+pub(crate) const UNFINISHED: RecordType<pb::UnfinishedClone> = RecordType::new("unfinished-clone", 1);
 pub(crate) const TOKEN: RecordType<pb::TokenOutcome> = RecordType::new("token", 1);
 pub(crate) const PINS: RecordType<pb::TablePins> = RecordType::new("pins", 1);
+pub(crate) const FUNCTIONS: RecordType<pb::FunctionGroup> = RecordType::new("functions", 1);
 pub(crate) const TURN: RecordType<pb::Turn> = RecordType::new("turn", 1);
 pub(crate) const READER: RecordType<pb::OldestReader> = RecordType::new("reader", 1);
 
@@ -29,7 +37,10 @@ pub(crate) const READER: RecordType<pb::OldestReader> = RecordType::new("reader"
 /// using whatever it understands.
 pub(crate) fn types_for(object: &pb::CatalogObject) -> (RecordType<pb::CatalogObject>, RecordType<pb::Tombstone>) {
     match object.kind {
-        Some(pb::catalog_object::Kind::ExternalTable(_)) => (OBJECT, TOMBSTONE),
+        _ if object.transient || !object.parameters.is_empty() => (OBJECT, TOMBSTONE),
+        Some(pb::catalog_object::Kind::ExternalTable(_)) => {
+            (RecordType::new("object", 2), RecordType::new("tombstone", 2))
+        }
         _ => (RecordType::new("object", 1), RecordType::new("tombstone", 1)),
     }
 }
@@ -43,6 +54,11 @@ pub(crate) fn names_key(parent_id: &str, name: &str) -> String {
     names_prefix(parent_id) + &name.to_lowercase()
 }
 
+/// The records under it hold no id, so a clone of the schema copies them as they are.
+pub(crate) fn functions_prefix(schema_id: &str) -> String {
+    format!("catalog/functions/{schema_id}/")
+}
+
 pub(crate) fn object_key(id: &str) -> String {
     format!("catalog/objects/{id}")
 }
@@ -52,7 +68,29 @@ pub(crate) fn child_added_key(parent_id: &str) -> String {
 }
 
 pub(crate) fn tombstone_key(id: &str) -> String {
-    format!("catalog/dropped/{id}")
+    format!("catalog/tombstones/{id}")
+}
+
+pub(crate) fn old_tombstone_key(id: &str) -> String {
+    format!("{OLD_TOMBSTONES}{id}")
+}
+
+/// A name may hold a slash, so the keys of longer names can have this prefix too.
+pub(crate) fn past_names_prefix(parent_id: &str, name: Option<&str>) -> String {
+    format!("catalog/past-names/{parent_id}/{}", name.map(|name| name.to_lowercase() + "/").unwrap_or_default())
+}
+
+/// Those that one process makes for a name are in the order of their making.
+pub(crate) fn new_past_name_key(object: &pb::CatalogObject) -> String {
+    past_names_prefix(&object.parent_id, Some(&object.name)) + &uuid::Uuid::now_v7().to_string()
+}
+
+pub(crate) fn origin_key(clone_id: &str) -> String {
+    format!("catalog/origins/{clone_id}")
+}
+
+pub(crate) fn unfinished_key(id: &str) -> String {
+    format!("catalog/unfinished-clones/{id}")
 }
 
 pub(crate) fn pins_key(table_id: &str) -> String {

@@ -1,13 +1,21 @@
 //! Text becomes a typed statement. Queries and expressions are `sqlparser`'s; everything around them is parsed here.
 
+mod change;
+mod alter;
+mod alter_columns;
 mod cursor;
 mod external;
+mod functions;
+mod history;
+mod layout;
 mod objects;
+mod options;
 mod paths;
 mod script;
 mod show;
 mod table;
 mod tokens;
+mod transaction;
 mod travel;
 mod types;
 
@@ -22,13 +30,21 @@ use itertools::Itertools;
 use crate::{Error, Result};
 use cursor::Cursor;
 
+pub(crate) use change::{Action, Change, Clause, Insert, Rows, When, is_default};
+pub(crate) use alter::{Alter, AlterTable, TableAction};
+pub(crate) use alter_columns::{ColumnChange, ColumnStep, Place};
 pub(crate) use external::{external, options_text};
+pub(crate) use functions::{FunctionStatement, Signature, function_body};
+pub(crate) use history::{CreateClone, History, RefAction, Retention};
+pub(crate) use layout::{LayoutKey, SortKey};
 pub(crate) use objects::ObjectStatement;
+pub(crate) use options::{Assignments, TableOptions, settings};
 pub use script::{is_complete, split};
-pub(crate) use show::{Scope, Show, Subject};
+pub(crate) use show::{Holder, Scope, Show, Subject};
 pub(crate) use table::{CreateTable, TableSource};
 pub(crate) use tokens::MAX_NESTING;
-pub(crate) use types::{field_text, parse_type, string_text, type_text};
+pub use transaction::Control;
+pub(crate) use types::{Defaults, default_text, name_text, field_text, parse_type, string_text, type_text};
 
 #[derive(Debug, Clone)]
 pub struct Statement {
@@ -46,18 +62,16 @@ pub(crate) enum Kind {
     },
     Show(Show),
     Insert(Insert),
+    Change(Box<Change>),
+    ExplainChange(Box<Change>),
     CreateTable(CreateTable),
+    Alter(Alter),
     Object(ObjectStatement),
+    Function(Box<FunctionStatement>),
+    History(Box<History>),
+    Transaction(Control),
     /// Session settings; no value means the default.
     Set(Vec<(String, Option<String>)>),
-}
-
-#[derive(Debug)]
-pub(crate) struct Insert {
-    pub(crate) table: Name,
-    /// Empty for all, in order.
-    pub(crate) columns: Vec<Ident>,
-    pub(crate) source: Box<Query>,
 }
 
 /// A dotted name, as written.
@@ -83,33 +97,49 @@ impl Statement {
         Ok(Self { kind: Arc::new(kind), parameters })
     }
 
+    /// What the statement does to the session's transaction, if anything.
+    pub fn control(&self) -> Option<Control> {
+        if let Kind::Transaction(control) = *self.kind { Some(control) } else { None }
+    }
+
     /// Whether the statement only reads, and gives rows.
     pub fn returns_rows(&self) -> bool {
-        matches!(*self.kind, Kind::Query(_) | Kind::Explain { .. } | Kind::Show(_))
+        matches!(*self.kind, Kind::Query(_) | Kind::Explain { .. } | Kind::ExplainChange(_) | Kind::Show(_))
     }
 }
 
 /// Statements that other systems have, so that they are refused by name rather than as bad syntax.
-const UNSUPPORTED: [&str; 18] = [
-    "BEGIN", "CALL", "COMMENT", "COMMIT", "COPY", "DELETE", "GRANT", "LIST", "MERGE", "PUT", "REMOVE", "REVOKE",
-    "ROLLBACK", "START", "TRUNCATE", "UNDROP", "UPDATE", "ANALYZE",
-];
+const UNSUPPORTED: &[&str] = &["CALL", "COPY", "GRANT", "LIST", "PUT", "REMOVE", "REVOKE", "ANALYZE"];
 
 fn statement(cursor: &mut Cursor) -> Result<Kind> {
+    if let Some(change) = change::change(cursor)? {
+        return Ok(Kind::Change(change.into()));
+    }
     if cursor.at_query() {
         return Ok(Kind::Query(cursor.query()?.into()));
+    }
+    if let Some(control) = transaction::control(cursor)? {
+        return Ok(Kind::Transaction(control));
+    }
+    if let Some(statement) = functions::statement(cursor)? {
+        return Ok(Kind::Function(statement.into()));
     }
     if let Some(word) = UNSUPPORTED.iter().find(|word| cursor.at(word)) {
         return Err(Error::unsupported(word));
     }
     if cursor.accept("EXPLAIN") {
         let analyze = cursor.accept("ANALYZE");
+        match change::change(cursor)? {
+            Some(_) if analyze => return Err(Error::unsupported("EXPLAIN ANALYZE of a change")),
+            Some(change) => return Ok(Kind::ExplainChange(change.into())),
+            None => (),
+        }
         if !cursor.at_query() {
             return Err(cursor.unsupported_word("EXPLAIN", "a query"));
         }
         Ok(Kind::Explain { query: cursor.query()?.into(), analyze })
     } else if cursor.accept("INSERT") {
-        insert(cursor).map(Kind::Insert)
+        change::insert(cursor).map(Kind::Insert)
     } else if cursor.accept("CREATE") {
         objects::create(cursor)
     } else if cursor.accept("DROP") {
@@ -119,7 +149,11 @@ fn statement(cursor: &mut Cursor) -> Result<Kind> {
     } else if cursor.accept("ALTER SESSION UNSET") || cursor.accept("RESET") || cursor.accept("UNSET") {
         objects::settings(cursor, false)
     } else if cursor.accept("ALTER") {
-        objects::alter(cursor).map(Kind::Object)
+        alter::alter(cursor)
+    } else if cursor.accept("COMMENT") {
+        alter::comment(cursor)
+    } else if cursor.accept("UNDROP") {
+        history::undrop(cursor)
     } else if cursor.accept("USE") {
         objects::use_(cursor).map(Kind::Object)
     } else if cursor.accept("SHOW") {
@@ -131,24 +165,6 @@ fn statement(cursor: &mut Cursor) -> Result<Kind> {
     } else {
         Err(cursor.expected("a statement, such as SELECT, INSERT, CREATE or SHOW"))
     }
-}
-
-fn insert(cursor: &mut Cursor) -> Result<Insert> {
-    if !cursor.accept("INTO") {
-        return Err(cursor.unsupported_word("INSERT", "INTO"));
-    }
-    cursor.accept("TABLE");
-    let table = cursor.name()?;
-    let columns =
-        if cursor.at_query() || !cursor.at_token(&Token::LParen) { Vec::new() } else { cursor.list(Cursor::ident)? };
-    if !cursor.at_query() {
-        return Err(cursor.unsupported_word("INSERT with", "VALUES or a query"));
-    }
-    let source = cursor.query()?;
-    if let Some(clause) = ["ON CONFLICT", "ON DUPLICATE KEY", "RETURNING"].iter().find(|clause| cursor.at(clause)) {
-        return Err(Error::unsupported(clause));
-    }
-    Ok(Insert { table, columns, source })
 }
 
 pub(crate) fn ident(ident: &ast::Ident) -> Ident {

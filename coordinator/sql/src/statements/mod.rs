@@ -1,12 +1,19 @@
 //! One module for each family of statements.
 
+pub(crate) mod alter;
 pub(crate) mod create_table;
+mod defaults;
 pub(crate) mod definition;
 pub(crate) mod explain;
+pub(crate) mod functions;
+pub(crate) mod history;
 pub(crate) mod information_schema;
 pub(crate) mod insert;
 pub(crate) mod listing;
 pub(crate) mod objects;
+mod parameters;
 pub(crate) mod select;
 pub(crate) mod show;
+mod table_options;
 mod values;
+pub(crate) mod transaction;
