@@ -130,6 +130,14 @@ def follow(way, value):
     return value
 
 
+def put(way, parent, value):
+    """A copy of an object with one field set. Setting a field of a null object makes the object."""
+    first, *rest = way
+    if rest:
+        value = put(rest, first.of(parent) or {each.id: None for each in first.members}, value)
+    return parent | {first.id: value}
+
+
 def compare(sign, left, right):
     """NaN equals itself, and is above every number."""
     if left is None or right is None:

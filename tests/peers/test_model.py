@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 import pytest
 
 import specification
-from model import POOLS, WIDER, Field, compare, condition, containers, dotted, follow, leaves
+from model import POOLS, WIDER, Field, compare, condition, containers, dotted, follow, leaves, put
 
 FIRST_SEED, _, LAST_SEED = os.environ.get("CALVE_MODEL_SEEDS", "0").partition("-")
 SEEDS = range(int(FIRST_SEED), int(LAST_SEED or FIRST_SEED) + 1)
@@ -86,7 +86,8 @@ class History:
         for step in [self.repartition, self.insert, self.insert, *deck]:
             self.take(step)
         if self.table.version == 2:
-            for step in [self.delete, self.upgrade, self.update, self.merge, self.roll_back, self.delete]:
+            later = self.chance.sample([*changes, self.commit, self.side_branch, self.add], 3)
+            for step in [self.delete, self.upgrade, *later, self.roll_back, self.update]:
                 self.take(step)
         for snapshot in self.chance.sample(self.branches["main"], 2):
             assert sorted(self.db.rows(f"SELECT id FROM t AT(SNAPSHOT => {snapshot.id})")) == [
@@ -182,27 +183,34 @@ class History:
                 texts.append(each.literal(values[each.id]))
         return values, texts
 
-    def assignments(self):
-        """A SET list, and a function from a row to its new values."""
+    def assignments(self, flags=None):
+        """A SET list, and a function from a row to its new values. `flags` is the source of a MERGE, by key."""
         columns = self.some_columns(2)
         values, texts = self.values(columns)
-        first, ways = columns[0], list(leaves(self.table.schema))
-        twins = [way for way in ways if way[-1].kind == first.kind and way[0] is not first]
-        way = self.chance.choice([None, *twins])
-        if way:
-            texts[0] = f"t.{dotted(way)}"
-        sql = ", ".join(f"{each.name} = {text}" for each, text in zip(columns, texts, strict=True))
-        return sql, lambda row: values | ({first.id: follow(way, row)} if way else {})
+        ways = list(leaves(self.table.schema))
+        # One more column or field takes its value from the old row, or from the source.
+        target = self.chance.choice([way for way in ways if way[0].id not in (KEY, *values)])
+        origin = self.chance.choice([way for way in ways if way[-1].kind == target[-1].kind])
+        from_source = flags and target[-1].kind in ("INT", "BIGINT")
+        pairs = [f"{each.name} = {text}" for each, text in zip(columns, texts, strict=True)]
+        pairs.append(f"{dotted(target)} = {'s.flag' if from_source else f't.{dotted(origin)}'}")
+
+        def assign(row):
+            return put(target, row, flags[row[KEY]] if from_source else follow(origin, row)) | values
+
+        return ", ".join(pairs), assign
 
     def selection(self, joined_by):
         """The end of a DELETE or an UPDATE, and the keys of the rows that it selects."""
         rows, chance = self.table.rows, self.chance
         sql, test = condition(chance, self.table.schema)
         chosen = {key for key, row in rows.items() if test(row.values)}
-        match chance.choice(["plain", "plain", "range", "subquery", "not exists", "join"]):
+        match chance.choice(["plain", "plain", "range", "subquery", "not exists", "join", "limit"]):
             case "range":
                 limit = chance.choice(sorted(rows))
                 return f"WHERE id <= {limit}", {key for key in rows if key <= limit}
+            case "limit":
+                return f"WHERE {sql} ORDER BY id DESC LIMIT 3", set(sorted(chosen)[-3:])
             case "subquery":
                 return f"WHERE id IN (SELECT id + 1 FROM t WHERE {sql})", {key + 1 for key in chosen} & set(rows)
             case "not exists":
@@ -260,7 +268,7 @@ class History:
             for number, action in enumerate(actions, start=1):
                 sql, test = condition(chance, self.table.schema, depth=1)
                 bare = number == len(actions) and action == "updated" and chance.random() < 0.5
-                assignments, assign = self.assignments()
+                assignments, assign = self.assignments(source if when == "MATCHED" else None)
                 then = "DELETE" if action == "deleted" else f"UPDATE SET {assignments}"
                 clauses.append(f"WHEN {when}{'' if bare else f' AND {sql}'} THEN {then}")
                 taken = {key for key in keys if bare or test(rows[key].values)}
