@@ -22,12 +22,18 @@ pub enum Error {
     Repeated(String),
     #[error("table {table} has no column {column}")]
     NoColumn { table: String, column: String },
+    #[error("table {table} already has a column {column}")]
+    ColumnExists { table: String, column: String },
+    #[error("column \"{column}\" cannot be made NOT NULL: a row of branch '{branch}' has a null in it")]
+    HasNulls { column: String, branch: String },
     #[error("{column} could mean {fits}; put the table's name before it")]
     AmbiguousColumn { column: String, fits: String },
     #[error(
         "table {table} has no column {column}: row lineage needs format version 3, and the table has version {version}"
     )]
     NoLineage { table: String, column: String, version: i64 },
+    #[error("table {table}: '{name}' {reason}")]
+    Ref { table: String, name: String, reason: String },
     #[error("table {0} is not an external table; leave out EXTERNAL if it is the one that you mean")]
     NotExternal(String),
     #[error("{given} {} given for {expected} {} of table {table}", plural(*given, "value is", "values are"), plural(*expected, "column", "columns"))]
@@ -40,6 +46,19 @@ pub enum Error {
     Parameters { expected: usize, given: usize },
     #[error("a subquery that is used as a value gave more than one row")]
     SeveralRows,
+    #[error(
+        "this {statement} would change one row of table {table} more than once, since several source rows match it; \
+         leave one source row for each key, for example with QUALIFY ROW_NUMBER() OVER (PARTITION BY ...) = 1"
+    )]
+    SeveralMatches { table: String, statement: String },
+    #[error("the columns of {0} and {1} cannot be told apart by those names; give one of the two an alias")]
+    Homonyms(String, String),
+    #[error("{clause} cannot use {column}: for such a row there is no match that it could come from")]
+    AbsentRow { clause: &'static str, column: String },
+    #[error("the statement lost to other writers {attempts} times, and changed nothing: {cause}")]
+    Contended { attempts: u32, cause: calve_catalog::Error },
+    #[error("nothing was loaded into table {table}: {reason}")]
+    Load { table: String, reason: String },
     #[error("no worker is available; start one with `calve worker`")]
     NoWorker,
     #[error("worker {address} stopped answering: {source}")]
@@ -73,7 +92,7 @@ impl Error {
             Self::NoWorker | Self::WorkerLost { .. } => ErrorKind::Unavailable,
             Self::RowsLost { .. } => ErrorKind::Internal,
             Self::InRow { source, .. } => source.kind(),
-            Self::Catalog(error) => error.kind(),
+            Self::Catalog(error) | Self::Contended { cause: error, .. } => error.kind(),
             Self::Query(error) => match error.find_root() {
                 DataFusionError::External(cause) => cause.downcast_ref::<Self>().map_or(ErrorKind::Invalid, Self::kind),
                 DataFusionError::NotImplemented(_) => ErrorKind::Unsupported,
@@ -111,8 +130,8 @@ fn describe(error: &DataFusionError) -> String {
         },
         // The rest is a dump of the subquery's plan.
         DataFusionError::NotImplemented(what) if what.starts_with("Physical plan does not support") && what.contains("ubquery") => {
-            "this subquery is not supported; write it as a join. IN and EXISTS belong in WHERE or HAVING, and a subquery \
-             that gives a value may refer to the outer row only with ="
+            "this subquery is not supported; write it as a join. Outside WHERE and HAVING, and wherever it gives a value, \
+             a subquery may refer to the outer row only with ="
                 .to_owned()
         }
         // What comes before is an internal error, which asks for a report to DataFusion.

@@ -3,6 +3,7 @@
 //! A statement is parsed once into a typed [`Statement`]. [`Engine::describe`] tells its result's shape without
 //! effect, and [`Engine::execute`] runs it, in this process or on the workers.
 
+mod change;
 mod engine;
 mod error;
 mod inspect;
@@ -15,9 +16,11 @@ mod session;
 mod statements;
 mod table;
 
+pub use change::{Load, Replace};
+pub use change::statement::Counts;
 pub use engine::{Description, Engine, Outcome};
 pub use error::{Error, Result};
-pub use parse::{Statement, is_complete, split};
+pub use parse::{Control, Statement, is_complete, split};
 pub use result::{Rows, table_schema};
 pub use run::Progress;
 pub use session::Session;

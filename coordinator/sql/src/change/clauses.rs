@@ -135,6 +135,7 @@ fn resolve<'a>(name: &Name, change: &Change, target: &'a Target) -> Result<Vec<&
 
 impl Clauses {
     pub(super) async fn bind(changing: &Changing<'_>, change: &Change) -> Result<Self> {
+        query::check_names(change)?;
         let (target, columns) = (Target::Existing(changing.table.clone()), changing.state.schema.fields());
         let (mut items, mut clauses, mut parameters) = (Items::new(change), Vec::new(), HashMap::new());
         for parse::Clause { when, condition, action } in &change.clauses {
@@ -159,9 +160,14 @@ impl Clauses {
         Ok(Self { bound, clauses, old, row_id, in_source, parameters })
     }
 
-    /// Of the clauses that do something, in order.
+    /// The clauses that do something, with the numbers of their actions.
+    fn acting(&self) -> impl Iterator<Item = (&Clause, i32)> {
+        self.clauses.iter().filter(|clause| clause.effect != Effect::Nothing).zip(0..)
+    }
+
+    /// Of each action.
     pub(super) fn effects(&self) -> impl Iterator<Item = Effect> {
-        self.clauses.iter().map(|clause| clause.effect).filter(|effect| *effect != Effect::Nothing)
+        self.acting().map(|(clause, _)| clause.effect)
     }
 
     /// Makes the input and the actions of a `ChangeExec` from the query's plan.
@@ -171,14 +177,14 @@ impl Clauses {
         let items = schema.columns().into_iter().map(Expr::Column).collect_vec();
         let mut columns = vec![ident(ACTION), items[0].clone(), items[1].clone()];
         let mut actions = Vec::new();
-        for clause in self.clauses.iter().filter(|clause| clause.effect != Effect::Nothing) {
+        for (clause, number) in self.acting() {
             let mut values = Vec::new();
             if clause.effect != Effect::Delete {
                 let is_update = clause.effect == Effect::Update;
                 for (index, field) in changing.state.schema.fields().iter().enumerate() {
                     let old = self.old.get(index).filter(|_| is_update).map(|&item| items[item].clone());
                     let value = clause.value(field, old, &items, &schema, changing)?;
-                    values.push(semantics::settle(&changing.planner.state, value, &schema)?);
+                    values.push(guarded(semantics::settle(&changing.planner.state, value, &schema)?, number)?);
                 }
                 if changing.has_lineage() {
                     let row_id = self.row_id.filter(|_| is_update).map(|item| items[item].clone());
@@ -211,14 +217,11 @@ impl Clauses {
         let action = self.action(&items, &schema)?.alias(ACTION);
         let input = schema.columns().into_iter().map(Expr::Column).chain([action]);
         let rows = LogicalPlanBuilder::from(query.input).project(input)?;
-        for (clause, number) in self.clauses.iter().filter(|clause| clause.effect != Effect::Nothing).zip(0..) {
+        for (clause, number) in self.acting() {
             for &index in clause.assigned.values().flatten() {
                 let (value, field) = (items[index].clone().unalias(), query.schema.field(index));
-                if !matches!(value, Expr::Column(_) | Expr::Literal(..)) {
-                    let metadata = Some(FieldMetadata::from(field.as_ref())).filter(|metadata| !metadata.is_empty());
-                    let guarded = when(ident(ACTION).eq(lit::<i32>(number)), value).end()?;
-                    items[index] = guarded.alias_with_metadata(field.name(), metadata);
-                }
+                let metadata = Some(FieldMetadata::from(field.as_ref())).filter(|metadata| !metadata.is_empty());
+                items[index] = guarded(value, number)?.alias_with_metadata(field.name(), metadata);
             }
         }
         for index in self.clauses.iter().filter_map(|clause| clause.condition) {
@@ -269,6 +272,14 @@ impl Clauses {
         }
         Ok(())
     }
+}
+
+/// Computes a value only for the rows of one action.
+fn guarded(value: Expr, action: i32) -> Result<Expr> {
+    Ok(match value {
+        Expr::Column(_) | Expr::Literal(..) => value,
+        _ => when(ident(ACTION).eq(lit(action)), value).end()?,
+    })
 }
 
 fn as_condition(condition: Expr, schema: &DFSchema) -> Result<Expr> {

@@ -6,9 +6,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use calve_catalog::TableState;
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, JoinType, NullEquality, Result as DfResult, ScalarValue};
+use datafusion::common::{Column, DFSchema, JoinType, NullEquality, Result as DfResult, ScalarValue};
 use datafusion::functions_aggregate::expr_fn::{max, min};
 use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, Filter, Join, LogicalPlan, LogicalPlanBuilder, lit};
 use futures::TryStreamExt;
@@ -32,11 +32,7 @@ pub(super) fn is_target(plan: &LogicalPlan) -> bool {
     matches!(plan, LogicalPlan::TableScan(scan) if scan.fetch.is_none() && table::has_hidden(scan, FILE))
 }
 
-pub(super) async fn narrow(attempt: &Attempt<'_>, plan: LogicalPlan, table: &TableState) -> Result<LogicalPlan> {
-    let files = table.snapshot.as_ref().map(|snapshot| snapshot.summary.get("total-data-files"));
-    if files.is_none_or(|files| files.is_some_and(|files| files == "0" || files == "1")) {
-        return Ok(plan);
-    }
+pub(super) async fn narrow(attempt: &Attempt<'_>, plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut joins = Vec::new();
     plan.apply(|node| {
         if let LogicalPlan::Join(join) = node {
@@ -60,17 +56,30 @@ pub(super) async fn narrow(attempt: &Attempt<'_>, plan: LogicalPlan, table: &Tab
             lists.extend(are_all.then(|| own.in_list(values.into_iter().map(lit).collect(), false)));
         }
     }
-    let Some(range) = ranges.iter().cloned().reduce(Expr::and) else { return Ok(plan) };
+    let range = ranges.iter().cloned().reduce(Expr::and);
     let narrowed = plan.transform_up(|node| match node {
         LogicalPlan::TableScan(mut scan) if table::has_hidden(&scan, FILE) => {
             scan.filters.extend(ranges.drain(..).chain(lists.drain(..)));
             // The lists only prune files. As a filter, the range prunes row groups too.
-            let filter = Filter::try_new(range.clone(), Arc::new(LogicalPlan::TableScan(scan)))?;
+            let range = range.clone().filter(|range| !may_fail(range, &scan.projected_schema));
+            let Some(range) = range else { return Ok(Transformed::yes(LogicalPlan::TableScan(scan))) };
+            let filter = Filter::try_new(range, Arc::new(LogicalPlan::TableScan(scan)))?;
             Ok(Transformed::yes(LogicalPlan::Filter(filter)))
         }
         other => Ok(Transformed::no(other)),
     });
     Ok(narrowed.data()?)
+}
+
+/// The range also sees the rows that the statement's own conditions keep from the join.
+fn may_fail(range: &Expr, schema: &DFSchema) -> bool {
+    let narrows = |part: &Expr| match part {
+        Expr::Cast(cast) => {
+            Ok((cast.expr.get_type(schema)?, cast.field.data_type()) != (DataType::Int32, &DataType::Int64))
+        }
+        _ => Ok(false),
+    };
+    range.exists(narrows).unwrap_or(true)
 }
 
 /// The keys of a join that drops the table's rows without a match, and the rows to read their values from.

@@ -204,7 +204,7 @@ impl<'a> Changing<'a> {
     async fn prepare(&self, attempt: &Attempt<'_>, plan: &LogicalPlan, repeats: Repeats) -> Result<Prepared> {
         let mut plan = sides::stream_target(attempt.optimized(plan).await?)?;
         if self.planner.session.prunes() {
-            plan = keys::narrow(attempt, plan, &self.state).await?;
+            plan = keys::narrow(attempt, plan).await?;
         }
         let whole = match repeats {
             Repeats::CountOnce => whole::Files::deleted_by(&plan, self.planner, &self.state).await?,

@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::{FILE, POSITION};
 use crate::parse::{Change, Rows, When, ident};
+use crate::{Error, Result};
 
 /// A column that is true in the source's rows, and so null where a join found none.
 pub(super) const IN_SOURCE: &str = "$in_source";
@@ -115,6 +116,17 @@ fn join(change: &Change, source: &TableFactor, on: &Expr) -> Join {
         (true, true) => JoinOperator::FullOuter(on),
     };
     Join { relation, global: false, join_operator }
+}
+
+/// The query names each side by the last part of its name alone.
+pub(super) fn check_names(change: &Change) -> Result<()> {
+    let (target, source) = (target_name(change), source_name(change));
+    match &change.rows {
+        Rows::Merge { source: written, .. } if target.value.eq_ignore_ascii_case(&source.value) => {
+            Err(Error::Homonyms(change.table.to_string(), written.to_string()))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn target_name(change: &Change) -> ast::Ident {

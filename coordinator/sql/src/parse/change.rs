@@ -174,6 +174,9 @@ fn selection(cursor: &mut Cursor, others_after: &str) -> Result<Selection> {
     if cursor.accept("ORDER BY") {
         selection.order_by = cursor.part(|parser| parser.parse_comma_separated(Parser::parse_order_by_expr))?;
     }
+    if selection.order_by.iter().any(|key| matches!(key.expr, Expr::Value(_))) {
+        return Err(Error::unsupported("ORDER BY a position in a change (name the column)"));
+    }
     selection.limit = expression_after(cursor, "LIMIT")?;
     if selection.limit.is_some() && !selection.others.is_empty() {
         return Err(Error::Unsupported(format!("LIMIT together with {others_after}")));

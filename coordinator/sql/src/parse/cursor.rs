@@ -1,9 +1,10 @@
 //! A position in a statement's tokens, with the small steps that every statement's grammar is made of.
 
 use calve_catalog::Ident;
-use datafusion::sql::sqlparser::ast::Query;
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::ast::{Expr, Query, TableVersion, VisitMut, With};
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::travel::Clauses;
@@ -90,9 +91,45 @@ impl Cursor {
     }
 
     pub(super) fn query(&mut self) -> Result<Box<Query>> {
-        let mut query = self.parser.parse_query()?;
-        self.travel.give_to(&mut query)?;
-        Ok(query)
+        self.part(Parser::parse_query)
+    }
+
+    /// A part of a statement in the library's grammar.
+    pub(super) fn part<T: VisitMut>(
+        &mut self,
+        parse: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>,
+    ) -> Result<T> {
+        let mut part = parse(&mut self.parser)?;
+        self.travel.give_to(&mut part)?;
+        Ok(part)
+    }
+
+    /// A WITH clause, if one of these words follows it.
+    pub(super) fn with_before(&mut self, words: &[&str]) -> Result<Option<With>> {
+        let with = |parser: &mut Parser<'_>| {
+            let with_token = parser.expect_keyword(Keyword::WITH)?.into();
+            let recursive = parser.parse_keyword(Keyword::RECURSIVE);
+            let cte_tables = parser.parse_comma_separated(Parser::parse_cte)?;
+            match words.contains(&parser.peek_token_ref().token.to_string().to_uppercase().as_str()) {
+                true => Ok(With { with_token, recursive, cte_tables }),
+                false => parser.expected_ref("a change of rows", parser.peek_token_ref()),
+            }
+        };
+        self.part(|parser| parser.maybe_parse(with))
+    }
+
+    /// The clause of time travel that followed the name just read.
+    pub(super) fn travel(&mut self) -> Option<TableVersion> {
+        self.travel.after(self.parser.get_current_token().span.start)
+    }
+
+    pub(super) fn expr(&mut self) -> Result<Expr> {
+        Ok(self.parser.parse_expr()?)
+    }
+
+    /// An expression that ends before any comparison, so that `NOT NULL` or a type's `>` may follow it.
+    pub(super) fn operand(&mut self) -> Result<Expr> {
+        Ok(self.parser.parse_subexpr(GenericDialect.prec_value(Precedence::Eq))?)
     }
 
     pub(super) fn expected(&self, what: &str) -> Error {

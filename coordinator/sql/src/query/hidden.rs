@@ -28,6 +28,11 @@ pub(super) fn is_hidden(name: &str) -> bool {
     ALL.iter().any(|column| column.name == name)
 }
 
+/// Whether a column of a plan is a hidden one, under the name that it got here.
+pub(crate) fn is_respelled_hidden(name: &str) -> bool {
+    name.split_once('#').is_some_and(|(name, _)| is_hidden(name))
+}
+
 /// The name of a hidden column, if the expression is one that could mean it.
 fn name_of(expr: &Expr) -> Option<String> {
     column_name(expr).map(|name| ident(name).stored()).filter(|name| is_hidden(name))
@@ -57,12 +62,6 @@ pub(super) fn resolve(query: &mut Query, tables: &Tables) -> Result<Named> {
     Ok(names.named)
 }
 
-/// Whether a qualifier, or as much of it as both spell out, is the relation's.
-fn is_called(relation: &Relation, qualifier: &[Ident]) -> bool {
-    let own = relation.prefix.iter().chain([&relation.name]).rev();
-    own.zip(qualifier.iter().rev()).all(|(own, given)| *own == ident(given).stored())
-}
-
 /// Respells each use of a hidden column.
 struct Names<'a> {
     scopes: Scopes<'a>,
@@ -75,7 +74,7 @@ impl Names<'_> {
     fn respell(&mut self, name: &str, parts: &mut [Ident]) -> Result<()> {
         let Some((last, qualifier)) = parts.split_last_mut() else { return Ok(()) };
         for (scope, taken) in self.scopes.stack.iter().zip(&self.taken).rev() {
-            let relations = scope.relations.iter().filter(|relation| is_called(relation, qualifier)).collect_vec();
+            let relations = scope.relations.iter().filter(|relation| relation.is_called(qualifier)).collect_vec();
             let real = relations.iter().flat_map(|relation| &relation.columns);
             if real.chain(taken.iter().filter(|_| qualifier.is_empty())).any(|column| column == name) {
                 break;
@@ -200,7 +199,7 @@ impl VisitorMut for SelectLists<'_> {
                 }
                 _ => continue,
             };
-            let covered = relations.iter().filter(|relation| is_called(relation, &qualifier));
+            let covered = relations.iter().filter(|relation| relation.is_called(&qualifier));
             let hidden = covered.filter_map(|relation| self.named.get(&relation.table?.0)).flatten();
             let mut excluded =
                 hidden.map(|column| ObjectName::from(Ident::with_quote('"', &column.name))).collect_vec();

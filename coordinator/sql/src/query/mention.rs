@@ -15,6 +15,12 @@ pub(super) struct Request {
     pub(super) version: Option<TableVersion>,
 }
 
+impl Request {
+    pub(super) fn is_qualified(&self) -> bool {
+        matches!(&self.target, Target::Name(name) if name.0.len() > 1)
+    }
+}
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Target {
     Name(ObjectName),

@@ -12,9 +12,10 @@ use datafusion::logical_expr::{
 };
 
 use super::rewrite_expressions;
-use super::subqueries::{keep_empty_group, only_row, test_by_count, with_null_aware_in};
+use super::subqueries::{keep_empty_group, only_row, refuse_correlated_offset, test_by_count, with_null_aware_in};
 
 pub(super) fn rewrite_node(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    refuse_correlated_offset(&plan)?;
     let rewrite = |expr, schema: &DFSchema| {
         let expr = guard_divisions(expr)?.transform_data(keep_nulls)?;
         expr.transform_data(|expr| keep_empty_group(expr, schema))?.transform_data(|expr| only_row(expr, schema))

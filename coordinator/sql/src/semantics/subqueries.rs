@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use calve_worker::functions::at_most_one;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, DataFusionError, ExprSchema, Result, ScalarValue, plan_err};
+use datafusion::common::{DFSchema, DataFusionError, ExprSchema, Result, ScalarValue, not_impl_err, plan_err};
 use datafusion::functions_aggregate::expr_fn::{count, first_value};
 use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, exists, ident, lit,
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, SkipType, Subquery, exists, ident, lit,
     scalar_subquery, when,
 };
 use itertools::Itertools;
@@ -29,6 +29,19 @@ pub(super) fn keep_empty_group(expr: Expr, _: &DFSchema) -> Result<Transformed<E
         _ => return Ok(Transformed::no(expr)),
     };
     Ok(Transformed::yes(if negated { !answer } else { answer }))
+}
+
+/// DataFusion drops the limit of a correlated EXISTS, and with it the offset.
+pub(super) fn refuse_correlated_offset(plan: &LogicalPlan) -> Result<()> {
+    match plan {
+        LogicalPlan::Limit(limit) if !matches!(limit.get_skip_type()?, SkipType::Literal(0)) => {
+            match limit.input.all_out_ref_exprs().is_empty() {
+                true => Ok(()),
+                false => not_impl_err!("OFFSET in a subquery that refers to the outer row; compare a COUNT instead"),
+            }
+        }
+        _ => Ok(()),
+    }
 }
 
 /// DataFusion takes a value from a correlated subquery only if that is an aggregate.

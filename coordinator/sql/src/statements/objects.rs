@@ -12,15 +12,10 @@ pub(crate) async fn run(engine: &Engine, session: &mut Session, statement: &Obje
     };
     let missing = |path: ObjectPath| format!("{path} does not exist; nothing was changed");
     Ok(Outcome::done(match statement {
-        ObjectStatement::CreateDatabase { name, mode, comment } => {
-            let name = session.database(name)?;
-            let is_new = catalog.create_database(principal, &name, *mode, comment.clone()).await?;
-            created(ObjectPath::Database(name), is_new)
-        }
-        ObjectStatement::CreateSchema { name, mode, comment } => {
-            let path = session.schema(name)?;
-            let is_new = catalog.create_schema(principal, &path, *mode, comment.clone()).await?;
-            created(ObjectPath::Schema(path), is_new)
+        ObjectStatement::CreateContainer { kind, name, mode, settings } => {
+            let path = session.object(*kind, name)?;
+            let is_new = catalog.create_container(principal, &path, *mode, settings).await?;
+            created(path, is_new)
         }
         ObjectStatement::CreateExternalTable { name, mode, external, comment } => {
             let path = session.table(name)?;

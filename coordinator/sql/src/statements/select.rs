@@ -63,7 +63,7 @@ pub(crate) async fn run(
 }
 
 /// Waits for the first rows. Until then the query can be run again; after that a failure is the stream's.
-async fn start(
+pub(super) async fn start(
     engine: &Engine,
     session: &Session,
     state: SessionState,
@@ -72,7 +72,7 @@ async fn start(
     let mut attempt = Attempt::first(engine, session, state).await?;
     loop {
         let started = async {
-            let mut batches = attempt.place(attempt.physical(plan).await?, false).await?.start()?;
+            let mut batches = attempt.start(plan).await?;
             Ok(match batches.try_next().await? {
                 Some(first) => stream::iter([Ok(first)]).chain(batches).boxed(),
                 None => stream::empty().boxed(),
