@@ -13,7 +13,7 @@ use futures::{StreamExt, stream};
 use crate::change::statement as change;
 use crate::parse::Kind;
 use crate::session::UTC;
-use crate::statements::{alter, transaction, create_table, explain, functions, history, insert, objects, select, show};
+use crate::statements::{alter, create_table, explain, functions, history, insert, objects, select, show, transaction};
 use crate::{Counts, Error, Result, Rows, Session, Statement, semantics};
 
 pub struct Engine {
@@ -172,7 +172,7 @@ impl Engine {
                 Kind::Alter(statement) => alter::run(self, session, statement).await,
                 Kind::Object(statement) => objects::run(self, session, statement).await,
                 Kind::Function(statement) => functions::run(self, session, statement).await,
-Kind::History(statement) => history::run(self, session, statement).await,
+                Kind::History(statement) => history::run(self, session, statement).await,
                 Kind::Transaction(control) => transaction::run(self, session, *control).await,
                 Kind::Set(settings) => {
                     let mut changed = session.clone();

@@ -57,6 +57,11 @@ pub enum Error {
     AbsentRow { clause: &'static str, column: String },
     #[error("the statement lost to other writers {attempts} times, and changed nothing: {cause}")]
     Contended { attempts: u32, cause: calve_catalog::Error },
+    #[error(
+        "UPDATE, DELETE and MERGE take at most {limit} rows of parameters, and this has {rows}; nothing was changed. \
+         Load the rows into a table, and MERGE from that"
+    )]
+    TooManyParameterRows { rows: usize, limit: usize },
     #[error("nothing was loaded into table {table}: {reason}")]
     Load { table: String, reason: String },
     #[error("no worker is available; start one with `calve worker`")]

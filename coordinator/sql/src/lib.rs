@@ -16,8 +16,8 @@ mod session;
 mod statements;
 mod table;
 
-pub use change::{Load, Replace};
 pub use change::statement::Counts;
+pub use change::{Load, Replace};
 pub use engine::{Description, Engine, Outcome};
 pub use error::{Error, Result};
 pub use parse::{Control, Statement, is_complete, split};

@@ -152,7 +152,7 @@ impl Clauses {
         let in_source = query::has_clause(change, When::NotMatchedBySource).then(|| items.push_source_mark());
 
         let hidden = super::hidden_columns(changing.state.metadata.format_version());
-        let mut bound = changing.planner.bind_change(&items.into_query(), hidden).await?;
+        let mut bound = changing.planner.bind_change(&*items.into_query()?, hidden).await?;
         let names = columns.iter().map(|column| column.name.as_str()).collect_vec();
         for clause in clauses.iter().filter(|clause| clause.when != When::Matched) {
             query::qualify(&mut bound.query, change, clause.when, clause.items.clone(), &names);

@@ -3,14 +3,14 @@
 use std::ops::{ControlFlow, Range};
 
 use calve_catalog::Ident;
-use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, GroupByExpr, Join, JoinConstraint, JoinOperator, LimitClause, OrderBy, OrderByKind, Query, Select,
-    SelectFlavor, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
+    self, Expr, Join, JoinConstraint, JoinOperator, LimitClause, OrderBy, OrderByKind, Query, SelectItem, SetExpr,
+    TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
 };
 
 use super::{FILE, POSITION};
 use crate::parse::{Change, Rows, When, ident};
+use crate::query::syntax::{self, alias, derived, exact};
 use crate::{Error, Result};
 
 /// A column that is true in the source's rows, and so null where a join found none.
@@ -27,10 +27,6 @@ pub(super) struct Items<'a> {
 
 pub(super) fn spelled(name: &Ident) -> ast::Ident {
     if name.quoted { ast::Ident::with_quote('"', &name.value) } else { ast::Ident::new(&name.value) }
-}
-
-fn exact(name: &str) -> ast::Ident {
-    ast::Ident::with_quote('"', name)
 }
 
 impl<'a> Items<'a> {
@@ -65,17 +61,17 @@ impl<'a> Items<'a> {
     }
 
     /// The items that place a row keep their names, and the others are numbered.
-    pub(super) fn into_query(self) -> Query {
+    pub(super) fn into_query(self) -> Result<Box<Query>> {
         let change = self.change;
         let items = self.exprs.into_iter().enumerate().map(|(index, expr)| match index {
             ..PLACE => SelectItem::UnnamedExpr(expr),
-            _ => SelectItem::ExprWithAlias { expr, alias: exact(&format!("$item{index}")) },
+            _ => SelectItem::ExprWithAlias { expr, alias: exact(format!("$item{index}")) },
         });
         let target = table(change.table.0.iter().map(spelled).collect(), change.alias.as_ref().map(spelled));
         let mut query = match &change.rows {
             Rows::Where(rows) => {
                 let from = [alone(target)].into_iter().chain(rows.others.iter().cloned());
-                let mut query = select(items.collect(), from.collect(), rows.filter.clone());
+                let mut query = select(items.collect(), from.collect(), rows.filter.clone())?;
                 query.order_by = (!rows.order_by.is_empty())
                     .then(|| OrderBy { kind: OrderByKind::Expressions(rows.order_by.clone()), interpolate: None });
                 query.limit_clause = (rows.limit.clone()).map(|limit| LimitClause::LimitOffset {
@@ -86,12 +82,12 @@ impl<'a> Items<'a> {
                 query
             }
             Rows::Merge { source, on } => {
-                let from = TableWithJoins { relation: target, joins: vec![join(change, source, on)] };
-                select(items.collect(), vec![from], None)
+                let from = TableWithJoins { relation: target, joins: vec![join(change, source, on)?] };
+                select(items.collect(), vec![from], None)?
             }
         };
         query.with.clone_from(&change.with);
-        query
+        Ok(query)
     }
 }
 
@@ -100,14 +96,13 @@ pub(super) fn has_clause(change: &Change, when: When) -> bool {
 }
 
 /// The narrowest join that has the rows of every clause.
-fn join(change: &Change, source: &TableFactor, on: &Expr) -> Join {
+fn join(change: &Change, source: &TableFactor, on: &Expr) -> Result<Join> {
     let (mut relation, on) = (source.clone(), JoinConstraint::On(on.clone()));
     let keeps_target = has_clause(change, When::NotMatchedBySource);
     if keeps_target || own_name(source).is_none() {
         let mark = SelectItem::ExprWithAlias { expr: Expr::value(Value::Boolean(true)), alias: exact(IN_SOURCE) };
-        let marked = select(vec![SelectItem::Wildcard(Default::default()), mark], vec![alone(relation)], None);
-        let alias = Some(alias(source_name(change)));
-        relation = TableFactor::Derived { lateral: false, subquery: marked.into(), alias, sample: None };
+        let marked = select(vec![SelectItem::Wildcard(Default::default()), mark], vec![alone(relation)], None)?;
+        relation = derived(marked, Some(alias(source_name(change))));
     }
     let join_operator = match (keeps_target, has_clause(change, When::NotMatched)) {
         (false, false) => JoinOperator::Inner(on),
@@ -115,7 +110,7 @@ fn join(change: &Change, source: &TableFactor, on: &Expr) -> Join {
         (true, false) => JoinOperator::LeftOuter(on),
         (true, true) => JoinOperator::FullOuter(on),
     };
-    Join { relation, global: false, join_operator }
+    Ok(Join { relation, global: false, join_operator })
 }
 
 /// The query names each side by the last part of its name alone.
@@ -186,10 +181,6 @@ impl VisitorMut for Qualifier<'_> {
     }
 }
 
-fn alias(name: ast::Ident) -> TableAlias {
-    TableAlias { explicit: true, name, columns: Vec::new(), at: None }
-}
-
 fn alone(relation: TableFactor) -> TableWithJoins {
     TableWithJoins { relation, joins: Vec::new() }
 }
@@ -209,43 +200,10 @@ fn table(name: Vec<ast::Ident>, called: Option<ast::Ident>) -> TableFactor {
     }
 }
 
-fn select(projection: Vec<SelectItem>, from: Vec<TableWithJoins>, selection: Option<Expr>) -> Query {
-    let select = Select {
-        select_token: AttachedToken::empty(),
-        optimizer_hints: Vec::new(),
-        distinct: None,
-        select_modifiers: None,
-        top: None,
-        top_before_distinct: false,
-        projection,
-        exclude: None,
-        into: None,
-        from,
-        lateral_views: Vec::new(),
-        prewhere: None,
-        selection,
-        connect_by: Vec::new(),
-        group_by: GroupByExpr::Expressions(Vec::new(), Vec::new()),
-        cluster_by: Vec::new(),
-        distribute_by: Vec::new(),
-        sort_by: Vec::new(),
-        having: None,
-        named_window: Vec::new(),
-        qualify: None,
-        window_before_qualify: false,
-        value_table_mode: None,
-        flavor: SelectFlavor::Standard,
-    };
-    Query {
-        with: None,
-        body: SetExpr::Select(select.into()).into(),
-        order_by: None,
-        limit_clause: None,
-        fetch: None,
-        locks: Vec::new(),
-        for_clause: None,
-        settings: None,
-        format_clause: None,
-        pipe_operators: Vec::new(),
+fn select(projection: Vec<SelectItem>, from: Vec<TableWithJoins>, selection: Option<Expr>) -> Result<Box<Query>> {
+    let mut query = syntax::query("SELECT 1", None, &[])?;
+    if let Some(select) = syntax::select_of(&mut query) {
+        (select.projection, select.from, select.selection) = (projection, from, selection);
     }
+    Ok(query)
 }

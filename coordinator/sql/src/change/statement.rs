@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use calve_catalog::{Commit, ObjectPath, TableChange, Token};
+use calve_catalog::{Commit, Committed, ObjectPath, TableChange, Token};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
 
@@ -16,6 +16,9 @@ use crate::parse::{Action, Change, Rows};
 use crate::query::{Planner, parameter_schema};
 use crate::run::{Attempt, Writing};
 use crate::{Engine, Error, Outcome, Result, Session};
+
+/// Each row costs up to three writes to the store, and SQLite forgets a transaction's snapshot after 10,000.
+const MOST_PARAMETER_ROWS: usize = 2500;
 
 /// How many rows a statement has changed.
 #[derive(Debug, Default, Clone, Copy)]
@@ -65,11 +68,16 @@ pub(crate) fn run<'a>(
     parameters: Option<&'a RecordBatch>,
 ) -> BoxFuture<'a, Result<Outcome>> {
     Box::pin(async move {
+        if let Some(rows) = parameters.map(RecordBatch::num_rows).filter(|rows| *rows > MOST_PARAMETER_ROWS) {
+            return Err(Error::TooManyParameterRows { rows, limit: MOST_PARAMETER_ROWS });
+        }
         let path = session.table(&change.table)?;
         let attempt = || -> BoxFuture<'a, _> {
             match parameters {
                 Some(rows) if rows.num_rows() != 1 => Box::pin(for_each(engine, session, change, rows)),
-                _ => Box::pin(once(engine, session, change, parameters.map(|row| (row, 0)), Counts::default())),
+                _ => Box::pin(async move {
+                    Ok(once(engine, session, change, parameters.map(|row| (row, 0)), Counts::default()).await?.0)
+                }),
             }
         };
         match engine.until_committed(session, &path, &attempt).await {
@@ -92,11 +100,15 @@ async fn for_each(engine: &Engine, outer: &Session, change: &Change, parameters:
         }
         None => Some(engine.begin(&mut session).await?),
     };
-    let mut counts = Ok(Counts::default());
+    let (mut counts, mut steps) = (Ok(Counts::default()), Vec::new());
     for row in 0..parameters.num_rows() {
         let Ok(so_far) = counts else { break };
-        counts = once(engine, &session, change, Some((parameters, row)), so_far).await;
+        counts = once(engine, &session, change, Some((parameters, row)), so_far).await.map(|(counts, step)| {
+            steps.extend(step);
+            counts
+        });
     }
+    engine.catalog.discard_superseded(steps).await;
     match (fork, &counts) {
         (Some(fork), _) => engine.catalog.join(fork, counts.is_ok()).await?,
         (None, Ok(_)) => engine.commit(&mut session).await?,
@@ -113,7 +125,7 @@ async fn once(
     change: &Change,
     parameters: Option<(&RecordBatch, usize)>,
     mut counts: Counts,
-) -> Result<Counts> {
+) -> Result<(Counts, Option<Committed>)> {
     let planner = Planner::new(engine, session).await?;
     let (mut changing, clauses) = bind(&planner, change).await?;
     let query = planner.plan(&clauses.bound, parameters)?.plan;
@@ -129,15 +141,16 @@ async fn once(
             } += rows;
         }
     }
-    commit(&planner, changing.finish().await?).await.map(|()| counts)
+    commit(&planner, changing.finish().await?).await.map(|committed| (counts, committed))
 }
 
 /// A change of no rows makes no snapshot, and since it only read, it cannot conflict.
-pub(crate) async fn commit(planner: &Planner<'_>, change: TableChange) -> Result<()> {
-    if !change.added.is_empty() || !change.removed.is_empty() {
-        planner.engine.catalog.commit(&planner.session.principal, Commit::new(Token::random(), vec![change])).await?;
+pub(crate) async fn commit(planner: &Planner<'_>, change: TableChange) -> Result<Option<Committed>> {
+    if change.added.is_empty() && change.removed.is_empty() {
+        return Ok(None);
     }
-    Ok(())
+    let commit = Commit::new(Token::random(), vec![change]);
+    Ok(Some(planner.engine.catalog.commit(&planner.session.principal, commit).await?))
 }
 
 /// The plan that finds the rows and writes the new ones. Only the source's keys are read for it.

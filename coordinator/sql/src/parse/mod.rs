@@ -1,8 +1,8 @@
 //! Text becomes a typed statement. Queries and expressions are `sqlparser`'s; everything around them is parsed here.
 
-mod change;
 mod alter;
 mod alter_columns;
+mod change;
 mod cursor;
 mod external;
 mod functions;
@@ -30,9 +30,9 @@ use itertools::Itertools;
 use crate::{Error, Result};
 use cursor::Cursor;
 
-pub(crate) use change::{Action, Change, Clause, Insert, Rows, When, is_default};
 pub(crate) use alter::{Alter, AlterTable, TableAction};
 pub(crate) use alter_columns::{ColumnChange, ColumnStep, Place};
+pub(crate) use change::{Action, Change, Clause, Insert, Rows, When, is_default};
 pub(crate) use external::{external, options_text};
 pub(crate) use functions::{FunctionStatement, Signature, function_body};
 pub(crate) use history::{CreateClone, History, RefAction, Retention};
@@ -44,7 +44,7 @@ pub(crate) use show::{Holder, Scope, Show, Subject};
 pub(crate) use table::{CreateTable, TableSource};
 pub(crate) use tokens::MAX_NESTING;
 pub use transaction::Control;
-pub(crate) use types::{Defaults, default_text, name_text, field_text, parse_type, string_text, type_text};
+pub(crate) use types::{Defaults, default_text, field_text, name_text, parse_type, string_text, type_text};
 
 #[derive(Debug, Clone)]
 pub struct Statement {

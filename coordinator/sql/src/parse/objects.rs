@@ -91,7 +91,9 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Kind> {
     }
     Ok(match kind {
         ObjectKind::Table if is_external => Kind::Object(external::create(cursor, name, mode)?),
-        ObjectKind::Table => Kind::CreateTable(CreateTable { transient, temporary, ..table::create(cursor, name, mode)? }),
+        ObjectKind::Table => {
+            Kind::CreateTable(CreateTable { transient, temporary, ..table::create(cursor, name, mode)? })
+        }
         ObjectKind::Schema | ObjectKind::Database => {
             let settings = options::container(cursor, transient)?;
             Kind::Object(ObjectStatement::CreateContainer { kind, name, mode, settings })

@@ -46,9 +46,7 @@ pub(crate) fn plan_constant(planner: &Planner<'_>, expr: &ast::Expr, what: &str)
     let mut expr = expr.clone();
     super::dialect::respell(&mut expr, &planner.state)?;
     let variable = visit_expressions(&expr, |part| match part {
-        ast::Expr::Value(value) if matches!(value.value, Value::Placeholder(_)) => {
-            ControlFlow::Break("a parameter")
-        }
+        ast::Expr::Value(value) if matches!(value.value, Value::Placeholder(_)) => ControlFlow::Break("a parameter"),
         ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
             ControlFlow::Break("a subquery")
         }

@@ -17,6 +17,7 @@ mod scope;
 mod series;
 mod star;
 mod survey;
+pub(crate) mod syntax;
 mod tables;
 mod travel;
 mod using;
@@ -37,10 +38,10 @@ use labels::Labels;
 use provider::Provider;
 use tables::Tables;
 
-pub(crate) use hidden::is_respelled_hidden;
 pub(crate) use constant::plan_constant;
 pub(crate) use dialect::is_built_in;
 pub(crate) use dialect::routines::check as check_function;
+pub(crate) use hidden::is_respelled_hidden;
 pub(crate) use parameters::{parameter_index, parameter_schema};
 pub(crate) use scope::alias_of;
 pub(crate) use tables::find_table;
@@ -61,6 +62,11 @@ pub(crate) struct Bound {
 }
 
 impl Bound {
+    /// A query that is made of parts of this one, whose names are resolved with it.
+    pub(crate) fn part(&self, mut query: Query) -> Self {
+        Self { labels: labels::label(&mut query), query, tables: Arc::clone(&self.tables) }
+    }
+
     pub(crate) fn tables(&self) -> &[Table] {
         &self.tables.read
     }

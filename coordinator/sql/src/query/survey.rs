@@ -188,7 +188,9 @@ impl VisitorMut for Survey {
                     "LATERAL UNNEST (write SELECT id, UNNEST(list) FROM t)",
                 ),
             ]),
-            TableFactor::TableFunction { .. } => refuse([(true, "TABLE(...) around anything but the call of a function")]),
+            TableFactor::TableFunction { .. } => {
+                refuse([(true, "TABLE(...) around anything but the call of a function")])
+            }
             TableFactor::JsonTable { .. } => refuse([(true, "JSON_TABLE")]),
             TableFactor::OpenJsonTable { .. } => refuse([(true, "OPENJSON")]),
             TableFactor::XmlTable { .. } => refuse([(true, "XMLTABLE")]),

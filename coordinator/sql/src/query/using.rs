@@ -14,6 +14,7 @@ use datafusion::sql::sqlparser::ast::{
 use itertools::Itertools;
 
 use super::scope::{Relation, Scopes};
+use super::syntax::exact;
 use super::tables::Tables;
 use super::{flow, hidden, visit};
 use crate::parse::ident;
@@ -46,12 +47,8 @@ struct Joins<'a> {
     shared: Vec<Shared>,
 }
 
-fn exact(name: &str) -> Ident {
-    Ident::with_quote('"', name)
-}
-
 fn qualifier(relation: &Relation) -> Vec<Ident> {
-    relation.prefix.iter().chain([&relation.name]).map(|part| exact(part)).collect()
+    relation.prefix.iter().chain([&relation.name]).map(exact).collect()
 }
 
 fn item((name, value): &(String, Expr)) -> SelectItem {

@@ -50,6 +50,8 @@ pub(crate) fn session_state(runtime: &Runtime, time_zone: &str) -> SessionState 
     options.optimizer.hash_join_single_partition_threshold = 32 << 20;
     // That filter allows for some of a query's aggregates only, and would skip rows that the others need.
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    // That rule fails on a column that is selected twice, and the scan reads whole columns anyway.
+    options.optimizer.enable_leaf_expression_pushdown = false;
 
     let mut rules = Analyzer::new().rules;
     rules.insert(0, Arc::new(Rule("extensions", rewrite_extensions)));

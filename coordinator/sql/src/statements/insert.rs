@@ -182,10 +182,8 @@ pub(super) async fn write_rows(
     parameters: Option<&RecordBatch>,
 ) -> Result<Vec<DataFile>> {
     let write = |input| write_input(planner, target, input);
-    let values =
-        values::rows_of(&source.query).map(|rows| values::evaluate(planner, source, rows, assignment, parameters));
-    if let Some(values) = values {
-        return write(Input::Values(values?)).await;
+    if let Some(rows) = values::rows_of(&source.query).map(Vec::from_iter) {
+        return write(Input::Values(values::evaluate(planner, source, rows, assignment, parameters).await?)).await;
     }
     let mut files = Vec::new();
     for row in 0..parameters.map_or(1, RecordBatch::num_rows) {

@@ -15,5 +15,5 @@ mod parameters;
 pub(crate) mod select;
 pub(crate) mod show;
 mod table_options;
-mod values;
 pub(crate) mod transaction;
+mod values;

@@ -9,9 +9,9 @@ use datafusion::sql::sqlparser::ast::{
 };
 use itertools::Itertools;
 
-use super::syntax::{check_size, contains, exact, fold_path, is_subquery, is_volatile, name_of};
 use crate::parse::ident;
 use crate::query::scope::{Relation, Scope, Scopes};
+use crate::query::syntax::{check_size, contains, exact, fold_path, is_subquery, is_volatile, name_of};
 use crate::query::tables::Tables;
 use crate::query::{flow, visit};
 use crate::{Error, Result};

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{
     TableFunctionArgs, TopQuantity, Value, VisitorMut,
 };
 
-use super::syntax::{check_scalar, name_of, select_of};
+use crate::query::syntax::{check_scalar, name_of, select_of};
 use crate::query::{flow, visit};
 use crate::{Error, Result};
 

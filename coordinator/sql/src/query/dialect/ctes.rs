@@ -2,8 +2,8 @@
 
 use datafusion::sql::sqlparser::ast::{Ident, Query, SetExpr, With};
 
-use super::syntax;
 use crate::Result;
+use crate::query::syntax;
 
 /// For each query that is open, its `WITH` and how many of those are defined by now. The innermost is last.
 #[derive(Default)]

@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::expressions::typed;
 use super::spellings::{is_among, synonym};
-use super::syntax::{self, call, name_of, text, text_of};
+use crate::query::syntax::{self, call, name_of, text, text_of};
 use crate::{Error, Result};
 
 /// The functions that give the part of their own name.

@@ -8,8 +8,8 @@ use datafusion::sql::sqlparser::ast::{
     NamedWindowDefinition, Query, Select, SelectItem, TableFactor, Value, ValueWithSpan, VisitMut, VisitorMut,
 };
 
-use super::syntax::{self, arguments_of, check_scalar, derived, name_of, number_of, select_of, text_of};
 use super::{dates, functions, groups, spellings};
+use crate::query::syntax::{self, arguments_of, check_scalar, derived, name_of, number_of, select_of, text_of};
 use crate::query::{flow, visit};
 use crate::{Error, Result, semantics};
 

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::expressions::typed;
 use super::spellings::{expansions, is_among};
-use super::syntax::{self, call, check_size, number_of, text, text_of, unless_null};
+use crate::query::syntax::{self, call, check_size, number_of, text, text_of, unless_null};
 use crate::{Error, Result, semantics};
 
 fn invalid(name: &str, reason: impl ToString) -> Error {

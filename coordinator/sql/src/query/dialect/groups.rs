@@ -7,8 +7,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::expressions::typed;
-use super::syntax::{self, arguments_of, set_arguments, text};
 use crate::parse::ident;
+use crate::query::syntax::{self, arguments_of, set_arguments, text};
 use crate::{Error, Result};
 
 const WHOLE_PARTITION: WindowFrame = WindowFrame {

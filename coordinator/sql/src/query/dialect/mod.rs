@@ -13,7 +13,6 @@ mod groups;
 pub(super) mod pivot;
 pub(super) mod routines;
 mod spellings;
-mod syntax;
 
 pub(super) use expressions::respell;
 pub(crate) use spellings::is_built_in;

@@ -14,8 +14,8 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::ctes::Ctes;
-use super::syntax::{self, contains, derived, exact, is_hole, select_of};
 use crate::parse::ident;
+use crate::query::syntax::{self, contains, derived, exact, is_hole, select_of};
 use crate::query::{Planner, flow, visit};
 use crate::run::Attempt;
 use crate::{Error, Result};

@@ -3,7 +3,7 @@
 use arrow::array::Array;
 use calve_catalog::{Table, TableChange};
 use calve_iceberg::arrow::conform;
-use calve_iceberg::{Field, MAIN_BRANCH, Predicate, RefKind, Schema, TableUpdate, Version};
+use calve_iceberg::{Field, Predicate, RefKind, Schema, Version};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlanBuilder, ident};
 use futures::TryStreamExt;
@@ -14,7 +14,8 @@ use crate::statements::select;
 use crate::table::{ReadOptions, provider};
 use crate::{Error, Result};
 
-/// Reads every branch, since all share the schema, and makes `change` conflict with a write that could bring a null.
+/// Reads every branch, since all share the schema, and makes `change` conflict with a write to its own branch that
+/// could bring a null. The commit lets no other branch move.
 pub(super) async fn rule_out(
     planner: &Planner<'_>,
     table: &Table,
@@ -25,7 +26,7 @@ pub(super) async fn rule_out(
     // Only for a top-level column does a file's count of nulls tell a null field from a null or empty parent.
     let suspect = |id: &i32| if schema.lineage(*id).len() == 1 { Predicate::IsNull(*id) } else { Predicate::True };
     change.read = Some(Predicate::or(required.iter().map(suspect)));
-    for (branch, head) in table.metadata.refs().iter().filter(|(_, head)| head.kind == RefKind::Branch) {
+    for (branch, _) in table.metadata.refs().iter().filter(|(_, head)| head.kind == RefKind::Branch) {
         for id in required {
             if let Some(column) = with_required(table.metadata.current_schema(), *id)
                 && has_null(planner, table, branch, &column, column.id == *id).await?
@@ -33,10 +34,6 @@ pub(super) async fn rule_out(
                 let column = schema.name_by_id(*id).unwrap_or_default();
                 return Err(Error::HasNulls { column, branch: branch.clone() });
             }
-        }
-        if branch != MAIN_BRANCH {
-            // Moves nothing, and conflicts if the branch has moved.
-            change.updates.push(TableUpdate::SetSnapshotRef { ref_name: branch.clone(), reference: head.clone() });
         }
     }
     Ok(())

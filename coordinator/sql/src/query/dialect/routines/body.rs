@@ -15,7 +15,7 @@ use super::fill::has_aggregate;
 use crate::parse::{Name, ident};
 use crate::query::dialect::ctes::Ctes;
 use crate::query::dialect::dates::quote_part;
-use crate::query::dialect::syntax::{self, derived, exact, fold_path, select_of, unless_null};
+use crate::query::syntax::{self, derived, exact, fold_path, select_of, unless_null};
 use crate::query::{flow, visit};
 use crate::{Error, Result};
 

@@ -10,10 +10,8 @@ use itertools::Itertools;
 
 use crate::parse::ident;
 use crate::query::dialect::spellings::{is_among, synonym};
-use crate::query::dialect::syntax::{
-    self, arguments_of, contains, exact, fold_path, is_subquery, is_volatile, name_of,
-};
 use crate::query::scope::Scopes;
+use crate::query::syntax::{self, arguments_of, contains, exact, fold_path, is_subquery, is_volatile, name_of};
 use crate::query::tables::Tables;
 use crate::query::{flow, visit};
 use crate::{Error, Result};

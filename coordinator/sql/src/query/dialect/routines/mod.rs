@@ -19,9 +19,9 @@ use datafusion::sql::sqlparser::ast::{
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
-use super::syntax::{self, check_scalar, check_size, contains, derived, exact, positional};
 use super::{clauses, dates, is_built_in};
 use crate::parse::{self, Name, ident};
+use crate::query::syntax::{self, check_scalar, check_size, contains, derived, exact, positional};
 use crate::query::{Planner, flow, visit};
 use crate::{Error, Result};
 use body::Body;

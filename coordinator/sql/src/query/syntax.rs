@@ -21,13 +21,13 @@ const MOST_COPIED_PARTS: usize = 20_000;
 const MOST_COPIED_DEPTH: usize = 500;
 
 /// The expression of this text, with the values in the place of `$1`, `$2` and so on.
-pub(super) fn expr(text: &str, values: &[Expr]) -> Result<Expr> {
+pub(crate) fn expr(text: &str, values: &[Expr]) -> Result<Expr> {
     let mut expr = Parser::new(&GenericDialect).try_with_sql(text)?.parse_expr()?;
     fill(&mut expr, "$", values).map(|_| expr)
 }
 
 /// The same for a query, in which `source` also takes the place of the table of that name.
-pub(super) fn query(text: &str, source: Option<TableFactor>, values: &[Expr]) -> Result<Box<Query>> {
+pub(crate) fn query(text: &str, source: Option<TableFactor>, values: &[Expr]) -> Result<Box<Query>> {
     let mut query = Parser::new(&GenericDialect).try_with_sql(text)?.parse_query()?;
     fill(&mut query, "$", values)?;
     if let Some((source, from)) = source.zip(select_of(&mut query).and_then(|select| select.from.first_mut())) {
@@ -36,12 +36,12 @@ pub(super) fn query(text: &str, source: Option<TableFactor>, values: &[Expr]) ->
     Ok(query)
 }
 
-pub(super) fn select_of(query: &mut Query) -> Option<&mut Select> {
+pub(crate) fn select_of(query: &mut Query) -> Option<&mut Select> {
     if let SetExpr::Select(select) = query.body.as_mut() { Some(select) } else { None }
 }
 
 /// Fills the holes that are named by `prefix` and a number from 1. Gives the indexes of the values that are repeated.
-pub(super) fn fill(syntax: &mut impl VisitMut, prefix: &str, values: &[Expr]) -> Result<HashSet<usize>> {
+pub(crate) fn fill(syntax: &mut impl VisitMut, prefix: &str, values: &[Expr]) -> Result<HashSet<usize>> {
     struct Holes<'a> {
         prefix: &'a str,
         values: &'a [Expr],
@@ -71,7 +71,7 @@ pub(super) fn fill(syntax: &mut impl VisitMut, prefix: &str, values: &[Expr]) ->
 }
 
 /// Refuses what is too large to be written out again.
-pub(super) fn check_size(syntax: &impl Visit) -> Result<()> {
+pub(crate) fn check_size(syntax: &impl Visit) -> Result<()> {
     struct Size {
         parts: usize,
         depth: usize,
@@ -98,34 +98,34 @@ pub(super) fn check_size(syntax: &impl Visit) -> Result<()> {
     })
 }
 
-pub(super) fn contains(syntax: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
+pub(crate) fn contains(syntax: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
     visit_expressions(syntax, |part| if test(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         .is_break()
 }
 
 /// Whether it may have another value each time that it is written.
-pub(super) fn is_volatile(expr: &Expr) -> bool {
+pub(crate) fn is_volatile(expr: &Expr) -> bool {
     let is_random = |name: String| matches!(name.as_str(), "rand" | "random" | "uuid" | "uuid_string");
     contains(expr, |part| matches!(part, Expr::Function(call) if name_of(call).is_some_and(is_random)))
 }
 
-pub(super) fn is_subquery(expr: &Expr) -> bool {
+pub(crate) fn is_subquery(expr: &Expr) -> bool {
     matches!(expr, Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. })
 }
 
-pub(super) fn is_hole(expr: &Expr) -> bool {
+pub(crate) fn is_hole(expr: &Expr) -> bool {
     matches!(expr, Expr::Value(value) if matches!(value.value, Value::Placeholder(_)))
 }
 
-pub(super) fn text(text: impl Into<String>) -> Expr {
+pub(crate) fn text(text: impl Into<String>) -> Expr {
     Expr::value(Value::SingleQuotedString(text.into()))
 }
 
-pub(super) fn text_of(expr: &Expr) -> Option<String> {
+pub(crate) fn text_of(expr: &Expr) -> Option<String> {
     if let Expr::Value(value) = expr { value.value.clone().into_string() } else { None }
 }
 
-pub(super) fn number_of(expr: &Expr) -> Option<u64> {
+pub(crate) fn number_of(expr: &Expr) -> Option<u64> {
     if let Expr::Value(value) = expr
         && let Value::Number(digits, _) = &value.value
     {
@@ -135,32 +135,32 @@ pub(super) fn number_of(expr: &Expr) -> Option<u64> {
     }
 }
 
-pub(super) fn exact(name: impl Into<String>) -> Ident {
+pub(crate) fn exact(name: impl Into<String>) -> Ident {
     Ident::with_quote('"', name)
 }
 
-pub(super) fn alias(name: Ident) -> TableAlias {
+pub(crate) fn alias(name: Ident) -> TableAlias {
     TableAlias { explicit: true, name, columns: Vec::new(), at: None }
 }
 
-pub(super) fn derived(subquery: Box<Query>, alias: Option<TableAlias>) -> TableFactor {
+pub(crate) fn derived(subquery: Box<Query>, alias: Option<TableAlias>) -> TableFactor {
     TableFactor::Derived { lateral: false, subquery, alias, sample: None }
 }
 
 /// The conditions joined by one operator, in a tree that stays shallow.
-pub(super) fn join(conditions: Vec<Expr>, op: &BinaryOperator) -> Expr {
+pub(crate) fn join(conditions: Vec<Expr>, op: &BinaryOperator) -> Expr {
     let join = |left: Expr, right: Expr| Expr::BinaryOp { left: left.into(), op: op.clone(), right: right.into() };
     conditions.into_iter().tree_reduce(join).unwrap_or_else(|| Expr::value(Value::Boolean(*op == BinaryOperator::And)))
 }
 
 /// Null where one of the arguments is, and else the value.
-pub(super) fn unless_null(arguments: &[Expr], value: Expr) -> Result<Expr> {
+pub(crate) fn unless_null(arguments: &[Expr], value: Expr) -> Result<Expr> {
     arguments.iter().try_for_each(check_size)?;
     let nulls = arguments.iter().map(|argument| Expr::IsNull(argument.clone().into())).collect();
     expr("CASE WHEN $1 THEN NULL ELSE $2 END", &[join(nulls, &BinaryOperator::Or), value])
 }
 
-pub(super) fn call(name: &str, arguments: Vec<Expr>) -> Expr {
+pub(crate) fn call(name: &str, arguments: Vec<Expr>) -> Expr {
     let mut call = Function {
         name: Ident::new(name).into(),
         uses_odbc_syntax: false,
@@ -180,12 +180,12 @@ pub(super) fn call(name: &str, arguments: Vec<Expr>) -> Expr {
 }
 
 /// Nothing for a name with a schema.
-pub(super) fn name_of(call: &Function) -> Option<String> {
+pub(crate) fn name_of(call: &Function) -> Option<String> {
     call.name.0.iter().exactly_one().ok()?.as_ident().map(|name| ident(name).stored())
 }
 
 /// Nothing unless all are plain expressions, given by position.
-pub(super) fn positional(arguments: &[FunctionArg]) -> Option<Vec<Expr>> {
+pub(crate) fn positional(arguments: &[FunctionArg]) -> Option<Vec<Expr>> {
     let plain = |argument: &FunctionArg| match argument {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value.clone()),
         _ => None,
@@ -193,18 +193,18 @@ pub(super) fn positional(arguments: &[FunctionArg]) -> Option<Vec<Expr>> {
     arguments.iter().map(plain).collect()
 }
 
-pub(super) fn arguments_of(call: &Function) -> Option<Vec<Expr>> {
+pub(crate) fn arguments_of(call: &Function) -> Option<Vec<Expr>> {
     if let FunctionArguments::List(list) = &call.args { positional(&list.args) } else { None }
 }
 
-pub(super) fn set_arguments(call: &mut Function, arguments: Vec<Expr>) {
+pub(crate) fn set_arguments(call: &mut Function, arguments: Vec<Expr>) {
     if let FunctionArguments::List(list) = &mut call.args {
         list.args = arguments.into_iter().map(|value| FunctionArg::Unnamed(value.into())).collect();
     }
 }
 
 /// Refuses the clauses that only an aggregate or a window function takes.
-pub(super) fn check_scalar(call: &Function) -> Result<()> {
+pub(crate) fn check_scalar(call: &Function) -> Result<()> {
     let has_clause = matches!(&call.args, FunctionArguments::List(list) if list.duplicate_treatment.is_some() || !list.clauses.is_empty());
     match has_clause
         || call.filter.is_some()
@@ -218,7 +218,7 @@ pub(super) fn check_scalar(call: &Function) -> Result<()> {
 }
 
 /// Leaves no bare name in `t.list[1].field` that a visitor could take for a column.
-pub(super) fn fold_path(expr: &mut Expr) {
+pub(crate) fn fold_path(expr: &mut Expr) {
     survey::dots_to_subscripts(expr);
     let Expr::CompoundFieldAccess { root, access_chain } = expr else { return };
     let Expr::Identifier(first) = root.as_ref() else { return };
