@@ -1,5 +1,6 @@
 """Transactions and temporary tables through ADBC, raw Flight SQL and the command line."""
 
+import json
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -87,6 +88,69 @@ def test_a_statement_with_many_rows_of_parameters_fails_as_a_whole(server, db):
         assert (values(session), values(db)) == ([19], [1])
         session.connection.commit()
     assert values(db) == [19]
+
+
+def test_an_insert_sees_what_it_inserted_for_earlier_rows_of_parameters(db):
+    db.query("CREATE TABLE t (n BIGINT)")
+    with db.connection.cursor() as cursor:
+        cursor.executemany("INSERT INTO t SELECT $1 WHERE NOT EXISTS (SELECT 1 FROM t WHERE n = $1)", [(1,), (1,)])
+        cursor.executemany("INSERT INTO t VALUES ((SELECT max(n) FROM t) + ?)", [(1,), (1,)])
+    assert values(db) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("autocommit", [True, False])
+def test_many_rows_of_parameters_leave_one_private_file_and_too_many_are_refused(server, db, autocommit):
+    db.query("CREATE TABLE t AS SELECT 0 AS n")
+    folder = metadata_file(db, "t").parent / "transactions"
+    with manual(server, db.database) as session:
+        with (db if autocommit else session).connection.cursor() as cursor:
+            cursor.executemany("UPDATE t SET n = n + ?", [(1,), (2,), (3,), (4,)])
+            with pytest.raises(dbapi.Error, match=r"at most 2500 rows of parameters.*MERGE from"):
+                cursor.executemany("UPDATE t SET n = n + ?", [(1,)] * 2501)
+        session.connection.commit()
+    assert values(db) == [10]
+    assert len(list(folder.iterdir())) == 1
+
+
+def test_private_metadata_holds_only_the_last_step(server, db):
+    db.query("CREATE TABLE t AS SELECT 0 AS n")
+    base = json.loads(metadata_file(db, "t").read_text())
+    with manual(server, db.database) as session:
+        for _ in range(4):
+            session.query("UPDATE t SET n = n + 1")
+        own = json.loads(metadata_file(session, "t").read_text())
+        assert [each.get("parent-snapshot-id") for each in own["snapshots"]] == [None, base["current-snapshot-id"]]
+        assert (len(own["snapshot-log"]), len(own["metadata-log"])) == (2, len(base.get("metadata-log", [])) + 1)
+        session.query("DROP TABLE t")
+        session.connection.commit()
+    db.query("UNDROP TABLE t")
+    db.query("INSERT INTO t VALUES (5)")
+    assert values(db) == [4, 5]
+    assert sorted(StaticTable.from_metadata(db.metadata_location("t")).scan().to_arrow()["n"].to_pylist()) == [4, 5]
+
+
+def test_a_partition_field_that_gives_way_to_a_column_stays_renamed(server, db):
+    db.query("CREATE TABLE t (ts DATE) PARTITION BY (month(ts))")
+    with manual(server, db.database) as session:
+        session.query("ALTER TABLE t ADD COLUMN ts_month INT")
+        session.connection.commit()
+    specs = json.loads(metadata_file(db, "t").read_text())["partition-specs"]
+    assert [field["name"] for spec in specs for field in spec["fields"]] == ["ts_month_1000"]
+
+
+def test_a_connection_retries_after_conflicts_if_it_commits_in_sql(server, db):
+    db.query("CREATE TABLE t AS SELECT 0 AS n")
+    with manual(server, db.database) as session, session.connection.cursor() as cursor:
+        for _ in range(2):
+            cursor.execute("UPDATE t SET n = n + ?", [1])
+            db.query("UPDATE t SET n = n + 10")
+            with pytest.raises(dbapi.Error) as failure:
+                cursor.execute("COMMIT")
+            assert calve.is_conflict(failure.value)
+            session.connection.rollback()
+        cursor.execute("UPDATE t SET n = n + ?", [1])
+        cursor.execute("COMMIT")
+    assert values(db) == [21]
 
 
 @pytest.mark.parametrize("by", ["driver", "sql"])

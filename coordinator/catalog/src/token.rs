@@ -14,7 +14,7 @@ use calve_store::{Compare, Entry, MAX_TXN_OPS, Op, Outcome, Store, Txn};
 use uuid::Uuid;
 
 use crate::records::{Backoff, TOKEN, TOKENS};
-use crate::{Catalog, Committed, Error, Result};
+use crate::{Catalog, Committed, Error, Result, transaction};
 
 /// How long after it was made a token can be committed or settled.
 pub const TOKEN_LIFETIME: Duration = Duration::from_secs(3 * 24 * 3600);
@@ -107,7 +107,8 @@ impl Catalog {
         let fresh = token.check_fresh(self.now_ms());
         if fresh.is_ok() {
             let aborted = Op::put(token.key(), TOKEN.encode(&pb::TokenOutcome::default()));
-            let txn = Txn::new([Compare::Absent(token.key())], [aborted]);
+            // If the token is a transaction's id, no statement may go on in what can no longer be committed.
+            let txn = Txn::new([Compare::Absent(token.key())], [aborted, Op::delete(transaction::key(*token))]);
             match self.store().commit(txn).await {
                 Ok(Outcome::Applied(_)) => return Ok(Some(Settled::Aborted)),
                 Ok(Outcome::Rejected) => {}

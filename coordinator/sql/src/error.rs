@@ -58,8 +58,8 @@ pub enum Error {
     #[error("the statement lost to other writers {attempts} times, and changed nothing: {cause}")]
     Contended { attempts: u32, cause: calve_catalog::Error },
     #[error(
-        "UPDATE, DELETE and MERGE take at most {limit} rows of parameters, and this has {rows}; nothing was changed. \
-         Load the rows into a table, and MERGE from that"
+        "a statement that reads the table that it changes takes at most {limit} rows of parameters, and this has {rows}; \
+         nothing was changed. Load the rows into a table, and MERGE from that"
     )]
     TooManyParameterRows { rows: usize, limit: usize },
     #[error("nothing was loaded into table {table}: {reason}")]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use arrow::array::timezone::Tz;
 use calve_catalog::{
     DEFAULT_DATABASE, DEFAULT_SCHEMA, Ident, MAX_NAME_CHARS, ObjectKind, ObjectPath, Principal, SchemaPath, Table,
-    TablePath,
+    TablePath, View,
 };
 use calve_iceberg::{MAIN_BRANCH, RefKind, TableMetadata};
 
@@ -138,6 +138,22 @@ impl Session {
             return Err(Error::Ref { table: table.path().to_string(), name: name.to_owned(), reason });
         }
         Ok(name)
+    }
+
+    /// Replacing a table replaces `main` too, which a session that works on one of its branches means to leave alone.
+    pub async fn check_replaceable(&self, view: &View, path: &TablePath) -> Result<()> {
+        if self.wanted_branch() == MAIN_BRANCH {
+            return Ok(());
+        }
+        match view.writable_table(path).await {
+            Ok(table) if self.branch(&table.metadata) != MAIN_BRANCH => {
+                let reason = "is the session's, and replacing the table would replace main too; use INSERT OVERWRITE";
+                let name = self.branch(&table.metadata).to_owned();
+                Err(Error::Ref { table: table.path().to_string(), name, reason: reason.to_owned() })
+            }
+            Ok(_) | Err(calve_catalog::Error::NotFound(_) | calve_catalog::Error::ReadOnly(_)) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
     }
 
     pub(crate) fn idle_timeout(&self) -> Duration {

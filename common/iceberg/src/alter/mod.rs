@@ -2,7 +2,7 @@
 
 mod columns;
 mod layout;
-mod names;
+pub(crate) mod names;
 mod retype;
 
 pub use columns::Position;

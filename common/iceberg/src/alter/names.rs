@@ -19,7 +19,7 @@ fn ids_by_path(schema: &Schema) -> HashMap<String, i32> {
 }
 
 /// Java refuses every change of properties while the metrics of a missing column are set.
-pub(super) fn check_columns(properties: &Properties, schema: &Schema) -> Result<()> {
+pub(crate) fn check_columns(properties: &Properties, schema: &Schema) -> Result<()> {
     let columns = ids_by_path(schema);
     let mut named = properties.keys().filter_map(|name| name.strip_prefix(METRICS_COLUMN_PREFIX));
     match named.find(|column| !columns.contains_key(*column)) {
@@ -29,8 +29,8 @@ pub(super) fn check_columns(properties: &Properties, schema: &Schema) -> Result<
 }
 
 /// A column's properties go with it when it is renamed or dropped, and so never fall to another that takes its name.
-pub(super) fn follow(properties: &mut Properties, base: &TableMetadata, schema: &Schema) -> Result<()> {
-    let before = ids_by_path(base.current_schema());
+pub(crate) fn move_properties(properties: &mut Properties, before: &Schema, schema: &Schema) {
+    let before = ids_by_path(before);
     let column_of = |name: &str| {
         COLUMN_PREFIXES.into_iter().find_map(|prefix| Some((prefix, *before.get(name.strip_prefix(prefix)?)?)))
     };
@@ -39,6 +39,10 @@ pub(super) fn follow(properties: &mut Properties, base: &TableMetadata, schema: 
         let renamed = column_of(&name).and_then(|(prefix, id)| Some(format!("{prefix}{}", schema.name_by_id(id)?)));
         properties.extend(renamed.map(|name| (name, value)));
     }
+}
+
+pub(super) fn follow(properties: &mut Properties, base: &TableMetadata, schema: &Schema) -> Result<()> {
+    move_properties(properties, base.current_schema(), schema);
     if let Some(old) = base.name_mapping()? {
         let mut mapping = old.clone();
         extend(&mut mapping, schema.fields().iter().collect());

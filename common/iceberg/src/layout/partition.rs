@@ -111,7 +111,9 @@ impl PartitionSpec {
         let columns = schema.walk();
         for (position, field) in self.fields.iter().enumerate() {
             let PartitionField { name, source_id, transform, .. } = field;
-            field.result_type(schema)?;
+            if field.result_type(schema)? == PrimitiveType::Unknown {
+                return Err(Error::Unsupported(format!("partitioning by \"{name}\", whose type is unknown,")));
+            }
             if name.is_empty() {
                 return Err(Error::Partition("a partition field's name is empty".into()));
             }

@@ -33,6 +33,25 @@ impl TableMetadata {
         })
     }
 
+    /// Of the snapshots made since `earlier`, keeps only those that a branch or tag points to. Each becomes the child
+    /// of its nearest ancestor in `earlier`.
+    pub fn forget_steps_since(&mut self, earlier: &Self) {
+        let is_old = |id: i64| earlier.snapshot(id).is_some();
+        let keep = |snapshot: &Arc<Snapshot>| {
+            let id = snapshot.snapshot_id;
+            if is_old(id) {
+                return Some(snapshot.clone());
+            }
+            self.refs.values().any(|head| head.snapshot_id == id).then(|| {
+                let parent_snapshot_id = self.line_of(id).map(|it| it.snapshot_id).find(|id| is_old(*id));
+                Arc::new(Snapshot { parent_snapshot_id, ..Snapshot::clone(snapshot) })
+            })
+        };
+        let kept: Vec<_> = self.snapshots.iter().filter_map(keep).collect();
+        self.snapshot_log.retain(|entry| kept.iter().any(|it| it.snapshot_id == entry.snapshot_id));
+        self.snapshots = kept;
+    }
+
     /// A new table at `location` with one state of this one: `schema`, and a snapshot with its `manifests`. The caller
     /// copies the manifest list to where the new table's snapshot names it.
     ///
@@ -90,6 +109,7 @@ impl TableMetadata {
             self.sort_orders.retain(|order| order.order_id != 0);
             self.sort_orders.push(Arc::default());
         }
+        crate::alter::names::move_properties(&mut self.properties, &self.current_schema, &schema);
         self.current_schema = schema;
     }
 }

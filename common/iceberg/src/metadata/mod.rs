@@ -118,6 +118,7 @@ impl TableMetadata {
         }
         properties::validate(&properties)?;
         schema.validate(format_version)?;
+        crate::alter::names::check_columns(&properties, &schema)?;
         spec.validate(&schema)?;
         sort_order.validate(&schema)?;
         let schema = Arc::new(schema.with_id(0));

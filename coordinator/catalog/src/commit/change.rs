@@ -37,7 +37,8 @@ pub(super) const EMPTY_SNAPSHOT: i64 = -1;
 /// Updates to a table, and then one snapshot on one of its branches. With no file added or removed, none is made.
 ///
 /// It was planned on the head of `branch` in the target's metadata. It conflicts unless the files that it removes, and
-/// the data files of its position deletes, are still live and have the same deletes as then.
+/// the data files of its position deletes, are still live and have the same deletes as then. If it makes a field required,
+/// it also conflicts if any branch has moved or is new, but for its own where `read` matches the rows with nulls there.
 #[derive(Debug, Clone)]
 pub struct TableChange {
     pub target: Target,
@@ -71,6 +72,18 @@ impl TableChange {
 
     pub(crate) fn has_files(&self) -> bool {
         !self.added.is_empty() || !self.removed.is_empty()
+    }
+
+    /// Whether it brings a schema that requires a field which the target's does not.
+    pub(crate) fn requires_more(&self) -> bool {
+        let planned = self.target.metadata();
+        let mut schemas = self.updates.iter().filter_map(|update| match update {
+            // It has no id of its own before it is added.
+            TableUpdate::AddSchema { schema } => Some(schema.clone().with_id(-1)),
+            TableUpdate::SetCurrentSchema { schema_id } => planned.schema(*schema_id).map(|known| (**known).clone()),
+            _ => None,
+        });
+        schemas.any(|schema| schema.newly_required(planned.current_schema()).is_some())
     }
 
     /// Whether it holds whatever rows the table has.

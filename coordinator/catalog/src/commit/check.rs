@@ -54,12 +54,13 @@ pub(super) fn against(change: &TableChange, base: &Base) -> Result<()> {
     if change.has_files() && !change.is_blind() && planned.format_version() != current.format_version() {
         return conflict("format version");
     }
-    // A schema that rests on the rows holds for every branch, and one that was made meanwhile has not been read.
-    let reshapes = change.updates.iter().any(|update| matches!(update, TableUpdate::AddSchema { .. }));
-    let is_unread = |name: &String| name != MAIN_BRANCH && !planned.refs().contains_key(name);
-    let mut branches = current.refs().iter().filter(|(_, head)| head.kind == RefKind::Branch);
-    if reshapes && change.read.is_some() && branches.any(|(name, _)| is_unread(name)) {
-        return conflict("branch or tag");
+    // All branches share the schema, and nulls were ruled out only in the heads that were planned on.
+    if change.requires_more() {
+        let branches = current.refs().iter().filter(|(_, head)| head.kind == RefKind::Branch);
+        let mut unfiltered = branches.filter(|(name, _)| **name != change.branch || change.read.is_none());
+        if unfiltered.any(|(name, head)| planned.refs().get(name) != Some(head)) {
+            return conflict("branch or tag");
+        }
     }
     for update in &change.updates {
         let changed = match update {

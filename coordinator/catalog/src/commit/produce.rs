@@ -18,6 +18,7 @@ use super::change::EMPTY_SNAPSHOT;
 use super::race::Loss;
 use super::swap::Base;
 use super::thin::{self, Candidate};
+use crate::transaction::PRIVATE_FOLDER;
 use crate::{Catalog, Error, Paths, Result};
 
 const CONCURRENT_FILES: usize = 16;
@@ -123,16 +124,20 @@ impl Attempt {
             metadata = self.apply()?;
         }
         let snapshot_ids = self.excess_snapshots(&metadata);
-        // A transaction's commit follows its snapshots back to where they began.
+        // A transaction's commit needs the snapshot that its own rests on.
         if !snapshot_ids.is_empty() && !self.base.private {
             self.updates.push(TableUpdate::RemoveSnapshots { snapshot_ids });
             metadata = self.apply()?;
+        }
+        // Otherwise each statement of a transaction would write a longer file than the last.
+        if let Some(beneath) = &self.base.beneath {
+            metadata.forget_steps_since(beneath);
         }
 
         let location = metadata.next_file_location(self.base.location.as_deref()).map_err(|error| self.error(error))?;
         let location = match location.rsplit_once('/') {
             // Out of the way of readers that take the newest file in the folder for the table.
-            Some((folder, name)) if self.base.private => format!("{folder}/transactions/{name}"),
+            Some((folder, name)) if self.base.private => format!("{folder}/{PRIVATE_FOLDER}/{name}"),
             _ => location,
         };
         let json = metadata.to_bytes().map_err(|error| self.error(error))?;
@@ -150,10 +155,9 @@ impl Attempt {
     /// The base with the updates so far. They need no requirements: the swap fails if the base is not the newest.
     fn apply(&self) -> Result<TableMetadata> {
         let updates = Updates { requirements: Vec::new(), updates: self.updates.clone() };
-        self.base
-            .metadata
-            .apply(&updates, self.base.location.as_deref(), self.now_ms)
-            .map_err(|error| self.error(error))
+        // No log names a transaction's own files.
+        let logged = self.base.location.as_deref().filter(|_| self.base.beneath.is_none());
+        self.base.metadata.apply(&updates, logged, self.now_ms).map_err(|error| self.error(error))
     }
 
     /// Makes the snapshots of the branches that start without rows.
@@ -228,7 +232,8 @@ impl Attempt {
     }
 
     fn excess_snapshots(&self, metadata: &TableMetadata) -> Vec<i64> {
-        let held: HashSet<i64> = metadata.retained_by_refs(self.now_ms).chain(self.base.pinned.iter().copied()).collect();
+        let held: HashSet<i64> =
+            metadata.retained_by_refs(self.now_ms).chain(self.base.pinned.iter().copied()).collect();
         let candidates = metadata.snapshots().iter().map(|snapshot| Candidate {
             id: snapshot.snapshot_id,
             timestamp_ms: snapshot.timestamp_ms,

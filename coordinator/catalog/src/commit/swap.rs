@@ -25,6 +25,8 @@ pub(super) struct Base {
     pub(super) pinned: Vec<i64>,
     /// Whether only a transaction will see the next state.
     pub(super) private: bool,
+    /// Where this state is itself a transaction's own, the one that the transaction started from.
+    pub(super) beneath: Option<Arc<TableMetadata>>,
 }
 
 /// One attempt's dealings with whatever keeps the pointers.
@@ -78,12 +80,17 @@ impl Swap for StoreSwap<'_> {
                 let object = object.ok_or_else(|| Error::Dropped(ObjectPath::Table(table.path())))?;
                 let record = table_part(&object)?;
                 let pins = store.get(&PINS, &pins_key(id)).await?.unwrap_or_default().pins;
+                let beneath = match store.beneath(id) {
+                    Some(location) => Some(self.catalog.files.metadata(location).await?),
+                    None => None,
+                };
                 Ok(Base {
                     metadata: self.catalog.files.metadata(&record.metadata_location).await?,
                     location: Some(record.metadata_location.clone()),
                     roots: record.roots.iter().filter(|root| root.owned).map(|root| root.location.clone()).collect(),
                     pinned: pins.iter().map(|pin| pin.snapshot_id).collect(),
                     private: store.is_private(),
+                    beneath,
                 })
             }
             Target::New(staged) => {
@@ -108,6 +115,7 @@ impl Swap for StoreSwap<'_> {
                     roots,
                     pinned: Vec::new(),
                     private: false,
+                    beneath: None,
                 })
             }
         }

@@ -46,7 +46,7 @@ impl Reader {
         Ok(Self::at(store, store.revision().await?))
     }
 
-    fn at(store: &Arc<dyn Store>, revision: Revision) -> Self {
+    pub(crate) fn at(store: &Arc<dyn Store>, revision: Revision) -> Self {
         Self { store: store.clone(), revision, seen: Mutex::default(), buffer: None, temporary: None }
     }
 
@@ -132,13 +132,22 @@ impl Reader {
 
     /// The object, unless it or anything above it was dropped. Dropping a parent leaves its children's records.
     pub(crate) async fn live_object(&self, id: &str) -> Result<Option<pb::CatalogObject>> {
-        let (mut object, mut next) = (None, id.to_owned());
+        Ok(self.live_line(id).await?.and_then(|line| line.into_iter().next()))
+    }
+
+    /// The names of a live object and of all above it.
+    pub(crate) async fn live_names(&self, id: &str) -> Result<Option<Vec<String>>> {
+        Ok(self.live_line(id).await?.map(|line| line.into_iter().map(|level| level.name).collect()))
+    }
+
+    async fn live_line(&self, id: &str) -> Result<Option<Vec<pb::CatalogObject>>> {
+        let (mut line, mut next) = (Vec::new(), id.to_owned());
         while next != NO_PARENT {
             let Some(level) = self.get(&OBJECT, &object_key(&next)).await? else { return Ok(None) };
             next = schema_of(&level.parent_id).to_owned();
-            object.get_or_insert(level);
+            line.push(level);
         }
-        Ok(object)
+        Ok(Some(line))
     }
 
     pub(crate) async fn child(&self, parent_id: &str, name: &Ident) -> Result<Option<pb::NameEntry>> {

@@ -4,11 +4,12 @@
 use std::sync::Arc;
 
 use calve_proto::store as pb;
+use calve_storage::Removal;
 use calve_store::{Op, Outcome};
 
-use super::{Buffer, TransactionError, filter, key};
+use super::{Buffer, PRIVATE_FOLDER, TransactionError, filter, key};
 use crate::records::Backoff;
-use crate::{Catalog, Principal, Result, Token};
+use crate::{Catalog, Committed, Principal, Result, Token};
 
 pub struct Fork {
     id: Token,
@@ -30,6 +31,19 @@ impl Catalog {
         let (id, origin) = (Token::random(), Buffer::load(&**self.store(), principal, parent, None).await?);
         let _: Outcome = self.store().commit(Buffer { id, record: origin.record.clone(), stored: None }.save()).await?;
         Ok(Some(Fork { id, of: principal.clone(), origin }))
+    }
+
+    /// Removes the metadata files of all but the last of `steps`, which one statement has committed to one table, in a
+    /// fork or in a transaction of its own. Those of whole statements must stay, for queries that are fetched later.
+    pub async fn discard_superseded(&self, mut steps: Vec<Committed>) {
+        steps.pop();
+        let files = steps.into_iter().flat_map(|step| step.tables).map(|table| table.metadata_location);
+        let files: Vec<_> = files.filter(|file| file.rsplit('/').nth(1) == Some(PRIVATE_FOLDER)).collect();
+        if !files.is_empty()
+            && let Err(error) = self.storage().remove(self.warehouse(), self.marker(), Removal::Files(files)).await
+        {
+            tracing::debug!(%error, "superseded metadata of a transaction is left behind");
+        }
     }
 
     /// The transaction gets the copy's reads, and if `keep` also its writes.

@@ -22,9 +22,11 @@ pub use fork::Fork;
 pub use life::Attendance;
 pub use reads::TableRead;
 
-use crate::{ErrorKind, Principal, Result, Settled, Token};
+use crate::{Error, ErrorKind, Principal, Result, Settled, Token};
 
 const RECORD: RecordType<pb::Transaction> = RecordType::new("transaction", 1);
+/// Within a table's metadata folder, where the metadata files lie that only a transaction sees.
+pub(crate) const PRIVATE_FOLDER: &str = "transactions";
 
 /// How a principal takes part in a transaction.
 #[derive(Debug, Clone, PartialEq)]
@@ -54,6 +56,8 @@ pub enum TransactionError {
     Committed,
     #[error("the transaction conflicts with another and was rolled back; run it again ({0})")]
     Conflict(String),
+    #[error("the transaction could not be committed and was rolled back; run it again ({0})")]
+    Failed(Box<Error>),
     #[error("the transaction began so long ago that the catalog no longer keeps that state; ROLLBACK and run it again")]
     TooOld,
     #[error("another statement changed the transaction at the same time; this one changed nothing, so run it again")]
@@ -68,6 +72,7 @@ impl TransactionError {
     pub(crate) fn kind(&self) -> ErrorKind {
         match self {
             Self::Expired | Self::RolledBack | Self::Conflict(_) | Self::TooOld | Self::Busy => ErrorKind::Conflict,
+            Self::Failed(_) => ErrorKind::Conflict,
             Self::Committed => ErrorKind::Invalid,
             Self::Foreign => ErrorKind::Denied,
             Self::Unsupported { .. } => ErrorKind::Unsupported,
@@ -104,7 +109,7 @@ impl Principal {
     }
 }
 
-fn key(id: Token) -> String {
+pub(crate) fn key(id: Token) -> String {
     format!("catalog/transactions/{id}")
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use calve_iceberg::{MAIN_BRANCH, RefKind};
+use calve_iceberg::{MAIN_BRANCH, Predicate, RefKind};
 use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
 use futures::FutureExt;
@@ -26,7 +26,14 @@ impl Catalog {
             let outcome = match self.publish(principal, &buffer).boxed().await {
                 // A statement of the transaction got in between, or its lease lapsed.
                 Err(Error::GuardFailed { .. }) => continue,
-                Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown) => return Err(error),
+                // The commit path aborts the token if it can, and then there is no second try.
+                Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown) => {
+                    match ending(&**self.store(), id).await {
+                        Ok(TransactionError::RolledBack) => Err(TransactionError::Failed(Box::new(error)).into()),
+                        Ok(TransactionError::Committed) => Ok(()),
+                        _ => return Err(error),
+                    }
+                }
                 // Another call may be committing it too.
                 Err(error) if self.abort(&id).await? == Settled::Aborted => Err(explain(error)),
                 _ => Ok(()),
@@ -76,6 +83,10 @@ impl Catalog {
             };
             // A change checks its own branch. The filters that stay in the record are checked more coarsely.
             change.read = reads.filters.remove(&change.branch).as_ref().map(filter::decode);
+        }
+        // Whatever the isolation level, rows that came meanwhile were not checked for nulls.
+        for change in changes.iter_mut().filter(|change| change.requires_more()) {
+            change.read = Some(Predicate::True);
         }
         let commit = Commit { guards: Vec::from_iter(buffer.unchanged()), ..Commit::new(buffer.id, changes) };
         // Each statement was authorized when it ran.
@@ -137,11 +148,14 @@ impl Catalog {
                 return Err(TransactionError::Conflict(cause.to_owned()).into());
             }
         }
+        // The names in the record may be ones that the transaction itself gave.
+        let at_start = Reader::at(self.store(), record.revision);
         for (table_id, reads) in &record.reads {
             let then = self.table_at_base(table_id, &reads.base.clone().unwrap_or_default()).await?;
             let conflict =
                 |how| Err(TransactionError::Conflict(format!("table {}, which it read, {how}", then.path())));
-            let object = reader.live_object(table_id).await?.filter(|object| object.name == then.name);
+            let is_in_place = reader.live_names(table_id).await? == at_start.live_names(table_id).await?;
+            let object = reader.live_object(table_id).await?.filter(|_| is_in_place);
             let Some(object) = object else { return conflict("was dropped or renamed")? };
             let now = self.files.metadata(&table_part(&object)?.metadata_location).await?;
             if now.current_schema().id() != then.metadata.current_schema().id() {

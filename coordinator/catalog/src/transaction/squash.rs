@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use calve_iceberg::{FormatVersion, MAIN_BRANCH, RefKind, SnapshotRef, TableMetadata, TableUpdate, Version};
+use calve_iceberg::{FileContent, MAIN_BRANCH, RefKind, SnapshotRef, TableMetadata, TableUpdate, Version};
+use futures::FutureExt;
 
 use super::TransactionError;
 use crate::records::Edit;
@@ -31,13 +32,11 @@ impl Catalog {
         }
         let base = self.files.metadata(edit.before.beneath(table.id.as_str()).unwrap_or(from)).await?;
         let last = self.files.metadata(from).await?;
-        let has_deletes_of_v2 = || {
-            let mut made = last.snapshots().iter().filter(|snapshot| base.snapshot(snapshot.snapshot_id).is_none());
-            last.format_version() < FormatVersion::V3
-                && made.any(|snapshot| snapshot.summary_count("added-delete-files").unwrap_or(0) > 0)
-        };
-        if next.format_version() > last.format_version() && has_deletes_of_v2() {
-            return Err(unsupported(table, "changing rows and then upgrading the format version"));
+        if next.format_version() > last.format_version() {
+            let so_far = self.net_change(Table { metadata: base.clone(), ..table.clone() }, from).boxed().await?;
+            if so_far.added.iter().any(|file| file.content != FileContent::Data) {
+                return Err(unsupported(table, "changing rows and then upgrading the format version"));
+            }
         }
         written(table, &base, next)?;
         edit.moved.insert(table.id.to_string(), table.base_at(from));
@@ -66,10 +65,7 @@ fn written<'a>(table: &Table, base: &TableMetadata, own: &'a TableMetadata) -> R
     if moved.next().is_some() || head.kind != RefKind::Branch {
         return Err(unsupported(table, "changing rows and then tagging or branching them, or changing two branches"));
     }
-    let mut onto = Some(head.snapshot_id);
-    while let Some(id) = onto.filter(|id| base.snapshot(*id).is_none()) {
-        onto = own.snapshot(id).and_then(|snapshot| snapshot.parent_snapshot_id);
-    }
+    let onto = own.line_of(head.snapshot_id).map(|it| it.snapshot_id).find(|id| base.snapshot(*id).is_some());
     if onto.is_none() && (branch != MAIN_BRANCH || *head != SnapshotRef::new(RefKind::Branch, head.snapshot_id)) {
         return Err(unsupported(table, "setting up a branch of a table that has no snapshot"));
     }
@@ -101,6 +97,14 @@ fn definition(base: &TableMetadata, own: &TableMetadata) -> Vec<TableUpdate> {
     updates.extend(schemas.map(|schema| TableUpdate::AddSchema { schema: (**schema).clone() }));
     if own.current_schema().id() != base.current_schema().id() {
         updates.push(TableUpdate::SetCurrentSchema { schema_id: own.current_schema().id() });
+    }
+    for (before, after) in base.specs().iter().filter_map(|spec| Some((spec, own.spec(spec.spec_id)?))) {
+        let renamed = before.fields.iter().zip(&after.fields).filter(|(before, after)| before.name != after.name);
+        updates.extend(renamed.map(|(before, after)| TableUpdate::RenamePartitionField {
+            field_id: before.field_id,
+            from: before.name.clone(),
+            to: after.name.clone(),
+        }));
     }
     let specs = own.specs().iter().filter(|spec| base.spec(spec.spec_id).is_none());
     updates.extend(specs.map(|spec| TableUpdate::AddSpec { spec: (**spec).clone() }));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, SystemTime};
 
-use calve_catalog::{CatalogOptions, CreateMode, Error, Principal, Reach, Token};
+use calve_catalog::{CatalogOptions, CreateMode, Error, ErrorKind, Principal, Reach, Token, TransactionError};
 use calve_storage::local_path;
 
 use crate::faulty::Fault;
@@ -43,6 +43,31 @@ async fn a_transaction_whose_replies_are_all_lost_commits_once() {
     }
     assert_eq!(f.files("t").await, ["a", "b"]);
     assert!(f.keys("catalog/transactions/").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_commit_in_doubt_ends_the_transaction_only_if_it_was_aborted() {
+    for is_aborted in [true, false] {
+        let f = Fixture::new().await;
+        f.create("t").await;
+        let principal = begin(&f).await;
+        add(&f, &principal, "t", "a").await;
+        // Two attempts are sent three times each, and the abort comes next.
+        f.link.script(repeat_with(|| Fault::Delay).take(if is_aborted { 6 } else { 100 }));
+        let error = f.catalog.commit_transaction(&principal).await.unwrap_err();
+        f.link.script([]);
+        let next_statement = f.other.attend(&principal, HOUR).await.map(drop);
+        if is_aborted {
+            assert!(matches!(error, Error::Transaction(TransactionError::Failed(_))), "{error}");
+            assert!(matches!(next_statement, Err(Error::Transaction(TransactionError::RolledBack))));
+        } else {
+            assert_eq!(error.kind(), ErrorKind::Unknown);
+            next_statement.unwrap();
+            f.other.commit_transaction(&principal).await.unwrap();
+        }
+        assert_eq!(f.link.deliver_delayed().await, 0);
+        assert_eq!(f.files("t").await.len(), usize::from(!is_aborted));
+    }
 }
 
 #[tokio::test]

@@ -89,7 +89,11 @@ impl Assigner<'_, '_> {
                 }
             }
             Action::Insert(names, values) => {
-                let assignment = Assignment::new(target, names)?;
+                let column = |name: &Name| match resolve(name, change, target)?[..] {
+                    [column] => Ok(Ident::exact(&column.name)),
+                    _ => Err(Error::Unsupported(format!("inserting into the field {name} by itself"))),
+                };
+                let assignment = Assignment::new(target, &names.iter().map(column).collect::<Result<Vec<_>>>()?)?;
                 assignment.check_width(values.len())?;
                 for (field, position) in &assignment.fields {
                     position.and_then(|at| values.get(at)).map_or(Ok(()), |value| self.assign(field, value))?;
@@ -129,8 +133,14 @@ fn resolve<'a>(name: &Name, change: &Change, target: &'a Target) -> Result<Vec<&
         Some((first, rest @ [_, ..])) if first.value.to_lowercase() == own => descend(rest)?,
         _ => None,
     };
-    let found = descend(&name.0)?.or(qualified);
-    found.ok_or_else(|| Error::NoColumn { table: target.path().to_string(), column: name.to_string() })
+    match (descend(&name.0)?, qualified) {
+        (Some(_), Some(_)) => Err(Error::option(
+            format!("SET {name}"),
+            "it could mean a column of the table or a field of a column; give the table another alias",
+        )),
+        (Some(found), None) | (None, Some(found)) => Ok(found),
+        (None, None) => Err(Error::NoColumn { table: target.path().to_string(), column: name.to_string() }),
+    }
 }
 
 impl Clauses {

@@ -4,6 +4,7 @@
 //! leave. Then [`finish`] takes those out of their files: by delete files, or by copying the rest.
 
 mod clauses;
+pub(crate) mod each;
 mod finish;
 mod keys;
 mod query;

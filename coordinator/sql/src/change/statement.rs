@@ -10,15 +10,13 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
 
 use super::clauses::{Clauses, Effect};
+use super::each::{Step, each_row};
 use super::{Changing, DELETION, Operation, Repeats, deletion};
 use crate::error::plural;
 use crate::parse::{Action, Change, Rows};
 use crate::query::{Planner, parameter_schema};
 use crate::run::{Attempt, Writing};
 use crate::{Engine, Error, Outcome, Result, Session};
-
-/// Each row costs up to three writes to the store, and SQLite forgets a transaction's snapshot after 10,000.
-const MOST_PARAMETER_ROWS: usize = 2500;
 
 /// How many rows a statement has changed.
 #[derive(Debug, Default, Clone, Copy)]
@@ -68,16 +66,14 @@ pub(crate) fn run<'a>(
     parameters: Option<&'a RecordBatch>,
 ) -> BoxFuture<'a, Result<Outcome>> {
     Box::pin(async move {
-        if let Some(rows) = parameters.map(RecordBatch::num_rows).filter(|rows| *rows > MOST_PARAMETER_ROWS) {
-            return Err(Error::TooManyParameterRows { rows, limit: MOST_PARAMETER_ROWS });
-        }
         let path = session.table(&change.table)?;
-        let attempt = || -> BoxFuture<'a, _> {
+        let for_row = |session, row| -> BoxFuture<'a, _> {
+            Box::pin(async move { once(engine, &session, change, Some(&row)).await })
+        };
+        let attempt = || -> BoxFuture<'_, _> {
             match parameters {
-                Some(rows) if rows.num_rows() != 1 => Box::pin(for_each(engine, session, change, rows)),
-                _ => Box::pin(async move {
-                    Ok(once(engine, session, change, parameters.map(|row| (row, 0)), Counts::default()).await?.0)
-                }),
+                Some(rows) if rows.num_rows() != 1 => Box::pin(each_row(engine, session, rows, &for_row)),
+                _ => Box::pin(async move { Ok(once(engine, session, change, parameters).await?.0) }),
             }
         };
         match engine.until_committed(session, &path, &attempt).await {
@@ -89,46 +85,10 @@ pub(crate) fn run<'a>(
     })
 }
 
-/// Runs the statement for each row of parameters, in order, and commits all or none.
-async fn for_each(engine: &Engine, outer: &Session, change: &Change, parameters: &RecordBatch) -> Result<Counts> {
-    let mut session = outer.clone();
-    let fork = engine.catalog.fork(&outer.principal).await?;
-    let _attending = match &fork {
-        Some(fork) => {
-            session.principal = fork.principal();
-            None
-        }
-        None => Some(engine.begin(&mut session).await?),
-    };
-    let (mut counts, mut steps) = (Ok(Counts::default()), Vec::new());
-    for row in 0..parameters.num_rows() {
-        let Ok(so_far) = counts else { break };
-        counts = once(engine, &session, change, Some((parameters, row)), so_far).await.map(|(counts, step)| {
-            steps.extend(step);
-            counts
-        });
-    }
-    engine.catalog.discard_superseded(steps).await;
-    match (fork, &counts) {
-        (Some(fork), _) => engine.catalog.join(fork, counts.is_ok()).await?,
-        (None, Ok(_)) => engine.commit(&mut session).await?,
-        // One that cannot be rolled back expires.
-        (None, Err(_)) => drop(engine.rollback(&mut session).await),
-    }
-    counts
-}
-
-/// Adds what it changes to `counts`.
-async fn once(
-    engine: &Engine,
-    session: &Session,
-    change: &Change,
-    parameters: Option<(&RecordBatch, usize)>,
-    mut counts: Counts,
-) -> Result<(Counts, Option<Committed>)> {
+async fn once(engine: &Engine, session: &Session, change: &Change, parameters: Option<&RecordBatch>) -> Result<Step> {
     let planner = Planner::new(engine, session).await?;
     let (mut changing, clauses) = bind(&planner, change).await?;
-    let query = planner.plan(&clauses.bound, parameters)?.plan;
+    let (query, mut counts) = (planner.plan(&clauses.bound, parameters.map(|row| (row, 0)))?.plan, Counts::default());
     if changing.operation == Operation::Delete {
         counts.deleted += changing.delete(query).await?;
     } else if clauses.effects().next().is_some() {

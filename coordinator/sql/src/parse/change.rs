@@ -65,7 +65,7 @@ pub(crate) enum Action {
     Delete,
     Update(Vec<(Name, Expr)>),
     /// Without names, for all columns in order.
-    Insert(Vec<Ident>, Vec<Expr>),
+    Insert(Vec<Name>, Vec<Expr>),
     /// Every column from the source's of the same name.
     UpdateAll,
     InsertAll,
@@ -274,7 +274,7 @@ fn insertion(cursor: &mut Cursor) -> Result<Action> {
     if cursor.accept("DEFAULT VALUES") {
         return Ok(Action::InsertDefaults);
     }
-    let columns = if cursor.at_token(&Token::LParen) { cursor.list(Cursor::ident)? } else { Vec::new() };
+    let columns = if cursor.at_token(&Token::LParen) { cursor.list(Cursor::dotted)? } else { Vec::new() };
     if !cursor.accept("VALUES") {
         return Err(cursor.unsupported_word("INSERT in MERGE with", "VALUES"));
     }

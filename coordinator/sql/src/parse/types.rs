@@ -209,9 +209,12 @@ impl TypeParser<'_> {
             ("TIME", [] | [6]) => P::Time,
             ("TIMESTAMP" | "TIMESTAMP_NTZ" | "DATETIME", [] | [6]) => P::Timestamp,
             ("TIMESTAMP" | "TIMESTAMP_NTZ" | "DATETIME", [9]) => P::TimestampNs,
-            ("TIMESTAMPTZ" | "TIMESTAMP_LTZ", [] | [6]) => P::Timestamptz,
-            ("TIMESTAMPTZ" | "TIMESTAMP_LTZ", [9]) => P::TimestamptzNs,
-            ("TIME" | "TIMESTAMP" | "TIMESTAMP_NTZ" | "DATETIME" | "TIMESTAMPTZ" | "TIMESTAMP_LTZ", _) => {
+            ("TIMESTAMPTZ" | "TIMESTAMP_LTZ" | "TIMESTAMP_TZ", [] | [6]) => P::Timestamptz,
+            ("TIMESTAMPTZ" | "TIMESTAMP_LTZ" | "TIMESTAMP_TZ", [9]) => P::TimestamptzNs,
+            (
+                "TIME" | "TIMESTAMP" | "TIMESTAMP_NTZ" | "DATETIME" | "TIMESTAMPTZ" | "TIMESTAMP_LTZ" | "TIMESTAMP_TZ",
+                _,
+            ) => {
                 return Err(Error::option(written(), format!("Iceberg keeps microseconds, so write {name}(6)")));
             }
             _ => return Err(Error::unsupported(format!("the type {}", written()))),

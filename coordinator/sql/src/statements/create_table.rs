@@ -37,6 +37,9 @@ pub(crate) async fn run(
     parameters: Option<&RecordBatch>,
 ) -> Result<Outcome> {
     let (planner, path) = (Planner::new(engine, session).await?, session.table(&create.name)?);
+    if create.mode == CreateMode::OrReplace && !create.temporary {
+        session.check_replaceable(&planner.view, &path).await?;
+    }
     let given = table_options::properties(&create.with)?.into_iter();
     let mut given: Properties = given.filter_map(|(name, value)| Some((name, value?))).collect();
     let asked = properties::take_format_version(&mut given)?;

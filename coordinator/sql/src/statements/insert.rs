@@ -16,13 +16,14 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::values;
+use crate::change::each::{Step, each_row};
 use crate::change::statement::{self, rows_that_were};
 use crate::change::{Changing, Operation, Waits};
 use crate::parse::Insert;
 use crate::query::{Bound, Planner, parameter_index, parameter_schema};
 use crate::run::{Input, write};
 use crate::session::UTC;
-use crate::{Engine, Error, Outcome, Result, Session, semantics};
+use crate::{Counts, Engine, Error, Outcome, Result, Session, semantics};
 
 /// Which of the source's columns goes to each of the table's.
 pub(crate) struct Assignment<'a> {
@@ -138,21 +139,42 @@ pub(crate) async fn run(
     parameters: Option<&RecordBatch>,
 ) -> Result<Outcome> {
     let path = session.table(&insert.table)?;
-    let attempt = || -> BoxFuture<'_, _> { Box::pin(attempt(engine, session, insert, &path, parameters)) };
+    let in_turn = match parameters.filter(|rows| rows.num_rows() > 1 && !insert.overwrites) {
+        Some(rows) if reads_own_table(engine, session, insert, &path).await? => Some(rows),
+        _ => None,
+    };
+    let path = &path;
+    let for_row = |session, row| -> BoxFuture<'_, _> {
+        Box::pin(async move { once(engine, &session, insert, path, Some(&row)).await })
+    };
+    let attempt = || -> BoxFuture<'_, _> {
+        match in_turn {
+            Some(rows) => Box::pin(each_row(engine, session, rows, &for_row)),
+            None => Box::pin(async move { Ok(once(engine, session, insert, path, parameters).await?.0) }),
+        }
+    };
     let waits = if insert.overwrites { Waits::WhileOthersDo } else { Waits::AfterLosing };
-    let (rows, deleted) = engine.redo(session, &path, waits, &attempt).await?;
-    let counts = [Some(rows_that_were(rows, "inserted")), deleted.map(|rows| rows_that_were(rows, "deleted"))];
-    Ok(Outcome::Done { message: counts.into_iter().flatten().join(", "), rows: Some(rows) })
+    let Counts { inserted, deleted, .. } = engine.redo(session, path, waits, &attempt).await?;
+    let counts =
+        [Some(rows_that_were(inserted, "inserted")), insert.overwrites.then(|| rows_that_were(deleted, "deleted"))];
+    Ok(Outcome::Done { message: counts.into_iter().flatten().join(", "), rows: Some(inserted) })
 }
 
-/// Gives the number of rows inserted and, where they overwrite, deleted.
-async fn attempt(
+/// What it inserts for one row of parameters may then depend on what it has inserted for those before.
+async fn reads_own_table(engine: &Engine, session: &Session, insert: &Insert, path: &TablePath) -> Result<bool> {
+    let Some(source) = &insert.source else { return Ok(false) };
+    let planner = Planner::new(engine, session).await?;
+    let own = planner.view.table_info(path).await?.id;
+    Ok(planner.bind(source).await?.tables().iter().any(|table| table.id == own))
+}
+
+async fn once(
     engine: &Engine,
     session: &Session,
     insert: &Insert,
     path: &TablePath,
     parameters: Option<&RecordBatch>,
-) -> Result<(u64, Option<u64>)> {
+) -> Result<Step> {
     let planner = Planner::new(engine, session).await?;
     let table = planner.view.writable_table(path).await?;
     let (branch, target) = (session.writable_branch(&table)?.to_owned(), Target::Existing(table.clone()));
@@ -161,12 +183,11 @@ async fn attempt(
         Some(source) => write_rows(&planner, &planner.bind(source).await?, &assignment, &target, parameters).await?,
         None => write_input(&planner, &target, Input::Values(values::defaults(&target)?)).await?,
     };
-    let rows = files.iter().map(|file| file.record_count as u64).sum();
+    let inserted = files.iter().map(|file| file.record_count as u64).sum();
     let mut changing = Changing::new(&planner, table, &branch, Operation::Merge)?;
     changing.add(files);
-    let deleted = if insert.overwrites { Some(changing.delete_all().await?) } else { None };
-    statement::commit(&planner, changing.finish().await?).await?;
-    Ok((rows, deleted))
+    let deleted = if insert.overwrites { changing.delete_all().await? } else { 0 };
+    Ok((Counts { inserted, updated: 0, deleted }, statement::commit(&planner, changing.finish().await?).await?))
 }
 
 async fn write_input(planner: &Planner<'_>, target: &Target, input: Input) -> Result<Vec<DataFile>> {

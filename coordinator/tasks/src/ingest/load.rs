@@ -38,7 +38,11 @@ pub(crate) async fn step(catalog: &Arc<Catalog>, session: &Session, part: &JobIn
     use JobTarget::{Append, Create, CreateIfAbsent, CreateOrAppend, Replace};
     use calve_catalog::Error::{AlreadyExists, NotFound};
     let path = table_path(part);
-    match (catalog.view(&session.principal).await?.writable_table(&path).await, part.target()) {
+    let view = catalog.view(&session.principal).await?;
+    if part.target() == Replace {
+        session.check_replaceable(&view, &path).await?;
+    }
+    match (view.writable_table(&path).await, part.target()) {
         (Ok(table), Append | CreateOrAppend) => Ok(Step::Load(load(session, Target::Existing(table), part)?.into())),
         (Ok(_), Create) => Err(AlreadyExists(ObjectPath::Table(path)).into()),
         (Ok(_), CreateIfAbsent) => Ok(Step::Nothing),

@@ -1,6 +1,6 @@
 //! `ALTER` and `COMMENT ON`. Each statement is one commit, and writes no data file.
 
-mod nulls;
+mod rows;
 mod steps;
 
 use calve_catalog::{Commit, ObjectPath, Table, TableChange, TablePath, Token, parameters};
@@ -71,8 +71,9 @@ async fn plan(planner: &Planner<'_>, table: &Table, alter: &AlterTable) -> Resul
     }
     let mut change = TableChange::alter(table.clone(), updates);
     if !required.is_empty() {
-        nulls::rule_out(planner, table, &schema, &required, &mut change).await?;
+        rows::rule_out_nulls(planner, table, &schema, &required, &mut change).await?;
     }
+    rows::rule_out_far_dates(planner, table, &schema, &mut change).await?;
     Ok(Some(change))
 }
 

@@ -3,7 +3,7 @@
 mod refs;
 pub(super) mod show;
 
-use calve_catalog::{CloneSource, Error::NotFound, ObjectKind};
+use calve_catalog::{CloneSource, CreateMode, Error::NotFound, ObjectKind, ObjectPath};
 use calve_iceberg::Version;
 
 use crate::parse::{CreateClone, History};
@@ -39,6 +39,9 @@ pub(crate) async fn run(engine: &Engine, session: &Session, statement: &History)
 async fn clone(engine: &Engine, session: &Session, create: &CreateClone) -> Result<String> {
     let planner = Planner::new(engine, session).await?;
     let (path, target) = (session.object(create.kind, &create.source)?, session.object(create.kind, &create.name)?);
+    if let (ObjectPath::Table(table), CreateMode::OrReplace) = (&target, create.mode) {
+        session.check_replaceable(&planner.view, table).await?;
+    }
     let at = match &create.at {
         None => None,
         Some(clause) if create.kind == ObjectKind::Table => {
