@@ -110,7 +110,9 @@ pub enum Error {
     Transaction(#[from] crate::TransactionError),
     #[error(transparent)]
     Function(#[from] crate::FunctionError),
-    #[error("the session's temporary tables are gone, since it was closed or ran no statement for a day; connect again")]
+    #[error(
+        "the session's temporary tables are gone, since it was closed or ran no statement for a day; connect again"
+    )]
     TemporaryTablesGone,
     #[error("table {table} is temporary, and cannot be {what}; copy it with CREATE TABLE ... AS SELECT")]
     Temporary { table: String, what: &'static str },

@@ -24,7 +24,9 @@ pub use commit::{Commit, Committed, CommittedTable, TableChange, Target};
 pub use error::{Error, ErrorKind, Result};
 pub use external::{External, Located};
 pub use names::{INFORMATION_SCHEMA, Ident, MAX_NAME_CHARS, ObjectKind, ObjectPath, SchemaPath, TablePath};
-pub use objects::{CloneSource, CreateMode, FunctionError, ObjectId, ObjectInfo, StagedTable, Table, TableDefinition, View};
+pub use objects::{
+    CloneSource, CreateMode, FunctionError, ObjectId, ObjectInfo, StagedTable, Table, TableDefinition, View,
+};
 pub use scan::{DeleteSet, Paths, ScanCounts, ScanFile, ScanFilter, ScanPlan, TableState};
 pub use temporary::Reach;
 pub use token::{Settled, TOKEN_LIFETIME, Token};

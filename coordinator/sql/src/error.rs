@@ -139,6 +139,11 @@ fn describe(error: &DataFusionError) -> String {
              a subquery may refer to the outer row only with ="
                 .to_owned()
         }
+        DataFusionError::NotImplemented(what) if what.starts_with("Physical plan does not support") && what.contains("OuterReferenceColumn") => {
+            "this LATERAL or correlated subquery is not supported; write it as a join, or refer to the outer row only in \
+             its WHERE, with no LIMIT or window function"
+                .to_owned()
+        }
         // What comes before is an internal error, which asks for a report to DataFusion.
         DataFusionError::Plan(what) if let Some(start) = what.find("No function matches") => {
             what[start..].split_whitespace().collect::<Vec<_>>().join(" ").replace("Utf8View", "STRING")

@@ -3,8 +3,9 @@
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::ArrayRef;
-use arrow::datatypes::DataType;
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Float64Type};
 use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
 
@@ -33,6 +34,22 @@ impl Kernel {
     }
 }
 
+/// DataFusion's conversion would cut the fraction off, so such an argument is passed as it is, and rounded here.
+fn needs_rounding(given: &DataType, wanted: &DataType) -> bool {
+    *wanted == DataType::Int64 && (given.is_floating() || matches!(given, DataType::Decimal128(_, 1..)))
+}
+
+/// Half away from zero.
+fn round(numbers: &ArrayRef) -> Result<ArrayRef> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let whole: ArrayRef = if numbers.data_type().is_floating() {
+        Arc::new(cast(numbers, &DataType::Float64)?.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round))
+    } else {
+        cast_with_options(numbers, &DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0), &strict)?
+    };
+    Ok(cast_with_options(&whole, &DataType::Int64, &strict)?)
+}
+
 impl PartialEq for Kernel {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
@@ -59,7 +76,11 @@ impl ScalarUDFImpl for Kernel {
 
     /// DataFusion would replace an error from here by a vague one. Asking for the result's type gives the real one.
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
-        Ok((self.types)(given).map_or_else(|| given.to_vec(), |(arguments, _)| arguments))
+        let Some((wanted, _)) = (self.types)(given) else { return Ok(given.to_vec()) };
+        let passed = |(given, wanted): (&DataType, DataType)| {
+            if needs_rounding(given, &wanted) { given.clone() } else { wanted }
+        };
+        Ok(given.iter().zip(wanted).map(passed).collect())
     }
 
     fn return_type(&self, given: &[DataType]) -> Result<DataType> {
@@ -67,6 +88,12 @@ impl ScalarUDFImpl for Kernel {
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        on_arrays(&args.args, |arrays| (self.run)(arrays, &args))
+        let (wanted, _) = self.settle(&args.args.iter().map(ColumnarValue::data_type).collect::<Vec<_>>())?;
+        on_arrays(&args.args, |arrays| {
+            let converted = arrays.iter().zip(&wanted).map(|(array, wanted)| {
+                if needs_rounding(array.data_type(), wanted) { round(array) } else { Ok(Arc::clone(array)) }
+            });
+            (self.run)(&converted.collect::<Result<Vec<_>>>()?, &args)
+        })
     }
 }

@@ -8,11 +8,12 @@ mod everyday;
 mod geometry;
 mod instant;
 mod kernel;
-mod single;
 mod partition;
+mod single;
 mod sum;
 mod uuid;
 mod variant;
+mod wall_clock;
 
 use std::sync::Arc;
 
@@ -24,18 +25,20 @@ pub use arithmetic::Checked;
 pub use convert::convert_like;
 pub use divide::divide;
 pub(crate) use everyday::listagg;
-pub use everyday::{DatePart, since_epoch, to_moment};
+pub use everyday::{DatePart, append_to_list, join_lists, prepend_to_list, since_epoch, slice_list, to_moment};
 pub use geometry::{Measure, cast_to_space, geometry_to_text, reads_geometry, wkb_to_wkt};
 pub use instant::instant;
-pub use single::at_most_one;
 pub use partition::{partition_key, partition_of};
+pub use single::at_most_one;
 pub use sum::checked_sum;
 pub use uuid::{is_uuid, to_uuid, uuid_field, uuid_to_text};
-pub use variant::{VariantFunction, check_path, is_cast_from_variant, takes_variants};
+pub use variant::{Step, VariantFunction, is_cast_from_variant, on_variant_array, parse_path, takes_variants};
+pub use wall_clock::{wall_clock, without_zone};
 
 pub(crate) fn scalars() -> impl Iterator<Item = Arc<ScalarUDF>> {
     let checked = [Checked::Add, Checked::Subtract, Checked::Multiply].map(Checked::function);
-    let conversions = [at_most_one(), convert_like(), divide(), instant(), partition_of(), to_uuid(), uuid_to_text()];
+    let conversions =
+        [at_most_one(), convert_like(), divide(), instant(), partition_of(), to_uuid(), uuid_to_text(), wall_clock()];
     let variants = variant::functions();
     checked.into_iter().chain(conversions).chain(variants).chain(geometry::functions()).chain(everyday::functions())
 }

@@ -157,7 +157,8 @@ async fn is_empty(reader: &Reader, kind: ObjectKind, id: &str) -> Result<bool> {
         reader.entry(&child_added_key(id)).await?;
         reader.children(id, Some(2)).await
     };
-    let has_no_function = async |id: &str| Ok::<_, Error>(reader.list(&functions_prefix(id), Some(1)).await?.is_empty());
+    let has_no_function =
+        async |id: &str| Ok::<_, Error>(reader.list(&functions_prefix(id), Some(1)).await?.is_empty());
     Ok(match children(id).await?.as_slice() {
         [] => has_no_function(id).await?,
         [only] if kind == ObjectKind::Database && only.name == DEFAULT_SCHEMA => {

@@ -75,7 +75,18 @@ impl From<pb::CatalogObject> for ObjectInfo {
             Some(pb::catalog_object::Kind::ExternalTable(external)) => Some(external.into()),
             _ => None,
         };
-        Self { id: ObjectId(id), name, created_ms, owner, comment, parameters, transient, temporary, dropped_ms: None, external }
+        Self {
+            id: ObjectId(id),
+            name,
+            created_ms,
+            owner,
+            comment,
+            parameters,
+            transient,
+            temporary,
+            dropped_ms: None,
+            external,
+        }
     }
 }
 

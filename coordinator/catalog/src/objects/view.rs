@@ -172,7 +172,11 @@ impl View {
 
     /// For what a schema holds beside tables.
     pub(super) fn reader_in(&self, schema: &SchemaPath) -> Result<&Reader> {
-        self.0.catalog.authorize(&self.0.principal, Action::Use, Securable::Object(&ObjectPath::Schema(schema.clone())))?;
+        self.0.catalog.authorize(
+            &self.0.principal,
+            Action::Use,
+            Securable::Object(&ObjectPath::Schema(schema.clone())),
+        )?;
         Ok(&self.0.reader)
     }
 

@@ -137,7 +137,15 @@ async fn delete_manifests_are_skipped_by_partition_but_global_ones_never() {
     assert_eq!(plan.counts, counts);
 
     assert_eq!(table.plan(&f, &n_is(7)).await.unwrap().counts.manifests_kept, 0);
-    assert_eq!(f.other.plan_scan(&table.state(&Version::Current), calve_catalog::ScanFilter::Unpruned).await.unwrap().counts.deletes_kept, 3);
+    assert_eq!(
+        f.other
+            .plan_scan(&table.state(&Version::Current), calve_catalog::ScanFilter::Unpruned)
+            .await
+            .unwrap()
+            .counts
+            .deletes_kept,
+        3
+    );
     let first = f.other.plan_scan(&table.state(&Version::Snapshot(1)), &Predicate::True).await.unwrap();
     assert_eq!((first.files.len(), first.deletes.len()), (2, 0));
 }

@@ -10,7 +10,7 @@ mod foreign;
 mod history;
 mod objects;
 mod opening;
-mod rows;
 mod restoring;
+mod rows;
 mod scans;
 mod transactions;

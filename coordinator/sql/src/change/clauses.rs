@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef};
 use calve_catalog::{Ident, Target};
-use calve_iceberg::arrow::{sql_field, write_default};
+use calve_iceberg::arrow::{is_variant, sql_field, write_default};
 use calve_iceberg::{Field, Type};
 use calve_proto::plan as pb;
 use datafusion::common::metadata::FieldMetadata;
@@ -296,6 +296,7 @@ fn as_condition(condition: Expr, schema: &DFSchema) -> Result<Expr> {
     match condition.get_type(schema)? {
         DataType::Boolean => Ok(condition),
         DataType::Null => Ok(cast(condition, DataType::Boolean)),
+        of if is_variant(&of) => Ok(semantics::cast_variant(condition, &DataType::Boolean)?),
         other => Err(Error::option("condition in MERGE", format!("it must be true or false, and has type {other}"))),
     }
 }

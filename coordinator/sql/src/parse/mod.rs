@@ -3,6 +3,7 @@
 mod alter;
 mod alter_columns;
 mod change;
+mod comments;
 mod cursor;
 mod external;
 mod functions;

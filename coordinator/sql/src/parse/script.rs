@@ -6,7 +6,8 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Toke
 /// The tokens up to the first that is malformed, and whether there was none.
 fn tokenize(script: &str) -> (Vec<TokenWithSpan>, bool) {
     let mut tokens = Vec::new();
-    let whole = Tokenizer::new(&GenericDialect, script).tokenize_with_location_into_buf(&mut tokens).is_ok();
+    let script = super::comments::blank(script);
+    let whole = Tokenizer::new(&GenericDialect, &script).tokenize_with_location_into_buf(&mut tokens).is_ok();
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     (tokens, whole)
 }
@@ -64,6 +65,7 @@ mod tests {
         assert_eq!(split(script), ["SELECT 'ü;'\r\n, \"a;\"", "SELECT $$;$$"]);
         assert_eq!(split("SELECT 1; SELECT 'open; SELECT 2;"), ["SELECT 1", "SELECT 'open; SELECT 2;"]);
         assert_eq!(split("SELECT 1; 'open"), ["SELECT 1", "'open"]);
+        assert_eq!(split("// ä's;\nSELECT '//'; SELECT 2 // ;"), ["SELECT '//'", "SELECT 2 // ;"]);
         assert!(is_complete("SELECT 1; -- done"));
         assert!(!is_complete("SELECT ';") && !is_complete("SELECT 1 -- ;") && !is_complete("SELECT 1; /* open"));
     }

@@ -23,7 +23,8 @@ pub(super) fn read(sql: &str) -> Result<(Vec<TokenWithSpan>, usize)> {
             MAX_BYTES >> 20
         )));
     }
-    let mut tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(ParserError::from)?;
+    let sql = super::comments::blank(sql);
+    let mut tokens = Tokenizer::new(&GenericDialect, &sql).tokenize_with_location().map_err(ParserError::from)?;
     tokens.dedup_by(join_suffix);
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     check_depth(&tokens)?;
@@ -133,6 +134,10 @@ fn extend_grammar(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
             (Token::RParen, _) => _ = in_cast.pop(),
             // The library takes these for calls by themselves, and then stumbles on the parentheses.
             (_, Keyword::CURRENT_USER | Keyword::CURRENT_CATALOG) if is_call => {
+                token.token =
+                    Token::Word(Word { value: token.to_string(), quote_style: None, keyword: Keyword::NoKeyword });
+            }
+            (_, Keyword::ARRAY) if is_type && !is_call && tokens.peek().is_none_or(|next| next.token != Token::Lt) => {
                 token.token =
                     Token::Word(Word { value: token.to_string(), quote_style: None, keyword: Keyword::NoKeyword });
             }

@@ -44,7 +44,8 @@ impl<'a> Constant<'a> {
 /// Plans an expression that may name no column, parameter or table.
 pub(crate) fn plan_constant(planner: &Planner<'_>, expr: &ast::Expr, what: &str) -> Result<Expr> {
     let mut expr = expr.clone();
-    super::dialect::respell(&mut expr, &planner.state)?;
+    let budget = super::dialect::Budget::of(&expr);
+    super::dialect::respell(&mut expr, &planner.state, &budget)?;
     let variable = visit_expressions(&expr, |part| match part {
         ast::Expr::Value(value) if matches!(value.value, Value::Placeholder(_)) => ControlFlow::Break("a parameter"),
         ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {

@@ -13,14 +13,18 @@ mod mention;
 mod parameters;
 mod precedence;
 mod provider;
+mod recursion;
+mod rows;
 mod scope;
 mod series;
 mod star;
 mod survey;
 pub(crate) mod syntax;
 mod tables;
+mod totals;
 mod travel;
 mod using;
+mod variants;
 
 use std::sync::Arc;
 
@@ -87,11 +91,14 @@ impl<'a> Planner<'a> {
 
     pub(crate) async fn bind(&self, query: &Query) -> Result<Bound> {
         let mut query = query.clone();
-        dialect::routines::bring_in(self, &mut query).await?;
+        let budget = dialect::Budget::of(&query);
+        dialect::routines::bring_in(self, &mut query, &budget).await?;
+        recursion::mark(self, &mut query).await?;
         dialect::pivot::rewrite(self, &mut query).await?;
         flatten::normalize(&mut query)?;
         let survey = survey::survey(&mut query)?;
         let mut tables = Tables::load(self, &survey.mentions).await?;
+        dialect::pivot_groups::settle(&mut query, &tables)?;
         case::respell(&mut query, &tables, survey.has_capitals)?;
         if survey.mentions.iter().any(mention::Request::is_qualified) {
             homonyms::refuse(&mut query, &tables, true)?;
@@ -112,10 +119,15 @@ impl<'a> Planner<'a> {
         }
         calls::answer(self, &mut query, survey.calls).await?;
         star::spell_out(&mut query);
-        dialect::respell(&mut query, &self.state)?;
-        dialect::aliases::write_out(&mut query, &tables, &self.state)?;
-        dialect::routines::fill(&mut query, &tables, &self.state)?;
+        dialect::respell(&mut query, &self.state, &budget)?;
+        dialect::aliases::write_out(&mut query, &tables, &self.state, &budget)?;
+        dialect::routines::fill(&mut query, &tables, &self.state, &budget)?;
+        totals::spell_out(&mut query)?;
+        rows::spell_out(&mut query)?;
+        literals::unquote_numbers(&mut query);
         literals::settle_types(&mut query, self.session.time_zone());
+        variants::mark(&mut query);
+        dialect::once::keep(&mut query)?;
         Ok(Bound { query, tables: Arc::new(tables), labels })
     }
 

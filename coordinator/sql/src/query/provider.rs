@@ -41,6 +41,9 @@ impl ContextProvider for Provider<'_> {
         if name == super::flatten::NAME {
             return super::flatten::placeholder(&args);
         }
+        if name == super::flatten::SPLIT {
+            return super::flatten::split_placeholder(self.state, &args);
+        }
         let function = self.state.table_functions().get(&name.to_lowercase());
         let function = function.ok_or_else(|| plan_datafusion_err!("table function {name} does not exist"))?;
         let args = args.into_iter().map(|arg| semantics::settle(self.state, arg, &DFSchema::empty()));

@@ -172,8 +172,8 @@ impl<'a> Scopes<'a> {
                 vec![Relation { columns: self.outputs(subquery), ..Relation::default() }]
             }
             TableFactor::NestedJoin { table_with_joins, .. } => self.relations(table_with_joins),
-            _ if super::flatten::is_flatten(factor) => {
-                vec![Relation { columns: super::flatten::COLUMNS.map(String::from).into(), ..Relation::default() }]
+            _ if let Some(columns) = super::flatten::columns_of(factor) => {
+                vec![Relation { columns: columns.iter().map(ToString::to_string).collect(), ..Relation::default() }]
             }
             _ => vec![Relation::default()],
         };

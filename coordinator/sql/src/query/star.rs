@@ -1,4 +1,4 @@
-//! `OBJECT_CONSTRUCT(*)` becomes an operator, since only there does the SQL planner show its hooks the columns in scope.
+//! `OBJECT_CONSTRUCT(*)` and `HASH(*)` become operators: only there does the SQL planner show its hooks the columns.
 
 use std::ops::ControlFlow;
 
@@ -28,14 +28,13 @@ fn as_operator(expr: &Expr) -> Option<Expr> {
         }
         _ => return None,
     };
-    let keeps_nulls = match call.name.to_string().to_lowercase().as_str() {
-        "object_construct" => false,
-        "object_construct_keep_null" => true,
-        _ => return None,
-    };
+    let function = call.name.to_string().to_lowercase();
+    if !matches!(function.as_str(), "object_construct" | "object_construct_keep_null" | "hash") {
+        return None;
+    }
     Some(Expr::Nested(Box::new(Expr::BinaryOp {
         left: Box::new(Expr::value(relation)),
         op: BinaryOperator::Custom(OF_COLUMNS.into()),
-        right: Box::new(Expr::value(Value::Boolean(keeps_nulls))),
+        right: Box::new(Expr::value(Value::SingleQuotedString(function))),
     })))
 }

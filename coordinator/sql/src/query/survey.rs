@@ -3,9 +3,10 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Expr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, Subscript, TableAlias, TableFactor,
-    TableFunctionArgs, TableVersion, Value, VisitorMut,
+    AccessExpr, Expr, Ident, JoinOperator, ObjectName, Query, Select, SelectItem, SetExpr, Subscript, TableAlias,
+    TableFactor, TableFunctionArgs, TableVersion, TableWithJoins, Value, VisitorMut,
 };
+use itertools::Itertools;
 
 use super::calls::Call;
 use super::mention::{self, ICEBERG_SCAN, Request, Target};
@@ -43,6 +44,16 @@ pub(super) fn survey(query: &mut Query) -> Result<Survey> {
 /// DataFusion's planner drops these clauses without a word.
 fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> ControlFlow<Error> {
     flow(clauses.iter().find(|(present, _)| *present).map_or(Ok(()), |(_, name)| Err(Error::unsupported(name))))
+}
+
+fn refuse_joins(from: &TableWithJoins) -> ControlFlow<Error> {
+    from.joins.iter().try_for_each(|join| {
+        refuse([
+            (matches!(join.join_operator, JoinOperator::AsOf { .. }), "ASOF JOIN"),
+            (matches!(join.join_operator, JoinOperator::CrossApply | JoinOperator::OuterApply), "APPLY"),
+            (matches!(join.join_operator, JoinOperator::StraightJoin(_)), "STRAIGHT_JOIN"),
+        ])
+    })
 }
 
 fn changes_data(body: &SetExpr) -> bool {
@@ -142,6 +153,10 @@ impl VisitorMut for Survey {
             .from
             .iter()
             .any(|from| !from.joins.is_empty() || matches!(from.relation, TableFactor::NestedJoin { .. }));
+        select.from.iter().try_for_each(refuse_joins)?;
+        if let Some(twice) = select.named_window.iter().map(|window| ident(&window.0).stored()).duplicates().next() {
+            return ControlFlow::Break(Error::Repeated(format!("the window {twice}")));
+        }
         for item in &select.projection {
             if let SelectItem::ExprWithAlias { alias, .. } = item {
                 self.define(alias);
@@ -191,6 +206,7 @@ impl VisitorMut for Survey {
             TableFactor::TableFunction { .. } => {
                 refuse([(true, "TABLE(...) around anything but the call of a function")])
             }
+            TableFactor::NestedJoin { table_with_joins, .. } => refuse_joins(table_with_joins),
             TableFactor::JsonTable { .. } => refuse([(true, "JSON_TABLE")]),
             TableFactor::OpenJsonTable { .. } => refuse([(true, "OPENJSON")]),
             TableFactor::XmlTable { .. } => refuse([(true, "XMLTABLE")]),
@@ -200,6 +216,7 @@ impl VisitorMut for Survey {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        refuse([(matches!(expr, Expr::Collate { .. }), "COLLATE (compare UPPER or LOWER of the text)")])?;
         dots_to_subscripts(expr);
         self.has_misread_condition |= super::precedence::is_misread(expr);
         flow(Call::of(expr).map(|call| self.calls.extend(call)))

@@ -23,7 +23,7 @@ const MOST_COPIED_DEPTH: usize = 500;
 /// The expression of this text, with the values in the place of `$1`, `$2` and so on.
 pub(crate) fn expr(text: &str, values: &[Expr]) -> Result<Expr> {
     let mut expr = Parser::new(&GenericDialect).try_with_sql(text)?.parse_expr()?;
-    fill(&mut expr, "$", values).map(|_| expr)
+    fill(&mut expr, "$", values).map(|()| expr)
 }
 
 /// The same for a query, in which `source` also takes the place of the table of that name.
@@ -40,8 +40,8 @@ pub(crate) fn select_of(query: &mut Query) -> Option<&mut Select> {
     if let SetExpr::Select(select) = query.body.as_mut() { Some(select) } else { None }
 }
 
-/// Fills the holes that are named by `prefix` and a number from 1. Gives the indexes of the values that are repeated.
-pub(crate) fn fill(syntax: &mut impl VisitMut, prefix: &str, values: &[Expr]) -> Result<HashSet<usize>> {
+/// Fills the holes that are named by `prefix` and a number from 1.
+pub(crate) fn fill(syntax: &mut impl VisitMut, prefix: &str, values: &[Expr]) -> Result<()> {
     struct Holes<'a> {
         prefix: &'a str,
         values: &'a [Expr],
@@ -59,7 +59,7 @@ pub(crate) fn fill(syntax: &mut impl VisitMut, prefix: &str, values: &[Expr]) ->
                 && let Some(value) = self.values.get(index)
             {
                 if !self.used.insert(index) && self.repeated.insert(index) {
-                    flow(check_size(value))?;
+                    flow(check_copy(value))?;
                 }
                 expr.clone_from(value);
             }
@@ -67,7 +67,16 @@ pub(crate) fn fill(syntax: &mut impl VisitMut, prefix: &str, values: &[Expr]) ->
         }
     }
     let mut holes = Holes { prefix, values, used: HashSet::new(), repeated: HashSet::new() };
-    visit(syntax, &mut holes).map(|()| holes.repeated)
+    visit(syntax, &mut holes)
+}
+
+/// Refuses a value that cannot stand in several places.
+pub(crate) fn check_copy(value: &Expr) -> Result<()> {
+    if is_volatile(value) {
+        let reason = "it is needed more than once here, and would be drawn anew each time; compute it in a subquery";
+        return Err(Error::option("use of a random value", reason));
+    }
+    check_size(value)
 }
 
 /// Refuses what is too large to be written out again.
@@ -155,7 +164,7 @@ pub(crate) fn join(conditions: Vec<Expr>, op: &BinaryOperator) -> Expr {
 
 /// Null where one of the arguments is, and else the value.
 pub(crate) fn unless_null(arguments: &[Expr], value: Expr) -> Result<Expr> {
-    arguments.iter().try_for_each(check_size)?;
+    arguments.iter().try_for_each(check_copy)?;
     let nulls = arguments.iter().map(|argument| Expr::IsNull(argument.clone().into())).collect();
     expr("CASE WHEN $1 THEN NULL ELSE $2 END", &[join(nulls, &BinaryOperator::Or), value])
 }

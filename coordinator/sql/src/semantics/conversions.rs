@@ -1,89 +1,30 @@
 //! Conversions between types, where DataFusion's would lose values or fail on good ones.
 //!
-//! Where two types meet it prefers decimals to doubles, which have no NaN, and nanoseconds to microseconds, which
-//! end in 2262. It knows no UUIDs, and its casts cut off fractions and forget the session's time zone.
+//! Its casts cut off fractions and forget the session's time zone. [`common`] has the rules for two types that meet.
 
-use std::sync::Arc;
-
-use arrow::datatypes::{DataType, FieldRef, TimeUnit};
-use calve_worker::functions::{convert_like, is_uuid, to_uuid, uuid_to_text};
+use arrow::datatypes::{DataType, TimeUnit};
+use calve_worker::functions::{convert_like, is_uuid, to_uuid, uuid_to_text, wall_clock, without_zone};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err};
 use datafusion::functions::datetime::to_local_time;
 use datafusion::functions::math::round;
-use datafusion::logical_expr::expr::{Between, Case, Cast, InList, InSubquery, TryCast, WindowFunctionParams};
+use datafusion::logical_expr::expr::{
+    Between, Case, Cast, InList, InSubquery, SetComparison, TryCast, WindowFunctionParams,
+};
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Union, WindowFrame, WindowFrameBound,
-    WindowFrameUnits, cast, lit,
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, WindowFrame, WindowFrameBound, WindowFrameUnits, cast, lit,
 };
 
-use super::nanoseconds::{self, is_nanos};
+use super::common::{self, compare, unify};
 use super::{rewrite_expressions, uuids};
 use crate::session::UTC;
-
-/// What values that meet are converted to.
-#[derive(Clone, PartialEq)]
-enum Common {
-    Uuid,
-    Type(DataType),
-}
 
 fn is_text(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8)
 }
 
-/// For each of these fields, the conversion that it needs before DataFusion looks for their common type.
-///
-/// A constant adapts to the columns that it meets. A column is never narrowed.
-fn conversions(fields: &[FieldRef], is_constant: impl Fn(usize) -> bool) -> Vec<Option<Common>> {
-    let types = || fields.iter().map(|field| field.data_type());
-    let float = types().filter(|data_type| data_type.is_floating()).max_by_key(|float| float.primitive_width());
-    let has_nanos = types().enumerate().any(|(index, data_type)| is_nanos(data_type) && !is_constant(index));
-    let micros = types()
-        .filter(|data_type| !has_nanos && matches!(data_type, DataType::Timestamp(TimeUnit::Microsecond, _)))
-        .max();
-    let has_uuid = fields.iter().any(|field| uuids::may_be_uuid(field));
-    let conversion = |(index, data_type): (usize, &DataType)| match data_type {
-        text if is_text(text) && has_uuid => Some(Common::Uuid),
-        DataType::Decimal128(..) | DataType::Decimal256(..) => {
-            float.map(|float| Common::Type(if is_constant(index) { float.clone() } else { DataType::Float64 }))
-        }
-        DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
-            micros.map(|_| Common::Type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone())))
-        }
-        other if is_text(other) || other == &DataType::Date32 => micros.cloned().map(Common::Type),
-        _ => None,
-    };
-    types().enumerate().map(conversion).collect()
-}
-
-fn convert(mut expr: Expr, to: Common) -> Expr {
-    add_seconds(&mut expr);
-    match to {
-        Common::Uuid => to_uuid().call(vec![expr]),
-        Common::Type(data_type) => cast(expr, data_type),
-    }
-}
-
 pub(super) fn is_constant(expr: &Expr) -> bool {
     !expr.any_column_refs() && !expr.contains_outer() && !matches!(expr, Expr::ScalarSubquery(_))
-}
-
-/// Converts expressions that are compared with each other.
-pub(super) fn compare<'a>(exprs: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> bool {
-    let mut exprs: Vec<_> = exprs.into_iter().collect();
-    nanoseconds::compare(&mut exprs, schema) || unify(exprs, schema)
-}
-
-/// Converts expressions that are alternatives for one value.
-fn unify<'a>(exprs: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> bool {
-    // An expression without a type is reported by whoever needs it.
-    let typed = exprs.into_iter().filter_map(|expr| Some((expr.to_field(schema).ok()?.1, expr)));
-    let (fields, exprs): (Vec<_>, Vec<_>) = typed.unzip();
-    let asks_for_nanos = |expr: &Expr| matches!(expr, Expr::Cast(cast) if is_nanos(cast.field.data_type()));
-    let needed = conversions(&fields, |index| is_constant(exprs[index]) && !asks_for_nanos(exprs[index]));
-    let needed = exprs.into_iter().zip(needed).filter_map(|(expr, to)| Some((expr, to?)));
-    needed.map(|(expr, to)| *expr = convert(std::mem::take(expr), to)).count() > 0
 }
 
 pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
@@ -112,13 +53,9 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
             list.extend(float.iter().flat_map(|float| [0.0_f64, -0.0].map(|zero| cast(lit(zero), float.clone()))));
             compare(list.iter_mut().chain([&mut **expr]), schema) || float.is_some()
         }
-        Expr::InSubquery(InSubquery { expr, subquery, .. }) => {
-            let inner = subquery.subquery.schema().fields().iter().take(1).cloned();
-            let mut needed = conversions(&inner.chain([expr.to_field(schema)?.1]).collect::<Vec<_>>(), |_| false);
-            if let Some(Some(to)) = needed.pop() {
-                **expr = convert(std::mem::take(expr), to);
-            }
-            subquery.subquery = convert_columns(Arc::clone(&subquery.subquery), needed)?;
+        Expr::InSubquery(InSubquery { expr, subquery, .. })
+        | Expr::SetComparison(SetComparison { expr, subquery, .. }) => {
+            common::compare_with_rows(expr, subquery, schema)?;
             true
         }
         Expr::Case(Case { expr, when_then_expr, else_expr }) => {
@@ -128,10 +65,22 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
                 | unify(thens.into_iter().chain(else_expr.as_deref_mut()), schema)
         }
         Expr::ScalarFunction(call)
-            if matches!(call.name(), "coalesce" | "nvl" | "nullif" | "greatest" | "least" | "make_array") =>
+            if matches!(
+                call.name(),
+                "coalesce"
+                    | "nvl"
+                    | "nullif"
+                    | "greatest"
+                    | "greatest_ignore_nulls"
+                    | "least"
+                    | "least_ignore_nulls"
+                    | "calve_coalesce"
+                    | "make_array"
+            ) =>
         {
             unify(&mut call.args, schema)
         }
+        Expr::ScalarFunction(call) if call.name() == "nvl2" => unify(call.args.iter_mut().skip(1), schema),
         // It would take the number for a local time.
         Expr::ScalarFunction(call) if call.name() == "to_timestamp" => {
             let seconds = call.args.first_mut().filter(|value| value.get_type(schema).is_ok_and(|of| of.is_integer()));
@@ -140,7 +89,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
         }
         Expr::WindowFunction(call) => range_over_groups(&mut call.params, schema)?,
         Expr::Cast(Cast { expr: operand, field }) if is_uuid(field) && is_text(&operand.get_type(schema)?) => {
-            return Ok(Transformed::yes(convert(std::mem::take(operand), Common::Uuid)));
+            return Ok(Transformed::yes(to_uuid().call(vec![std::mem::take(operand)])));
         }
         Expr::TryCast(TryCast { field, .. }) if is_uuid(field) => return not_impl_err!("TRY_CAST to UUID"),
         Expr::Cast(Cast { expr: operand, field }) | Expr::TryCast(TryCast { expr: operand, field }) => {
@@ -231,36 +180,34 @@ pub(super) fn hide_lossy_cast(mut expr: Expr, schema: &DFSchema) -> Result<Trans
     Ok(Transformed::yes(expr))
 }
 
-fn convert_columns(plan: Arc<LogicalPlan>, needed: Vec<Option<Common>>) -> Result<Arc<LogicalPlan>> {
-    if needed.iter().all(Option::is_none) {
-        return Ok(plan);
+/// Text for a date or a timestamp without a zone, which keeps the time that it shows whatever its offset.
+pub(crate) fn as_wall_clock(text: Expr) -> Expr {
+    match text.as_literal().map(|value| value.try_as_str().flatten()) {
+        Some(Some(written)) => lit(without_zone(written).as_ref()),
+        Some(None) => text,
+        None => wall_clock().call(vec![text]),
     }
-    let columns = plan.schema().columns().into_iter().zip(needed).map(|(column, to)| match to {
-        Some(to) => convert(Expr::Column(column.clone()), to).alias_qualified(column.relation, column.name),
-        None => Expr::Column(column),
-    });
-    Ok(Arc::new(LogicalPlanBuilder::from(Arc::clone(&plan)).project(columns)?.build()?))
+}
+
+/// This comes after coercion, to reach the casts that DataFusion adds as well.
+pub(super) fn keep_wall_clock(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    if let Expr::Cast(Cast { expr: operand, field }) | Expr::TryCast(TryCast { expr: operand, field }) = &mut expr
+        && matches!(field.data_type(), DataType::Date32 | DataType::Timestamp(_, None))
+        && operand.get_type(schema).is_ok_and(|from| is_text(&from))
+    {
+        **operand = as_wall_clock(std::mem::take(operand));
+        return Ok(Transformed::yes(expr));
+    }
+    Ok(Transformed::no(expr))
 }
 
 pub(super) fn rewrite_node(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let plan = match rewrite_expressions(plan, rewrite)?.data {
-        LogicalPlan::Union(union) => {
-            let mut needed = vec![Vec::new(); union.inputs.len()];
-            for column in 0..union.schema.fields().len() {
-                let fields: Vec<_> =
-                    union.inputs.iter().filter_map(|input| input.schema().fields().get(column).cloned()).collect();
-                needed.iter_mut().zip(conversions(&fields, |_| false)).for_each(|(input, to)| input.push(to));
-            }
-            if needed.iter().flatten().all(Option::is_none) {
-                return Ok(Transformed::yes(LogicalPlan::Union(union)));
-            }
-            let inputs = union.inputs.into_iter().zip(needed).map(|(input, needed)| convert_columns(input, needed));
-            LogicalPlan::Union(Union::try_new_with_loose_types(inputs.collect::<Result<_>>()?)?)
-        }
+        LogicalPlan::Union(union) => LogicalPlan::Union(common::unify_inputs(union)?),
         LogicalPlan::Join(mut join) => {
             let mut both = join.left.schema().as_ref().clone();
             both.merge(join.right.schema());
-            join.on.iter_mut().for_each(|(left, right)| _ = unify([left, right], &both));
+            join.on.iter_mut().for_each(|(left, right)| _ = compare([left, right], &both));
             LogicalPlan::Join(join)
         }
         LogicalPlan::Unnest(unnest) if unnest.input.contains_outer_reference() => {

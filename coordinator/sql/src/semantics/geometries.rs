@@ -10,11 +10,25 @@ use calve_worker::functions::{Measure, cast_to_space, geometry_to_text, reads_ge
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, not_impl_err, plan_datafusion_err, plan_err};
 use datafusion::functions::core::expr_fn::{coalesce, with_metadata};
-use datafusion::logical_expr::expr::{Cast, ScalarFunction, TryCast};
+use datafusion::logical_expr::expr::{Cast, InSubquery, ScalarFunction, SetComparison, TryCast};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Union, cast, lit};
 use itertools::Itertools;
 
 use super::variants;
+
+/// The functions that compare their arguments.
+const COMPARERS: &[&str] = &[
+    "array_has",
+    "array_position",
+    "array_positions",
+    "array_remove",
+    "array_remove_all",
+    "greatest",
+    "greatest_ignore_nulls",
+    "least",
+    "least_ignore_nulls",
+    "nullif",
+];
 
 pub(super) fn space_of(expr: &Expr, schema: &DFSchema) -> Option<Space> {
     match expr {
@@ -52,9 +66,32 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
             }
         }
         Expr::BinaryExpr(BinaryExpr { left, op, right })
-            if op.negate().is_some() && space_of(left, schema).or_else(|| space_of(right, schema)).is_some() =>
+            if op.negate().is_some() && has_geometry([&**left, right], schema) =>
         {
-            return not_impl_err!("the operator {op} on a geometry; compare its ST_ASTEXT or ST_ASBINARY");
+            return refuse_comparison(&format!("the operator {op}"));
+        }
+        Expr::InList(test) if has_geometry(test.list.iter().chain([&*test.expr]), schema) => {
+            return refuse_comparison("IN");
+        }
+        Expr::Between(test) if has_geometry([&*test.expr, &test.low, &test.high], schema) => {
+            return refuse_comparison("BETWEEN");
+        }
+        Expr::InSubquery(InSubquery { expr: value, subquery, .. })
+        | Expr::SetComparison(SetComparison { expr: value, subquery, .. })
+            if has_geometry([&**value], schema) || subquery.subquery.schema().fields().iter().any(holds_geometry) =>
+        {
+            return refuse_comparison("IN, ANY or ALL");
+        }
+        Expr::Case(case)
+            if has_geometry(
+                case.when_then_expr.iter().map(|(when, _)| &**when).chain(case.expr.as_deref()),
+                schema,
+            ) =>
+        {
+            return refuse_comparison("CASE");
+        }
+        Expr::ScalarFunction(call) if COMPARERS.contains(&call.name()) && has_geometry(&call.args, schema) => {
+            return refuse_comparison(&call.name().to_uppercase());
         }
         Expr::Case(case) => unify(
             case.when_then_expr.iter_mut().map(|(_, then)| &mut **then).chain(case.else_expr.as_deref_mut()),
@@ -65,7 +102,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
                 return measured(measure, call, schema).map(Transformed::yes);
             }
             name if reads_geometry(name) => return read(call, schema).map(Transformed::yes),
-            "coalesce" | "nvl" | "nullif" => unify(&mut call.args, schema)?,
+            "coalesce" | "nvl" | "calve_coalesce" => unify(&mut call.args, schema)?,
             "make_array" | "map" | "named_struct" | "struct" => return constructed(expr, schema),
             "array_element"
                 if let Some(Ok(DataType::List(item))) = call.args.first().map(|list| list.get_type(schema)) =>
@@ -80,6 +117,25 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
     };
     let Some(space) = space else { return Ok(Transformed::no(expr)) };
     Ok(Transformed::yes(mark(expr, &space)))
+}
+
+fn has_geometry<'a>(values: impl IntoIterator<Item = &'a Expr>, schema: &DFSchema) -> bool {
+    let mut values = values.into_iter().filter(|value| !matches!(value, Expr::BinaryExpr(_)));
+    values.any(|value| value.to_field(schema).is_ok_and(|(_, field)| holds_geometry(&field)))
+}
+
+/// At any depth.
+fn holds_geometry(field: &FieldRef) -> bool {
+    match field.data_type() {
+        DataType::List(item) | DataType::Map(item, _) => holds_geometry(item),
+        DataType::Struct(fields) => fields.iter().any(holds_geometry),
+        _ => Space::of_field(field).is_some(),
+    }
+}
+
+/// One shape has many encodings, so its bytes do not tell whether it equals another.
+fn refuse_comparison<T>(what: &str) -> Result<T> {
+    not_impl_err!("{what} on a geometry; compare its ST_ASTEXT or ST_ASBINARY")
 }
 
 /// These functions would turn a geometry into mere bytes.

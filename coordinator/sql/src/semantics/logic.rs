@@ -16,6 +16,7 @@ use super::subqueries::{keep_empty_group, only_row, refuse_correlated_offset, te
 
 pub(super) fn rewrite_node(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     refuse_correlated_offset(&plan)?;
+    let plan = super::rows::rewrite_node(plan)?;
     let rewrite = |expr, schema: &DFSchema| {
         let expr = guard_divisions(expr)?.transform_data(keep_nulls)?;
         expr.transform_data(|expr| keep_empty_group(expr, schema))?.transform_data(|expr| only_row(expr, schema))

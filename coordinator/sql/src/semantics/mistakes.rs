@@ -2,6 +2,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::logical_expr::expr::{Cast, TryCast};
 use datafusion::logical_expr::planner::RawFieldAccessExpr;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, GetFieldAccess, lit};
 
@@ -16,6 +17,13 @@ pub(super) fn refuse(expr: &Expr, schema: &DFSchema) -> Result<()> {
             date_and_number(&between.expr, &between.low) || date_and_number(&between.expr, &between.high)
         }
         Expr::InList(test) => test.list.iter().any(|item| date_and_number(&test.expr, item)),
+        Expr::Cast(Cast { expr: number, field }) | Expr::TryCast(TryCast { expr: number, field })
+            if field.data_type() == &DataType::Date32 && is(number, DataType::is_numeric) =>
+        {
+            return plan_err!(
+                "a number cannot be cast to DATE; write TO_DATE(n::STRING, 'YYYYMMDD'), or TO_DATE(n) for days since 1970"
+            );
+        }
         _ => false,
     };
     if is_mistake {

@@ -5,6 +5,7 @@
 //! go first of all, since DataFusion does not know those types.
 
 mod assignment;
+mod common;
 mod conversions;
 mod geometries;
 mod logic;
@@ -12,9 +13,12 @@ mod maps;
 mod mistakes;
 mod nanoseconds;
 mod nested_keys;
+mod numbers;
 mod overflow;
 mod planners;
+mod rows;
 mod subqueries;
+mod totals;
 mod typed;
 mod uuids;
 mod variants;
@@ -35,11 +39,16 @@ use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionConfig;
 
 pub(crate) use assignment::assign_extension;
-pub(crate) use conversions::with_seconds;
+pub(crate) use conversions::{as_wall_clock, with_seconds};
 pub(crate) use nanoseconds::{has_stored_nanos, needs_nanos};
 pub(crate) use planners::Types;
+pub(crate) use rows::IN_ROWS;
+pub(crate) use totals::{COUNTED, QUALIFIER_SEPARATOR};
 pub(crate) use typed::{TYPED, TYPED_FUNCTIONS};
-pub(crate) use variants::operators::{AS_VARIANT, OF_COLUMNS, WITH_TYPE};
+pub(crate) use variants::cast_to as cast_variant;
+pub(crate) use variants::operators::{
+    AS_BOOLEAN, AS_DOUBLE, AS_STRING, AS_VARIANT, OF_COLUMNS, STEP, UNIQUE, WITH_TYPE,
+};
 pub(crate) use variants::sequence::row_sequence;
 
 pub(crate) fn session_state(runtime: &Runtime, time_zone: &str) -> SessionState {
@@ -94,7 +103,11 @@ fn rewrite_expressions(
 }
 
 fn extension_types(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    geometries::rewrite(expr, schema)?.transform_data(|expr| variants::rewrite(expr, schema))
+    let expr = totals::unwrap_casts(expr);
+    if expr.transformed {
+        return Ok(expr);
+    }
+    geometries::rewrite(expr.data, schema)?.transform_data(|expr| variants::rewrite(expr, schema))
 }
 
 fn rewrite_extensions(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
@@ -104,7 +117,9 @@ fn rewrite_extensions(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 }
 
 fn after_coercion(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    overflow::rewrite(expr, schema)?.transform_data(|expr| conversions::hide_lossy_cast(expr, schema))
+    overflow::rewrite(expr, schema)?
+        .transform_data(|expr| conversions::hide_lossy_cast(expr, schema))?
+        .transform_data(|expr| conversions::keep_wall_clock(expr, schema))
 }
 
 /// A rewrite of each node, from the leaves up.

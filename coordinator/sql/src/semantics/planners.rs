@@ -9,12 +9,14 @@ use calve_iceberg::geometry::{Fit, Space};
 use calve_worker::functions::divide;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, TypePlanner};
+use datafusion::logical_expr::planner::{
+    ExprPlanner, PlannerResult, RawAggregateExpr, RawBinaryExpr, RawFieldAccessExpr, RawWindowExpr, TypePlanner,
+};
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, Operator, lit};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
 use itertools::Itertools;
 
-use super::{conversions, variants};
+use super::{common, numbers, totals, variants};
 use crate::Error;
 use crate::parse::parse_type;
 
@@ -29,6 +31,12 @@ impl ExprPlanner for Operators {
             }
             BinaryOperator::Custom(own) if own == super::TYPED => {
                 return super::typed::settle(expr.left, schema).map(PlannerResult::Planned);
+            }
+            BinaryOperator::Custom(own) if own == super::IN_ROWS => {
+                return super::rows::plan(expr.left, expr.right).map(PlannerResult::Planned);
+            }
+            BinaryOperator::Custom(own) if own == super::COUNTED => {
+                return totals::counted(&expr.left, &expr.right, schema).map(PlannerResult::Planned);
             }
             BinaryOperator::Custom(own) => {
                 let planned = variants::operators::plan(own, &expr.left, &expr.right, schema)?;
@@ -49,13 +57,31 @@ impl ExprPlanner for Operators {
             _ => return Ok(PlannerResult::Original(expr)),
         };
         variants::compare(&mut expr.left, op, &mut expr.right, schema)?;
+        let operands = [&mut expr.left, &mut expr.right];
+        match op {
+            Operator::StringConcat => numbers::concatenate(operands, schema),
+            _ if op.is_numerical_operators() => numbers::calculate(operands, schema),
+            // Text beside a number waits until parameters are bound, since its digits decide its type.
+            _ if operands.iter().any(|operand| numbers::is_text(operand, schema))
+                && operands.iter().any(|operand| operand.get_type(schema).is_ok_and(|of| of.is_numeric())) => {}
+            _ => _ = common::compare(operands, schema),
+        }
         if op == Operator::Divide {
             return Ok(PlannerResult::Planned(divide().call(vec![expr.left, expr.right])));
         }
-        if op.negate().is_some() {
-            conversions::compare([&mut expr.left, &mut expr.right], schema);
-        }
         Ok(PlannerResult::Original(expr))
+    }
+
+    fn plan_aggregate(&self, mut call: RawAggregateExpr) -> Result<PlannerResult<RawAggregateExpr>> {
+        let keys = call.order_by.iter_mut().map(|key| &mut key.expr);
+        totals::name_casts(call.args.iter_mut().chain(keys).chain(call.filter.as_deref_mut()))?;
+        Ok(PlannerResult::Original(call))
+    }
+
+    fn plan_window(&self, mut call: RawWindowExpr) -> Result<PlannerResult<RawWindowExpr>> {
+        let keys = call.order_by.iter_mut().map(|key| &mut key.expr).chain(&mut call.partition_by);
+        totals::name_casts(call.args.iter_mut().chain(keys).chain(call.filter.as_deref_mut()))?;
+        Ok(PlannerResult::Original(call))
     }
 
     /// DataFusion finds no common type for NULL and a binary, which a geometry is.

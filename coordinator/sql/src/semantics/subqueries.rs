@@ -99,7 +99,7 @@ fn value_of(subquery: &Subquery, instead: Option<Expr>) -> Result<Expr> {
     Ok(scalar_subquery(Arc::new(rows)))
 }
 
-fn is_correlated_total(subquery: &Subquery) -> bool {
+pub(super) fn is_correlated_total(subquery: &Subquery) -> bool {
     let mut node = subquery.subquery.as_ref();
     while let LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) = node {
         node = node.inputs()[0];
@@ -154,17 +154,22 @@ fn doubt(test: &InSubquery, schema: &DFSchema) -> Result<Option<Expr>> {
     Ok(doubts.into_iter().reduce(Expr::or))
 }
 
-/// As an IN it could become the null-aware anti join again, which cannot be correlated.
-fn by_exists(test: &InSubquery, unknown: Option<Expr>, schema: &DFSchema) -> Result<Expr> {
-    let (rows, member) = (&test.subquery.subquery, member(test)?);
-    let outer = Expr::clone(&test.expr).transform_up(|part| match part {
+/// A value of the row, as a subquery refers to it.
+pub(super) fn as_outer(value: Expr, schema: &DFSchema) -> Result<Expr> {
+    let outer = value.transform_up(|part| match part {
         Expr::Column(column) => {
             Ok(Transformed::yes(Expr::OuterReferenceColumn(Arc::clone(schema.field_from_column(&column)?), column)))
         }
         other => Ok(Transformed::no(other)),
     });
+    outer.data()
+}
+
+/// As an IN it could become the null-aware anti join again, which cannot be correlated.
+fn by_exists(test: &InSubquery, unknown: Option<Expr>, schema: &DFSchema) -> Result<Expr> {
+    let (rows, member) = (&test.subquery.subquery, member(test)?);
     let members = LogicalPlanBuilder::from(Arc::clone(rows)).project([member.alias(MEMBER)])?;
-    let mut equal = ident(MEMBER).eq(outer.data()?);
+    let mut equal = ident(MEMBER).eq(as_outer(Expr::clone(&test.expr), schema)?);
     equal = super::conversions::rewrite(equal, members.schema())?.data;
     let found = exists(Arc::new(members.filter(equal)?.build()?));
     let answer =

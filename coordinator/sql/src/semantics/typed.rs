@@ -5,19 +5,20 @@
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
 use calve_iceberg::arrow::is_variant;
-use calve_worker::functions::{divide, is_uuid, since_epoch, to_moment};
+use calve_worker::functions::{divide, is_uuid, prepend_to_list, since_epoch, to_moment};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::expr::ScalarFunction;
-use datafusion::logical_expr::{Expr, ExprSchemable, WindowFunctionDefinition, cast, lit, when};
+use datafusion::logical_expr::{Expr, ExprSchemable, WindowFunctionDefinition, cast, lit, try_cast};
 
 use super::needs_nanos;
 
 pub(crate) const TYPED: &str = "$typed";
 
 /// The functions that are marked as they are written.
-pub(crate) const TYPED_FUNCTIONS: &str = "array_contains array_position array_prepend coalesce concat concat_ws \
+pub(crate) const TYPED_FUNCTIONS: &str = "array_append array_cat array_distinct array_remove array_reverse array_slice \
+    array_sort array_contains array_position array_prepend coalesce concat concat_ws \
     contains ends_with ifnull length lower lpad ltrim md5 nvl replace reverse rpad rtrim starts_with translate upper";
 
 pub(super) fn settle(call: Expr, schema: &DFSchema) -> Result<Expr> {
@@ -57,7 +58,10 @@ fn scalar(ScalarFunction { func, mut args }: ScalarFunction, schema: &DFSchema) 
     if let Some(call) = super::variants::calls::settle(func.name(), &args, schema)? {
         return Ok(call);
     }
-    if matches!(func.name(), "coalesce" | "nvl") {
+    if let Some(call) = super::variants::arrays::settle(&func, &args, schema)? {
+        return Ok(call);
+    }
+    if matches!(func.name(), "nullif" | "coalesce" | "nvl") {
         return Ok(func.call(args));
     }
     let type_of =
@@ -78,7 +82,7 @@ fn scalar(ScalarFunction { func, mut args }: ScalarFunction, schema: &DFSchema) 
             return Ok(cast(func.call(args), DataType::Int64) - lit(1_i64));
         }
         ("array_prepend", [list, value]) if is_of_elements(&first, &second) => {
-            return when(list.clone().is_not_null(), func.call(vec![value.clone(), list.clone()])).end();
+            return Ok(prepend_to_list().call(vec![std::mem::take(value), std::mem::take(list)]));
         }
         ("array_has" | "array_position" | "array_prepend", _) => (),
         ("array_to_string", [list, ..]) if is_variant(&first) => {
@@ -102,7 +106,27 @@ fn scalar(ScalarFunction { func, mut args }: ScalarFunction, schema: &DFSchema) 
             };
             return scalar(ScalarFunction::new_udf(to_moment(), vec![lit(like), std::mem::take(value)]), schema);
         }
-        ("date_part" | "to_date" | "to_timestamp", _) => (),
+        // A format describes the digits of a number, and a scale makes a count of text.
+        ("to_date" | "to_time" | "to_timestamp", [value, _, ..]) if first.is_numeric() || is_variant(&first) => {
+            to_text(value);
+        }
+        ("to_date_or_time" | "try_to_date_or_time", [_, value, format])
+            if second.is_numeric() && type_of(Some(format)).is_string() =>
+        {
+            to_text(value);
+        }
+        (name @ ("to_date_or_time" | "try_to_date_or_time"), [_, value, scale])
+            if (second.is_string() || is_variant(&second)) && type_of(Some(scale)).is_numeric() =>
+        {
+            let convert = if name.starts_with("try_") { try_cast } else { cast };
+            *value = convert(std::mem::take(value), DataType::Decimal128(DECIMAL128_MAX_PRECISION, 9));
+        }
+        ("to_date_or_time" | "try_to_date_or_time", [like, value])
+            if is_variant(&second) && matches!(first, DataType::Timestamp(..)) =>
+        {
+            return super::variants::calls::to_timestamp(&func, like, value);
+        }
+        ("date_part" | "to_date" | "to_time" | "to_timestamp", _) => (),
         ("to_date_or_time" | "try_to_date_or_time" | "to_number" | "try_to_number", [like, value, ..]) => {
             let has_nanos = value.as_literal().and_then(|text| text.try_as_str()?).is_some_and(needs_nanos);
             match first {

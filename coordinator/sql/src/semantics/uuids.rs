@@ -23,7 +23,18 @@ fn loses_mark(expr: &Expr, schema: &DFSchema) -> bool {
             case.when_then_expr.iter().map(|(_, then)| &**then).chain(case.else_expr.as_deref()).collect()
         }
         Expr::ScalarFunction(call)
-            if matches!(call.name(), "coalesce" | "nvl" | "nvl2" | "nullif" | "greatest" | "least") =>
+            if matches!(
+                call.name(),
+                "coalesce"
+                    | "nvl"
+                    | "nvl2"
+                    | "nullif"
+                    | "greatest"
+                    | "greatest_ignore_nulls"
+                    | "least"
+                    | "least_ignore_nulls"
+                    | "calve_coalesce"
+            ) =>
         {
             call.args.iter().collect()
         }

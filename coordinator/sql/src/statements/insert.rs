@@ -98,9 +98,12 @@ pub(crate) fn for_column(value: Expr, schema: &DFSchema, column: &Field, session
         {
             cast(cast(value, DataType::Timestamp(unit, Some(zone.into()))), DataType::Timestamp(unit, None))
         }
-        Some(PrimitiveType::Timestamp | PrimitiveType::Timestamptz) if from.data_type().is_string() => {
-            semantics::with_seconds(value)
+        Some(PrimitiveType::Date | PrimitiveType::Timestamp | PrimitiveType::TimestampNs)
+            if from.data_type().is_string() =>
+        {
+            semantics::as_wall_clock(value)
         }
+        Some(PrimitiveType::Timestamptz) if from.data_type().is_string() => semantics::with_seconds(value),
         Some(PrimitiveType::Date) if matches!(from.data_type(), DataType::Timestamp(_, Some(_))) => {
             cast(value, DataType::Date32)
         }

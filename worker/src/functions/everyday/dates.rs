@@ -14,6 +14,8 @@ use super::number_format::read_scaled;
 use super::rows::{INT, Latest, Row, TEXT, TIMESTAMP, array, takes};
 use crate::functions::kernel::{Kernel, Types};
 
+const NANO_TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Nanosecond, None);
+
 /// A unit of the calendar or the clock.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum DatePart {
@@ -45,7 +47,7 @@ impl DatePart {
         Some((*part, names.split(' ').next()?))
     }
 
-    fn on(clock: Clock, name: &str) -> Result<Self> {
+    pub(super) fn on(clock: Clock, name: &str) -> Result<Self> {
         match Self::named(name) {
             Some((Self::Months(_) | Self::Days(_), name)) if clock.is_time => exec_err!("a TIME has no {name}"),
             Some((part, _)) => Ok(part),
@@ -54,7 +56,7 @@ impl DatePart {
     }
 
     /// The number of the unit that holds a local time. Weeks begin on Mondays.
-    fn number(self, local: NaiveDateTime) -> i128 {
+    pub(super) fn number(self, local: NaiveDateTime) -> i128 {
         match self {
             Self::Months(months) => {
                 (i64::from(local.year()) * 12 + i64::from(local.month0())).div_euclid(months).into()
@@ -65,7 +67,7 @@ impl DatePart {
     }
 
     /// The start of the unit that holds a local time.
-    fn start(self, local: NaiveDateTime) -> Option<NaiveDateTime> {
+    pub(super) fn start(self, local: NaiveDateTime) -> Option<NaiveDateTime> {
         let day = match self {
             Self::Months(months) => {
                 NaiveDate::from_ymd_opt(local.year(), local.month() - local.month0() % months as u32, 1)?
@@ -83,7 +85,7 @@ impl DatePart {
     }
 
     /// Adding months to a day that the new month lacks gives that month's last.
-    fn add(self, time: NaiveDateTime, count: i64) -> Option<NaiveDateTime> {
+    pub(super) fn add(self, time: NaiveDateTime, count: i64) -> Option<NaiveDateTime> {
         match self {
             Self::Months(months) => {
                 let step = Months::new(count.checked_mul(months)?.unsigned_abs().try_into().ok()?);
@@ -108,7 +110,7 @@ pub(super) fn moment(given: Option<&DataType>) -> Option<DataType> {
 }
 
 /// A result of the call's type, from the counts of its units.
-fn counts(
+pub(super) fn counts(
     arguments: &[ArrayRef],
     call: &ScalarFunctionArgs,
     mut count: impl FnMut(Row) -> Result<i64>,
@@ -342,6 +344,20 @@ pub(super) const KERNELS: &[Kernel] = &[
         },
         run: add,
     },
+    // For nanoseconds, which turn a date or a timestamp into a timestamp that holds them.
+    Kernel {
+        name: "calve_add_nanos",
+        takes: "a part, a number, and a date, a time or a timestamp",
+        types: |given| {
+            let own = match moment(given.get(2))? {
+                DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Nanosecond, zone),
+                DataType::Date32 => NANO_TIMESTAMP,
+                time => time,
+            };
+            (given.len() == 3).then(|| (vec![TEXT, INT, own.clone()], own))
+        },
+        run: add,
+    },
     Kernel {
         name: "datediff",
         takes: "a part, and two dates, times or timestamps",
@@ -376,6 +392,12 @@ pub(super) const KERNELS: &[Kernel] = &[
         name: "timestamp_from_parts",
         takes: "a year, a month, a day, an hour, a minute, a second and maybe nanoseconds",
         types: |given| takes(given, &[INT; 7], 6, TIMESTAMP),
+        run: from_parts,
+    },
+    Kernel {
+        name: "calve_from_nano_parts",
+        takes: "a year, a month, a day, an hour, a minute, a second and nanoseconds",
+        types: |given| takes(given, &[INT; 7], 7, NANO_TIMESTAMP),
         run: from_parts,
     },
     Kernel {

@@ -2,10 +2,13 @@
 //!
 //! One that has the name of a function of DataFusion's takes its place. The planner rewrites other spellings to these.
 
+mod calendar;
 mod clock;
 mod date_format;
 mod dates;
 mod listagg;
+mod lists;
+mod nulls;
 mod number_format;
 mod numbers;
 mod patterns;
@@ -18,10 +21,20 @@ use datafusion::logical_expr::ScalarUDF;
 
 pub use dates::DatePart;
 pub(crate) use listagg::listagg;
+pub use lists::slice_list;
+pub use nulls::{append_to_list, join_lists, prepend_to_list};
 
 pub(super) fn functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
-    let kernels = [dates::KERNELS, numbers::KERNELS, patterns::KERNELS, text::KERNELS];
-    kernels.into_iter().flatten().map(|kernel| kernel.function())
+    let kernels = [
+        calendar::KERNELS,
+        dates::KERNELS,
+        lists::KERNELS,
+        nulls::KERNELS,
+        numbers::KERNELS,
+        patterns::KERNELS,
+        text::KERNELS,
+    ];
+    kernels.into_iter().flatten().map(|kernel| kernel.function()).chain(nulls::functions())
 }
 
 /// Reads text as a date, a time or a timestamp, whichever type its first argument has.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array};
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Decimal128Type};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, i256};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::logical_expr::ScalarFunctionArgs;
 
@@ -174,16 +174,50 @@ fn scramble(bits: u64) -> u64 {
     bits ^ (bits >> 31)
 }
 
-fn uniform_types(given: &[DataType]) -> Option<Types> {
-    let bounds = given.get(..2)?;
-    let bound = if bounds.iter().all(DataType::is_integer) {
+/// The type in which numbers are compared without loss.
+fn common(numbers: &[DataType]) -> DataType {
+    if numbers.iter().all(DataType::is_integer) {
         INT
-    } else if bounds.iter().all(|bound| bound.is_integer() || matches!(bound, DataType::Decimal128(..))) {
-        DataType::Decimal128(DIGITS, bounds.iter().map(scale_of).max()?)
+    } else if numbers.iter().all(|number| number.is_integer() || matches!(number, DataType::Decimal128(..))) {
+        DataType::Decimal128(DIGITS, numbers.iter().map(scale_of).max().unwrap_or(0))
     } else {
         DOUBLE
-    };
-    takes(given, &[bound.clone(), bound.clone(), INT], 3, bound)
+    }
+}
+
+fn uniform_types(given: &[DataType]) -> Option<Types> {
+    let (bound, generator) = (common(given.get(..2)?), if given.get(2)?.is_floating() { DOUBLE } else { INT });
+    takes(given, &[bound.clone(), bound.clone(), generator], 3, bound)
+}
+
+/// The generator is an integer, or a fraction such as `RAND()` gives.
+fn drawn_bits(row: &Row) -> u64 {
+    scramble(row.maybe_int(2).map_or_else(|| row.double(2).to_bits(), |bits| bits as u64))
+}
+
+/// Buckets count from 1. What is below the first is in 0, and the upper bound is past the last.
+fn width_bucket(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRef> {
+    array::<Int64Array, _>(arguments, |row| {
+        let count = row.int(3);
+        let bucket = if *arguments[0].data_type() == DOUBLE {
+            let (past, width) = (row.double(0) - row.double(1), row.double(2) - row.double(1));
+            (width > 0.0 && width.is_finite() && !past.is_nan()).then(|| match past {
+                _ if past >= width => count,
+                ..0.0 => -1,
+                _ => ((past * count as f64 / width) as i64).min(count.saturating_sub(1)),
+            })
+        } else {
+            let [value, low, high] = [0, 1, 2].map(|position| i256::from_i128(unscaled(arguments, position, &row)));
+            let bucket = || ((value.min(high) - low) * i256::from(count) / (high - low)).as_i128() as i64;
+            (low < high).then(|| if value < low { -1 } else { bucket() })
+        };
+        match bucket.filter(|_| (1..i64::MAX).contains(&count)) {
+            Some(bucket) => Ok(Some(bucket + 1)),
+            None => {
+                exec_err!("WIDTH_BUCKET takes a number, a lower bound, a greater upper bound, and 1 or more buckets")
+            }
+        }
+    })
 }
 
 /// Both bounds are possible results.
@@ -191,14 +225,12 @@ fn uniform(arguments: &[ArrayRef], call: &ScalarFunctionArgs) -> Result<ArrayRef
     let reversed = || exec_datafusion_err!("UNIFORM takes its lower bound first");
     if *call.return_type() == DOUBLE {
         return array::<Float64Array, _>(arguments, |row| {
-            let (low, high, share) =
-                (row.double(0), row.double(1), scramble(row.int(2) as u64) as f64 / u64::MAX as f64);
+            let (low, high, share) = (row.double(0), row.double(1), drawn_bits(&row) as f64 / u64::MAX as f64);
             (low <= high).then_some(Some(low + (high - low) * share)).ok_or_else(reversed)
         });
     }
     let drawn = values(arguments, |row| {
-        let (low, high, bits) =
-            (unscaled(arguments, 0, &row), unscaled(arguments, 1, &row), scramble(row.int(2) as u64));
+        let (low, high, bits) = (unscaled(arguments, 0, &row), unscaled(arguments, 1, &row), drawn_bits(&row));
         let bits = u128::from(bits) << 64 | u128::from(scramble(bits));
         (low <= high).then(|| low.checked_add_unsigned(bits % (high.abs_diff(low) + 1))).ok_or_else(reversed)
     });
@@ -227,6 +259,26 @@ pub(super) const KERNELS: &[Kernel] = &[
         takes: "a base and a number",
         types: |given| takes(given, &[DOUBLE; 2], 2, DOUBLE),
         run: log,
+    },
+    Kernel {
+        name: "sign",
+        takes: "a number",
+        types: |given| takes(given, &[DOUBLE], 1, INT),
+        // NaN is greater than any number.
+        run: |arguments, _| {
+            array::<Int64Array, _>(arguments, |row| {
+                Ok(Some(row.double(0).partial_cmp(&0.0).map_or(1, |sign| sign as i64)))
+            })
+        },
+    },
+    Kernel {
+        name: "width_bucket",
+        takes: "a number, two bounds and a number of buckets",
+        types: |given| {
+            let number = common(given.get(..3)?);
+            takes(given, &[number.clone(), number.clone(), number, INT], 4, INT)
+        },
+        run: width_bucket,
     },
     // Its arguments are two random fractions, or a seed and the number of a row.
     Kernel {

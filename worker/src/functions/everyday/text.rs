@@ -161,6 +161,27 @@ pub(super) const KERNELS: &[Kernel] = &[
         },
     },
     Kernel {
+        name: "insert",
+        takes: "a string, a position, a length and the text to insert",
+        types: |given| takes(given, &[TEXT, INT, INT, TEXT], 4, TEXT),
+        run: |arguments, _| {
+            array::<StringViewArray, _>(arguments, |row| {
+                let before = substring(row.text(0), 1, Some(row.int(1).saturating_sub(1)));
+                let after = substring(row.text(0), row.int(1).saturating_add(row.int(2)), None);
+                Ok(Some([before.unwrap_or_default(), row.text(3), after.unwrap_or_default()].concat()))
+            })
+        },
+    },
+    // In SPLIT_PART, part 0 is the first.
+    Kernel {
+        name: "calve_part_number",
+        takes: "a number",
+        types: |given| takes(given, &[INT], 1, INT),
+        run: |arguments, _| {
+            array::<Int64Array, _>(arguments, |row| Ok(Some(if row.int(0) == 0 { 1 } else { row.int(0) })))
+        },
+    },
+    Kernel {
         name: "charindex",
         takes: "the text to find, a string and maybe a position",
         types: |given| takes(given, &[TEXT, TEXT, INT], 2, INT),

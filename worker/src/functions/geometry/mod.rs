@@ -1,5 +1,6 @@
 //! Functions on geometries and geographies. A value is WKB, and only the planner knows its CRS and edges.
 
+mod geojson;
 mod make;
 mod measure;
 mod plane;
@@ -41,6 +42,7 @@ const Y: Kernel = Kernel { name: "st_y", run: |arguments, _| coordinates(&argume
 pub(super) fn functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
     [AS_TEXT, Kernel { name: "st_aswkt", ..AS_TEXT }, AS_BINARY, Kernel { name: "st_aswkb", ..AS_BINARY }, X, Y]
         .into_iter()
+        .chain([geojson::AS_GEOJSON])
         .map(Kernel::function)
         .chain(make::functions())
         .chain(measure::functions())

@@ -183,6 +183,9 @@ fn uuid(value: Value<'_>) -> Option<[u8; 16]> {
 /// The text of a date, a time or a timestamp. A whole number counts seconds since 1970.
 fn temporal<'a>(value: Value<'a>, to: &DataType, zone: Tz) -> Option<Cow<'a, str>> {
     let (instant, is_utc) = match (value, to) {
+        (Value::String(text), DataType::Date32 | DataType::Timestamp(_, None)) => {
+            return text.contains(['-', ':']).then(|| crate::functions::without_zone(text.trim()));
+        }
         (Value::String(text), _) => {
             return Some(text.trim().into()).filter(|text: &Cow<'_, str>| text.contains(['-', ':']));
         }

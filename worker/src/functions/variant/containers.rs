@@ -10,6 +10,7 @@ use calve_iceberg::variant::{Builder, Encoded, Value, Variant};
 use datafusion::common::Result;
 use datafusion::logical_expr::ScalarFunctionArgs;
 
+use super::arrays::{from_elements, held};
 use super::{is_held, is_semi_structured, is_text, key, of_variant};
 use crate::external;
 use crate::functions::kernel::{Kernel, Types};
@@ -58,7 +59,7 @@ const DELETE: Kernel = Kernel {
     run: |arguments, _| filter(arguments, "OBJECT_DELETE", false),
 };
 
-pub(super) const KERNELS: [Kernel; 9] = [
+pub(super) const KERNELS: [Kernel; 12] = [
     OBJECT,
     OBJECT_WITH_NULLS,
     ARRAY,
@@ -81,6 +82,16 @@ pub(super) const KERNELS: [Kernel; 9] = [
         },
         run: insert,
     },
+    Kernel {
+        name: "to_object",
+        takes: "an object",
+        types: |given| of_variant(given, variant_type()),
+        run: |arguments, _| {
+            from_fields(&arguments[0], "TO_OBJECT", |_, fields, builder| builder.object(fields, Builder::variant))
+        },
+    },
+    Kernel { name: "as_object", takes: "a variant", types: |given| of_variant(given, variant_type()), run: objects },
+    Kernel { name: "variant_merge", takes: "an array of objects", types: |given| held(given, 1), run: merge },
     Kernel { name: "object_keys", takes: "an object", types: |given| of_variant(given, variant_type()), run: keys },
     Kernel { name: "array_size", takes: "an array", types: |given| of_variant(given, DataType::Int64), run: size },
 ];
@@ -165,6 +176,26 @@ fn insert(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRef> {
 fn keys(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRef> {
     from_fields(&arguments[0], "OBJECT_KEYS", |_, fields, builder| {
         builder.array(fields, |builder, (name, _)| builder.scalar(Value::String(name)))
+    })
+}
+
+/// NULL for what is no object.
+fn objects(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRef> {
+    let variants = to_variants(&arguments[0]).map_err(external)?;
+    let variants = Variants::new(&variants).map_err(external)?;
+    variants.parts(|_, whole| Ok(matches!(whole.decode()?, Value::Object(_)).then_some(whole))).map_err(external)
+}
+
+/// One object with the fields of all.
+fn merge(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRef> {
+    from_elements(&arguments[0], "OBJECT_AGG", |_, objects| {
+        let mut fields = Vec::new();
+        for object in objects {
+            if let Value::Object(own) = object.decode()? {
+                fields.extend(own.fields()?);
+            }
+        }
+        Encoded::build(|builder| builder.object(fields, Builder::variant)).map(Some)
     })
 }
 

@@ -39,6 +39,8 @@ macro_rules! is {
     };
 }
 
+pub(super) const IS_NUMBER: Kernel = is!("is_double", "DOUBLE" | "DECIMAL" | "INTEGER");
+
 /// As in Snowflake, an integer is a decimal too, and either is a double too.
 pub(super) const KERNELS: [Kernel; 18] = [
     Kernel {
@@ -54,7 +56,7 @@ pub(super) const KERNELS: [Kernel; 18] = [
     is!("is_date", "DATE"),
     is!("is_date_value", "DATE"),
     is!("is_decimal", "DECIMAL" | "INTEGER"),
-    is!("is_double", "DOUBLE" | "DECIMAL" | "INTEGER"),
+    IS_NUMBER,
     is!("is_integer", "INTEGER"),
     is!("is_null_value", "NULL_VALUE"),
     is!("is_object", "OBJECT"),

@@ -1,8 +1,10 @@
 //! Functions on variants, with Snowflake's meanings.
 
+mod arrays;
 mod cast;
 mod containers;
 mod flatten;
+mod hash;
 mod kinds;
 mod path;
 mod structured;
@@ -19,8 +21,9 @@ use datafusion::logical_expr::{ScalarFunctionArgs, ScalarUDF};
 use super::kernel::{Kernel, Types};
 use crate::external;
 
+pub use arrays::on_variant_array;
 pub use cast::is_cast_from_variant;
-pub use path::check_path;
+pub use path::{Step, parse_path};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum VariantFunction {
@@ -44,6 +47,12 @@ pub enum VariantFunction {
     Position,
     /// Like `GetPath`, but the empty path gives the whole.
     At,
+    /// A computed subscript of a typed array, unless it is 0.
+    Subscript,
+    /// An array without its repeated elements.
+    Distinct,
+    IsNumber,
+    Hash,
 }
 
 use VariantFunction as F;
@@ -51,7 +60,14 @@ use VariantFunction as F;
 fn kernels() -> impl Iterator<Item = Kernel> {
     let users = [F::Get, F::GetPath, F::ToJson, F::ParseJson, F::TryParseJson, F::ToVariant];
     let planner = [F::Cast, F::TryCast, F::Key, F::NumberKey, F::FlattenRows, F::At, F::Position];
-    users.into_iter().chain(planner).map(F::kernel).chain(kinds::KERNELS).chain(containers::KERNELS)
+    users
+        .into_iter()
+        .chain(planner)
+        .map(F::kernel)
+        .chain(kinds::KERNELS)
+        .chain(containers::KERNELS)
+        .chain(arrays::KERNELS)
+        .chain([hash::HASH])
 }
 
 pub(super) fn functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
@@ -79,7 +95,7 @@ impl VariantFunction {
                 name: "get",
                 takes: "a variant, and a field's name or an index",
                 types: |given| match given {
-                    [_, index] if index.is_integer() => with_second(given, DataType::Int64),
+                    [_, index] if index.is_numeric() => with_second(given, DataType::Int64),
                     [_, name] if is_text(name) => with_second(given, DataType::Utf8View),
                     _ => None,
                 },
@@ -102,6 +118,10 @@ impl VariantFunction {
             F::ObjectWithNulls => containers::OBJECT_WITH_NULLS,
             F::FlattenRows => flatten::ROWS,
             F::Position => containers::POSITION,
+            F::IsNumber => kinds::IS_NUMBER,
+            F::Hash => hash::HASH,
+            F::Subscript => arrays::SUBSCRIPT,
+            F::Distinct => arrays::DISTINCT,
             F::ToJson => unary(
                 "to_json",
                 |given| of_variant(given, DataType::Utf8View),

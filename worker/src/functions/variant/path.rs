@@ -7,21 +7,17 @@ use datafusion::common::{Result, plan_datafusion_err};
 
 use crate::external;
 
-pub(super) enum Step {
+pub enum Step {
     Field(String),
     Element(usize),
 }
 
-pub fn check_path(path: &str) -> Result<()> {
-    parse_path(path).map(drop)
-}
-
-pub(super) fn parse_path(path: &str) -> Result<Vec<Step>> {
+pub fn parse_path(path: &str) -> Result<Vec<Step>> {
     let (mut steps, mut rest) = (Vec::new(), path);
     while !rest.is_empty() || steps.is_empty() {
         let (step, after) = step(rest, steps.is_empty()).ok_or_else(|| {
             let path: String = path.chars().take(80).collect();
-            plan_datafusion_err!("'{path}' is not a path such as a.\"b c\"[0]; GET takes a computed name or index")
+            plan_datafusion_err!("'{path}' is not a path such as a.\"b c\"[0]")
         })?;
         steps.push(step);
         rest = after;

@@ -9,28 +9,52 @@ use datafusion::sql::sqlparser::ast::{
 };
 use itertools::Itertools;
 
+use super::Budget;
+use super::routines::{ROWS, is_value_of_body};
 use crate::parse::ident;
-use crate::query::scope::{Relation, Scope, Scopes};
-use crate::query::syntax::{check_size, contains, exact, fold_path, is_subquery, is_volatile, name_of};
+use crate::query::scope::{Relation, Scope, Scopes, alias_of};
+use crate::query::syntax::{contains, exact, fold_path, is_subquery, is_volatile, name_of};
 use crate::query::tables::Tables;
 use crate::query::{flow, visit};
 use crate::{Error, Result};
 
-pub(in crate::query) fn write_out(query: &mut Query, tables: &Tables, state: &SessionState) -> Result<()> {
-    visit(query, &mut Selects { state, scopes: Scopes::new(tables), reads: Vec::new(), outer: Vec::new() })
+pub(in crate::query) fn write_out(
+    query: &mut Query,
+    tables: &Tables,
+    state: &SessionState,
+    budget: &Budget,
+) -> Result<()> {
+    visit(
+        query,
+        &mut Selects {
+            state,
+            budget,
+            scopes: Scopes::new(tables),
+            reads: Vec::new(),
+            outer: Vec::new(),
+            callers: Vec::new(),
+        },
+    )
 }
 
 struct Selects<'a> {
     state: &'a SessionState,
+    budget: &'a Budget,
     scopes: Scopes<'a>,
     /// What each open SELECT reads.
     reads: Vec<Vec<Relation>>,
     /// Those of them that the innermost can refer to, as a subquery does.
     outer: Vec<Vec<Relation>>,
+    /// What is set aside while a function's body is open, which sees nothing of its caller.
+    callers: Vec<[Vec<Vec<Relation>>; 2]>,
 }
 
 fn is_lateral(factor: &TableFactor) -> bool {
     matches!(factor, TableFactor::Derived { lateral: true, .. })
+}
+
+fn is_body(factor: &TableFactor) -> bool {
+    alias_of(factor).is_some_and(|alias| alias.name.value == ROWS)
 }
 
 impl Selects<'_> {
@@ -42,7 +66,7 @@ impl Selects<'_> {
     }
 
     fn select(&self, select: &mut Select) -> Result<()> {
-        let mut uses = Uses { aliases: HashMap::new(), depth: 0 };
+        let mut uses = Uses { aliases: HashMap::new(), depth: 0, budget: self.budget };
         for item in &mut select.projection {
             if let SelectItem::UnnamedExpr(Expr::Identifier(name)) = item
                 && uses.aliases.contains_key(&ident(name).stored())
@@ -92,6 +116,18 @@ impl Selects<'_> {
         });
     }
 
+    fn open_body(&mut self, is_one: bool) {
+        if is_one {
+            self.callers.push([&mut self.reads, &mut self.outer].map(std::mem::take));
+        }
+    }
+
+    fn close_body(&mut self, is_one: bool) {
+        if let Some(caller) = self.callers.pop_if(|_| is_one) {
+            [self.reads, self.outer] = caller;
+        }
+    }
+
     fn open_subquery(&mut self, is_one: bool) -> ControlFlow<Error> {
         if is_one {
             self.outer.push(self.reads.last().cloned().unwrap_or_default());
@@ -132,29 +168,34 @@ impl VisitorMut for Selects<'_> {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        self.open_body(is_body(factor));
         self.open_subquery(is_lateral(factor))
     }
 
     fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        self.close_body(is_body(factor));
         self.close_subquery(is_lateral(factor))
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.open_body(is_value_of_body(expr));
         self.open_subquery(is_subquery(expr))
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.close_body(is_value_of_body(expr));
         self.close_subquery(is_subquery(expr))
     }
 }
 
 /// Puts each alias's expression in its place, but not within a subquery.
-struct Uses {
+struct Uses<'a> {
+    budget: &'a Budget,
     aliases: HashMap<String, Expr>,
     depth: usize,
 }
 
-impl VisitorMut for Uses {
+impl VisitorMut for Uses<'_> {
     type Break = Error;
 
     fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
@@ -180,7 +221,7 @@ impl VisitorMut for Uses {
                 let reason = "its value is random, and would be drawn again; compute it in a subquery";
                 return ControlFlow::Break(Error::option(format!("use of the alias {name}"), reason));
             }
-            flow(check_size(meant))?;
+            flow(self.budget.repeat(meant, 2))?;
             *expr = Expr::Nested(meant.clone().into());
         }
         ControlFlow::Continue(())

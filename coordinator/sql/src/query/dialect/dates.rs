@@ -9,12 +9,21 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::expressions::typed;
 use super::spellings::{is_among, synonym};
-use crate::query::syntax::{self, call, name_of, text, text_of};
+use crate::query::syntax::{self, call, name_of, number_of, text, text_of};
+use crate::semantics::needs_nanos;
 use crate::{Error, Result};
 
 /// The functions that give the part of their own name.
-pub(super) const EXTRACTORS: &str = "year yearofweek yearofweekiso quarter month week weekofyear weekiso day dayofmonth \
+const EXTRACTORS: &str = "year yearofweek yearofweekiso quarter month week weekofyear weekiso day dayofmonth \
     dayofweek dayofweekiso dayofyear hour minute second";
+
+/// The conversions, which may have `try_` before their names, and the types that they give.
+const CONVERSIONS: &[(&str, &str)] = &[
+    ("to_date date", "DATE"),
+    ("to_time time", "TIME"),
+    ("to_timestamp to_timestamp_ntz", "TIMESTAMP"),
+    ("to_timestamp_ltz to_timestamp_tz", "TIMESTAMP_LTZ"),
+];
 
 /// The parts that can only be extracted, and how.
 const FIELDS: &[(&str, &str)] = &[
@@ -30,6 +39,34 @@ const FIELDS: &[(&str, &str)] = &[
     ("nanosecond", "date_part('nanosecond', $1) % 1000000000"),
 ];
 
+fn type_given_by(name: &str) -> Option<&'static str> {
+    let name = name.strip_prefix("try_").filter(|plain| plain.starts_with("to_")).unwrap_or(name);
+    CONVERSIONS.iter().find(|(names, _)| is_among(name, names)).map(|(_, given)| *given)
+}
+
+pub(super) fn has(name: &str) -> bool {
+    is_among(name, EXTRACTORS) || type_given_by(name).is_some()
+}
+
+/// Where a function takes text for a timestamp, it is one of microseconds. A literal that has more keeps them.
+pub(super) fn with_nanos(name: &str, arguments: &[Expr]) -> Result<Option<Vec<Expr>>> {
+    let positions = match name {
+        "add_months" | "time_slice" | "trunc" => 0..1,
+        "date_part" | "date_trunc" => 1..2,
+        "datediff" => 1..3,
+        "convert_timezone" | "dateadd" => 2..3,
+        _ => 0..0,
+    };
+    let mut exact = None;
+    for position in positions {
+        if arguments.get(position).and_then(text_of).is_some_and(|time| needs_nanos(&time)) {
+            exact.get_or_insert_with(|| arguments.to_vec())[position] =
+                syntax::expr("$1::TIMESTAMP(9)", &arguments[position..])?;
+        }
+    }
+    Ok(exact)
+}
+
 /// Puts quotes around each part that is written as a bare word, so that nothing takes it for a column.
 pub(super) fn quote_parts(syntax: &mut impl VisitMut) {
     let _: ControlFlow<()> = visit_expressions_mut(syntax, |expr| {
@@ -44,6 +81,7 @@ pub(super) fn quote_part(expr: &mut Expr) {
     let position = match synonym(&name).unwrap_or(&name) {
         "dateadd" | "datediff" | "date_trunc" | "date_part" => 0,
         "last_day" => 1,
+        "time_slice" => 2,
         _ => return,
     };
     if let FunctionArguments::List(list) = &mut call.args
@@ -79,14 +117,12 @@ fn is_native(format: &Expr) -> bool {
 }
 
 fn convert(name: &str, arguments: &[Expr]) -> Result<Option<Expr>> {
-    let (function, plain) =
-        name.strip_prefix("try_").map_or(("to_date_or_time", name), |plain| ("try_to_date_or_time", plain));
-    let like = match plain {
-        "to_date" | "date" => "NULL::DATE",
-        "to_time" | "time" => "NULL::TIME",
-        "to_timestamp" | "to_timestamp_ntz" => "NULL::TIMESTAMP",
-        "to_timestamp_ltz" | "to_timestamp_tz" => "NULL::TIMESTAMP_LTZ",
-        _ => return Ok(None),
+    let function = if name.starts_with("try_") { "try_to_date_or_time" } else { "to_date_or_time" };
+    let like = match (type_given_by(name), arguments.get(1).and_then(number_of)) {
+        (None, _) => return Ok(None),
+        (Some("TIMESTAMP"), Some(7..)) => "NULL::TIMESTAMP(9)",
+        (Some("TIMESTAMP_LTZ"), Some(7..)) => "NULL::TIMESTAMP_LTZ(9)",
+        (Some(given), _) => &format!("NULL::{given}"),
     };
     Ok(Some(match arguments {
         [_] if matches!(name, "to_date" | "to_timestamp") => typed(call(name, arguments.to_vec())),
@@ -95,7 +131,7 @@ fn convert(name: &str, arguments: &[Expr]) -> Result<Option<Expr>> {
                 && !formats.is_empty()
                 && formats.iter().all(is_native) =>
         {
-            call(name, arguments.to_vec())
+            typed(call(name, arguments.to_vec()))
         }
         [_] | [_, _] => typed(call(function, [&[syntax::expr(like, &[])?], arguments].concat())),
         _ => {
@@ -111,8 +147,22 @@ fn convert(name: &str, arguments: &[Expr]) -> Result<Option<Expr>> {
 pub(super) fn rewrite(name: &str, arguments: &[Expr]) -> Result<Option<Expr>> {
     Ok(Some(match (name, arguments) {
         ("dateadd", [part, ..]) if arguments.len() == 3 => match part_of(name, part)? {
+            DatePart::Nanos(1) => syntax::expr("calve_add_nanos($1, $2, $3)", arguments)?,
             DatePart::Nanos(_) => syntax::expr("timeadd($1, $2::BIGINT, $3)", arguments)?,
             _ => syntax::expr("dateadd($1, $2::BIGINT, $3)", arguments)?,
+        },
+        ("convert_timezone", [zone, value]) => {
+            let instant = convert("to_timestamp_ltz", std::slice::from_ref(value))?;
+            syntax::expr("($2) AT TIME ZONE $1", &[zone.clone()].into_iter().chain(instant).collect::<Vec<_>>())?
+        }
+        ("timestamp_from_parts", [_, _, _, _, _, _, nanos])
+            if number_of(nanos).is_none_or(|nanos| nanos % 1000 != 0) =>
+        {
+            call("calve_from_nano_parts", arguments.to_vec())
+        }
+        ("now" | "current_timestamp" | "current_time", [digits]) => match number_of(digits) {
+            Some(0..=9) => call("calve_to_digits", vec![call(name, Vec::new()), digits.clone()]),
+            _ => return Err(Error::option(format!("call of {}", name.to_uppercase()), "its precision is 0 to 9")),
         },
         ("datediff", [part, _, _]) => part_of(name, part).map(|_| call(name, arguments.to_vec()))?,
         ("date_part", [part, value]) if let Some(part) = text_of(part) => extract(&part, value.clone())?,

@@ -8,13 +8,13 @@ use datafusion::sql::sqlparser::ast::{
     NamedWindowDefinition, Query, Select, SelectItem, TableFactor, Value, ValueWithSpan, VisitMut, VisitorMut,
 };
 
-use super::{dates, functions, groups, spellings};
+use super::{Budget, dates, functions, groups, spellings};
 use crate::query::syntax::{self, arguments_of, check_scalar, derived, name_of, number_of, select_of, text_of};
 use crate::query::{flow, visit};
 use crate::{Error, Result, semantics};
 
-pub(in crate::query) fn respell(syntax: &mut impl VisitMut, state: &SessionState) -> Result<()> {
-    visit(syntax, &mut Expressions { state, selects: Vec::new() })
+pub(in crate::query) fn respell(syntax: &mut impl VisitMut, state: &SessionState, budget: &Budget) -> Result<()> {
+    visit(syntax, &mut Expressions { state, budget, selects: Vec::new() })
 }
 
 /// Marks a call whose meaning depends on the types of its arguments, to be settled when those are known.
@@ -25,6 +25,7 @@ pub(super) fn typed(call: Expr) -> Expr {
 
 struct Expressions<'a> {
     state: &'a SessionState,
+    budget: &'a Budget,
     /// The innermost is last.
     selects: Vec<Surroundings>,
 }
@@ -73,7 +74,7 @@ fn to_backslashes(pattern: &mut Expr, escape: &mut Option<ValueWithSpan>) {
 }
 
 /// `LIKE ANY (...)` and `LIKE ALL (...)` become one test for each pattern.
-fn like(expr: &mut Expr) -> Result<()> {
+fn like(expr: &mut Expr, budget: &Budget) -> Result<()> {
     let (Expr::Like { any, pattern, escape_char, .. } | Expr::ILike { any, pattern, escape_char, .. }) = expr else {
         return Ok(());
     };
@@ -92,7 +93,7 @@ fn like(expr: &mut Expr) -> Result<()> {
         }
     };
     (*any, **pattern) = (false, Expr::value(Value::Null));
-    syntax::check_size(&*expr)?;
+    budget.repeat(expr, patterns.len())?;
     let test = |own| {
         let mut test = expr.clone();
         if let Expr::Like { pattern, escape_char, .. } | Expr::ILike { pattern, escape_char, .. } = &mut test {
@@ -145,7 +146,7 @@ impl Expressions<'_> {
                 self.sequence(name[3..].parse().unwrap_or(8), arguments).map(Some)
             }
             ("random", [seed]) => Ok(Some(syntax::call("random_bits", vec![seed.clone(), self.row_number()?]))),
-            _ => functions::rewrite(self.state, name, arguments),
+            _ => functions::rewrite(self.state, self.budget, name, arguments),
         }
     }
 
@@ -191,7 +192,7 @@ impl Expressions<'_> {
                     &arguments,
                 )?)
             }
-            _ => return like(expr),
+            _ => return like(expr, self.budget),
         };
         if let Some(rewritten) = rewritten {
             *expr = rewritten;

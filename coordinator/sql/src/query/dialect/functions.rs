@@ -5,9 +5,10 @@ use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{CaseWhen, DataType, ExactNumberInfo, Expr, Value};
 use itertools::Itertools;
 
+use super::Budget;
 use super::expressions::typed;
 use super::spellings::{expansions, is_among};
-use crate::query::syntax::{self, call, check_size, number_of, text, text_of, unless_null};
+use crate::query::syntax::{self, call, is_volatile, number_of, text, text_of};
 use crate::{Error, Result, semantics};
 
 fn invalid(name: &str, reason: impl ToString) -> Error {
@@ -15,27 +16,24 @@ fn invalid(name: &str, reason: impl ToString) -> Error {
 }
 
 /// `DECODE(value, search, result, ..., default)`, in which a null matches a null.
-fn decode(value: &Expr, rest: &[Expr]) -> Result<Expr> {
-    if syntax::is_volatile(value) {
-        return Err(invalid(
-            "decode",
-            "it would compute a random value anew for each comparison; compute it in a subquery",
-        ));
-    }
-    check_size(value)?;
+fn decode(value: &Expr, rest: &[Expr], budget: &Budget) -> Result<Expr> {
     let (pairs, default) = rest.as_chunks::<2>();
+    let is_literal = |search: &Expr| text_of(search).is_some() || number_of(search).is_some();
+    // This form computes the value once, but takes no variant and matches no null.
+    let has_operand = is_volatile(value) && pairs.iter().all(|[search, _]| is_literal(search));
+    budget.repeat(value, if has_operand { 1 } else { pairs.len() })?;
     let when = |[search, result]: &[Expr; 2]| {
-        let test = if text_of(search).is_some() || number_of(search).is_some() {
-            "$1 = $2"
-        } else {
-            "$1 IS NOT DISTINCT FROM $2"
+        let test = match is_literal(search) {
+            true if has_operand => "$2",
+            true => "$1 = $2",
+            false => "$1 IS NOT DISTINCT FROM $2",
         };
         Ok(CaseWhen { condition: syntax::expr(test, &[value.clone(), search.clone()])?, result: result.clone() })
     };
     Ok(Expr::Case {
         case_token: AttachedToken::empty(),
         end_token: AttachedToken::empty(),
-        operand: None,
+        operand: has_operand.then(|| value.clone().into()),
         conditions: pairs.iter().map(when).collect::<Result<_>>()?,
         else_result: default.first().cloned().map(Box::new),
     })
@@ -80,7 +78,10 @@ fn refuse_doubled_backslash(name: &str, arguments: &[Expr]) -> Result<()> {
 }
 
 /// Nothing for a call that stays as it is.
-pub(super) fn rewrite(state: &SessionState, name: &str, arguments: &[Expr]) -> Result<Option<Expr>> {
+pub(super) fn rewrite(state: &SessionState, budget: &Budget, name: &str, arguments: &[Expr]) -> Result<Option<Expr>> {
+    if let Some(exact) = super::dates::with_nanos(name, arguments)? {
+        return Ok(Some(rewrite(state, budget, name, &exact)?.unwrap_or_else(|| call(name, exact))));
+    }
     if name.starts_with("regexp_") && name != "regexp_match" {
         refuse_doubled_backslash(name, arguments)?;
     }
@@ -89,11 +90,22 @@ pub(super) fn rewrite(state: &SessionState, name: &str, arguments: &[Expr]) -> R
     }
     let as_it_is = || call(name, arguments.to_vec());
     Ok(Some(match (name, arguments) {
-        ("decode", [value, rest @ ..]) if rest.len() > 1 => decode(value, rest)?,
-        ("greatest" | "least", _) => unless_null(arguments, as_it_is())?,
-        ("greatest_ignore_nulls" | "least_ignore_nulls", _) => {
-            call(name.trim_end_matches("_ignore_nulls"), arguments.to_vec())
+        ("decode", [value, rest @ ..]) if rest.len() > 1 => decode(value, rest, budget)?,
+        // DataFusion's take no fraction for these.
+        ("lpad" | "rpad" | "repeat", [value, count, rest @ ..]) if number_of(count).is_none() => {
+            let count = syntax::expr("$1::BIGINT", std::slice::from_ref(count))?;
+            let rounded = call(name, [&[value.clone(), count], rest].concat());
+            if name == "repeat" { rounded } else { typed(rounded) }
         }
+        ("chr", [_]) => syntax::expr("chr($1::BIGINT)", arguments)?,
+        ("to_binary", [_, format]) => syntax::expr(
+            match text_of(format).map(|format| format.to_uppercase()).as_deref() {
+                Some("UTF-8" | "UTF8") => "$1::BINARY",
+                Some(_) => "decode($1, lower($2))",
+                None => "CASE WHEN upper($2) IN ('UTF-8', 'UTF8') THEN $1::BINARY ELSE decode($1, lower($2)) END",
+            },
+            arguments,
+        )?,
         ("to_number" | "try_to_number", _) => to_number(name, arguments)?,
         ("round", [value, places, mode]) => match text_of(mode).map(|mode| mode.to_uppercase()).as_deref() {
             Some("HALF_TO_EVEN") => call("round_half_to_even", vec![value.clone(), places.clone()]),
@@ -118,6 +130,11 @@ pub(super) fn rewrite(state: &SessionState, name: &str, arguments: &[Expr]) -> R
                 "regexp_replace($1, $2, $3, 1, 1, $4)"
             };
             syntax::expr(meaning, &[head, &[text(flags.replace('g', ""))]].concat())?
+        }
+        ("regexp_substr_all", _) => call("to_variant", vec![as_it_is()]),
+        ("as_decimal" | "as_number", [value, digits @ ..]) => {
+            let number = syntax::expr("CASE WHEN is_decimal($1) THEN $1 END", std::slice::from_ref(value))?;
+            to_number("to_number", &[&[number], digits].concat())?
         }
         ("array_except", _) => {
             return Err(Error::unsupported(

@@ -1,5 +1,6 @@
 //! Calls of aggregates and window functions.
 
+use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
     DuplicateTreatment, Expr, Function, FunctionArgumentClause, FunctionArguments, Ident, ListAggOnOverflow,
     NamedWindowDefinition, NamedWindowExpr, NullTreatment, OrderByExpr, OrderByOptions, WindowFrame, WindowFrameBound,
@@ -7,9 +8,22 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::expressions::typed;
+use super::spellings::{is_among, synonym};
 use crate::parse::ident;
 use crate::query::syntax::{self, arguments_of, set_arguments, text};
 use crate::{Error, Result};
+
+/// Those that are rewritten here, and that DataFusion does not have.
+const NAMES: &str = "array_unique_agg booland_agg boolor_agg count_if listagg max_by min_by mode object_agg \
+    percentile_disc ratio_to_report";
+
+pub(super) fn has(name: &str) -> bool {
+    is_among(name, NAMES)
+}
+
+pub(super) fn is_aggregate(state: &SessionState, name: &str) -> bool {
+    has(name) || state.aggregate_functions().contains_key(synonym(name).unwrap_or(name))
+}
 
 const WHOLE_PARTITION: WindowFrame = WindowFrame {
     units: WindowFrameUnits::Rows,
@@ -108,9 +122,29 @@ fn value_at_extreme(call: &Function, value: &Expr, key: &Expr, is_least: bool) -
         Some(filter) => syntax::expr("$1 AND $2", &[*filter, has_key])?,
         None => has_key,
     }));
-    let options = OrderByOptions { asc: Some(is_least), nulls_first: None };
+    let options = OrderByOptions { asc: Some(is_least), nulls_first: Some(false) };
     order_within(&mut first, vec![OrderByExpr { expr: key.clone(), options, with_fill: None }]);
     Ok(Expr::Function(first))
+}
+
+/// The value of a group at a share of the way through its order.
+fn percentile(call: &mut Function, share: &Expr) -> Result<Expr> {
+    let (Ok([key]), true) = (<[_; 1]>::try_from(std::mem::take(&mut call.within_group)), is_constant(share)) else {
+        return Err(Error::option(
+            "call of PERCENTILE_DISC",
+            "write PERCENTILE_DISC(constant) WITHIN GROUP (ORDER BY x)",
+        ));
+    };
+    let meaning = if key.options.asc == Some(false) {
+        "calve_percentile_disc($1, $2, -1)"
+    } else {
+        "calve_percentile_disc($1, $2, 1)"
+    };
+    syntax::expr(meaning, &[Expr::Function(recast(call, "array_agg", vec![key.expr])), share.clone()])
+}
+
+fn is_constant(value: &Expr) -> bool {
+    !syntax::is_volatile(value) && !syntax::contains(value, |part| super::columns::path_of(part).is_some())
 }
 
 /// Nothing for a call that is not one of these.
@@ -126,9 +160,28 @@ pub(super) fn rewrite(name: &str, call: &mut Function) -> Result<Option<Expr>> {
         ("booland_agg", [_]) => over(call, "bool_and", "$1::BOOLEAN")?,
         ("boolor_agg", [_]) => over(call, "bool_or", "$1::BOOLEAN")?,
         ("max_by" | "min_by", [value, key]) => value_at_extreme(call, value, key, name == "min_by")?,
+        // Each row of a window would hold all values of its partition.
+        ("mode" | "percentile_disc", _) if call.over.is_some() => {
+            return Err(Error::unsupported(format!("{} with OVER", name.to_uppercase())));
+        }
+        ("mode", [_]) if call.within_group.is_empty() => {
+            syntax::call("calve_mode", vec![over(call, "array_agg", "$1")?])
+        }
+        ("percentile_disc", [share]) => percentile(call, share)?,
         ("ratio_to_report", [value]) if let Some(WindowType::WindowSpec(window)) = &mut call.over => {
             window.window_frame = Some(WHOLE_PARTITION);
+            syntax::check_copy(value)?;
             syntax::expr("$1 / $2", &[value.clone(), over(call, "sum", "$1")?])?
+        }
+        ("object_agg", [_, _]) => {
+            let objects = over(call, "array_agg", "object_construct($1::STRING, $2)")?;
+            syntax::expr("coalesce(variant_merge($1), object_construct())", &[objects])?
+        }
+        ("array_unique_agg", [_]) => {
+            call.null_treatment = Some(NullTreatment::IgnoreNulls);
+            let (left, right) = (over(call, "array_agg", "$1")?.into(), text("").into());
+            let op = datafusion::sql::sqlparser::ast::BinaryOperator::Custom(crate::semantics::UNIQUE.into());
+            syntax::expr("coalesce($1, array_construct())", &[Expr::BinaryOp { left, op, right }])?
         }
         ("array_agg", [_]) => {
             if !has_null_treatment(call) {
@@ -149,7 +202,7 @@ pub(super) fn rewrite(name: &str, call: &mut Function) -> Result<Option<Expr>> {
             Expr::Function(call.clone())
         }
         ("avg" | "median", _) => typed(Expr::Function(call.clone())),
-        ("count_if" | "booland_agg" | "boolor_agg" | "max_by" | "min_by" | "ratio_to_report" | "listagg", _) => {
+        _ if has(name) => {
             return Err(Error::unsupported(format!("this form of {}", name.to_uppercase())));
         }
         _ => return Ok(None),

@@ -6,14 +6,16 @@ use arrow::array::AsArray;
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{
-    Array, ExcludeSelectItem, Expr, ExprWithAlias, Ident, NullInclusion, OrderBy, OrderByKind, PivotValueSource, Query,
-    SelectItem, TableFactor, Value, VisitorMut, visit_expressions_mut,
+    Array, Expr, ExprWithAlias, Ident, NullInclusion, OrderBy, OrderByKind, PivotValueSource, Query, SelectItem,
+    TableFactor, Value, VisitorMut,
 };
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
+use super::columns::path_of;
 use super::ctes::Ctes;
+use super::pivot_groups::{exclude, uses};
 use crate::parse::ident;
 use crate::query::syntax::{self, contains, derived, exact, is_hole, select_of};
 use crate::query::{Planner, flow, visit};
@@ -87,24 +89,6 @@ fn find_values<'a>(planner: &'a Planner<'a>, query: Box<Query>) -> BoxFuture<'a,
     })
 }
 
-fn column_name(expr: &Expr) -> Option<&Ident> {
-    match expr {
-        Expr::Identifier(name) => Some(name),
-        Expr::CompoundIdentifier(parts) => parts.last(),
-        _ => None,
-    }
-}
-
-/// Leaves `used` out of the query's `*`, and adds the columns.
-fn replace_columns(query: &mut Query, used: Vec<Ident>, added: Vec<SelectItem>) {
-    let Some(select) = select_of(query) else { return };
-    if let Some(SelectItem::Wildcard(options)) = select.projection.first_mut() {
-        let used = used.into_iter().unique_by(|name| ident(name).stored());
-        options.opt_exclude = Some(ExcludeSelectItem::Multiple(used.map(Into::into).collect()));
-    }
-    select.projection.extend(added);
-}
-
 /// The value as SQL, quotes and all, unless it has an alias. The aggregate's alias is added to it.
 fn heading(value: &ExprWithAlias, aggregate: Option<&Ident>) -> Ident {
     let name = value.alias.as_ref().map_or_else(|| value.expr.to_string(), |alias| ident(alias).stored());
@@ -125,14 +109,7 @@ fn pivot(
     if aggregates.len() > 1 && aggregates.iter().any(|aggregate| aggregate.alias.is_none()) {
         return Err(Error::option("PIVOT", "each of several aggregates needs an alias"));
     }
-    let mut used = column_name(key).into_iter().cloned().collect_vec();
-    for aggregate in aggregates.iter_mut() {
-        super::dates::quote_parts(&mut aggregate.expr);
-        let _: ControlFlow<()> = visit_expressions_mut(&mut aggregate.expr, |part| {
-            used.extend(column_name(part).cloned());
-            ControlFlow::Continue(())
-        });
-    }
+    aggregates.iter_mut().for_each(|aggregate| super::dates::quote_parts(&mut aggregate.expr));
     let mut columns = Vec::new();
     for (value, aggregate) in values.iter().cartesian_product(aggregates.iter()) {
         let is_constant = matches!(&value.expr, Expr::Value(value) if value.value != Value::Null);
@@ -150,7 +127,11 @@ fn pivot(
         columns.push(SelectItem::ExprWithAlias { expr, alias: heading(value, aggregate.alias.as_ref()) });
     }
     let mut query = syntax::query("SELECT * FROM source GROUP BY ALL", Some(source.clone()), &[])?;
-    replace_columns(&mut query, used, columns);
+    if let Some(select) = select_of(&mut query) {
+        select.projection.extend(columns);
+        select.selection =
+            Some(uses(aggregates.iter().map(|aggregate| &aggregate.expr).chain([key]).cloned().collect()));
+    }
     Ok(query)
 }
 
@@ -162,7 +143,7 @@ fn unpivot(
     keeps_nulls: bool,
 ) -> Result<Box<Query>> {
     let (Expr::Identifier(value_name), Some(used)) =
-        (value, columns.iter().map(|column| column_name(&column.expr).cloned()).collect::<Option<Vec<_>>>())
+        (value, columns.iter().map(|column| path_of(&column.expr)?.last().cloned()).collect::<Option<Vec<_>>>())
     else {
         return Err(Error::unsupported("UNPIVOT of anything but single columns"));
     };
@@ -180,7 +161,10 @@ fn unpivot(
         unnested(columns.iter().map(|column| column.expr.clone()).collect(), value_name),
     ];
     let mut query = syntax::query("SELECT * FROM source", Some(source.clone()), &[])?;
-    replace_columns(&mut query, used, added);
+    if let Some(select) = select_of(&mut query) {
+        exclude(select, used);
+        select.projection.extend(added);
+    }
     match keeps_nulls {
         true => Ok(query),
         false => syntax::query(

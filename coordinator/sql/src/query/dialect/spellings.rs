@@ -48,10 +48,7 @@ const EXPANSIONS: &[(&str, usize, &str)] = &[
     ("boolxor", 2, "$1::BOOLEAN <> $2::BOOLEAN"),
     ("boolnot", 1, "NOT $1::BOOLEAN"),
     // Numbers.
-    ("div0", 2, "CASE WHEN $2 = 0 AND $1 IS NOT NULL THEN 0 ELSE $1 / nullif($2, 0) END"),
-    ("div0null", 2, "CASE WHEN coalesce($2, 0) = 0 AND $1 IS NOT NULL THEN 0 ELSE $1 / nullif($2, 0) END"),
     ("mod", 2, "$1 % $2"),
-    ("sign", 1, "CASE WHEN $1 > 0 THEN 1 WHEN $1 < 0 THEN -1 WHEN $1 = 0 THEN 0 END"),
     ("square", 1, "power($1::DOUBLE, 2)"),
     ("log", 1, "log(10, $1)"),
     ("bitand", 2, "$1::BIGINT & $2::BIGINT"),
@@ -64,12 +61,11 @@ const EXPANSIONS: &[(&str, usize, &str)] = &[
     ("to_boolean", 1, "$1::BOOLEAN"),
     ("try_to_boolean", 1, "TRY_CAST($1 AS BOOLEAN)"),
     // Text.
-    ("left", 2, "left($1::STRING, CASE WHEN $2 < 0 THEN 0 ELSE $2::BIGINT END)"),
-    ("right", 2, "right($1::STRING, CASE WHEN $2 < 0 THEN 0 ELSE $2::BIGINT END)"),
-    ("split_part", 3, "split_part($1::STRING, $2, CASE WHEN $3 = 0 THEN 1 ELSE $3::BIGINT END)"),
+    ("left", 2, "left($1::STRING, greatest($2::BIGINT, 0))"),
+    ("right", 2, "right($1::STRING, greatest($2::BIGINT, 0))"),
+    ("split_part", 3, "split_part($1::STRING, $2, calve_part_number($3))"),
     ("split", 2, "to_variant(split($1::STRING, $2))"),
     ("replace", 2, "replace($1::STRING, $2, '')"),
-    ("insert", 4, "concat(substr_at($1, 1, $2 - 1), $4, substr_at($1, $2 + $3))"),
     ("space", 1, "repeat(' ', $1::BIGINT)"),
     ("unicode", 1, "ascii($1)"),
     ("uuid_string", 0, "uuid()"),
@@ -77,11 +73,6 @@ const EXPANSIONS: &[(&str, usize, &str)] = &[
     ("sha2 sha2_hex", 2, "encode(digest($1, 'sha' || $2), 'hex')"),
     ("hex_encode", 1, "upper(encode($1, 'hex'))"),
     ("hex_decode_binary to_binary", 1, "decode($1, 'hex')"),
-    (
-        "to_binary",
-        2,
-        "CASE upper($2) WHEN 'UTF-8' THEN $1::BINARY WHEN 'UTF8' THEN $1::BINARY ELSE decode($1, lower($2)) END",
-    ),
     ("hex_decode_string", 1, "decode($1, 'hex')::STRING"),
     ("base64_encode", 1, "encode($1, 'base64pad')"),
     ("base64_decode_binary", 1, "decode($1, 'base64')"),
@@ -90,29 +81,35 @@ const EXPANSIONS: &[(&str, usize, &str)] = &[
     ("dayname", 1, "to_varchar($1, 'DY')"),
     ("monthname", 1, "to_varchar($1, 'MON')"),
     ("sysdate", 0, "convert_timezone('UTC', 'UTC', now() AT TIME ZONE 'UTC')"),
-    ("convert_timezone", 2, "$2::TIMESTAMP_LTZ AT TIME ZONE $1"),
     ("last_day", 1, "last_day($1, 'month')"),
     ("time_from_parts timefromparts", 3, "timestamp_from_parts(1970, 1, 1, $1, $2, $3)::TIME"),
     ("time_from_parts timefromparts", 4, "timestamp_from_parts(1970, 1, 1, $1, $2, $3, $4)::TIME"),
     ("timestamp_from_parts", 2, "timeadd('us', datediff('us', TIME '00:00:00', $2::TIME), $1::DATE)"),
-    // Arrays. Their positions start at 0, and a slice leaves out its end.
-    (
-        "array_slice",
-        3,
-        "array_slice($1, CASE WHEN $2 < 0 THEN greatest($2 + array_length($1)::BIGINT, 0) ELSE $2 END + 1, \
-         CASE WHEN $3 < 0 THEN greatest($3 + array_length($1)::BIGINT, 0) ELSE $3 END)",
-    ),
-    ("array_remove", 2, "array_remove_all($1, $2)"),
-    ("array_sort", 1, "array_sort($1, 'ASC', 'NULLS LAST')"),
-    ("array_cat", 2, "CASE WHEN $1 IS NOT NULL AND $2 IS NOT NULL THEN array_concat($1, $2) END"),
-    ("array_append", 2, "CASE WHEN $1 IS NOT NULL THEN array_append($1, $2) END"),
+    // Variants.
+    ("as_array", 1, "CASE WHEN is_array($1) THEN to_variant($1) END"),
+    ("as_binary", 1, "CASE WHEN is_binary($1) THEN to_variant($1) END::BINARY"),
+    ("as_boolean", 1, "CASE WHEN is_boolean($1) THEN to_variant($1) END::BOOLEAN"),
+    ("as_char as_varchar", 1, "CASE WHEN is_varchar($1) THEN to_variant($1) END::STRING"),
+    ("as_date", 1, "CASE WHEN is_date($1) THEN to_variant($1) END::DATE"),
+    ("as_double as_real", 1, "CASE WHEN is_double($1) THEN to_variant($1) END::DOUBLE"),
+    ("as_integer", 1, "CASE WHEN is_integer($1) THEN to_variant($1) END::BIGINT"),
+    ("as_time", 1, "CASE WHEN is_time($1) THEN to_variant($1) END::TIME"),
+    ("as_timestamp_ltz as_timestamp_tz", 1, "CASE WHEN is_timestamp_ltz($1) THEN to_variant($1) END::TIMESTAMP_LTZ"),
+    ("as_timestamp_ntz", 1, "CASE WHEN is_timestamp_ntz($1) THEN to_variant($1) END::TIMESTAMP"),
+    ("strip_null_value", 1, "CASE WHEN NOT is_null_value($1) THEN $1 END"),
+    ("json_extract_path_text", 2, "get_path(parse_json($1::STRING), $2)::STRING"),
 ];
 
-/// The functions that are rewritten by code, and that DataFusion does not have.
-const OTHERS: &str = "all booland_agg boolor_agg count_if date decode generator greatest_ignore_nulls iceberg_scan \
-    least_ignore_nulls max_by min_by ratio_to_report seq1 seq2 seq4 seq8 time to_timestamp_ltz to_timestamp_ntz \
-    to_timestamp_tz try_to_date try_to_time try_to_timestamp try_to_timestamp_ltz try_to_timestamp_ntz \
-    try_to_timestamp_tz unnest";
+/// The other functions that are rewritten by code, and that DataFusion does not have.
+const OTHERS: &str = "all as_decimal as_number decode generator iceberg_scan seq1 seq2 seq4 seq8 split_to_table \
+    unnest";
+
+/// The functions that an earlier version did not have. A user's function of such a name comes first.
+const LATER: &str = "mode months_between next_day percentile_disc previous_day time_slice width_bucket";
+
+pub(super) fn yields_to_users(name: &str) -> bool {
+    is_among(name, LATER)
+}
 
 pub(super) fn is_among(name: &str, names: &str) -> bool {
     names.split(' ').any(|own| own == name)
@@ -136,5 +133,6 @@ pub(crate) fn is_built_in(state: &SessionState, name: &str) -> bool {
         || synonym(name).is_some()
         || expansions(name).next().is_some()
         || is_among(name, OTHERS)
-        || is_among(name, super::dates::EXTRACTORS)
+        || super::dates::has(name)
+        || super::groups::has(name)
 }

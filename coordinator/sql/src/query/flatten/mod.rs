@@ -6,8 +6,11 @@
 mod syntax;
 mod unnest;
 
-pub(super) use syntax::{is_flatten, normalize};
-pub(super) use unnest::{placeholder, replace_placeholders};
+pub(super) use syntax::{columns_of, normalize};
+pub(super) use unnest::{placeholder, replace_placeholders, split_placeholder};
 
 pub(super) const NAME: &str = "flatten";
-pub(super) const COLUMNS: [&str; 6] = ["seq", "key", "path", "index", "value", "this"];
+/// It flattens the parts of a string.
+pub(super) const SPLIT: &str = "split_to_table";
+const SPLIT_COLUMNS: [&str; 3] = ["seq", "index", "value"];
+const COLUMNS: [&str; 6] = ["seq", "key", "path", "index", "value", "this"];

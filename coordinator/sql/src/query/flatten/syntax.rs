@@ -4,10 +4,11 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Join, JoinConstraint, JoinOperator,
-    ObjectName, Query, Select, TableAlias, TableFactor, TableWithJoins, Value, VisitorMut,
+    Query, Select, TableAlias, TableFactor, TableWithJoins, Value, VisitorMut,
 };
 
-use super::NAME;
+use super::{COLUMNS, NAME, SPLIT, SPLIT_COLUMNS};
+use crate::query::using::constraint;
 use crate::query::{flow, visit};
 use crate::semantics::{AS_VARIANT, WITH_TYPE};
 use crate::{Error, Result};
@@ -18,14 +19,10 @@ pub(in crate::query) fn normalize(query: &mut Query) -> Result<()> {
     visit(query, &mut Normalizer { unnamed: 0 })
 }
 
-fn is_name(name: &ObjectName) -> bool {
-    name.to_string().eq_ignore_ascii_case(NAME)
-}
-
-/// The arguments and the alias, if this is a call of `FLATTEN`.
-fn call(factor: &TableFactor) -> Option<(&[FunctionArg], &Option<TableAlias>)> {
-    match factor {
-        TableFactor::Function { name, args, alias, with_ordinality: false, .. } if is_name(name) => Some((args, alias)),
+/// The function, the arguments and the alias, if this is a call of `FLATTEN` or `SPLIT_TO_TABLE`.
+fn call(factor: &TableFactor) -> Option<(&'static str, &[FunctionArg], &Option<TableAlias>)> {
+    let (name, arguments, alias) = match factor {
+        TableFactor::Function { name, args, alias, with_ordinality: false, .. } => (name, args, alias),
         TableFactor::Table {
             name,
             args: Some(args),
@@ -34,17 +31,24 @@ fn call(factor: &TableFactor) -> Option<(&[FunctionArg], &Option<TableAlias>)> {
             sample: None,
             version: None,
             ..
-        } if is_name(name) => Some((&args.args, alias)),
-        TableFactor::TableFunction { expr: Expr::Function(function), alias } if is_name(&function.name) => {
+        } => (name, &args.args, alias),
+        TableFactor::TableFunction { expr: Expr::Function(function), alias } => {
             let FunctionArguments::List(list) = &function.args else { return None };
-            Some((&list.args, alias))
+            (&function.name, &list.args, alias)
         }
-        _ => None,
-    }
+        _ => return None,
+    };
+    let function = [NAME, SPLIT].into_iter().find(|known| name.to_string().eq_ignore_ascii_case(known))?;
+    Some((function, arguments, alias))
 }
 
-pub(in crate::query) fn is_flatten(factor: &TableFactor) -> bool {
+fn is_flatten(factor: &TableFactor) -> bool {
     call(factor).is_some()
+}
+
+/// Nothing for anything but such a call.
+pub(in crate::query) fn columns_of(factor: &TableFactor) -> Option<&'static [&'static str]> {
+    call(factor).map(|(function, ..)| if function == SPLIT { &SPLIT_COLUMNS[..] } else { &COLUMNS })
 }
 
 fn arguments(given: &[FunctionArg]) -> Result<Vec<FunctionArg>> {
@@ -84,6 +88,22 @@ fn arguments(given: &[FunctionArg]) -> Result<Vec<FunctionArg>> {
     Ok(all.into_iter().map(|value| FunctionArg::Unnamed(FunctionArgExpr::Expr(value))).collect())
 }
 
+/// An item of FROM as the part that must be joined within itself first, and the joins that can follow what precedes it.
+fn split(mut from: TableWithJoins) -> (TableFactor, Vec<Join>) {
+    use JoinOperator::{FullOuter, Right, RightAnti, RightOuter, RightSemi};
+    let keeps_right = |join: &Join| {
+        matches!(join.join_operator, Right(_) | RightOuter(_) | FullOuter(_) | RightSemi(_) | RightAnti(_))
+    };
+    let before_call =
+        from.joins.iter().take_while(|join| !is_flatten(&from.relation) && !is_flatten(&join.relation)).count();
+    let own = from.joins.iter().rposition(keeps_right).map_or(0, |last| last + 1).max(before_call);
+    let later = from.joins.split_off(own);
+    (
+        if own == 0 { from.relation } else { TableFactor::NestedJoin { table_with_joins: from.into(), alias: None } },
+        later,
+    )
+}
+
 struct Normalizer {
     unnamed: usize,
 }
@@ -96,15 +116,18 @@ impl VisitorMut for Normalizer {
         let calls = |from: &TableWithJoins| {
             is_flatten(&from.relation) || from.joins.iter().any(|join| is_flatten(&join.relation))
         };
+        // Snowflake lets the condition of a join be left out.
+        for join in select.from.iter_mut().flat_map(|from| &mut from.joins).filter(|join| is_flatten(&join.relation)) {
+            if let Some((missing @ JoinConstraint::None, _)) = constraint(join) {
+                *missing = JoinConstraint::On(Expr::value(Value::Boolean(true)));
+            }
+        }
         let last = select.from.iter().rposition(calls).unwrap_or(0);
         let Some(later) = (last > 0).then(|| select.from.drain(1..=last).collect::<Vec<_>>()) else {
             return ControlFlow::Continue(());
         };
         for from in later {
-            let (relation, joins) = match calls(&from) || from.joins.is_empty() {
-                true => (from.relation, from.joins),
-                false => (TableFactor::NestedJoin { table_with_joins: Box::new(from), alias: None }, Vec::new()),
-            };
+            let (relation, joins) = split(from);
             let crossed =
                 Join { relation, global: false, join_operator: JoinOperator::CrossJoin(JoinConstraint::None) };
             select.from[0].joins.extend([crossed].into_iter().chain(joins));
@@ -113,14 +136,16 @@ impl VisitorMut for Normalizer {
     }
 
     fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        let Some((given, alias)) = call(factor) else { return ControlFlow::Continue(()) };
+        let Some((function, given, alias)) = call(factor) else { return ControlFlow::Continue(()) };
         let alias = alias.clone().or_else(|| {
             self.unnamed += 1;
-            let name = Ident::new(if self.unnamed == 1 { NAME.into() } else { format!("{NAME}_{}", self.unnamed) });
+            let name =
+                Ident::new(if self.unnamed == 1 { function.into() } else { format!("{function}_{}", self.unnamed) });
             Some(TableAlias { explicit: true, name, columns: Vec::new(), at: None })
         });
-        flow(arguments(given).map(|args| {
-            let name = Ident::new(NAME).into();
+        let arguments = if function == SPLIT { Ok(given.to_vec()) } else { arguments(given) };
+        flow(arguments.map(|args| {
+            let name = Ident::new(function).into();
             *factor = TableFactor::Function { lateral: true, name, args, with_ordinality: false, alias };
         }))
     }

@@ -7,12 +7,15 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use calve_iceberg::arrow::{is_variant, variant_field};
 use calve_worker::functions::VariantFunction as F;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::common::{Column, DFSchema, Result, ScalarValue, UnnestOptions, internal_err, not_impl_err};
+use datafusion::common::{Column, DFSchema, Result, ScalarValue, UnnestOptions, internal_err, not_impl_err, plan_err};
+use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::expr::Cast;
-use datafusion::logical_expr::{Expr, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder, TableSource, lit};
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder, TableSource, cast, lit,
+};
 
-use super::COLUMNS;
+use super::{COLUMNS, SPLIT_COLUMNS};
 use crate::semantics::row_sequence;
 
 /// A call, as a table.
@@ -21,6 +24,7 @@ struct Placeholder {
     input: Expr,
     options: Vec<Expr>,
     schema: SchemaRef,
+    is_split: bool,
 }
 
 impl TableSource for Placeholder {
@@ -50,6 +54,21 @@ pub(in crate::query) fn placeholder(arguments: &[Expr]) -> Result<Arc<dyn TableS
         input: Expr::clone(input),
         options: options.into(),
         schema: Arc::new(Schema::new(fields)),
+        is_split: false,
+    }))
+}
+
+pub(in crate::query) fn split_placeholder(state: &SessionState, arguments: &[Expr]) -> Result<Arc<dyn TableSource>> {
+    if arguments.len() != 2 {
+        return plan_err!("SPLIT_TO_TABLE takes a string and a separator");
+    }
+    let types = [DataType::Int64, DataType::Int64, DataType::Utf8View];
+    let fields: Vec<_> = SPLIT_COLUMNS.into_iter().zip(types).map(|(name, of)| Field::new(name, of, true)).collect();
+    Ok(Arc::new(Placeholder {
+        input: state.udf("split")?.call(arguments.iter().map(|text| cast(text.clone(), DataType::Utf8View)).collect()),
+        options: vec![lit(""), lit(false), lit(false), lit("BOTH")],
+        schema: Arc::new(Schema::new(fields)),
+        is_split: true,
     }))
 }
 
@@ -91,7 +110,10 @@ impl Placeholder {
             true => F::At.function().call(vec![Expr::Column(input), part("parent")]),
             false => Expr::Column(input),
         };
-        let own = [Expr::Column(seq), part("key"), part("path"), part("index"), part("value"), this];
+        let own = match self.is_split {
+            true => vec![Expr::Column(seq), part("index") + lit(1_i64), part("value")],
+            false => vec![Expr::Column(seq), part("key"), part("path"), part("index"), part("value"), this],
+        };
         let own = own.into_iter().zip(names).map(|(value, column)| value.alias_qualified(column.relation, column.name));
         LogicalPlanBuilder::from(left.clone())
             .project(kept().into_iter().chain(added))?
@@ -116,7 +138,7 @@ fn replaced(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
     };
     if join.join_type != JoinType::Inner || !join.on.is_empty() {
         return not_impl_err!(
-            "FLATTEN in an outer join or with USING (write a comma, and OUTER => TRUE to keep all rows)"
+            "FLATTEN in an outer join or with USING (to keep all rows, write FROM t, LATERAL FLATTEN(x, OUTER => TRUE))"
         );
     }
     let rows = call.plan(LogicalPlan::clone(&join.left), join.right.schema().columns(), row_sequence())?;

@@ -9,9 +9,9 @@ use datafusion::logical_expr::expr::{Between, InList, InSubquery, Placeholder, S
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit};
 
-use super::{by_key, is, wrap};
+use super::{by_key, coerce, is, wrap};
 
-/// Makes an operator's operands comparable, if one of them is a variant.
+/// Makes an operator's operands fit it, if one of them is a variant. In arithmetic that is a double, as in Snowflake.
 ///
 /// JSON holds dates and times as strings, so a variant is cast to the type of a string or of one of those. A number or
 /// a boolean is equal to the variant that holds it, and to no other.
@@ -32,6 +32,14 @@ pub(in crate::semantics) fn compare(
         Lt | LtEq | Gt | GtEq => false,
         Operator::StringConcat if !is(variant, schema, is_variant) && is(other, schema, holds_variant) => {
             return Ok(false);
+        }
+        Operator::StringConcat if is(variant, schema, is_variant) && !is(other, schema, DataType::is_list) => {
+            return Ok(coerce(variant, &DataType::Utf8View, schema)? | coerce(other, &DataType::Utf8View, schema)?);
+        }
+        Operator::Plus | Operator::Minus | Operator::Multiply | Operator::Divide | Operator::Modulo
+            if is(variant, schema, is_variant) =>
+        {
+            return Ok(coerce(variant, &DataType::Float64, schema)? | coerce(other, &DataType::Float64, schema)?);
         }
         _ => return not_impl_err!("the operator {op} on a variant; cast it first, as in v:price::DOUBLE"),
     };

@@ -1,23 +1,25 @@
 //! Variants in queries. To DataFusion one is a struct of two binaries, so each use that looks at a variant's value is
 //! turned into a function here, or refused.
 
+pub(super) mod arrays;
 pub(super) mod calls;
 mod comparisons;
 mod groups;
 pub(super) mod operators;
+mod paths;
 pub(super) mod sequence;
 
 use arrow::datatypes::{DataType, FieldRef};
 use calve_iceberg::arrow::{holds_variant, is_variant};
-use calve_worker::functions::{VariantFunction as F, check_path, is_cast_from_variant, is_uuid, takes_variants};
+use calve_worker::functions::{VariantFunction as F, is_cast_from_variant, is_uuid, takes_variants};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err, plan_err};
 use datafusion::logical_expr::expr::{Cast, TryCast};
-use datafusion::logical_expr::planner::{PlannerResult, RawFieldAccessExpr};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, GetFieldAccess, Operator, SortExpr, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, SortExpr, lit};
 
 pub(super) use comparisons::compare;
 pub(super) use groups::rewrite_node;
+pub(super) use paths::{plan_path, plan_subscript};
 
 /// The functions of DataFusion's that only move their arguments, or parts of them.
 const CARRIERS: &[&str] = &[
@@ -31,6 +33,11 @@ const CARRIERS: &[&str] = &[
     "array_reverse",
     "array_slice",
     "arrow_typeof",
+    "calve_append",
+    "calve_coalesce",
+    "calve_concat",
+    "calve_prepend",
+    "calve_slice",
     "cardinality",
     "coalesce",
     "count",
@@ -80,31 +87,6 @@ fn sort_by_keys(order: &mut [SortExpr], schema: &DFSchema) -> Result<bool> {
     order.iter_mut().try_fold(false, |changed, sort| Ok(by_key(&mut sort.expr, schema, "ordering by")? || changed))
 }
 
-/// `v:a.b[0]`, whose path the planner hands over as text.
-pub(super) fn plan_path(variant: Expr, path: Expr, schema: &DFSchema) -> Result<Expr> {
-    if variant.get_type(schema).is_ok_and(|data_type| !is_variant(&data_type) && !data_type.is_null()) {
-        return plan_err!(
-            "only a variant has a path after a colon; use PARSE_JSON on a string, and a dot on an object"
-        );
-    }
-    path.as_literal().and_then(|path| path.try_as_str()?).map(check_path).transpose()?;
-    Ok(F::GetPath.function().call(vec![variant, path]))
-}
-
-/// `v['a']` and `v[0]`.
-pub(super) fn plan_subscript(
-    access: RawFieldAccessExpr,
-    schema: &DFSchema,
-) -> Result<PlannerResult<RawFieldAccessExpr>> {
-    let key = match &access.field_access {
-        _ if !is(&access.expr, schema, is_variant) => return Ok(PlannerResult::Original(access)),
-        GetFieldAccess::NamedStructField { name } => lit(name.clone()),
-        GetFieldAccess::ListIndex { key } => Expr::clone(key),
-        GetFieldAccess::ListRange { .. } => return not_impl_err!("a slice of a variant"),
-    };
-    Ok(PlannerResult::Planned(F::Get.function().call(vec![access.expr, key])))
-}
-
 pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let is_try = matches!(expr, Expr::TryCast(_));
     let changed = match &mut expr {
@@ -135,7 +117,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
         }
         Expr::ScalarFunction(call) => {
             check_call(call.func.name(), &call.args, schema)?;
-            matches!(call.name(), "coalesce" | "nvl" | "make_array") && unify(&mut call.args, schema)
+            matches!(call.name(), "coalesce" | "nvl" | "calve_coalesce" | "make_array") && unify(&mut call.args, schema)
         }
         Expr::AggregateFunction(call) => {
             let params = &mut call.params;
@@ -177,8 +159,17 @@ fn cast(operand: &Expr, to: &FieldRef, is_try: bool, schema: &DFSchema) -> Resul
     }))
 }
 
-pub(super) fn cast_to(variant: Expr, to: &DataType) -> Result<Expr> {
+pub(crate) fn cast_to(variant: Expr, to: &DataType) -> Result<Expr> {
     Ok(F::Cast.function().call(vec![variant, lit(ScalarValue::try_new_null(to)?)]))
+}
+
+/// Casts a variant to the type that its place calls for, and leaves any other value as it is.
+fn coerce(value: &mut Expr, to: &DataType, schema: &DFSchema) -> Result<bool> {
+    let needs_cast = is(value, schema, is_variant);
+    if needs_cast {
+        *value = cast_to(std::mem::take(value), to)?;
+    }
+    Ok(needs_cast)
 }
 
 /// Where one of the alternatives for a value is a variant, all become variants.

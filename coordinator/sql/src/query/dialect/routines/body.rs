@@ -6,16 +6,18 @@ use std::ops::ControlFlow;
 use calve_catalog::{SchemaPath, SqlFunction};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, CastKind, DataType, Expr, Ident, ObjectName, ObjectNamePart, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, Subscript, TableAlias, TableAliasColumnDef, TableFactor, Value, VisitorMut,
+    AccessExpr, BinaryOperator, CastKind, DataType, Expr, Ident, ObjectName, ObjectNamePart, OrderBy, OrderByKind,
+    Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Subscript, TableAlias, TableAliasColumnDef,
+    TableFactor, Value, VisitorMut,
 };
 use itertools::Itertools;
 
 use super::fill::has_aggregate;
+use super::{ROWS, VALUE};
 use crate::parse::{Name, ident};
 use crate::query::dialect::ctes::Ctes;
 use crate::query::dialect::dates::quote_part;
-use crate::query::syntax::{self, derived, exact, fold_path, select_of, unless_null};
+use crate::query::syntax::{self, contains, derived, exact, fold_path, select_of};
 use crate::query::{flow, visit};
 use crate::{Error, Result};
 
@@ -30,7 +32,7 @@ fn cast(value: Expr, to: &str) -> Expr {
     Expr::Cast { kind: CastKind::Cast, expr: value.into(), data_type, array: false, format: None }
 }
 
-fn hole(holes: &str, index: usize) -> Expr {
+pub(super) fn hole(holes: &str, index: usize) -> Expr {
     Expr::value(Value::Placeholder(format!("{holes}{}", index + 1)))
 }
 
@@ -46,6 +48,20 @@ fn only_value(query: &mut Query) -> Result<Option<Expr>> {
     Ok(value.filter(|_| *bare == *query))
 }
 
+/// When the body gives its result. Every argument has a place here or in the body, so that none is dropped unseen.
+fn condition(body: &Query, function: &SqlFunction, holes: &str) -> Option<Expr> {
+    let arguments = function.parameters.iter().enumerate().map(|(index, parameter)| (hole(holes, index), parameter));
+    let tests = arguments
+        .filter(|(hole, _)| function.is_strict || !contains(body, |part| part == hole))
+        .map(|(hole, parameter)| if function.is_strict { hole } else { cast(hole, &parameter.r#type) })
+        .map(|argument| Expr::IsNotNull(argument.into()))
+        .collect_vec();
+    (!tests.is_empty()).then(|| match function.is_strict {
+        true => syntax::join(tests, &BinaryOperator::And),
+        false => syntax::call("calve_computed", tests),
+    })
+}
+
 impl Body {
     pub(super) fn new(
         mut query: Box<Query>,
@@ -53,17 +69,19 @@ impl Body {
         holes: &str,
         state: &SessionState,
     ) -> Result<Self> {
-        let arguments = (0..function.parameters.len()).map(|index| hole(holes, index)).collect_vec();
-        let arguments = if function.is_strict { arguments } else { Vec::new() };
+        let condition = condition(&query, function, holes);
         if function.columns.is_empty() {
             let value = only_value(&mut query)?.filter(|value| !has_aggregate(value, state));
-            let value = cast(value.unwrap_or(Expr::Subquery(query)), &function.returns);
-            return Ok(Self::Value(if arguments.is_empty() { value } else { unless_null(&arguments, value)? }.into()));
+            let mut value = cast(value.unwrap_or(Expr::Subquery(query)), &function.returns);
+            if let Some(condition) = condition {
+                value = syntax::expr("CASE WHEN $1 THEN $2 END", &[condition, value])?;
+            }
+            return Ok(Self::Value(syntax::call(VALUE, vec![value]).into()));
         }
         let names = || function.columns.iter().map(|column| exact(&column.name));
         let columns = names().map(|name| TableAliasColumnDef { name, data_type: None }).collect();
-        let rows = derived(query, Some(TableAlias { columns, ..syntax::alias(exact("$rows")) }));
-        let is_called = unless_null(&arguments, Expr::value(Value::Boolean(true)))?;
+        let rows = derived(query, Some(TableAlias { columns, ..syntax::alias(exact(ROWS)) }));
+        let is_called = condition.unwrap_or_else(|| Expr::value(Value::Boolean(true)));
         let mut query = syntax::query("SELECT 1 FROM source WHERE $1", Some(rows), &[is_called])?;
         if let Some(select) = select_of(&mut query) {
             let typed = names().zip(&function.columns).map(|(alias, column)| SelectItem::ExprWithAlias {
@@ -77,16 +95,18 @@ impl Body {
 }
 
 /// Turns parameters into holes, gives tables their full names, and gives relations names that no caller has.
+/// Says whether it reads a relation.
 pub(super) fn isolate(
     query: &mut Query,
     function: &SqlFunction,
     schema: &SchemaPath,
     holes: &str,
     tag: &str,
-) -> Result<()> {
+) -> Result<bool> {
     let mut relations = Relations { schema, tag, ctes: Ctes::default(), names: HashSet::new() };
     visit(query, &mut relations)?;
-    visit(query, &mut Names { function, holes, relations })
+    let reads = !relations.names.is_empty();
+    visit(query, &mut Names { function, holes, relations, outputs: Vec::new() }).map(|()| reads)
 }
 
 struct Relations<'a> {
@@ -166,11 +186,36 @@ impl VisitorMut for Relations<'_> {
     }
 }
 
-/// A bare name is a parameter before it is a column.
+/// A bare name is a parameter before it is a column, unless it is a key of ORDER BY that the select list has.
 struct Names<'a> {
     function: &'a SqlFunction,
     holes: &'a str,
     relations: Relations<'a>,
+    /// For each open query, the keys of ORDER BY that are such names, by position. They are set aside meanwhile.
+    outputs: Vec<Vec<(usize, Expr)>>,
+}
+
+fn has_output(body: &SetExpr, name: &Ident) -> bool {
+    let is_it = |own: &Ident| !matches!(ident(name).pick(&[ident(own).stored()], String::as_str), Ok(None));
+    match body {
+        SetExpr::Select(select) => select.projection.iter().any(|item| match item {
+            SelectItem::ExprWithAlias { alias: own, .. } | SelectItem::UnnamedExpr(Expr::Identifier(own)) => is_it(own),
+            SelectItem::UnnamedExpr(Expr::CompoundIdentifier(path)) => path.last().is_some_and(is_it),
+            _ => false,
+        }),
+        SetExpr::Query(query) => has_output(&query.body, name),
+        SetExpr::SetOperation { left, .. } => has_output(left, name),
+        _ => false,
+    }
+}
+
+fn keys(order: &mut Option<OrderBy>) -> Vec<&mut Expr> {
+    match order {
+        Some(OrderBy { kind: OrderByKind::Expressions(keys), .. }) => {
+            keys.iter_mut().map(|key| &mut key.expr).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 impl Names<'_> {
@@ -183,6 +228,22 @@ impl Names<'_> {
 
 impl VisitorMut for Names<'_> {
     type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        let outputs = keys(&mut query.order_by)
+            .into_iter()
+            .enumerate()
+            .filter(|(_, key)| matches!(key, Expr::Identifier(name) if has_output(&query.body, name)))
+            .map(|(position, key)| (position, std::mem::replace(key, Expr::value(Value::Null))));
+        self.outputs.push(outputs.collect());
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        let mut keys = keys(&mut query.order_by);
+        self.outputs.pop().into_iter().flatten().for_each(|(position, key)| *keys[position] = key);
+        ControlFlow::Continue(())
+    }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         for item in &mut select.projection {

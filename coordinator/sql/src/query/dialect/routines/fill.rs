@@ -4,24 +4,45 @@ use std::ops::ControlFlow;
 
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, Query, Select, TableFactor, Visit, Visitor, VisitorMut, visit_expressions_mut,
+    Expr, Ident, Query, Select, TableFactor, Visit, VisitMut, Visitor, VisitorMut, visit_expressions,
+    visit_expressions_mut,
 };
 use itertools::Itertools;
 
-use crate::parse::ident;
-use crate::query::dialect::spellings::{is_among, synonym};
+use super::body::hole;
+use crate::query::dialect::columns::{path_of, place};
+use crate::query::dialect::{Budget, groups};
 use crate::query::scope::Scopes;
 use crate::query::syntax::{self, arguments_of, contains, exact, fold_path, is_subquery, is_volatile, name_of};
 use crate::query::tables::Tables;
 use crate::query::{flow, visit};
 use crate::{Error, Result};
 
-pub(in crate::query) fn fill(query: &mut Query, tables: &Tables, state: &SessionState) -> Result<()> {
+pub(in crate::query) fn fill(query: &mut Query, tables: &Tables, state: &SessionState, budget: &Budget) -> Result<()> {
     if !contains(&*query, |part| holes_of(part).is_some()) {
         return Ok(());
     }
     visit(query, &mut Unnamed(0))?;
-    visit(query, &mut Arguments { scopes: Scopes::new(tables), state })
+    visit(query, &mut Arguments { scopes: Scopes::new(tables), state, budget })
+}
+
+pub(super) fn fill_holes(
+    body: &mut (impl Visit + VisitMut),
+    holes: &str,
+    arguments: &[Expr],
+    budget: &Budget,
+) -> Result<()> {
+    for (index, argument) in arguments.iter().enumerate() {
+        let (hole, mut places) = (hole(holes, index), 0);
+        let _: ControlFlow<()> = visit_expressions(&*body, |part| {
+            places += usize::from(*part == hole);
+            ControlFlow::Continue(())
+        });
+        // A subquery computes it for each of its own rows.
+        let is_repeated = |part: &Expr| is_subquery(part) && contains(part, |inner| *inner == hole);
+        budget.repeat(argument, places + usize::from(is_volatile(argument) && contains(&*body, is_repeated)))?;
+    }
+    syntax::fill(body, holes, arguments)
 }
 
 /// For a call that has its body beside its arguments, how the names of the body's holes begin.
@@ -50,10 +71,7 @@ pub(super) fn has_aggregate(expr: &Expr, state: &SessionState) -> bool {
         }
 
         fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
-            let is_aggregate = |name: String| {
-                self.state.aggregate_functions().contains_key(synonym(&name).unwrap_or(&name))
-                    || is_among(&name, "count_if booland_agg boolor_agg max_by min_by")
-            };
+            let is_aggregate = |name: String| groups::is_aggregate(self.state, &name);
             match expr {
                 Expr::Function(call)
                     if self.depth == 0 && (call.over.is_some() || name_of(call).is_some_and(is_aggregate)) =>
@@ -85,21 +103,20 @@ impl VisitorMut for Unnamed {
 struct Arguments<'a> {
     scopes: Scopes<'a>,
     state: &'a SessionState,
+    budget: &'a Budget,
 }
 
 impl Arguments<'_> {
-    /// The name of the one relation that has this column.
-    fn owner(&self, column: &Ident) -> Option<Ident> {
-        let column = ident(column).stored();
-        let mut candidates = self.scopes.stack.iter().rev().map(|scope| {
-            let may_have = scope
-                .relations
-                .iter()
-                .filter(|relation| relation.is_partly_unknown() || relation.columns.contains(&column));
-            may_have.collect_vec()
-        });
-        let owner = candidates.find(|owners| !owners.is_empty())?.into_iter().exactly_one().ok()?;
-        (!owner.name.is_empty()).then(|| exact(&owner.name))
+    /// A path that begins with the one relation that has its column.
+    ///
+    /// A struct column `o` of the body's would still take `o.id` for its field. So a schema or a database is put before
+    /// a relation that has none, which DataFusion takes for the same relation.
+    fn qualified(&self, path: &[Ident]) -> Option<Vec<Ident>> {
+        let place = place(&self.scopes, path)?;
+        let owner = place.owners.into_iter().exactly_one().ok().filter(|owner| !owner.name.is_empty())?;
+        let padding = (owner.prefix.len() < 2).then(|| exact("$caller"));
+        let relation = owner.prefix.iter().chain([&owner.name]).map(exact);
+        Some(padding.into_iter().chain(relation).chain(path[place.position..].iter().cloned()).collect())
     }
 
     /// Within a body's subquery, a bare name would be taken for a column of the body's own tables.
@@ -118,22 +135,13 @@ impl Arguments<'_> {
             return Err(Error::Unsupported(what));
         }
         visit(argument, &mut Paths)?;
-        let is_relation = |name: &Ident| {
-            let (name, mut relations) =
-                (ident(name).stored(), self.scopes.stack.iter().flat_map(|scope| &scope.relations));
-            relations.any(|relation| relation.name == name || relation.prefix.contains(&name))
-        };
         let qualified = visit_expressions_mut(argument, |part| {
-            let path = match part {
-                Expr::Identifier(name) => vec![name.clone()],
-                Expr::CompoundIdentifier(path) if !path.first().is_some_and(is_relation) => path.clone(),
-                _ => return ControlFlow::Continue(()),
-            };
-            let Some(owner) = path.first().and_then(|column| self.owner(column)) else {
+            let Some(path) = path_of(part) else { return ControlFlow::Continue(()) };
+            let Some(path) = self.qualified(path) else {
                 let reason = "it must be a column; if it is one, put its table's name or alias before it";
                 return ControlFlow::Break(Error::option(format!("argument {part} of {function}"), reason));
             };
-            *part = Expr::CompoundIdentifier([vec![owner], path].concat());
+            *part = Expr::CompoundIdentifier(path);
             ControlFlow::Continue(())
         });
         qualified.break_value().map_or(Ok(()), Err)
@@ -147,11 +155,12 @@ impl Arguments<'_> {
         if contains(&*body, is_subquery) {
             arguments.iter_mut().try_for_each(|argument| self.qualify(argument, function))?;
         }
-        if syntax::fill(body, &holes, arguments)?.into_iter().any(|index| is_volatile(&arguments[index])) {
-            let reason = "it uses a random argument twice, which would be drawn twice; compute that in a subquery";
-            return Err(Error::option(format!("call of {function}"), reason));
+        fill_holes(body, &holes, arguments, self.budget)?;
+        if let Expr::Function(marked) = body
+            && let Some(value) = arguments_of(marked).and_then(|mut only| only.pop())
+        {
+            *expr = value;
         }
-        *expr = body.clone();
         Ok(())
     }
 }

@@ -19,9 +19,10 @@ use datafusion::sql::sqlparser::ast::{
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
-use super::{clauses, dates, is_built_in};
+use super::spellings::yields_to_users;
+use super::{Budget, clauses, dates, is_built_in};
 use crate::parse::{self, Name, ident};
-use crate::query::syntax::{self, check_scalar, check_size, contains, derived, exact, positional};
+use crate::query::syntax::{self, check_scalar, check_size, contains, derived, exact, name_of, positional};
 use crate::query::{Planner, flow, visit};
 use crate::{Error, Result};
 use body::Body;
@@ -29,6 +30,14 @@ use body::Body;
 pub(in crate::query) use fill::fill;
 
 const MOST_DEPTH: usize = 16;
+
+/// The alias of a table function's body, and the call that is around any other body. They show where a caller's names end.
+pub(super) const ROWS: &str = "$rows";
+const VALUE: &str = "$value";
+
+pub(super) fn is_value_of_body(expr: &Expr) -> bool {
+    matches!(expr, Expr::Function(call) if name_of(call).as_deref() == Some(VALUE))
+}
 
 /// A function's name as a query has it, and the number of arguments.
 type Call = (ObjectName, usize);
@@ -46,25 +55,33 @@ impl Routine {
 }
 
 /// Also respells the clauses of the query, and of each body.
-pub(in crate::query) async fn bring_in(planner: &Planner<'_>, query: &mut Query) -> Result<()> {
-    let mut loader = Loader { planner, draft: None, loaded: HashMap::new(), open: Vec::new() };
+pub(in crate::query) async fn bring_in(planner: &Planner<'_>, query: &mut Query, budget: &Budget) -> Result<()> {
+    let mut loader = Loader { planner, budget, draft: None, loaded: HashMap::new(), open: Vec::new() };
     loader.bring_in(query, &planner.session.current_schema()).await
 }
 
 /// Plans a call of a function that is not stored yet, so that its faults are its author's to see.
 pub(crate) async fn check(planner: &Planner<'_>, schema: &SchemaPath, function: &SqlFunction) -> Result<()> {
-    let mut call = syntax::call("", vec![Expr::value(Value::Null); function.parameters.len()]);
-    if let Expr::Function(call) = &mut call {
-        call.name = exact(&function.name).into();
-    }
-    let text = if function.columns.is_empty() { "SELECT $1" } else { "SELECT * FROM TABLE($1)" };
-    let mut query = syntax::query(text, None, &[call])?;
-    let mut loader = Loader { planner, draft: Some((schema, function)), loaded: HashMap::new(), open: Vec::new() };
+    let (name, count) = (exact(&function.name).into(), function.parameters.len());
+    let mut query = trial(&(name, count), !function.columns.is_empty())?;
+    let (budget, draft) = (&Budget::of(&query), Some((schema, function)));
+    let mut loader = Loader { planner, budget, draft, loaded: HashMap::new(), open: Vec::new() };
     loader.bring_in(&mut query, schema).await?;
     planner.plan(&planner.bind(&query).await?, None).map(drop)
 }
 
+/// A query that is nothing but a call with nulls for its arguments.
+fn trial((name, count): &Call, gives_rows: bool) -> Result<Box<Query>> {
+    let mut call = syntax::call("", vec![Expr::value(Value::Null); *count]);
+    if let Expr::Function(call) = &mut call {
+        call.name = name.clone();
+    }
+    let mut query = syntax::query(if gives_rows { "SELECT * FROM TABLE($1)" } else { "SELECT $1" }, None, &[call])?;
+    clauses::respell(&mut query).map(|()| query)
+}
+
 struct Loader<'a> {
+    budget: &'a Budget,
     planner: &'a Planner<'a>,
     /// Takes the place of the stored function of its name.
     draft: Option<(&'a SchemaPath, &'a SqlFunction)>,
@@ -86,11 +103,25 @@ impl Loader<'_> {
                     routines.insert(call, routine);
                 }
             }
-            if routines.is_empty() { Ok(()) } else { visit(query, &mut Bodies(routines)) }
+            if routines.is_empty() { Ok(()) } else { visit(query, &mut Bodies { routines, budget: self.budget }) }
         })
     }
 
-    async fn load(&mut self, (name, count): &Call, schema: &SchemaPath) -> Result<Option<Arc<Routine>>> {
+    /// Plans a body by itself. Otherwise a column that its table no longer has would be taken from the caller's.
+    async fn check_alone(&self, call: &Call, routine: &Arc<Routine>) -> Result<()> {
+        let mut query = trial(call, matches!(routine.body, Body::Rows(_)))?;
+        let (routines, budget) = (HashMap::from([(call.clone(), Arc::clone(routine))]), &Budget::of(&query));
+        match &routine.body {
+            Body::Value(body) => budget.allow(body),
+            Body::Rows(body) => budget.allow(body),
+        }
+        visit(&mut query, &mut Bodies { routines, budget })?;
+        let planned = self.planner.plan(&self.planner.bind(&query).await?, None);
+        planned.map(drop).map_err(|error| Error::option(format!("body of the function {}", call.0), error))
+    }
+
+    async fn load(&mut self, call: &Call, schema: &SchemaPath) -> Result<Option<Arc<Routine>>> {
+        let (name, count) = call;
         let (schema, name) = Name::of(name)?.within(schema)?;
         let mut overloads = match self.planner.view.functions_named(&schema, &name).await {
             Err(calve_catalog::Error::NotFound(_)) => Vec::new(),
@@ -121,13 +152,17 @@ impl Loader<'_> {
         let mut query = parse::function_body(&function.body, !function.columns.is_empty())?;
         clauses::respell(&mut query)?;
         let tag = format!("{}_{}", self.loaded.len(), self.open.len());
-        body::isolate(&mut query, function, &schema, &Routine::holes(&label), &tag)?;
+        self.budget.allow(&query);
+        let reads = body::isolate(&mut query, function, &schema, &Routine::holes(&label), &tag)?;
         self.open.push(label.clone());
         self.bring_in(&mut query, &schema).await?;
         self.open.pop();
         check_size(&query)?;
         let body = Body::new(query, function, &Routine::holes(&label), &self.planner.state)?;
         let routine = Arc::new(Routine { label: label.clone(), body });
+        if reads {
+            self.check_alone(call, &routine).await?;
+        }
         self.loaded.insert(label, Arc::clone(&routine));
         Ok(Some(routine))
     }
@@ -156,7 +191,8 @@ struct Calls<'a> {
 
 impl Calls<'_> {
     fn note(&mut self, call: Option<Call>) -> ControlFlow<Error> {
-        let is_ours = |name: String| name.starts_with('$') || is_built_in(self.state, &name);
+        let is_ours =
+            |name: String| name.starts_with('$') || (is_built_in(self.state, &name) && !yields_to_users(&name));
         let is_users = |(name, _): &Call| !matches!(name.0.as_slice(), [only] if only.as_ident().is_none_or(|name| is_ours(ident(name).stored())));
         self.found.extend(call.filter(is_users));
         ControlFlow::Continue(())
@@ -175,11 +211,15 @@ impl VisitorMut for Calls<'_> {
     }
 }
 
-struct Bodies(HashMap<Call, Arc<Routine>>);
+struct Bodies<'a> {
+    routines: HashMap<Call, Arc<Routine>>,
+    budget: &'a Budget,
+}
 
-impl Bodies {
+impl Bodies<'_> {
     fn scalar(&self, expr: &mut Expr) -> Result<()> {
-        let (Some(routine), Expr::Function(call)) = (call_of(expr).and_then(|call| self.0.get(&call)), expr) else {
+        let (Some(routine), Expr::Function(call)) = (call_of(expr).and_then(|call| self.routines.get(&call)), expr)
+        else {
             return Ok(());
         };
         check_scalar(call)?;
@@ -188,6 +228,7 @@ impl Bodies {
             return Err(invalid("it gives rows, so it belongs in FROM TABLE(...)"));
         };
         let arguments = syntax::arguments_of(call).ok_or_else(|| invalid("give its arguments by position"))?;
+        self.budget.spend(body, 1)?;
         syntax::set_arguments(call, [vec![Expr::clone(body)], arguments].concat());
         call.name = exact(Routine::holes(&routine.label)).into();
         Ok(())
@@ -196,7 +237,7 @@ impl Bodies {
     /// The arguments are constants, so they go into the holes at once.
     fn table(&self, factor: &mut TableFactor) -> Result<()> {
         let Some((name, arguments)) = table_call(factor) else { return Ok(()) };
-        let Some(routine) = self.0.get(&(name.clone(), arguments.len())) else { return Ok(()) };
+        let Some(routine) = self.routines.get(&(name.clone(), arguments.len())) else { return Ok(()) };
         let invalid = |reason| Error::option(format!("call of {name}"), reason);
         let Body::Rows(body) = &routine.body else { return Err(invalid("it gives one value, and not rows")) };
         let mut arguments = positional(arguments).ok_or_else(|| invalid("give its arguments by position"))?;
@@ -207,22 +248,23 @@ impl Bodies {
         if contains(&arguments, varies) {
             return Err(Error::Unsupported(format!("an argument of the table function {name} that is not a constant")));
         }
+        self.budget.spend(body, 1)?;
         let mut rows = body.clone();
-        syntax::fill(&mut rows, &Routine::holes(&routine.label), &arguments)?;
+        fill::fill_holes(&mut rows, &Routine::holes(&routine.label), &arguments, self.budget)?;
         let own = name.0.last().and_then(|name| name.as_ident()).cloned().map(syntax::alias);
         *factor = derived(rows, crate::query::scope::alias_of(factor).cloned().or(own));
         Ok(())
     }
 }
 
-impl VisitorMut for Bodies {
+impl VisitorMut for Bodies<'_> {
     type Break = Error;
 
     /// A column is named by the call, and not by the body.
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         for item in &mut select.projection {
             if let SelectItem::UnnamedExpr(expr) = item
-                && contains(&*expr, |part| call_of(part).is_some_and(|call| self.0.contains_key(&call)))
+                && contains(&*expr, |part| call_of(part).is_some_and(|call| self.routines.contains_key(&call)))
             {
                 *item = SelectItem::ExprWithAlias { alias: exact(expr.to_string()), expr: expr.clone() };
             }
