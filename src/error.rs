@@ -46,6 +46,8 @@ pub(crate) enum Error {
     #[error(transparent)]
     Catalog(#[from] calve_catalog::Error),
     #[error(transparent)]
+    Identity(#[from] calve_identity::Error),
+    #[error(transparent)]
     Store(#[from] calve_store::Error),
     #[error(transparent)]
     Sql(#[from] calve_sql::Error),
@@ -64,12 +66,12 @@ pub(crate) enum Usage {
     WarehouseNotLocal(String),
     #[error(
         "{flag} {address} is not a loopback address, and anyone who reached it would be admin; \
-         set CALVE_ADMIN_PASSWORD, or pass --insecure"
+         set CALVE_ADMIN_PASSWORD, or create a user first, or pass --insecure"
     )]
     OpenServer { flag: &'static str, address: String },
     #[error(
-        "{flag} {address} is not a loopback address, and workers do not authenticate their callers; \
-         pass --insecure on a network that you trust"
+        "{flag} {address} is not a loopback address, and the cluster's key and rows would travel in the clear; \
+         give --tls-cert and --tls-key, or pass --insecure on a network that you trust"
     )]
     OpenWorker { flag: &'static str, address: String },
     #[error("other processes cannot dial --listen {0}; give this worker's HOST:PORT with --advertise")]

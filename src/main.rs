@@ -8,6 +8,7 @@ mod output;
 mod remote;
 mod serve;
 mod sql;
+mod tls;
 
 use std::ffi::OsString;
 use std::io::{IsTerminal, stderr};

@@ -20,6 +20,7 @@ use tokio::runtime::Handle;
 
 use crate::error::{Error, Result, Usage};
 use crate::remote::{self, Remote};
+use crate::tls::Trust;
 
 pub(crate) const DEFAULT_WAREHOUSE: &str = "./warehouse";
 const STORE_FILE: &str = "calve-catalog.sqlite";
@@ -107,12 +108,14 @@ pub(crate) enum Target {
 struct TargetFlags {
     #[command(flatten)]
     embedded: Embedded,
-    /// A server to use instead of a local warehouse: grpc://HOST:PORT
+    /// A server to use instead of a local warehouse: grpc://HOST:PORT, or grpc+tls://HOST:PORT
     #[arg(long, env = "CALVE_URL", hide_env_values = true)]
     url: Option<String>,
     /// The user on that server, whose password is in CALVE_PASSWORD [default: admin]
     #[arg(long, env = "CALVE_USER", value_name = "NAME")]
     user: Option<String>,
+    #[command(flatten)]
+    trust: Trust,
 }
 
 impl Target {
@@ -127,7 +130,7 @@ impl Target {
 /// The parser's own conflicts would let a variable for one kind of target block the flag for the other.
 impl FromArgMatches for Target {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let TargetFlags { embedded, url, user } = TargetFlags::from_arg_matches(matches)?;
+        let TargetFlags { embedded, url, user, trust } = TargetFlags::from_arg_matches(matches)?;
         let refuse = |message: String| clap::Error::raw(ErrorKind::ArgumentConflict, message);
         let is_typed = |id: &&str| matches.value_source(id) == Some(ValueSource::CommandLine);
         let (url_source, warehouse_source) = (matches.value_source("url"), matches.value_source("warehouse"));
@@ -139,12 +142,13 @@ impl FromArgMatches for Target {
                 Some(id) => {
                     Err(refuse(format!("--{} cannot be used with --url; give it to the server", id.replace('_', "-"))))
                 }
-                None => Ok(Self::Remote(Remote {
-                    address: remote::parse_url(&url).map_err(|why| refuse(why.into()))?,
-                    user,
-                })),
+                None => match remote::parse_url(&url).map_err(|why| refuse(why.into()))? {
+                    (_, false) if is_typed(&"tls_ca") => Err(refuse("--tls-ca needs a grpc+tls:// URL".into())),
+                    (address, has_tls) => Ok(Self::Remote(Remote { address, user, tls: has_tls.then_some(trust) })),
+                },
             },
             None if is_typed(&"user") => Err(refuse("--user needs --url".into())),
+            None if is_typed(&"tls_ca") => Err(refuse("--tls-ca needs --url".into())),
             None => Ok(Self::Embedded(embedded)),
         }
     }

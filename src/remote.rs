@@ -19,6 +19,7 @@ use tower::util::BoxCloneSyncService;
 
 use crate::error::{Error, Result, Usage};
 use crate::options::secret;
+use crate::tls::Trust;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -29,13 +30,16 @@ pub(crate) struct Remote {
     /// HOST:PORT.
     pub(crate) address: String,
     pub(crate) user: Option<String>,
+    pub(crate) tls: Option<Trust>,
 }
 
-/// The error does not repeat the URL, which might hold a password.
-pub(crate) fn parse_url(url: &str) -> Result<String, &'static str> {
-    let address = url.strip_prefix("grpc://").or_else(|| url.strip_prefix("grpc+tcp://"));
-    let address = address.and_then(|address| parse_address(address.trim_end_matches('/')).ok());
-    address.ok_or("--url is spelled grpc://HOST:PORT")
+/// The address, and whether it serves TLS. The error does not repeat the URL, which might hold a password.
+pub(crate) fn parse_url(url: &str) -> Result<(String, bool), &'static str> {
+    match url.split_once("://").map(|(scheme, address)| (scheme, parse_address(address.trim_end_matches('/')))) {
+        Some(("grpc" | "grpc+tcp", Ok(address))) => Ok((address, false)),
+        Some(("grpc+tls", Ok(address))) => Ok((address, true)),
+        _ => Err("--url is spelled grpc://HOST:PORT, or grpc+tls://HOST:PORT"),
+    }
 }
 
 /// An address that can be dialled.
@@ -52,14 +56,18 @@ pub(crate) fn parse_address(text: &str) -> Result<String, &'static str> {
 
 pub(crate) async fn connect(remote: &Remote) -> Result<Channel> {
     let authorization = Arc::new(Mutex::new(credentials(remote.user.as_deref())?));
-    let unreachable = |cause| Error::Connect { url: format!("grpc://{}", remote.address), cause };
-    let endpoint = Endpoint::from_shared(format!("http://{}", remote.address))
+    let (shown, scheme) = if remote.tls.is_some() { ("grpc+tls", "https") } else { ("grpc", "http") };
+    let unreachable = |cause| Error::Connect { url: format!("{shown}://{}", remote.address), cause };
+    let mut endpoint = Endpoint::from_shared(format!("{scheme}://{}", remote.address))
         .map_err(unreachable)?
         .connect_timeout(CONNECT_TIMEOUT)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .http2_keep_alive_interval(KEEP_ALIVE)
         .keep_alive_timeout(KEEP_ALIVE);
+    if let Some(trust) = &remote.tls {
+        endpoint = endpoint.tls_config(trust.read()?).map_err(unreachable)?;
+    }
     let transport = endpoint.connect().await.map_err(unreachable)?;
     let channel = Channel::new(tower::service_fn(move |mut request: Request<Body>| {
         let (transport, authorization) = (transport.clone(), authorization.clone());

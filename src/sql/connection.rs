@@ -41,7 +41,7 @@ impl Connection {
             Target::Remote(remote) => Self::Remote {
                 client: FlightServiceClient::new(remote::connect(remote).await?).max_decoding_message_size(usize::MAX),
                 in_transaction: false,
-                is_own: secret("CALVE_TOKEN")?.is_none(),
+                is_own: secret("CALVE_TOKEN")?.is_none_or(|token| !calve_identity::names_session(&token)),
             },
         })
     }
@@ -50,12 +50,17 @@ impl Connection {
     pub(crate) async fn execute(&mut self, sql: &str) -> Result<Reply> {
         match self {
             Self::Embedded(engine, session) => {
-                Ok(match engine.execute(session, &Statement::parse(sql)?, None).await? {
+                let statement = engine.parse(session, sql)?;
+                Ok(match engine.execute(session, &statement, None).await? {
                     Outcome::Rows(rows) => {
                         Reply::Rows { schema: rows.schema, batches: rows.batches.err_into().boxed() }
                     }
                     Outcome::Done { message, .. } => Reply::Done(message),
                     Outcome::Merged(counts) => Reply::Done(counts.to_string()),
+                    Outcome::Token(token) => {
+                        let row = token.to_row()?;
+                        Reply::Rows { schema: row.schema(), batches: futures::stream::iter([Ok(row)]).boxed() }
+                    }
                 })
             }
             Self::Remote { client, in_transaction, .. } => {
@@ -78,7 +83,11 @@ impl Connection {
     /// Rolls back an open transaction and removes temporary tables. If that fails, they expire.
     pub(crate) async fn close(self) {
         let closed = match self {
-            Self::Embedded(engine, mut session) => engine.close(&mut session).await.map_err(Error::from),
+            Self::Embedded(engine, mut session) => {
+                let closed = engine.close(&mut session).await;
+                engine.catalog().flush_history().await;
+                closed.map_err(Error::from)
+            }
             Self::Remote { mut client, is_own: true, .. } => {
                 client.do_action(Action::new("CloseSession", "")).await.map(drop).map_err(Error::from)
             }

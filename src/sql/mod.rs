@@ -1,6 +1,7 @@
 //! `calve sql`: runs a script, or opens the shell.
 
 mod connection;
+mod history;
 mod shell;
 
 use std::io::{self, IsTerminal};

@@ -1,22 +1,15 @@
 //! The interactive shell.
 
 use std::borrow::Cow;
-use std::fs::OpenOptions;
-use std::io;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
 use std::time::Instant;
 
 use calve_sql::{is_complete, split};
-use reedline::{
-    FileBackedHistory, Prompt, PromptEditMode, PromptHistorySearch, Reedline, Signal, ValidationResult, Validator,
-};
+use reedline::{Prompt, PromptEditMode, PromptHistorySearch, Reedline, Signal, ValidationResult, Validator};
 
-use super::{Connection, Shown, show};
+use super::{Connection, Shown, history, show};
 use crate::error::{Error, Result};
 use crate::output::{Format, note};
 
-const HISTORY_LENGTH: usize = 5000;
 const HELP: &str = "\
 End a statement with a semicolon. Ctrl-C cancels it, Ctrl-R searches the history, and Ctrl-D or `quit` leaves.
 To look around: SHOW DATABASES; SHOW SCHEMAS; SHOW TABLES; DESCRIBE name; USE SCHEMA name;";
@@ -27,7 +20,7 @@ pub(super) async fn run(connection: &mut Connection, format: Format) -> Result<(
         .with_ansi_colors(false)
         .use_bracketed_paste(true)
         .with_history_exclusion_prefix(Some(" ".into()));
-    match history() {
+    match history::open() {
         Ok(history) => editor = editor.with_history(Box::new(history)),
         Err(cause) => note(format_args!("warning: the history will not be kept: {cause}")),
     }
@@ -72,15 +65,6 @@ async fn run_timed(connection: &mut Connection, input: &str, format: Format) -> 
         note(format_args!("{summary} ({:.3} s)\n", start.elapsed().as_secs_f64()));
     }
     Ok(())
-}
-
-fn history() -> io::Result<FileBackedHistory> {
-    let at_home = || std::env::home_dir().map(|home| home.join(".calve_history"));
-    let file = std::env::var_os("CALVE_HISTORY").map(PathBuf::from).or_else(at_home);
-    let file = file.ok_or_else(|| io::Error::other("there is no home folder"))?;
-    // Statements hold users' data, so the file is theirs alone.
-    OpenOptions::new().append(true).create(true).mode(0o600).open(&file)?;
-    FileBackedHistory::with_file(HISTORY_LENGTH, file).map_err(io::Error::from)
 }
 
 /// What the shell answers itself, without a semicolon.

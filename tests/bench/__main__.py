@@ -7,13 +7,13 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import changes, deletes, loading, queries
+from bench import catalog, changes, deletes, loading, queries
 from bench.report import print_figures
 from bench.setting import Setting
 from harness import calve, tpch
 from harness.process import TOOLS
 
-PARTS = ["queries", "load", "memory", "deletes", "changes"]
+PARTS = ["queries", "load", "memory", "deletes", "changes", "catalog"]
 QUERIES = range(1, 23)
 
 
@@ -55,6 +55,8 @@ def main() -> None:
             figures.extend(deletes.measure(setting, args.scale, args.patience))
         if "changes" in args.parts:
             figures.extend(changes.measure(setting, args.scale))
+        if "catalog" in args.parts:
+            figures.extend(catalog.measure(setting))
     print_figures(figures)
 
 

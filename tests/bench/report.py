@@ -22,7 +22,7 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
 
 
 def print_figures(figures: Sequence[Figure]) -> None:
-    rows = [[f.work, f.measure, f"{f.ratio:.2f}", f"{f.bar:.2f}", "yes" if f.ratio <= f.bar else "NO"] for f in figures]
+    rows = [[f.work, f.measure, f"{f.ratio:.3g}", f"{f.bar:.2f}", "yes" if f.ratio <= f.bar else "NO"] for f in figures]
     print_table("Figures", ["Work", "Measure", "Ratio", "Bar", "Met"], rows)
 
 

@@ -55,6 +55,11 @@ class Session:
     def rows(self, sql: str, parameters: Any = None) -> list[tuple[Any, ...]]:
         return rows(self.query(sql, parameters))
 
+    def run(self, script: str) -> None:
+        """Runs statements that each end a line with a semicolon."""
+        for statement in filter(str.strip, f"{script}\n".split(";\n")):
+            self.query(statement)
+
     def append(self, table: str, data: pa.Table) -> None:
         """Adds rows to a table in one commit, by bulk ingest."""
         with self.connection.cursor() as cursor:
@@ -82,9 +87,21 @@ class Server:
     http: str
     log: Path
     process: subprocess.Popen[bytes]
+    # That of `admin`, if the server was given one.
+    password: str | None = None
 
     def connect(self, **options: Any) -> dbapi.Connection:
+        if self.password is not None:
+            options.setdefault("db_kwargs", {"username": "admin", "password": self.password})
         return dbapi.connect(self.url, autocommit=True, **options)
+
+    @contextmanager
+    def sign_in(self, user: str, password: str, database: str = "main") -> Iterator[Session]:
+        with self.connect(db_kwargs={"username": user, "password": password}) as connection:
+            session = Session(connection, database)
+            if database != "main":
+                session.query(f"USE {database}")
+            yield session
 
     @contextmanager
     def session(self, database: str = "main") -> Iterator[Session]:
@@ -112,12 +129,14 @@ def server(*args: str | Path, log: Path, env: Mapping[str, str] | None = None) -
     with service(
         lambda ports: [binary(), *args, "--listen", f"127.0.0.1:{ports[0]}", "--http", f"127.0.0.1:{ports[1]}"],
         ports=2,
-        ready="calve: listening on grpc://",
+        ready="calve: listening on grpc",
         log=log,
         env=env,
     ) as running:
         grpc, http = running.ports
-        yield Server(f"grpc://127.0.0.1:{grpc}", f"http://127.0.0.1:{http}", log, running.process)
+        url, web = ("grpc+tls", "https") if "--tls-cert" in args else ("grpc", "http")
+        password = (env or {}).get("CALVE_ADMIN_PASSWORD")
+        yield Server(f"{url}://127.0.0.1:{grpc}", f"{web}://127.0.0.1:{http}", log, running.process, password)
 
 
 @dataclass(frozen=True)
@@ -128,20 +147,21 @@ class Cluster:
     etcd: str
 
     def second_coordinator(self, log: Path) -> AbstractContextManager[Server]:
-        return _coordinator(self.etcd, self.s3, log)
+        return _coordinator(self.etcd, self.s3, log, self.coordinator.password)
 
 
-def _coordinator(etcd: str, s3: services.S3, log: Path) -> AbstractContextManager[Server]:
-    return server("coordinator", "--etcd", etcd, "--warehouse", f"s3://{s3.bucket}/warehouse", log=log, env=s3.env)
+def _coordinator(etcd: str, s3: services.S3, log: Path, password: str | None) -> AbstractContextManager[Server]:
+    env = s3.env | ({} if password is None else {"CALVE_ADMIN_PASSWORD": password})
+    return server("coordinator", "--etcd", etcd, "--warehouse", f"s3://{s3.bucket}/warehouse", log=log, env=env)
 
 
 @contextmanager
-def cluster(folder: Path, workers: int = 2) -> Iterator[Cluster]:
+def cluster(folder: Path, workers: int = 2, password: str | None = None) -> Iterator[Cluster]:
     """Runs etcd, an S3 server that holds the warehouse, a coordinator and workers. Their logs are in `folder`."""
     with ExitStack() as stack:
         etcd = stack.enter_context(services.etcd(folder))
         s3 = stack.enter_context(services.s3(folder))
-        coordinator = stack.enter_context(_coordinator(etcd, s3, folder / "coordinator.log"))
+        coordinator = stack.enter_context(_coordinator(etcd, s3, folder / "coordinator.log", password))
         worker = ("worker", "--threads", "2", "--etcd", etcd)
         logs = [folder / f"worker-{n}.log" for n in range(workers)]
         running = [stack.enter_context(server(*worker, log=log, env=s3.env)) for log in logs]

@@ -1,6 +1,6 @@
 """A one-node Trino server with the Iceberg connector, on loopback."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,21 +16,25 @@ BRIEF_RUN = ("-Xmx2G", "-XX:TieredStopAtLevel=1")
 
 
 @contextmanager
-def connect(folder: Path, java_options: Sequence[str] = BRIEF_RUN) -> Iterator[Any]:
-    """Starts Trino and gives a connection whose schema, `iceberg.peers`, can register tables on local disk."""
+def connect(
+    folder: Path, java_options: Sequence[str] = BRIEF_RUN, catalog: Mapping[str, str] | None = None
+) -> Iterator[Any]:
+    """Starts Trino and gives a connection whose schema, `iceberg.peers`, can register tables on local disk.
+
+    With `catalog`, those settings take the place of its own metastore.
+    """
     if not HOME.exists():
         raise FileNotFoundError("Trino is not installed: run `scripts/tools.sh trino`")
     for name in ("plugin", "catalog", "metastore"):
         (folder / name).mkdir()
     # Loading every plugin would take minutes.
     (folder / "plugin" / "iceberg").symlink_to(HOME / "plugin" / "iceberg")
-    catalog = {
-        "connector.name": "iceberg",
+    catalog = catalog or {
         "iceberg.catalog.type": "TESTING_FILE_METASTORE",
         "iceberg.register-table-procedure.enabled": "true",
         "hive.metastore.catalog.dir": (folder / "metastore").as_uri(),
     }
-    _write_properties(folder / "catalog" / "iceberg.properties", catalog)
+    _write_properties(folder / "catalog" / "iceberg.properties", {"connector.name": "iceberg", **catalog})
 
     def command(ports: list[int]) -> Command:
         config = {

@@ -4,6 +4,8 @@ For the whole run:
 
     server       a `Server`: `calve serve` on the folder `warehouse`, with `.url`, `.connect()` and `.counter(name)`
     cluster      a `Cluster` on etcd and S3: `.coordinator` (a `Server`), two `.workers` and `.s3`
+    guarded      a `Server` like the first, which asks for credentials; `.sign_in(user, password)` gives a `Session`
+    guarded_cluster  the same as a `Cluster`, with one worker
     duck         a DuckDB connection with the Iceberg extension
     spark        a Spark session with Iceberg, for tables on local disk
 
@@ -21,7 +23,6 @@ A test that needs a server of its own uses `with harness.calve.server("serve", "
 
 import itertools
 import re
-import uuid
 
 import job_client
 import pytest
@@ -29,6 +30,7 @@ import pytest
 import harness.duck
 import harness.spark
 from harness import calve, generator
+from people import new_name
 from places import Place
 
 
@@ -38,10 +40,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         needs_spark = "spark" in item.fixturenames or re.search(r"[\[-]spark[\]-]", item.name)
         item.add_marker(pytest.mark.xdist_group("spark" if needs_spark else item.path.stem))
-
-
-def new_name():
-    return f"test_{uuid.uuid4().hex[:12]}"
 
 
 @pytest.fixture(scope="session")
@@ -58,6 +56,19 @@ def server(warehouse):
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     with calve.cluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def guarded(tmp_path_factory):
+    folder, env = tmp_path_factory.mktemp("guarded"), {"CALVE_ADMIN_PASSWORD": "admin's own"}
+    with calve.server("serve", "--warehouse", folder / "warehouse", log=folder / "serve.log", env=env) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def guarded_cluster(tmp_path_factory):
+    with calve.cluster(tmp_path_factory.mktemp("guarded-cluster"), workers=1, password="admin's own") as running:
         yield running
 
 

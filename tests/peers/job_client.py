@@ -3,6 +3,7 @@
 import importlib
 import io
 import sys
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -22,9 +23,12 @@ def generate(out):
 class Jobs:
     """A client of one server's job service."""
 
-    def __init__(self, modules, server):
+    def __init__(self, modules, server, token=None):
         self.pb, stubs = modules
         self.stub = stubs.JobsStub(grpc.insecure_channel(server.url.removeprefix("grpc://")))
+        if token is not None:
+            for name, call in vars(self.stub).items():
+                setattr(self.stub, name, partial(call, metadata=[("authorization", f"Bearer {token}")]))
 
     def submit(self, **request):
         return self.stub.Submit(self.pb.SubmitRequest(**request))

@@ -259,7 +259,7 @@ def test_catalog_metadata(db, server):
         db.query(sql)
     connection, raw = db.connection, Raw(server.url)
     assert connection.adbc_get_info()["vendor_name"] == "Calve"
-    assert connection.adbc_get_table_types() == ["TABLE"]
+    assert connection.adbc_get_table_types() == ["TABLE", "VIEW"]
     columns = connection.adbc_get_table_schema("a_b", catalog_filter=db.database, db_schema_filter="public")
     assert [(c.name, c.type, c.nullable) for c in columns] == [("n", pa.int32(), False), ("s", pa.string(), True)]
     for depth in ("tables", "all"):
@@ -421,8 +421,8 @@ def test_what_is_malformed_or_unsupported_is_refused_by_name(server):
         raw.client.do_get(flight.Ticket(b"\xff\xff")).read_all()
     with pytest.raises(pa.ArrowInvalid, match="malformed parameters"):
         raw.execute(field(1, 1) + field(2, "SELECT ?") + field(3, b"\x04\0\0\0junk"))
-    with pytest.raises(pa.ArrowInvalid, match="version 3"):
-        raw.execute(field(1, 3) + field(2, "SELECT 1"))
+    with pytest.raises(pa.ArrowInvalid, match="version 4"):
+        raw.execute(field(1, 4) + field(2, "SELECT 1"))
 
 
 def test_probes_need_no_credentials(coordinators):

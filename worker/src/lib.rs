@@ -11,12 +11,14 @@ mod panic;
 mod parquet_footer;
 mod runtime;
 pub mod scan;
+mod seal;
 pub mod source;
 pub mod write;
 
-pub use cluster::{Directory, Registration, service};
+pub use cluster::{ClusterKey, Directory, Registration, service};
 pub use panic::catch_panics;
 pub use runtime::{Limits, Runtime};
+pub use seal::SealExec;
 
 use datafusion::error::DataFusionError;
 

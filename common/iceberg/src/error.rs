@@ -57,6 +57,8 @@ pub enum Error {
     /// A change that is wrong whatever the table's state.
     #[error("invalid table update: {0}")]
     Update(String),
+    #[error("invalid view: {0}")]
+    View(String),
     #[error(transparent)]
     Arrow(#[from] arrow::error::ArrowError),
 }

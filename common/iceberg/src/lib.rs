@@ -18,6 +18,7 @@ mod schema;
 mod snapshot;
 mod value;
 pub mod variant;
+pub mod view;
 
 pub use alter::{Alteration, Matching, Position};
 pub use deletes::{DeleteSet, match_deletes, read_deletion_vector};
@@ -31,8 +32,8 @@ pub use manifest::{
     write_manifest, write_manifest_list,
 };
 pub use metadata::{
-    FormatVersion, MAIN_BRANCH, MetadataLogEntry, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef, TableChange,
-    TableMetadata, TableRequirement, TableUpdate, Version, parse_snapshot_id,
+    FormatVersion, MAIN_BRANCH, MetadataLogEntry, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef, StatisticsFile,
+    TableChange, TableMetadata, TableRequirement, TableUpdate, Version, parse_snapshot_id,
 };
 pub use properties::Properties;
 pub use prune::{ColumnStats, IndexedColumn, IndexedFile, ManifestFilter, ManifestIndex, Op, Predicate, ScanFile};

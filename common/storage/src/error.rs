@@ -26,6 +26,8 @@ pub enum Error {
     ReadOnly { location: String },
     #[error("cannot access {location}: {cause}")]
     Unavailable { location: String, cause: String },
+    #[error("STS gave no credentials for {location}: {cause}")]
+    Sts { location: String, cause: String },
     #[error("the warehouse marker {location} cannot be read: {reason}")]
     BadMarker { location: String, reason: String },
     #[error(

@@ -1,5 +1,6 @@
 //! Turns a location and credentials into an object store, and makes local writes durable.
 
+mod delegate;
 mod error;
 mod local;
 mod location;
@@ -10,6 +11,7 @@ mod removal;
 mod storage;
 mod upload;
 
+pub use delegate::{Grant, S3Request, S3Settings, Scope, Sts, Vended};
 pub use error::{Error, Result};
 pub use location::{is_url, is_within, local_path, normalize, redact};
 pub use marker::Marker;

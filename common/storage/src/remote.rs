@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::client::{HttpClient, HttpConnector, SpawnedReqwestConnector};
 use object_store::http::HttpBuilder;
 use object_store::path::Path;
@@ -26,7 +26,7 @@ fn client_options() -> ClientOptions {
     ClientOptions::new().with_connect_timeout(Duration::from_secs(2))
 }
 
-pub(crate) fn s3(bucket: &str, options: &StorageOptions, io: &Handle) -> Result<Arc<dyn ObjectStore>> {
+pub(crate) fn s3(bucket: &str, options: &StorageOptions, io: &Handle) -> Result<Arc<AmazonS3>> {
     let plain_http = options.endpoint().is_some_and(|endpoint| endpoint.starts_with("http://"));
     let client = client_options().with_timeout(Duration::from_secs(120)).with_allow_http(plain_http);
     let mut builder = AmazonS3Builder::new().with_client_options(client);
@@ -39,7 +39,7 @@ pub(crate) fn s3(bucket: &str, options: &StorageOptions, io: &Handle) -> Result<
 
 /// One connection pool for all HTTP locations, since each needs a store of its own.
 #[derive(Debug, Clone)]
-pub(crate) struct Web(HttpClient);
+pub(crate) struct Web(pub(crate) HttpClient);
 
 impl Web {
     pub(crate) fn new(io: &Handle) -> Result<Self> {

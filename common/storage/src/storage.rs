@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use object_store::aws::AmazonS3;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use parking_lot::Mutex;
@@ -24,7 +25,7 @@ struct Inner {
     options: StorageOptions,
     io: Handle,
     local: Arc<dyn ObjectStore>,
-    buckets: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+    buckets: Mutex<HashMap<String, Arc<AmazonS3>>>,
     web: Mutex<Option<Web>>,
 }
 
@@ -73,7 +74,7 @@ impl Storage {
                 {
                     return Err(Error::invalid(location, "AWS_ENDPOINT_URL must be an http:// or https:// URL"));
                 }
-                Ok((self.bucket(bucket).map_err(|error| Error::invalid(location, error))?, key))
+                Ok((self.bucket(bucket).map_err(|error| Error::invalid(location, error))? as Arc<dyn ObjectStore>, key))
             }
             Location::Http(url) => {
                 self.web().and_then(|web| web.open(url)).map_err(|error| Error::invalid(location, error))
@@ -81,7 +82,11 @@ impl Storage {
         }
     }
 
-    fn bucket(&self, name: &str) -> object_store::Result<Arc<dyn ObjectStore>> {
+    pub(crate) fn options(&self) -> &StorageOptions {
+        &self.0.options
+    }
+
+    pub(crate) fn bucket(&self, name: &str) -> object_store::Result<Arc<AmazonS3>> {
         let mut buckets = self.0.buckets.lock();
         if let Some(store) = buckets.get(name) {
             return Ok(store.clone());
@@ -91,7 +96,7 @@ impl Storage {
         Ok(store)
     }
 
-    fn web(&self) -> object_store::Result<Web> {
+    pub(crate) fn web(&self) -> object_store::Result<Web> {
         let mut web = self.0.web.lock();
         match &*web {
             Some(web) => Ok(web.clone()),

@@ -7,17 +7,17 @@ use std::time::{Duration, SystemTime};
 
 use calve_proto::store as pb;
 use calve_storage::{Marker, Storage, local_path, redact};
-use calve_store::{Outcome, Store};
+use calve_store::{Outcome, RecentReads, Store};
 use uuid::Uuid;
 
 use crate::commit::Queues;
 use crate::external::Parsed;
 use crate::files::Files;
-use crate::objects::add_database;
-use crate::parameters::Settings;
+use crate::journal::Journal;
+use crate::objects::add_first_database;
 use crate::readers::Readers;
 use crate::records::{Backoff, Edit, ROOT, ROOT_KEY, Reader};
-use crate::{Error, Ident, Principal, Result};
+use crate::{Error, Result};
 
 pub const DEFAULT_DATABASE: &str = "main";
 /// The schema that every new database has.
@@ -52,6 +52,7 @@ pub struct Catalog {
     pub(crate) parsed: Parsed,
     pub(crate) queues: Queues,
     pub(crate) readers: Arc<Readers>,
+    pub(crate) journal: Journal,
     pub(crate) last_sweep_ms: AtomicI64,
 }
 
@@ -66,6 +67,7 @@ impl Catalog {
         warehouse: String,
         options: CatalogOptions,
     ) -> Result<Arc<Self>> {
+        let store: Arc<dyn Store> = Arc::new(RecentReads::new(store));
         let given = calve_storage::normalize(&warehouse);
         let mut backoff = Backoff::default();
         let root = loop {
@@ -83,6 +85,7 @@ impl Catalog {
             files: Files::new(storage),
             parsed: Parsed::default(),
             queues: Queues::default(),
+            journal: Journal::default(),
             last_sweep_ms: AtomicI64::new(0),
         }))
     }
@@ -104,7 +107,7 @@ impl Catalog {
         &self.marker
     }
 
-    pub(crate) fn now_ms(&self) -> i64 {
+    pub fn now_ms(&self) -> i64 {
         (self.options.clock)()
     }
 }
@@ -149,8 +152,7 @@ async fn set_up(
             if !root.warehouse.is_empty() {
                 return Ok(Some(root));
             }
-            let name = Ident::exact(DEFAULT_DATABASE);
-            add_database(&mut edit, &name, &Settings::default(), &Principal::admin(), (options.clock)()).await?;
+            add_first_database(&mut edit, (options.clock)()).await?;
             pb::CatalogRoot { warehouse: given.to_owned(), ..root }
         }
         (_, Some(marker)) => {

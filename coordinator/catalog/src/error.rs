@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::parameters::Level;
-use crate::{Action, INFORMATION_SCHEMA, Ident, MAX_NAME_CHARS, ObjectPath, TOKEN_LIFETIME, TablePath, Token};
+use crate::{INFORMATION_SCHEMA, Ident, MAX_NAME_CHARS, ObjectKind, ObjectPath, TOKEN_LIFETIME, TablePath, Token};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -27,6 +27,12 @@ pub enum ErrorKind {
 pub enum Error {
     #[error("{0} does not exist")]
     NotFound(ObjectPath),
+    #[error("{} is a {found}, and not a {}", path.dotted(), path.kind())]
+    WrongKind { path: ObjectPath, found: ObjectKind },
+    #[error("{path} is in use on {by}; take it off first")]
+    InUse { path: String, by: String },
+    #[error("a schema's properties may have {0} bytes together")]
+    PropertiesLength(usize),
     #[error("{0} already exists")]
     AlreadyExists(ObjectPath),
     #[error("{0} is not empty; drop what it holds first, or use CASCADE")]
@@ -67,8 +73,10 @@ pub enum Error {
     ParameterValue { name: &'static str, value: String, hint: &'static str },
     #[error("BASE_LOCATION {location:?} cannot be used: {reason}")]
     BaseLocation { location: String, reason: &'static str },
-    #[error("user {principal} may not {action} {object}")]
-    Denied { principal: String, action: Action, object: String },
+    #[error("the location {location} cannot be used: {reason}")]
+    Location { location: String, reason: &'static str },
+    #[error(transparent)]
+    Access(#[from] crate::AccessError),
 
     #[error(
         "the warehouse {warehouse} belongs to catalog {marker}, and {store} does not hold that catalog; \
@@ -137,6 +145,8 @@ pub enum Error {
     InvalidFile { table: String, path: String, reason: &'static str },
     #[error("invalid commit: {0}")]
     InvalidCommit(&'static str),
+    #[error("readers could not read it: {0}")]
+    Unreadable(Box<Error>),
     #[error("table {table} has no snapshot {snapshot_id}")]
     NoSnapshot { table: String, snapshot_id: i64 },
     #[error("table {table} has no branch '{branch}'; create it with ALTER TABLE ... CREATE BRANCH")]
@@ -193,7 +203,9 @@ impl Error {
             Self::TemporaryTablesGone | Self::Temporary { .. } => ErrorKind::Invalid,
             Self::NoParameter { .. } => ErrorKind::Unsupported,
             Self::ParameterLevel { .. } | Self::ParameterValue { .. } => ErrorKind::Invalid,
-            Self::Denied { .. } => ErrorKind::Denied,
+            Self::Access(error) => error.kind(),
+            Self::WrongKind { .. } | Self::InUse { .. } | Self::PropertiesLength(_) => ErrorKind::Invalid,
+            Self::Location { .. } | Self::Unreadable(_) => ErrorKind::Invalid,
             Self::Dropped(_)
             | Self::ConcurrentChange { .. }
             | Self::Contended { .. }
@@ -220,7 +232,7 @@ impl Error {
                 Storage::NotFound { .. } | Storage::NoBucket { .. } => ErrorKind::NotFound,
                 Storage::AlreadyExists { .. } => ErrorKind::AlreadyExists,
                 Storage::Denied { .. } => ErrorKind::Denied,
-                Storage::Unavailable { .. } => ErrorKind::Unavailable,
+                Storage::Unavailable { .. } | Storage::Sts { .. } => ErrorKind::Unavailable,
                 Storage::BadMarker { .. } => ErrorKind::Corrupt,
             },
             Self::Store(error) => match error {
@@ -242,6 +254,14 @@ impl Error {
             Self::GuardFailed { .. } | Self::Aborted(_) => false,
             Self::Transaction(error) => matches!(error, crate::TransactionError::Conflict(_)),
             _ => self.kind() == ErrorKind::Conflict,
+        }
+    }
+
+    /// For a failure to read what a client has named. Only an outage is not the client's fault.
+    pub(crate) fn unreadable(self) -> Self {
+        match self.kind() {
+            ErrorKind::Corrupt | ErrorKind::NotFound => Self::Unreadable(Box::new(self)),
+            _ => self,
         }
     }
 

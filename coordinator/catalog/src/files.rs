@@ -6,6 +6,7 @@ use std::slice;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use calve_iceberg::view::ViewMetadata;
 use calve_iceberg::{
     ManifestEntry, ManifestFile, ManifestIndex, PartitionSpec, Shortfall, Snapshot, TableMetadata, read_manifest,
     read_manifest_list,
@@ -21,6 +22,7 @@ use crate::{Error, Paths, Result};
 
 pub(crate) const CONCURRENT_MANIFESTS: usize = 16;
 const METADATA_BYTES: u64 = 64 << 20;
+const VIEW_BYTES: u64 = 16 << 20;
 const LIST_BYTES: u64 = 32 << 20;
 const INDEX_BYTES: u64 = 256 << 20;
 
@@ -30,6 +32,7 @@ type Weighed<K, V> = Cache<K, (Arc<V>, usize)>;
 pub(crate) struct Files {
     storage: Storage,
     metadata: Weighed<String, TableMetadata>,
+    views: Weighed<String, ViewMetadata>,
     /// By the locations read, and the snapshot that they were checked against.
     lists: Weighed<(Uuid, Vec<String>, i64), Vec<ManifestFile>>,
     indexes: Weighed<IndexKey, ManifestIndex>,
@@ -80,7 +83,13 @@ pub(crate) fn metadata_size(metadata: &TableMetadata) -> usize {
 
 impl Files {
     pub(crate) fn new(storage: Storage) -> Self {
-        Self { storage, metadata: weighed(METADATA_BYTES), lists: weighed(LIST_BYTES), indexes: weighed(INDEX_BYTES) }
+        Self {
+            storage,
+            metadata: weighed(METADATA_BYTES),
+            views: weighed(VIEW_BYTES),
+            lists: weighed(LIST_BYTES),
+            indexes: weighed(INDEX_BYTES),
+        }
     }
 
     pub(crate) fn storage(&self) -> &Storage {
@@ -117,6 +126,11 @@ impl Files {
     pub(crate) async fn metadata(&self, location: &str) -> Result<Arc<TableMetadata>> {
         let load = self.load("metadata file", location, TableMetadata::from_bytes);
         cached(&self.metadata, location.to_owned(), load, metadata_size).await
+    }
+
+    pub(crate) async fn view(&self, location: &str) -> Result<Arc<ViewMetadata>> {
+        let load = self.load("metadata file", location, ViewMetadata::from_bytes);
+        cached(&self.views, location.to_owned(), load, |view| 4 * view.to_bytes().map_or(0, |json| json.len())).await
     }
 
     pub(crate) async fn remember_metadata(&self, location: String, metadata: Arc<TableMetadata>) {

@@ -1,4 +1,4 @@
-//! Databases, schemas and tables: their names, who may touch them, the one commit function, and scan planning.
+//! Databases, schemas and what they hold: their names, who may touch them, the one commit function, and scan planning.
 
 mod access;
 mod catalog;
@@ -6,6 +6,7 @@ mod commit;
 mod error;
 mod external;
 mod files;
+mod journal;
 mod names;
 mod objects;
 pub mod parameters;
@@ -17,17 +18,25 @@ mod temporary;
 mod token;
 mod transaction;
 
-pub use access::{Action, Principal, Securable};
-pub use calve_proto::store::{SqlFunction, TypedName};
+pub use access::{
+    ADMIN, AccessError, Attached, GrantInfo, GrantOn, GranteeName, GrantsOf, NewToken, Password, Policy, Principal,
+    Privileges, Protection, ProtectionChange, Reference, Rights, RoleChoice, Tagged, UserSettings, access_token_user,
+    is_column, verify_password,
+};
+pub use calve_proto::store::{ColumnName, JournalEntry, SqlFunction, TypedName, User};
 pub use catalog::{Catalog, CatalogOptions, Clock, DEFAULT_DATABASE, DEFAULT_SCHEMA};
 pub use commit::{Commit, Committed, CommittedTable, TableChange, Target};
 pub use error::{Error, ErrorKind, Result};
 pub use external::{External, Located};
-pub use names::{INFORMATION_SCHEMA, Ident, MAX_NAME_CHARS, ObjectKind, ObjectPath, SchemaPath, TablePath};
-pub use objects::{
-    CloneSource, CreateMode, FunctionError, ObjectId, ObjectInfo, StagedTable, Table, TableDefinition, View,
+pub use journal::{Recording, Trace};
+pub use names::{
+    INFORMATION_SCHEMA, Ident, LEVEL_SEPARATOR, MAX_NAME_CHARS, ObjectKind, ObjectPath, SchemaPath, TablePath,
 };
-pub use scan::{DeleteSet, Paths, ScanCounts, ScanFile, ScanFilter, ScanPlan, TableState};
+pub use objects::{
+    CloneSource, CreateMode, Definition, FunctionError, NewView, ObjectId, ObjectInfo, Place, Relation, RuleChange,
+    SavedView, StagedTable, Table, TableDefinition, View, ViewChange,
+};
+pub use scan::{DeleteSet, Fence, Paths, ScanCounts, ScanFile, ScanFilter, ScanPlan, TableState};
 pub use temporary::Reach;
 pub use token::{Settled, TOKEN_LIFETIME, Token};
 pub use transaction::{Attendance, Fork, TableRead, TransactionError};

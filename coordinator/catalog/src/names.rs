@@ -7,6 +7,8 @@ use crate::{Error, Result};
 pub const MAX_NAME_CHARS: usize = 255;
 /// The schema of system views, which every database has and no user can create.
 pub const INFORMATION_SCHEMA: &str = "information_schema";
+/// Between the levels of a nested namespace, in the name of the schema that stands for it. SQL has a dot there.
+pub const LEVEL_SEPARATOR: char = '\u{1f}';
 
 /// An unquoted name is stored in lower case, and matches an existing name in any case where only one fits.
 /// A quoted name is exact.
@@ -57,7 +59,7 @@ impl Ident {
 /// As SQL. An exact name is quoted unless it is a plain lower-case word.
 impl fmt::Display for Ident {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let stored = self.stored();
+        let stored = self.stored().replace(LEVEL_SEPARATOR, ".");
         let plain = stored.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
             && stored.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
         if plain { f.write_str(&stored) } else { write!(f, "\"{}\"", stored.replace('"', "\"\"")) }
@@ -94,21 +96,103 @@ pub enum ObjectPath {
     Database(Ident),
     Schema(SchemaPath),
     Table(TablePath),
+    /// Anything else that a schema holds.
+    Other(ObjectKind, TablePath),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum ObjectKind {
     Database,
     Schema,
     Table,
+    View,
+    MaskingPolicy,
+    RowAccessPolicy,
+    Tag,
+}
+
+impl ObjectKind {
+    /// As SQL spells it.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Database => "DATABASE",
+            Self::Schema => "SCHEMA",
+            Self::Table => "TABLE",
+            Self::View => "VIEW",
+            Self::MaskingPolicy => "MASKING POLICY",
+            Self::RowAccessPolicy => "ROW ACCESS POLICY",
+            Self::Tag => "TAG",
+        }
+    }
+
+    /// The number of parts in a full name.
+    pub fn depth(self) -> usize {
+        match self {
+            Self::Database => 1,
+            Self::Schema => 2,
+            _ => 3,
+        }
+    }
+
+    pub(crate) fn runs_as_owner(self) -> bool {
+        matches!(self, Self::View | Self::MaskingPolicy | Self::RowAccessPolicy)
+    }
+
+    /// Whether it is a policy or a tag.
+    pub fn is_rule(self) -> bool {
+        matches!(self, Self::MaskingPolicy | Self::RowAccessPolicy | Self::Tag)
+    }
+}
+
+impl fmt::Display for ObjectKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.word().to_lowercase())
+    }
+}
+
+impl TablePath {
+    /// The object of this name and kind, which is one that a schema holds.
+    pub fn of_kind(&self, kind: ObjectKind) -> ObjectPath {
+        if kind == ObjectKind::Table { ObjectPath::Table(self.clone()) } else { ObjectPath::Other(kind, self.clone()) }
+    }
 }
 
 impl ObjectPath {
+    /// From stored names, the database's first.
+    pub(crate) fn from_names<'a>(kind: ObjectKind, names: impl IntoIterator<Item = &'a String>) -> Self {
+        let mut names = names.into_iter();
+        let [database, schema, table] =
+            std::array::from_fn(|_| Ident::exact(names.next().cloned().unwrap_or_default()));
+        match kind {
+            ObjectKind::Database => Self::Database(database),
+            ObjectKind::Schema => Self::Schema(SchemaPath { database, schema }),
+            _ => TablePath { database, schema, table }.of_kind(kind),
+        }
+    }
+
+    pub(crate) fn as_stored(&self, entries: &[calve_proto::store::NameEntry]) -> Self {
+        Self::from_names(self.kind(), entries.iter().map(|entry| &entry.name))
+    }
+
+    pub fn in_schema(&self) -> Option<&TablePath> {
+        if let Self::Table(path) | Self::Other(_, path) = self { Some(path) } else { None }
+    }
+
+    /// Without its kind.
+    pub fn dotted(&self) -> String {
+        match self {
+            Self::Database(name) => name.to_string(),
+            Self::Schema(path) => path.to_string(),
+            Self::Table(path) | Self::Other(_, path) => path.to_string(),
+        }
+    }
+
     pub fn kind(&self) -> ObjectKind {
         match self {
             Self::Database(_) => ObjectKind::Database,
             Self::Schema(_) => ObjectKind::Schema,
             Self::Table(_) => ObjectKind::Table,
+            Self::Other(kind, _) => *kind,
         }
     }
 
@@ -116,7 +200,7 @@ impl ObjectPath {
         match self {
             Self::Database(name) => name,
             Self::Schema(path) => &path.schema,
-            Self::Table(path) => &path.table,
+            Self::Table(path) | Self::Other(_, path) => &path.table,
         }
     }
 
@@ -124,7 +208,7 @@ impl ObjectPath {
         match self {
             Self::Database(_) => None,
             Self::Schema(path) => Some(Self::Database(path.database.clone())),
-            Self::Table(path) => Some(Self::Schema(path.parent())),
+            Self::Table(path) | Self::Other(_, path) => Some(Self::Schema(path.parent())),
         }
     }
 
@@ -162,11 +246,7 @@ impl fmt::Display for TablePath {
 /// With its kind, as in `schema main.public`.
 impl fmt::Display for ObjectPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Database(name) => write!(f, "database {name}"),
-            Self::Schema(path) => write!(f, "schema {path}"),
-            Self::Table(path) => write!(f, "table {path}"),
-        }
+        write!(f, "{} {}", self.kind(), self.dotted())
     }
 }
 

@@ -4,7 +4,7 @@ use calve_proto::store as pb;
 
 use crate::objects::table_part;
 use crate::records::{Edit, PINS, pins_key};
-use crate::{Action, Catalog, Error, ObjectPath, Principal, Result, Securable, Table};
+use crate::{Catalog, Error, ObjectPath, Principal, Privileges, Result, Table};
 
 impl Catalog {
     /// Pins a snapshot for `holder`, in place of the one that it held in this table. `None` releases the pin.
@@ -16,7 +16,7 @@ impl Catalog {
         snapshot_id: Option<i64>,
     ) -> Result<()> {
         let path = &ObjectPath::Table(table.path());
-        self.authorize(principal, Action::Read, Securable::Object(path))?;
+        self.guard_now(principal).await?.held_on_table(table, Privileges::SELECT).await?;
         table.check_writable()?;
         self.edit(principal, |mut edit| async move {
             if let Some(snapshot_id) = snapshot_id {

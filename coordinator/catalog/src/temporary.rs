@@ -61,11 +61,6 @@ fn folder(warehouse: &str, space: Uuid) -> String {
     format!("{}/.temporary/{space}", warehouse.trim_end_matches('/'))
 }
 
-/// The id of the object that a parent id stands for.
-pub(crate) fn schema_of(parent_id: &str) -> &str {
-    parent_id.split_once(SEPARATOR).map_or(parent_id, |(_, schema_id)| schema_id)
-}
-
 pub(crate) fn is_temporary(object: &pb::CatalogObject) -> bool {
     object.parent_id.contains(SEPARATOR)
 }

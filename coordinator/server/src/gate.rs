@@ -6,9 +6,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
-use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use base64::{Engine, alphabet};
-use calve_catalog::Principal;
+use calve_identity::{Authenticator, Credentials, Identity};
 use calve_proto::store::SessionToken;
 use calve_sql::Session;
 use calve_store::Store;
@@ -19,20 +17,13 @@ use tonic::Status;
 use tonic::service::Routes;
 use uuid::Uuid;
 
-use crate::session::{self, DriverTransaction, RENEWAL_INTERVAL, Sessions, Signer, Stored};
+use crate::session::{self, DriverTransaction, RENEWAL_INTERVAL, Sessions, Stored};
+use crate::status::OrStatus;
 
-const ADMIN: &str = "admin";
 const COOKIE_NAME: &str = "arrow_flight_session_id";
-/// The Go driver leaves the padding off its Basic credentials.
-const BASE64: GeneralPurpose = GeneralPurpose::new(
-    &alphabet::STANDARD,
-    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
-);
 
 pub(crate) struct Gate {
-    /// Of `admin:PASSWORD`, as a hash since those compare in constant time.
-    credentials: Option<blake3::Hash>,
-    signer: Signer,
+    authenticator: Arc<Authenticator>,
     sessions: Sessions,
 }
 
@@ -72,50 +63,41 @@ impl Caller {
 }
 
 impl Gate {
-    pub(crate) async fn open(store: Arc<dyn Store>, password: Option<&str>) -> Result<Arc<Self>, calve_store::Error> {
-        Ok(Arc::new(Self {
-            credentials: password.map(|password| blake3::hash(format!("{ADMIN}:{password}").as_bytes())),
-            signer: Signer::open(&*store, password).await?,
-            sessions: Sessions::new(store),
-        }))
+    pub(crate) fn new(store: Arc<dyn Store>, authenticator: Arc<Authenticator>) -> Arc<Self> {
+        Arc::new(Self { authenticator, sessions: Sessions::new(store) })
     }
 
     pub(crate) fn guard(self: Arc<Self>, routes: Routes) -> Routes {
         routes.into_axum_router().layer(middleware::from_fn_with_state(self, pass)).into()
     }
 
-    /// Checks the credentials, and gives the token of the session that the call continues, if any.
-    fn authenticate(&self, headers: &HeaderMap) -> Result<Option<SessionToken>, Status> {
-        let cookie = cookie(headers).map(|text| self.signer.verify(text));
-        match (authorization(headers)?, self.credentials) {
-            (Some(Authorization::Bearer(text)), _) => {
-                let bearer = self.signer.verify(text)?;
-                // JDBC keeps its first bearer token for good, and follows renewals only in the cookie.
-                let is_renewal =
-                    |other: &SessionToken| other.session_id == bearer.session_id && other.issued_at > bearer.issued_at;
-                Ok(Some(cookie.and_then(Result::ok).filter(is_renewal).unwrap_or(bearer)))
-            }
-            (Some(Authorization::Basic(text)), Some(expected)) => match BASE64.decode(text) {
-                Ok(given) if blake3::hash(&given) == expected => cookie.transpose(),
-                _ => Err(Status::unauthenticated("wrong user name or password")),
-            },
-            (None, Some(_)) => Err(Status::unauthenticated("this server needs a user name and password, or a token")),
-            (_, None) => cookie.transpose(),
+    /// The token of the session that a cookie continues. It proves nothing: the credentials must be of the same making.
+    fn follow_cookie(&self, headers: &HeaderMap, given: &SessionToken) -> Result<Option<SessionToken>, Status> {
+        let Some(cookie) = cookie(headers).map(|text| self.authenticator.read(text)) else { return Ok(None) };
+        if !given.session_id.is_empty() {
+            // JDBC keeps its first bearer token for good, and follows renewals only in the cookie.
+            return Ok(cookie.ok().filter(|it| it.session_id == given.session_id && it.issued_at > given.issued_at));
         }
+        let SessionToken { user, stamp, access_token, session_id, issued_at, .. } = cookie.or_status()?;
+        let is_own = (&user, &stamp, &access_token) == (&given.user, &given.stamp, &given.access_token);
+        Ok(is_own.then(|| SessionToken { session_id, issued_at, ..given.clone() }))
     }
 
-    /// The caller, and a token to hand back if the call had none or an ageing one.
+    /// The caller, and a token to hand back unless the call came with its session's, and a young one.
     async fn admit(self: &Arc<Self>, headers: &HeaderMap) -> Result<(Caller, Option<SessionToken>), Status> {
-        let (token, found, hand_back) = match self.authenticate(headers)? {
-            None => (session::issue(ADMIN.into(), Uuid::new_v4().simple().to_string()), None, true),
-            Some(token) => match self.sessions.load(&token).await? {
-                None if session::age(&token) > RENEWAL_INTERVAL => {
-                    (session::issue(token.user, token.session_id), None, true)
-                }
-                found => (token, found, !matches!(authorization(headers)?, Some(Authorization::Bearer(_)))),
-            },
-        };
-        let principal = Principal::named(&token.user);
+        let credentials = Credentials::of(headers).or_status()?;
+        let Identity { principal, token } = self.authenticator.authenticate(credentials.as_ref()).await.or_status()?;
+        let mut hand_back = token.session_id.is_empty();
+        let mut token = self.follow_cookie(headers, &token)?.unwrap_or(token);
+        let (age, mut found) = (self.authenticator.age(&token), None);
+        if token.session_id.is_empty() {
+            (token.session_id, token.issued_at) = (Uuid::new_v4().simple().to_string(), self.authenticator.now());
+        } else {
+            found = self.sessions.load(&token.session_id, age).await?;
+            if found.is_none() && age > RENEWAL_INTERVAL {
+                (token.issued_at, hand_back) = (self.authenticator.now(), true);
+            }
+        }
         let (session, stored) = match found {
             Some((state, stored)) => (session::from_state(principal, state)?, Some(stored)),
             None => (Session::new(principal), None),
@@ -135,7 +117,7 @@ async fn pass(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Re
     };
     parts.extensions.insert(caller);
     let mut response = next.run(Request::from_parts(parts, fail_when_cancelled(body))).await;
-    if let Some(token) = token.map(|token| gate.signer.sign(&token)) {
+    if let Some(token) = token.map(|token| gate.authenticator.sign(&token)) {
         // ADBC adopts the first, and sends cookies only when asked to. JDBC adopts the second.
         let values = [(AUTHORIZATION, format!("Bearer {token}")), (SET_COOKIE, format!("{COOKIE_NAME}={token}"))];
         let valid = values.into_iter().filter_map(|(name, value)| Some((name, HeaderValue::try_from(value).ok()?)));
@@ -151,20 +133,6 @@ fn fail_when_cancelled(body: Body) -> Body {
     Body::from_stream(body.into_data_stream().map_err(broke))
 }
 
-enum Authorization<'a> {
-    Basic(&'a str),
-    Bearer(&'a str),
-}
-
-fn authorization(headers: &HeaderMap) -> Result<Option<Authorization<'_>>, Status> {
-    let Some(header) = headers.get(AUTHORIZATION) else { return Ok(None) };
-    match header.to_str().ok().and_then(|text| text.split_once(' ')) {
-        Some((scheme, text)) if scheme.eq_ignore_ascii_case("basic") => Ok(Some(Authorization::Basic(text.trim()))),
-        Some((scheme, text)) if scheme.eq_ignore_ascii_case("bearer") => Ok(Some(Authorization::Bearer(text.trim()))),
-        _ => Err(Status::unauthenticated("the authorization header must be `Basic CREDENTIALS` or `Bearer TOKEN`")),
-    }
-}
-
 fn cookie(headers: &HeaderMap) -> Option<&str> {
     let pairs =
         headers.get_all(COOKIE).iter().filter_map(|header| header.to_str().ok()).flat_map(|text| text.split(';'));
@@ -174,6 +142,9 @@ fn cookie(headers: &HeaderMap) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
+    use calve_catalog::Catalog;
+    use calve_identity::Options;
+    use calve_storage::Storage;
     use calve_store::SqliteStore;
     use tonic::Code;
     use tonic::codec::Codec;
@@ -185,11 +156,25 @@ mod tests {
     async fn open(password: Option<&str>) -> (Arc<Gate>, Arc<dyn Store>, tempfile::TempDir) {
         let folder = tempfile::tempdir().unwrap();
         let store: Arc<dyn Store> = Arc::new(SqliteStore::open(folder.path().join("store")).await.unwrap());
-        (Gate::open(store.clone(), password).await.unwrap(), store, folder)
+        (reopen(&store, &folder, password).await, store, folder)
+    }
+
+    async fn reopen(store: &Arc<dyn Store>, folder: &tempfile::TempDir, password: Option<&str>) -> Arc<Gate> {
+        let storage = Storage::new(Default::default(), tokio::runtime::Handle::current());
+        let catalog = Catalog::open(store.clone(), storage, folder.path().display().to_string()).await.unwrap();
+        let options = Options { admin_password: password.map(str::to_owned), oidc: None, may_be_open: true };
+        Gate::new(store.clone(), Authenticator::open(catalog, options).await.unwrap())
+    }
+
+    fn issue(gate: &Gate) -> SessionToken {
+        SessionToken { session_id: "id".into(), ..gate.authenticator.anyone().token }
     }
 
     fn bearer(gate: &Gate, token: &SessionToken) -> HeaderMap {
-        HeaderMap::from_iter([(AUTHORIZATION, format!("Bearer {}", gate.signer.sign(token)).try_into().unwrap())])
+        HeaderMap::from_iter([(
+            AUTHORIZATION,
+            format!("Bearer {}", gate.authenticator.sign(token)).try_into().unwrap(),
+        )])
     }
 
     fn aged(token: &SessionToken, seconds: i64) -> SessionToken {
@@ -234,19 +219,19 @@ mod tests {
     #[tokio::test]
     async fn a_newer_cookie_keeps_an_old_bearer_token_alive() {
         let (gate, _, _folder) = open(Some("secret")).await;
-        let token = session::issue(ADMIN.into(), "id".into());
+        let token = issue(&gate);
         let mut headers = bearer(&gate, &aged(&token, 25 * HOUR));
         assert!(refusal(&gate, &headers).await.contains("expired"));
-        headers.insert(COOKIE, format!("a=b; {COOKIE_NAME}={}", gate.signer.sign(&token)).try_into().unwrap());
+        headers.insert(COOKIE, format!("a=b; {COOKIE_NAME}={}", gate.authenticator.sign(&token)).try_into().unwrap());
         assert!(gate.admit(&headers).await.is_ok());
     }
 
     #[tokio::test]
     async fn a_token_holds_only_with_the_password_that_it_was_issued_under() {
-        let (gate, store, _folder) = open(Some("secret")).await;
-        let headers = bearer(&gate, &session::issue(ADMIN.into(), "id".into()));
-        assert!(Gate::open(store.clone(), Some("secret")).await.unwrap().admit(&headers).await.is_ok());
-        assert!(refusal(&Gate::open(store, Some("changed")).await.unwrap(), &headers).await.contains("password"));
+        let (gate, store, folder) = open(Some("secret")).await;
+        let headers = bearer(&gate, &issue(&gate));
+        assert!(reopen(&store, &folder, Some("secret")).await.admit(&headers).await.is_ok());
+        assert!(refusal(&reopen(&store, &folder, Some("changed")).await, &headers).await.contains("password"));
     }
 
     #[tokio::test]

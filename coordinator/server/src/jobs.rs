@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use calve_catalog::Principal;
+use calve_catalog::Reach;
 use calve_proto::v1::jobs_server::{self, JobsServer};
 use calve_proto::v1::{
     CancelRequest, GetRequest, IdentifyFilesRequest, IdentifyFilesResponse, Job, ListRequest, ListResponse,
@@ -36,7 +36,7 @@ fn open_to_submit<T>(request: Request<T>) -> Result<(Session, T), Status> {
     if session.principal.in_transaction() {
         return Err(unsupported("submitting a job inside a transaction"));
     }
-    session.principal = Principal::named(session.principal.name());
+    session.principal = session.principal.with_temporary_space(None, Reach::Shadow);
     Ok((session, request))
 }
 

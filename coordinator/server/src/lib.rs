@@ -7,18 +7,21 @@ mod jobs;
 mod listen;
 mod session;
 mod status;
+mod tls;
 mod upload;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use calve_catalog::Catalog;
+use calve_identity::Authenticator;
 use calve_sql::Engine;
 use calve_tasks::Jobs;
 use tonic::service::Routes;
 
-pub use self::http::monitoring;
+pub use self::http::{monitoring, rest_catalog};
 pub use self::listen::{CONNECTION_WINDOW, Error, KEEP_ALIVE, Listeners, STREAM_WINDOW};
+pub use self::tls::Tls;
 
 use self::flight::FlightSql;
 use self::gate::{Caller, Gate};
@@ -26,9 +29,13 @@ use self::gate::{Caller, Gate};
 /// The largest gRPC message that is accepted. Drivers send a record batch as one message, however large it is.
 pub const MAX_MESSAGE_BYTES: usize = 512 << 20;
 
-/// A coordinator's gRPC services. With a `password`, every call to them needs the credentials of `admin`.
-pub async fn services(engine: Arc<Engine>, jobs: Arc<Jobs>, password: Option<&str>) -> Result<Routes, Error> {
-    let gate = Gate::open(engine.catalog().store().clone(), password).await?;
+/// A coordinator's gRPC services.
+pub async fn services(
+    engine: Arc<Engine>,
+    jobs: Arc<Jobs>,
+    authenticator: Arc<Authenticator>,
+) -> Result<Routes, Error> {
+    let gate = Gate::new(engine.catalog().store().clone(), authenticator);
     engine.catalog().storage().io().spawn(sweep_temporary_tables(Arc::downgrade(engine.catalog())));
     let reflection = || {
         tonic_reflection::server::Builder::configure()

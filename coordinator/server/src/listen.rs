@@ -5,12 +5,16 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use axum::Router;
+use axum::serve::ListenerExt;
+use futures::{FutureExt, StreamExt};
 use tokio::net::{TcpListener, lookup_host};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic_health::ServingStatus;
+
+use crate::Tls;
 
 /// HTTP/2's default windows of 64 KiB would stall every record batch for several round trips.
 pub const STREAM_WINDOW: u32 = 8 << 20;
@@ -24,6 +28,8 @@ const GRACE: Duration = Duration::from_secs(10);
 pub enum Error {
     #[error("cannot listen on {address}: {cause}; choose another HOST:PORT with {flag}")]
     Listen { flag: &'static str, address: String, cause: io::Error },
+    #[error("cannot use {flag}: {cause}")]
+    Tls { flag: &'static str, cause: String },
     #[error("the gRPC server failed: {0}")]
     Grpc(#[from] tonic::transport::Error),
     #[error("the HTTP server failed: {0}")]
@@ -37,6 +43,7 @@ pub enum Error {
 pub struct Listeners {
     grpc: TcpListener,
     http: Option<TcpListener>,
+    tls: Option<Tls>,
     pub grpc_address: SocketAddr,
     pub http_address: Option<SocketAddr>,
 }
@@ -48,13 +55,17 @@ impl Listeners {
         Ok(resolved.all(|resolved| resolved.ip().to_canonical().is_loopback()))
     }
 
-    pub async fn bind(grpc: &str, http: Option<&str>) -> Result<Self, Error> {
+    pub async fn bind(grpc: &str, http: Option<&str>, tls: Option<Tls>) -> Result<Self, Error> {
         let (grpc, grpc_address) = bind("--listen", grpc).await?;
         let (http, http_address) = match http {
             Some(address) => Some(bind("--http", address).await?).unzip(),
             None => (None, None),
         };
-        Ok(Self { grpc, http, grpc_address, http_address })
+        Ok(Self { grpc, http, tls, grpc_address, http_address })
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.tls.is_some()
     }
 
     /// Serves the routes, and gRPC health beside them, which needs no credentials.
@@ -69,14 +80,30 @@ impl Listeners {
             .http2_keepalive_timeout(Some(KEEP_ALIVE))
             // A query that ends early resets many streams at once, which the default takes for an attack.
             .http2_max_pending_accept_reset_streams(Some(4096))
-            .add_routes(grpc.add_service(health_service))
-            .serve_with_incoming_shutdown(TcpIncoming::from(self.grpc).with_nodelay(Some(true)), stopping.cancelled());
+            .add_routes(grpc.add_service(health_service));
+        let stopped = || stopping.clone().cancelled_owned();
+        let grpc = match &self.tls {
+            Some(tls) => {
+                let secured = tls.secure(self.grpc, self.grpc_address, "h2").connections;
+                grpc.serve_with_incoming_shutdown(secured.map(|(it, _)| io::Result::Ok(it)), stopped()).left_future()
+            }
+            None => {
+                let incoming = TcpIncoming::from(self.grpc).with_nodelay(Some(true));
+                grpc.serve_with_incoming_shutdown(incoming, stopped()).right_future()
+            }
+        };
         let http = async {
-            let Some(listener) = self.http else { return Ok(()) };
-            axum::serve(listener, http)
-                .with_graceful_shutdown(stopping.clone().cancelled_owned())
-                .await
-                .map_err(Error::Http)
+            match (self.http.zip(self.http_address), &self.tls) {
+                (None, _) => Ok(()),
+                (Some((listener, address)), Some(tls)) => {
+                    axum::serve(tls.secure(listener, address, "http/1.1"), http).with_graceful_shutdown(stopped()).await
+                }
+                (Some((listener, _)), None) => {
+                    let listener = listener.tap_io(|tcp| _ = tcp.set_nodelay(true));
+                    axum::serve(listener, http).with_graceful_shutdown(stopped()).await
+                }
+            }
+            .map_err(Error::Http)
         };
         let deadline = async {
             stop.await;

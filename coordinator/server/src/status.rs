@@ -64,6 +64,18 @@ impl<T> OrStatus<T> for Result<T, calve_store::Error> {
     }
 }
 
+impl<T> OrStatus<T> for calve_identity::Result<T> {
+    fn or_status(self) -> Result<T, Status> {
+        use calve_identity::Error::{Catalog, Issuer, Refused, Throttled};
+        self.map_err(|error| match &error {
+            Refused(reason) => Status::unauthenticated(reason),
+            Throttled => Status::resource_exhausted(error.to_string()),
+            Issuer(_) => status(ErrorKind::Unavailable, error),
+            Catalog(cause) => status(cause.kind(), cause),
+        })
+    }
+}
+
 /// For Arrow work on the server's own data. What a client sent is refused with [`invalid`].
 impl<T> OrStatus<T> for Result<T, arrow::error::ArrowError> {
     fn or_status(self) -> Result<T, Status> {

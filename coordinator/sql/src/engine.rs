@@ -4,17 +4,23 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
-use calve_catalog::{Attendance, Catalog, Reach};
+use calve_catalog::{Attendance, Catalog, Reach, Recording, Trace};
 use calve_worker::{Directory, Runtime};
 use datafusion::execution::SessionState;
 use futures::future::BoxFuture;
+use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 
 use crate::change::statement as change;
 use crate::parse::Kind;
 use crate::session::UTC;
-use crate::statements::{alter, create_table, explain, functions, history, insert, objects, select, show, transaction};
-use crate::{Counts, Error, Result, Rows, Session, Statement, semantics};
+use crate::statements::{
+    access, alter, create_table, explain, functions, history, insert, objects, rules, select, show, transaction, views,
+};
+use crate::{Counts, Error, IssuedToken, Result, Rows, Session, Statement, semantics};
+
+/// What the history calls this door.
+const INTERFACE: &str = "sql";
 
 pub struct Engine {
     pub(crate) catalog: Arc<Catalog>,
@@ -42,6 +48,7 @@ pub enum Outcome {
     },
     /// A MERGE is done.
     Merged(Counts),
+    Token(IssuedToken),
 }
 
 impl Outcome {
@@ -76,6 +83,17 @@ impl Engine {
         state
     }
 
+    /// Like [`Statement::parse`], and puts what fails in the history. Nothing tells where such a text has its secrets,
+    /// so it is cut before the first that it might have.
+    pub fn parse(&self, session: &Session, sql: &str) -> Result<Statement> {
+        Statement::parse(sql).inspect_err(|error| {
+            let start = &sql[..sql.find(['\'', '"', '$', '=']).unwrap_or(sql.len())];
+            let start = &start[..start.to_ascii_lowercase().find("pass").unwrap_or(start.len())];
+            let recording = self.catalog.start_recording(&mut session.principal.clone(), INTERFACE, start);
+            recording.fail(error.kind(), &"it is not a statement that Calve supports");
+        })
+    }
+
     /// The columns of a statement's result and of its parameters. It changes nothing.
     pub fn describe<'a>(
         &'a self,
@@ -86,7 +104,10 @@ impl Engine {
         let empty = || Arc::new(Schema::empty());
         let count = statement.parameters;
         let parameters = parameters.filter(|batch| batch.num_columns() == count && count > 0);
+        let mut traced = session.clone();
+        let recording = self.catalog.start_recording(&mut traced.principal, INTERFACE, &statement.text);
         let describe = async move {
+            let session = &traced;
             let _attendance = self.attend_to(session, statement).await?;
             let (schema, parameters) = match statement.kind.as_ref() {
                 Kind::Query(query) => select::describe(self, session, query, count, parameters).await?,
@@ -102,11 +123,20 @@ impl Engine {
                 Kind::CreateTable(statement) => {
                     (empty(), create_table::parameters(self, session, statement, count).await?)
                 }
+                Kind::Access(statement) => (access::result_schema(statement)?.unwrap_or_else(empty), empty()),
                 _ => (empty(), empty()),
             };
             Ok(Description { schema, parameters })
         };
-        without_panics(describe)
+        // A driver asks this first, so a statement that fails here is never run.
+        Box::pin(async move {
+            let description = without_panics(describe).await;
+            match &description {
+                Ok(_) => recording.discard(),
+                Err(error) => recording.fail(error.kind(), error),
+            }
+            description
+        })
     }
 
     /// Runs a statement. Dropping the future, or the rows, cancels it.
@@ -120,16 +150,29 @@ impl Engine {
         parameters: Option<&'a RecordBatch>,
     ) -> BoxFuture<'a, Result<Outcome>> {
         Box::pin(async move {
-            let attendance = self.attend_to(session, statement).await?;
-            Ok(match self.dispatch(session, statement, parameters).await? {
-                Outcome::Rows(Rows { schema, batches }) => {
-                    let attended = batches.inspect(move |_| {
-                        let _until_dropped = &attendance;
+            let recording = self.catalog.start_recording(&mut session.principal, INTERFACE, &statement.text);
+            let outcome = async {
+                let attendance = self.attend_to(session, statement).await?;
+                Ok::<_, Error>((self.dispatch(session, statement, parameters).await?, attendance))
+            };
+            let outcome = outcome.await;
+            session.principal.trace = Trace::default();
+            match outcome {
+                Ok((Outcome::Rows(rows), attendance)) => Ok(Outcome::Rows(followed(rows, attendance, recording))),
+                Ok((done, _)) => {
+                    recording.trace().note_rows(match &done {
+                        Outcome::Done { rows, .. } => rows.unwrap_or(0),
+                        Outcome::Merged(counts) => counts.total(),
+                        _ => 0,
                     });
-                    Outcome::Rows(Rows { schema, batches: attended.boxed() })
+                    recording.succeed();
+                    Ok(done)
                 }
-                done => done,
-            })
+                Err(error) => {
+                    recording.fail(error.kind(), &error);
+                    Err(error)
+                }
+            }
         })
     }
 
@@ -173,6 +216,9 @@ impl Engine {
                 Kind::Object(statement) => objects::run(self, session, statement).await,
                 Kind::Function(statement) => functions::run(self, session, statement).await,
                 Kind::History(statement) => history::run(self, session, statement).await,
+                Kind::Access(statement) => access::run(self, session, statement).await,
+                Kind::View(statement) => views::run(self, session, statement).await,
+                Kind::Rule(statement) => rules::run(self, session, statement).await,
                 Kind::Transaction(control) => transaction::run(self, session, *control).await,
                 Kind::Set(settings) => {
                     let mut changed = session.clone();
@@ -189,6 +235,32 @@ impl Engine {
         };
         without_panics(execute).await
     }
+}
+
+/// The rows, which keep the session's transaction alive while they are read, and go to the history when they end.
+fn followed(rows: Rows, attendance: Option<Attendance>, recording: Recording) -> Rows {
+    let next = |(mut batches, attendance, recording): (
+        BoxStream<'static, Result<RecordBatch>>,
+        _,
+        Option<Recording>,
+    )| async move {
+        let recording = recording?;
+        match batches.next().await {
+            Some(Ok(batch)) => {
+                recording.trace().note_rows(batch.num_rows() as u64);
+                Some((Ok(batch), (batches, attendance, Some(recording))))
+            }
+            Some(Err(error)) => {
+                recording.fail(error.kind(), &error);
+                Some((Err(error), (batches, attendance, None)))
+            }
+            None => {
+                recording.succeed();
+                None
+            }
+        }
+    };
+    Rows { batches: stream::unfold((rows.batches, attendance, Some(recording)), next).fuse().boxed(), ..rows }
 }
 
 /// DataFusion's planner and kernels panic on some statements. That must fail the statement, and nothing else.

@@ -64,6 +64,10 @@ pub enum Error {
     TooManyParameterRows { rows: usize, limit: usize },
     #[error("nothing was loaded into table {table}: {reason}")]
     Load { table: String, reason: String },
+    #[error("access denied: {0}")]
+    Restricted(String),
+    #[error("{name} cannot be used: {source}")]
+    Within { name: String, source: Box<Error> },
     #[error("no worker is available; start one with `calve worker`")]
     NoWorker,
     #[error("worker {address} stopped answering: {source}")]
@@ -96,7 +100,8 @@ impl Error {
             Self::Unsupported(_) | Self::Format(calve_iceberg::Error::Unsupported { .. }) => ErrorKind::Unsupported,
             Self::NoWorker | Self::WorkerLost { .. } => ErrorKind::Unavailable,
             Self::RowsLost { .. } => ErrorKind::Internal,
-            Self::InRow { source, .. } => source.kind(),
+            Self::Restricted(_) => ErrorKind::Denied,
+            Self::InRow { source, .. } | Self::Within { source, .. } => source.kind(),
             Self::Catalog(error) | Self::Contended { cause: error, .. } => error.kind(),
             Self::Query(error) => match error.find_root() {
                 DataFusionError::External(cause) => cause.downcast_ref::<Self>().map_or(ErrorKind::Invalid, Self::kind),

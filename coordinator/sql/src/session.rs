@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use arrow::array::timezone::Tz;
 use calve_catalog::{
-    DEFAULT_DATABASE, DEFAULT_SCHEMA, Ident, MAX_NAME_CHARS, ObjectKind, ObjectPath, Principal, SchemaPath, Table,
-    TablePath, View,
+    DEFAULT_DATABASE, DEFAULT_SCHEMA, Ident, MAX_NAME_CHARS, ObjectKind, ObjectPath, Principal, Privileges, SchemaPath,
+    Table, TablePath, View,
 };
 use calve_iceberg::{MAIN_BRANCH, RefKind, TableMetadata};
 
@@ -145,7 +145,7 @@ impl Session {
         if self.wanted_branch() == MAIN_BRANCH {
             return Ok(());
         }
-        match view.writable_table(path).await {
+        match view.writable_table(path, Privileges::ANY).await {
             Ok(table) if self.branch(&table.metadata) != MAIN_BRANCH => {
                 let reason = "is the session's, and replacing the table would replace main too; use INSERT OVERWRITE";
                 let name = self.branch(&table.metadata).to_owned();
@@ -192,7 +192,7 @@ impl Session {
         Ok(match kind {
             ObjectKind::Database => ObjectPath::Database(self.database(name)?),
             ObjectKind::Schema => ObjectPath::Schema(self.schema(name)?),
-            ObjectKind::Table => ObjectPath::Table(self.table(name)?),
+            _ => self.table(name)?.of_kind(kind),
         })
     }
 
@@ -204,7 +204,6 @@ impl Session {
         let SchemaPath { database, schema } = self.current_schema();
         let implied = [database, schema].into_iter().take(PARTS.saturating_sub(name.0.len()));
         let parts: Vec<_> = implied.chain(name.0.iter().cloned()).collect();
-        let kind = format!("{kind:?}").to_lowercase();
         parts.try_into().map_err(|_| Error::Syntax(format!("{name} has too many parts for the name of a {kind}")))
     }
 }

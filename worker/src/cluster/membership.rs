@@ -21,6 +21,7 @@ pub struct Member {
     pub address: String,
     pub threads: usize,
     pub version: String,
+    pub has_tls: bool,
 }
 
 /// The live workers, as a coordinator sees them.
@@ -49,8 +50,9 @@ impl Directory {
 
 fn members(entries: &[Entry]) -> Result<Vec<Member>> {
     let member = |entry: &Entry| {
-        let WorkerRecord { address, threads, version } = RECORD.decode(entry)?;
-        Ok(Member { id: entry.key.trim_start_matches(PREFIX).to_owned(), address, threads: threads as usize, version })
+        let WorkerRecord { address, threads, version, has_tls } = RECORD.decode(entry)?;
+        let id = entry.key.trim_start_matches(PREFIX).to_owned();
+        Ok(Member { id, address, threads: threads as usize, version, has_tls })
     };
     let mut members = entries.iter().rev().map(member).collect::<Result<Vec<_>>>()?;
     // A worker that restarts at its old address is listed twice until the old lease lapses. Ids grow with time.
@@ -68,10 +70,16 @@ pub struct Registration {
 
 impl Registration {
     /// Joins, and joins again whenever the lease is lost, as after a pause or a partition.
-    pub async fn start(store: Arc<dyn Store>, address: String, threads: usize, io: Handle) -> Result<Self> {
+    pub async fn start(
+        store: Arc<dyn Store>,
+        address: String,
+        has_tls: bool,
+        threads: usize,
+        io: Handle,
+    ) -> Result<Self> {
         let key = format!("{PREFIX}{}", Uuid::now_v7());
         let version = env!("CARGO_PKG_VERSION").to_owned();
-        let record = RECORD.encode(&WorkerRecord { address, threads: threads as u32, version });
+        let record = RECORD.encode(&WorkerRecord { address, threads: threads as u32, version, has_tls });
         let runtime = io.clone();
         let join = move || {
             let (store, io, key, record) = (Arc::clone(&store), io.clone(), key.clone(), record.clone());

@@ -16,12 +16,14 @@ use http::{HeaderMap, HeaderName};
 use moka::sync::Cache;
 use prost::Message;
 use tonic::service::Routes;
+use tonic::service::interceptor::InterceptedService;
 
+use super::ClusterKey;
 use super::guard::guard;
 use crate::{Runtime, external};
 
 /// Rises whenever a plan gains something that an older worker would ignore, as protocol buffers let it.
-pub const PLAN_VERSION: u32 = 3;
+pub const PLAN_VERSION: u32 = 4;
 
 /// How long a worker trusts the marker that it last found.
 const RECHECK_MARKER: Duration = Duration::from_mins(1);
@@ -32,13 +34,14 @@ pub fn context_headers(context: &Context) -> Result<HeaderMap> {
     Ok(HeaderMap::from_iter([(CONTEXT, BASE64.encode(context.encode_to_vec()).try_into().map_err(external)?)]))
 }
 
-pub fn service(runtime: &Runtime) -> Routes {
+pub fn service(runtime: &Runtime, key: ClusterKey) -> Routes {
     let sessions = Arc::new(Sessions {
         runtime: runtime.clone(),
         verified: Cache::builder().time_to_live(RECHECK_MARKER).build(),
     });
     let worker = Worker::from_session_builder(move |query| Arc::clone(&sessions).open(query));
-    Routes::new(worker.with_version(env!("CARGO_PKG_VERSION")).into_worker_server())
+    let server = worker.with_version(env!("CARGO_PKG_VERSION")).into_worker_server();
+    Routes::new(InterceptedService::new(server, move |request| key.check(request)))
 }
 
 struct Sessions {

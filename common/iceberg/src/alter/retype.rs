@@ -16,6 +16,20 @@ pub enum Matching {
     ByPosition,
 }
 
+impl PrimitiveType {
+    /// The format version from which a column of this type may become one of the other.
+    pub(crate) fn promoted_since(&self, new: &Self) -> Option<FormatVersion> {
+        match (self, new) {
+            (Self::Int, Self::Long) | (Self::Float, Self::Double) => Some(FormatVersion::V1),
+            (Self::Decimal { precision, scale }, Self::Decimal { precision: wider, scale: same }) => {
+                (wider > precision && same == scale).then_some(FormatVersion::V1)
+            }
+            (Self::Date, Self::Timestamp | Self::TimestampNs) => Some(FormatVersion::V3),
+            _ => None,
+        }
+    }
+}
+
 impl Alteration<'_> {
     /// Promotes a primitive, or makes a nested type into `wanted`, whose ids do not count. Comments and defaults stay
     /// where `wanted` has none.
@@ -72,16 +86,13 @@ impl Alteration<'_> {
     }
 
     fn promote(&mut self, id: i32, old: &PrimitiveType, new: PrimitiveType) -> Result<()> {
-        use PrimitiveType as P;
-        match (old, &new) {
-            (P::Int, P::Long) | (P::Float, P::Double) => (),
-            (P::Decimal { precision, scale }, P::Decimal { precision: wider, scale: same })
-                if wider > precision && same == scale => {}
-            (P::Date, P::Timestamp | P::TimestampNs) if self.version < FormatVersion::V3 => {
-                return Err(self.refuse(id, self.version.lacks(format_args!("promoting date to {new}"))));
+        match old.promoted_since(&new) {
+            Some(since) if self.version < since => {
+                return Err(self.refuse(id, self.version.lacks(format_args!("promoting {old} to {new}"))));
             }
-            (P::Date, P::Timestamp | P::TimestampNs) => self.check_same_partitions(id, &new)?,
-            _ => {
+            Some(_) if *old == PrimitiveType::Date => self.check_same_partitions(id, &new)?,
+            Some(_) => (),
+            None => {
                 let rule = "Iceberg promotes only int to long, float to double, a decimal to more digits with the same \
                             scale, and from format version 3 date to a timestamp without zone and unknown to any type";
                 return Err(self.refuse(id, format!("type {old} cannot become {new}: {rule}")));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::change::LAST_ADDED;
+use super::statistics::{OF_COLUMNS, OF_PARTITIONS};
 use super::{
     FormatVersion, MAIN_BRANCH, MetadataLogEntry, RefKind, Snapshot, SnapshotLogEntry, TableChange, TableMetadata,
     TableRequirement, TableUpdate,
@@ -64,6 +65,7 @@ impl TableMetadata {
     fn check(&self, requirement: &TableRequirement) -> Result<()> {
         use TableRequirement as R;
         let (holds, otherwise) = match requirement {
+            R::Create => (false, "it exists".into()),
             R::Uuid { uuid } => (self.uuid == *uuid, "it was dropped and created again".into()),
             R::RefSnapshotId { ref_name, snapshot_id } => (
                 self.refs.get(ref_name).map(|head| head.snapshot_id) == *snapshot_id,
@@ -92,6 +94,9 @@ impl TableMetadata {
         let resolve = |id: i32, added: Option<i32>| added.filter(|_| id == LAST_ADDED).unwrap_or(id);
         let missing = |what: &str, id: i64| Error::Update(format!("the table has no {what} {id}"));
         match update {
+            TableUpdate::AssignUuid { uuid } if uuid == self.uuid || self.uuid.is_nil() => self.uuid = uuid,
+            TableUpdate::AssignUuid { .. } => return Err(Error::Update("a table's UUID cannot be changed".into())),
+            TableUpdate::SetLocation { location } => self.location = location.trim_end_matches('/').to_owned(),
             TableUpdate::UpgradeFormatVersion { format_version } => {
                 if format_version < self.format_version {
                     let from = self.format_version;
@@ -137,6 +142,28 @@ impl TableMetadata {
             TableUpdate::RemoveSnapshotRef { ref_name } => drop(self.refs.remove(&ref_name)),
             TableUpdate::SetProperties { updates } => self.properties.extend(updates),
             TableUpdate::RemoveProperties { removals } => self.properties.retain(|name, _| !removals.contains(name)),
+            TableUpdate::RemoveSchemas { schema_ids } => {
+                let in_use = self.snapshots.iter().filter_map(|it| it.schema_id).chain([self.current_schema.id()]);
+                if let Some(id) = in_use.into_iter().find(|id| schema_ids.contains(id)) {
+                    return Err(Error::Update(format!("schema {id} is in use")));
+                }
+                self.schemas.retain(|schema| !schema_ids.contains(&schema.id()));
+            }
+            TableUpdate::RemovePartitionSpecs { spec_ids } if spec_ids.contains(&self.default_spec.spec_id) => {
+                return Err(Error::Update("the default partition spec cannot be removed".into()));
+            }
+            TableUpdate::RemovePartitionSpecs { spec_ids } => self.specs.retain(|it| !spec_ids.contains(&it.spec_id)),
+            TableUpdate::SetStatistics { statistics } => self.set_statistics(OF_COLUMNS, &statistics)?,
+            TableUpdate::RemoveStatistics { snapshot_id } => self.remove_statistics(OF_COLUMNS, |id| id == snapshot_id),
+            TableUpdate::SetPartitionStatistics { partition_statistics: file } => {
+                self.set_statistics(OF_PARTITIONS, &file)?;
+            }
+            TableUpdate::RemovePartitionStatistics { snapshot_id } => {
+                self.remove_statistics(OF_PARTITIONS, |id| id == snapshot_id);
+            }
+            TableUpdate::AddEncryptionKey {} => return Err(Error::Unsupported("table encryption".into())),
+            // No table has one.
+            TableUpdate::RemoveEncryptionKey { .. } => {}
         }
         Ok(())
     }
@@ -210,10 +237,8 @@ impl TableMetadata {
         if let Some(newest) = self.snapshot_log.iter().rposition(|entry| ids.contains(&entry.snapshot_id)) {
             self.snapshot_log.drain(..=newest);
         }
-        for name in ["statistics", "partition-statistics"] {
-            if let Some(files) = self.other.get_mut(name).and_then(|files| files.as_array_mut()) {
-                files.retain(|file| !file["snapshot-id"].as_i64().is_some_and(|id| ids.contains(&id)));
-            }
+        for list in [OF_COLUMNS, OF_PARTITIONS] {
+            self.remove_statistics(list, |id| ids.contains(&id));
         }
         Ok(())
     }

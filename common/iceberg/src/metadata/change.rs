@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{FormatVersion, Snapshot, SnapshotRef, TableMetadata};
+use super::{FormatVersion, Snapshot, SnapshotRef, StatisticsFile, TableMetadata};
 use crate::{PartitionField, PartitionSpec, Properties, Schema, SortOrder, Transform};
 
 /// In place of an id: the schema, spec or sort order that this change added last.
@@ -12,6 +12,13 @@ pub(super) const LAST_ADDED: i32 = -1;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "kebab-case", rename_all_fields = "kebab-case")]
 pub enum TableUpdate {
+    /// A table that has one keeps it.
+    AssignUuid {
+        uuid: Uuid,
+    },
+    SetLocation {
+        location: String,
+    },
     UpgradeFormatVersion {
         format_version: FormatVersion,
     },
@@ -62,12 +69,56 @@ pub enum TableUpdate {
     RemoveProperties {
         removals: Vec<String>,
     },
+    RemoveSchemas {
+        schema_ids: Vec<i32>,
+    },
+    RemovePartitionSpecs {
+        spec_ids: Vec<i32>,
+    },
+    SetStatistics {
+        statistics: StatisticsFile,
+    },
+    RemoveStatistics {
+        snapshot_id: i64,
+    },
+    SetPartitionStatistics {
+        partition_statistics: StatisticsFile,
+    },
+    RemovePartitionStatistics {
+        snapshot_id: i64,
+    },
+    /// Always refused, since Calve could not read the table afterwards.
+    AddEncryptionKey {},
+    RemoveEncryptionKey {
+        key_id: String,
+    },
+}
+
+impl TableUpdate {
+    /// Whether it changes what the table is, rather than which rows it has or had.
+    pub fn changes_definition(&self) -> bool {
+        !matches!(
+            self,
+            Self::AssignUuid { .. }
+                | Self::AddSnapshot { .. }
+                | Self::RemoveSnapshots { .. }
+                | Self::SetSnapshotRef { .. }
+                | Self::RemoveSnapshotRef { .. }
+                | Self::SetStatistics { .. }
+                | Self::RemoveStatistics { .. }
+                | Self::SetPartitionStatistics { .. }
+                | Self::RemovePartitionStatistics { .. }
+        )
+    }
 }
 
 /// What a change takes for granted about the table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all_fields = "kebab-case")]
 pub enum TableRequirement {
+    /// The table must not exist.
+    #[serde(rename = "assert-create")]
+    Create,
     #[serde(rename = "assert-table-uuid")]
     Uuid { uuid: Uuid },
     /// With `None`, the ref must not exist.

@@ -1,5 +1,6 @@
 //! The metadata JSON file, in each format version.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::sync::Arc;
@@ -61,16 +62,7 @@ impl TableMetadata {
             #[serde(rename = "format-version")]
             number: i64,
         }
-        let mut expanded = Vec::new();
-        let json = if bytes.starts_with(&[0x1f, 0x8b]) {
-            MultiGzDecoder::new(bytes).take(MAX_JSON_BYTES).read_to_end(&mut expanded).map_err(Error::metadata)?;
-            if expanded.len() as u64 == MAX_JSON_BYTES {
-                return Err(Error::Unsupported("table metadata of 1 GiB or more".into()));
-            }
-            &expanded
-        } else {
-            bytes
-        };
+        let json = &*expand(bytes)?;
         match serde_json::from_slice::<Document>(json) {
             Ok(document) => document.into_metadata(),
             // A newer version may differ anywhere, and the version is then the cause to name.
@@ -119,6 +111,19 @@ impl TableMetadata {
             other: self.other.clone(),
         }
     }
+}
+
+/// The JSON in a metadata file, gzipped or not.
+pub(crate) fn expand(bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
+    if !bytes.starts_with(&[0x1f, 0x8b]) {
+        return Ok(bytes.into());
+    }
+    let mut expanded = Vec::new();
+    MultiGzDecoder::new(bytes).take(MAX_JSON_BYTES).read_to_end(&mut expanded).map_err(Error::metadata)?;
+    if expanded.len() as u64 == MAX_JSON_BYTES {
+        return Err(Error::Unsupported("table metadata of 1 GiB or more".into()));
+    }
+    Ok(expanded.into())
 }
 
 impl Serialize for TableMetadata {
@@ -208,7 +213,7 @@ fn unreadable(error: &serde_json::Error) -> Error {
     }
 }
 
-fn check(metadata: &TableMetadata) -> Result<()> {
+pub(super) fn check(metadata: &TableMetadata) -> Result<()> {
     let has_keys = metadata.other.get("encryption-keys").and_then(|keys| keys.get(0)).is_some();
     let uses_key = |snapshot: &Arc<Snapshot>| snapshot.other.get("key-id").is_some_and(|id| !id.is_null());
     if has_keys

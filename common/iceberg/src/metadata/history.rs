@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::statistics::{OF_COLUMNS, OF_PARTITIONS};
 use super::{MAIN_BRANCH, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef, TableMetadata};
 use crate::{ManifestFile, PartitionSpec, Schema, properties};
 
@@ -31,6 +32,13 @@ impl TableMetadata {
             let line = self.line_of(head.snapshot_id).enumerate();
             line.take_while(move |(at, it)| *at < count || it.timestamp_ms >= since_ms).map(|(_, it)| it.snapshot_id)
         })
+    }
+
+    /// The table as a client sees it that asks only for the snapshots of branches and tags.
+    pub fn with_heads_only(&self) -> Self {
+        let mut slim = self.clone();
+        slim.snapshots.retain(|snapshot| self.refs.values().any(|head| head.snapshot_id == snapshot.snapshot_id));
+        slim
     }
 
     /// Of the snapshots made since `earlier`, keeps only those that a branch or tag points to. Each becomes the child
@@ -75,7 +83,7 @@ impl TableMetadata {
             metadata_log: Vec::new(),
             ..self.clone()
         };
-        fork.other.retain(|name, _| name != "statistics" && name != "partition-statistics");
+        fork.other.retain(|name, _| name != OF_COLUMNS && name != OF_PARTITIONS);
         if schema != self.current_schema {
             fork.go_back_to(schema, manifests);
         }

@@ -3,8 +3,10 @@
 mod apply;
 mod change;
 mod codec;
+mod foreign;
 mod history;
 mod snapshot;
+mod statistics;
 mod version;
 
 use std::collections::BTreeMap;
@@ -13,8 +15,10 @@ use std::sync::Arc;
 
 pub(crate) use change::evolved_fields;
 pub use change::{TableChange, TableRequirement, TableUpdate};
+pub(crate) use codec::expand;
 use serde::{Deserialize, Serialize};
 pub use snapshot::{MAIN_BRANCH, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef, parse_snapshot_id};
+pub use statistics::StatisticsFile;
 use uuid::Uuid;
 pub use version::Version;
 
@@ -24,7 +28,7 @@ use crate::{
 };
 
 /// JSON fields that this model does not interpret, kept so that a commit does not lose them.
-type OtherFields = serde_json::Map<String, serde_json::Value>;
+pub(crate) type OtherFields = serde_json::Map<String, serde_json::Value>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "i64", into = "i64")]
@@ -146,6 +150,11 @@ impl TableMetadata {
             metadata_log: Vec::new(),
             other: OtherFields::new(),
         })
+    }
+
+    /// For a table that does not exist yet.
+    pub fn with_identity(self, uuid: Uuid, location: &str) -> Self {
+        Self { uuid, location: location.trim_end_matches('/').to_owned(), ..self }
     }
 
     pub fn format_version(&self) -> FormatVersion {
@@ -283,12 +292,7 @@ impl TableMetadata {
 
     /// A fresh location for [`Self::to_bytes`], numbered after the file that it replaces.
     pub fn next_file_location(&self, previous: Option<&str>) -> Result<String> {
-        let number = |path: &str| {
-            let name = path.rsplit('/').next()?;
-            name.trim_start_matches('v').split(['-', '.']).next()?.parse::<u32>().ok()?.checked_add(1)
-        };
-        let suffix = if properties::gzip_metadata(&self.properties)? { ".gz" } else { "" };
-        let name = format!("{:05}-{}{suffix}.metadata.json", previous.and_then(number).unwrap_or(0), Uuid::new_v4());
+        let name = next_file_name(previous, properties::gzip_metadata(&self.properties)?);
         Ok(self.metadata_file_location(&name))
     }
 
@@ -302,10 +306,19 @@ impl TableMetadata {
     }
 
     /// The types of a spec's fields. An old spec's source column may be left only in an old schema.
-    pub(crate) fn partition_types(&self, spec: &PartitionSpec) -> Result<Vec<PrimitiveType>> {
+    pub fn partition_types(&self, spec: &PartitionSpec) -> Result<Vec<PrimitiveType>> {
         let result_type = |field: &PartitionField| {
             field.result_type(self.schema_with(field.source_id).unwrap_or(&self.current_schema))
         };
         spec.fields.iter().map(result_type).collect()
     }
+}
+
+pub(crate) fn next_file_name(previous: Option<&str>, is_gzipped: bool) -> String {
+    let number = |path: &str| {
+        let name = path.rsplit('/').next()?;
+        name.trim_start_matches('v').split(['-', '.']).next()?.parse::<u32>().ok()?.checked_add(1)
+    };
+    let suffix = if is_gzipped { ".gz" } else { "" };
+    format!("{:05}-{}{suffix}.metadata.json", previous.and_then(number).unwrap_or(0), Uuid::new_v4())
 }

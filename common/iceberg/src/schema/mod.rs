@@ -116,6 +116,13 @@ impl Schema {
         self.place(id).map(|placed| placed.path)
     }
 
+    /// The field that a dotted name means. In any letter case, only one may fit.
+    pub fn field_by_path(&self, path: &str, in_any_case: bool) -> Option<&Field> {
+        let fits =
+            |placed: &Placed| placed.path == path || in_any_case && placed.path.to_lowercase() == path.to_lowercase();
+        Some(self.walk().into_iter().filter(fits).exactly_one().ok()?.field)
+    }
+
     /// The fields from a top-level column down to the one with this id. Empty if there is none.
     pub fn lineage(&self, id: i32) -> Vec<&Field> {
         fn upwards(field: &Field, id: i32) -> Option<Vec<&Field>> {
@@ -165,6 +172,11 @@ impl Schema {
 
     /// Numbers the fields from 1, siblings before their children, as other Iceberg libraries do.
     pub fn with_fresh_ids(&self) -> Self {
+        self.renumbered().0
+    }
+
+    /// The same, with the new id for each old one.
+    pub fn renumbered(&self) -> (Self, HashMap<i32, i32>) {
         fn number(mut siblings: Vec<&mut Field>, last: &mut i32, renumbered: &mut HashMap<i32, i32>) {
             for field in &mut siblings {
                 *last += 1;
@@ -177,7 +189,7 @@ impl Schema {
         let (mut fields, mut renumbered) = (self.fields.clone(), HashMap::new());
         number(fields.iter_mut().collect(), &mut 0, &mut renumbered);
         let identifiers = self.identifier_field_ids.iter().filter_map(|id| renumbered.get(id).copied()).collect();
-        Self::new(self.id, fields).with_identifier_field_ids(identifiers)
+        (Self::new(self.id, fields).with_identifier_field_ids(identifiers), renumbered)
     }
 
     /// Checks that a table of this format version can have the schema.

@@ -15,7 +15,7 @@ use super::produce::{Produced, Producer};
 use super::queue::Pending;
 use super::swap::{StoreSwap, Swap};
 use super::turn::Turn;
-use super::{Commit, Committed, CommittedTable, TableChange, check, race};
+use super::{Commit, Committed, CommittedTable, TableChange, check, foreign, race};
 use crate::records::{Backoff, Sent, TOKEN, not_applied};
 use crate::{Catalog, Error, ErrorKind, Result, Settled};
 
@@ -23,14 +23,18 @@ use crate::{Catalog, Error, ErrorKind, Result, Settled};
 const MAX_DOUBTS: u32 = 2;
 
 pub(super) async fn run(catalog: Arc<Catalog>, members: Vec<Pending>) {
+    let is_foreign = members.iter().any(|member| member.commit.is_foreign());
     let mut turn = match members.first().and_then(|first| first.commit.queue()) {
-        Some(table) => Some(Turn::wait(&**catalog.store(), table).await),
+        Some(table) => Some(Turn::wait(&**catalog.store(), table, is_foreign).await),
         None => None,
     };
     let mut batches = vec![members];
     while let Some(members) = batches.pop() {
         let mut batch = Batch { catalog: &catalog, members, producers: Vec::new() };
         let Err(error) = batch.retry(&mut turn).await else { continue };
+        if let Some(turn) = turn.take_if(|_| is_foreign && error.is_conflict()) {
+            turn.keep_for_retry().await;
+        }
         if batch.members.len() > 1 && !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown) {
             // The fault may be one member's alone.
             batches.extend(batch.members.into_iter().rev().map(|member| vec![member]));
@@ -104,6 +108,11 @@ impl Batch<'_> {
             let Some(&first) = changes.first() else { continue };
             let base = swap.base(&first.target).await?;
             changes.iter().try_for_each(|change| check::against(change, &base))?;
+            if let Some(requirements) = &first.requirements {
+                // Before any file is written, or read, at a location that the change names.
+                swap.admit(&first.target, &base, &first.updates).boxed().await?;
+                foreign::vet(self.catalog, first, requirements, &base).boxed().await?;
+            }
             let losses = race::survey(self.catalog, first, &base).boxed().await?;
             checked.push((first, changes, base, losses));
         }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use calve_iceberg::{DataFile, FileContent, MAIN_BRANCH, Predicate, ScanFile, SnapshotRef, TableMetadata, TableUpdate};
+use calve_iceberg::{
+    DataFile, FileContent, MAIN_BRANCH, Predicate, ScanFile, SnapshotRef, TableMetadata, TableRequirement, TableUpdate,
+};
 use calve_proto::store as pb;
 use calve_store::{Compare, Op};
 
-use crate::{ObjectId, StagedTable, Table, TablePath, Token};
+use crate::{ObjectId, Privileges, StagedTable, Table, TablePath, Token};
 
 /// Changes to tables and to the caller's own records, which happen together or not at all.
 #[derive(Debug, Clone)]
@@ -23,6 +25,10 @@ pub struct Commit {
 impl Commit {
     pub fn new(token: Token, changes: Vec<TableChange>) -> Self {
         Self { token, changes, guards: Vec::new(), records: Vec::new() }
+    }
+
+    pub(super) fn is_foreign(&self) -> bool {
+        self.changes.iter().any(|change| change.requirements.is_some())
     }
 
     /// The table in whose queue this waits. For any others it races, as another process would.
@@ -52,16 +58,42 @@ pub struct TableChange {
     pub removed: Vec<ScanFile>,
     /// The rows that the change depends on. It also conflicts if a file that may hold or delete one came or went.
     pub read: Option<Predicate>,
+    /// Set for another engine's change, whose updates bring finished snapshots. It is applied if these hold, and never
+    /// rebased.
+    pub requirements: Option<Vec<TableRequirement>>,
 }
 
 impl TableChange {
     /// To the main branch.
     pub fn append(target: Target, added: Vec<DataFile>) -> Self {
-        Self { target, updates: Vec::new(), branch: MAIN_BRANCH.into(), added, removed: Vec::new(), read: None }
+        Self {
+            target,
+            updates: Vec::new(),
+            branch: MAIN_BRANCH.into(),
+            added,
+            removed: Vec::new(),
+            read: None,
+            requirements: None,
+        }
     }
 
     pub fn alter(table: Table, updates: Vec<TableUpdate>) -> Self {
         Self { updates, ..Self::append(Target::Existing(table), Vec::new()) }
+    }
+
+    pub fn foreign(target: Target, requirements: Vec<TableRequirement>, updates: Vec<TableUpdate>) -> Self {
+        Self { updates, requirements: Some(requirements), ..Self::append(target, Vec::new()) }
+    }
+
+    /// What it takes, beside some privilege to write if it has files. Each statement has asked for its own.
+    pub(super) fn privileges(&self) -> Privileges {
+        if self.updates.iter().any(TableUpdate::changes_definition) {
+            Privileges::ADMIN
+        } else if !self.updates.is_empty() || self.requirements.is_some() {
+            Privileges::DATA
+        } else {
+            Privileges::ANY
+        }
     }
 
     /// Creates a branch without rows, as on a table that has no snapshot yet. Of `reference`, the id is not used.

@@ -20,7 +20,7 @@ pub(super) fn shape(commit: &Commit) -> Result<()> {
     if commit.records.iter().map(Op::key).any(|key| key.starts_with(PREFIX)) {
         return Err(Error::InvalidCommit("its records would overwrite the catalog's own"));
     }
-    let mut updates = commit.changes.iter().flat_map(|change| &change.updates);
+    let mut updates = commit.changes.iter().filter(|it| it.requirements.is_none()).flat_map(|change| &change.updates);
     if updates.any(|update| matches!(update, TableUpdate::AddSnapshot { .. })) {
         // The files of a finished snapshot would escape the check on their paths.
         return Err(Error::InvalidCommit("it adds a finished snapshot; give the files instead"));
@@ -34,6 +34,12 @@ pub(super) fn against(change: &TableChange, base: &Base) -> Result<()> {
         if let Some(reason) = fault(file, &base.roots) {
             return Err(Error::InvalidFile { table: table(), path: calve_storage::redact(&file.path), reason });
         }
+    }
+    let is_pinned = |update: &TableUpdate| matches!(update, TableUpdate::RemoveSnapshots { snapshot_ids } if snapshot_ids.iter().any(|id| base.pinned.contains(id)));
+    if change.updates.iter().any(is_pinned) {
+        return Err(Error::InvalidCommit("it removes a pinned snapshot"));
+    } else if change.requirements.is_some() {
+        return Ok(());
     }
     let (planned, current) = (&**change.target.metadata(), &*base.metadata);
     let conflict = |what| Err(Error::ConcurrentChange { table: table(), what });
@@ -64,9 +70,6 @@ pub(super) fn against(change: &TableChange, base: &Base) -> Result<()> {
     }
     for update in &change.updates {
         let changed = match update {
-            TableUpdate::RemoveSnapshots { snapshot_ids } if snapshot_ids.iter().any(|id| base.pinned.contains(id)) => {
-                return Err(Error::InvalidCommit("it removes a pinned snapshot"));
-            }
             TableUpdate::RemoveSnapshots { .. }
             | TableUpdate::SetProperties { .. }
             | TableUpdate::RemoveProperties { .. } => None,

@@ -2,11 +2,12 @@
 //!
 //! A commit waits in its table's [`queue`], and leaves it in a [`batch`]. Each attempt of the batch [`check`]s the
 //! changes against the newest state, sees whether their rows lost a [`race`], has [`produce`] write the next metadata,
-//! and then tries the [`swap`].
+//! and then tries the [`swap`]. Another engine's change is vetted as [`foreign`] instead, and then goes the same way.
 
 mod batch;
 mod change;
 mod check;
+mod foreign;
 mod produce;
 mod queue;
 mod race;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 pub use change::{Commit, Committed, CommittedTable, TableChange, Target};
 pub(crate) use queue::Queues;
 
-use crate::{Action, Catalog, Error, ObjectPath, Principal, Result, Securable, Settled};
+use crate::{Catalog, Error, ObjectPath, Principal, Privileges, Result, Settled};
 
 /// Why a commit did not succeed, before its token is settled.
 struct Failure {
@@ -35,21 +36,16 @@ impl Catalog {
     /// After an error of the kind [`crate::ErrorKind::Unknown`], only [`Catalog::abort`] or a repeat that succeeds
     /// tells how the write ended. After any other, this call committed nothing.
     pub async fn commit(self: &Arc<Self>, principal: &Principal, commit: Commit) -> Result<Committed> {
+        let guard = self.guard_now(principal).await?;
         for change in &commit.changes {
-            let path = ObjectPath::Table(change.target.path());
-            match &change.target {
-                Target::New(staged) => self.authorize_create(principal, &path, staged.mode)?,
-                Target::Existing(table) => {
-                    self.authorize(principal, Action::Write, Securable::Object(&path))?;
-                    table.check_writable()?;
+            principal.trace.note_change(change);
+            // A new table is authorized as it gets its name.
+            if let Target::Existing(table) = &change.target {
+                if !guard.held_on_table(table, change.privileges()).await?.intersects(Privileges::WRITE) {
+                    return Err(guard.denial("a privilege to write", &ObjectPath::Table(table.path())));
                 }
+                table.check_writable()?;
             }
-            if !change.updates.is_empty() {
-                self.authorize(principal, Action::Alter, Securable::Object(&path))?;
-            }
-        }
-        if commit.changes.is_empty() {
-            self.authorize(principal, Action::Write, Securable::Catalog)?;
         }
         self.note_reads_of(principal, &commit).await?;
         self.storage().io().spawn(self.clone().commit_and_settle(principal.clone(), commit)).await?

@@ -34,8 +34,8 @@ impl Pending {
 pub(super) async fn submit(catalog: &Arc<Catalog>, principal: Principal, commit: Commit) -> Result<Committed, Failure> {
     check::shape(&commit).map_err(|error| Failure { error, in_doubt: false })?;
     let token = commit.token;
-    // What stays within a transaction races with nobody.
-    let table = commit.queue().filter(|_| !principal.is_buffered()).cloned();
+    // What stays within a transaction races with nobody. The queue may be waiting for another engine's retry.
+    let table = commit.queue().filter(|_| !principal.is_buffered() && !commit.is_foreign()).cloned();
     let (reply, result) = oneshot::channel();
     let pending = Pending { principal, commit: Arc::new(commit), in_doubt: false, reply };
     match table {

@@ -58,6 +58,7 @@ fn state(change: &TableChange, metadata: &Arc<TableMetadata>, base: &Base) -> Ta
         // Only the newest schema can read the bounds of every file.
         schema: base.metadata.current_schema().clone(),
         paths: Paths::default(),
+        fence: Default::default(),
     }
 }
 

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use calve_iceberg::TableMetadata;
-use calve_iceberg::properties::GC_ENABLED;
+use calve_iceberg::{TableMetadata, TableUpdate};
 use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
+use calve_storage::normalize;
 use calve_store::Txn;
 
 use super::Target;
-use crate::objects::{add, checked_comment, make_room, put, table_part};
-use crate::records::{Edit, OBJECT, PINS, Sent, object_key, pins_key, send, tombstone_key};
-use crate::temporary::schema_of;
-use crate::{Catalog, Error, ObjectPath, Principal, Result, StagedTable};
+use crate::objects::{Newcomer, checked_comment, collects, put, table_part};
+use crate::records::{ACCESS, Edit, OBJECT, PINS, Sent, access_key, object_key, pins_key, schema_of, send};
+use crate::{AccessError, Catalog, Error, ObjectPath, Principal, Privileges, Result, StagedTable, is_column};
 
 /// The state of a table that an attempt builds on.
 #[derive(Clone)]
@@ -33,6 +32,14 @@ pub(super) struct Base {
 pub(super) trait Swap {
     async fn base(&mut self, target: &Target) -> Result<Base>;
 
+    /// Checks and reserves any location that the updates move the table to.
+    fn admit(
+        &mut self,
+        target: &Target,
+        base: &Base,
+        updates: &[TableUpdate],
+    ) -> impl Future<Output = Result<()>> + Send;
+
     /// Notes where the table is to point. The metadata there is already durable.
     async fn point(&mut self, target: &Target, location: &str, metadata: &TableMetadata) -> Result<()>;
 
@@ -52,22 +59,53 @@ impl<'a> StoreSwap<'a> {
         Ok(Self { catalog, edit: Edit::on(catalog.reader(&principal).await?), principal })
     }
 
-    async fn create(&mut self, staged: &StagedTable, location: &str, comment: Option<String>) -> Result<()> {
-        let (path, now_ms) = (ObjectPath::Table(staged.path.clone()), self.catalog.now_ms());
-        let name = make_room(&mut self.edit, &staged.schema_id, &path, staged.mode, &self.principal, now_ms).await?;
+    async fn create(
+        &mut self,
+        staged: &StagedTable,
+        location: &str,
+        metadata: &TableMetadata,
+        comment: Option<String>,
+    ) -> Result<()> {
+        if staged.needs_claim {
+            self.catalog.claim(&mut self.edit, staged.metadata.location(), staged.id.as_str()).await?;
+        }
         let root = pb::TableRoot { location: staged.metadata.location().to_owned(), owned: true };
         let object = pb::CatalogObject {
             id: staged.id.to_string(),
             parent_id: staged.schema_id.clone(),
-            name: name.stored(),
-            created_ms: now_ms,
-            owner: self.principal.name().to_owned(),
             comment,
-            kind: Some(Kind::Table(pb::TableObject { metadata_location: location.to_owned(), roots: vec![root] })),
+            kind: Some(Kind::Table(pointing(vec![root], location, metadata))),
             ..Default::default()
         };
-        add(&mut self.edit, &object).await
+        let (path, schema) = (&ObjectPath::Table(staged.path.clone()), Some(&**metadata.current_schema()));
+        let table = Newcomer { schema, ..Newcomer::new(path, staged.mode, object) };
+        Box::pin(self.catalog.enter(&mut self.edit, &self.principal, table)).await
     }
+
+    /// Without one of its arguments, a policy would make every query fail.
+    async fn check_policies(&self, id: &str, metadata: &TableMetadata) -> Result<()> {
+        let reader = self.edit.before.brought_up_to_date().await?;
+        let access = reader.get(&ACCESS, &access_key(id)).await?.unwrap_or_default();
+        let exists =
+            |column: &pb::ColumnName| metadata.current_schema().fields().iter().any(|it| is_column(column, it));
+        let masks = access.masks.iter().filter(|mask| mask.columns.first().is_some_and(exists));
+        match masks.chain(&access.row_filter).flat_map(|used| &used.columns).find(|column| !exists(column)) {
+            Some(column) => {
+                let reason =
+                    format!("a policy of the table needs the column {}; take the policy off first", column.name);
+                Err(AccessError::Invalid(reason).into())
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// A table that is moved keeps its earlier roots, where its files stay.
+fn pointing(mut roots: Vec<pb::TableRoot>, location: &str, metadata: &TableMetadata) -> pb::TableObject {
+    if roots.iter().all(|root| normalize(&root.location) != normalize(metadata.location())) {
+        roots.push(pb::TableRoot { location: metadata.location().to_owned(), owned: true });
+    }
+    pb::TableObject { metadata_location: location.to_owned(), roots }
 }
 
 impl Swap for StoreSwap<'_> {
@@ -98,7 +136,7 @@ impl Swap for StoreSwap<'_> {
                     return Err(Error::Dropped(ObjectPath::Schema(staged.path.parent())));
                 }
                 // Two tables must never share an id and a location.
-                if store.entry(&object_key(id)).await?.or(store.entry(&tombstone_key(id)).await?).is_some() {
+                if store.has_known(id).await? {
                     return Err(Error::AlreadyExists(ObjectPath::Table(staged.path.clone())));
                 }
                 if let Some(read) = &staged.read {
@@ -121,11 +159,23 @@ impl Swap for StoreSwap<'_> {
         }
     }
 
+    async fn admit(&mut self, target: &Target, base: &Base, updates: &[TableUpdate]) -> Result<()> {
+        for update in updates {
+            if let TableUpdate::SetLocation { location } = update
+                && base.roots.iter().all(|root| normalize(root) != normalize(location))
+            {
+                self.catalog.authorize(&self.principal, Privileges::USE_LOCATION).await?;
+                self.catalog.claim(&mut self.edit, location, target.id().as_str()).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn point(&mut self, target: &Target, location: &str, metadata: &TableMetadata) -> Result<()> {
         // A copy in the record saves listings from reading every table's metadata.
         let comment = checked_comment(metadata.properties().get("comment").cloned())?;
         match target {
-            Target::New(staged) => self.create(staged, location, comment).await,
+            Target::New(staged) => self.create(staged, location, metadata, comment).await,
             Target::Existing(table) => {
                 let key = object_key(table.id.as_str());
                 let object = self.edit.get(&OBJECT, &key).await?;
@@ -133,11 +183,13 @@ impl Swap for StoreSwap<'_> {
                 self.catalog
                     .note_move(&mut self.edit, table, &table_part(&object)?.metadata_location, metadata)
                     .await?;
-                let collects = metadata.properties().get(GC_ENABLED).is_none_or(|on| !on.eq_ignore_ascii_case("false"));
-                if collects && table_part(&object)?.roots.iter().any(|root| !root.owned) {
+                if metadata.current_schema().id() != table.metadata.current_schema().id() {
+                    self.check_policies(&object.id, metadata).await?;
+                }
+                if collects(metadata) && table_part(&object)?.roots.iter().any(|root| !root.owned) {
                     return Err(Error::SharesFiles(table.path()));
                 }
-                let moved = pb::TableObject { metadata_location: location.to_owned(), ..table_part(&object)?.clone() };
+                let moved = pointing(table_part(&object)?.roots.clone(), location, metadata);
                 put(&mut self.edit, &pb::CatalogObject { comment, kind: Some(Kind::Table(moved)), ..object });
                 Ok(())
             }

@@ -1,12 +1,10 @@
 //! Gives a table at a location a name in the catalog.
 
+use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
 
-use crate::objects::{SCHEMA, add, checked_comment, make_room, new_object};
-use crate::records::Edit;
-use crate::{
-    Action, Catalog, CreateMode, Error, External, ObjectPath, Principal, Result, SchemaPath, Securable, TablePath,
-};
+use crate::objects::{Newcomer, SCHEMA, add, checked_comment, named, new_object};
+use crate::{Catalog, CreateMode, Error, External, ObjectKind, ObjectPath, Principal, Privileges, Result, TablePath};
 
 impl Catalog {
     /// Checks that the location holds a table that fits the options, and makes the table's schema if the database
@@ -20,8 +18,7 @@ impl Catalog {
         comment: Option<String>,
     ) -> Result<bool> {
         let object = &ObjectPath::Table(path.clone());
-        self.authorize_create(principal, object, mode)?;
-        self.authorize(principal, Action::NameLocation, Securable::Location(external.location()))?;
+        self.authorize(principal, Privileges::USE_LOCATION).await?;
         object.check_new()?;
         let comment = &checked_comment(comment)?;
         let created = async {
@@ -31,11 +28,22 @@ impl Catalog {
             }
             self.open_location(external.location()).await?.into_located(path.to_string(), external).columns()?;
             self.edit(principal, |mut edit| async move {
-                let (schema_id, now_ms) = (self.schema_for(&mut edit, principal, path.parent()).await?, self.now_ms());
-                let name = make_room(&mut edit, &schema_id, object, mode, principal, now_ms).await?;
-                let kind = Kind::ExternalTable(external.clone().into());
-                let table = new_object(kind, &schema_id, &name, comment.clone(), principal, now_ms);
-                add(&mut edit, &table).await?;
+                let (guard, schema) = (self.guard(principal, &edit.before).await?, &ObjectPath::Schema(path.parent()));
+                let table = |id: &str| new_object(Kind::ExternalTable(external.clone().into()), id, comment.clone());
+                match guard.parents_of_new(&edit.before, object).await {
+                    Err(Error::NotFound(missing)) if missing == *schema => {
+                        let made = new_object(SCHEMA, &edit.before.parent_id(schema).await?, None);
+                        let (parents, owner) = ([made.parent_id.as_str()], guard.rights.as_owner().name);
+                        let table = named(table(&made.id), &path.table.stored(), self.now_ms());
+                        guard.endow(&mut edit, &parents, (&table.id, ObjectKind::Table), Default::default()).await?;
+                        add(&mut edit, &pb::CatalogObject { owner, ..table }).await?;
+                        self.enter(&mut edit, principal, Newcomer::new(schema, CreateMode::Create, made)).await?;
+                    }
+                    parents => {
+                        let table = table(&parents?.pop().unwrap_or_default().object_id);
+                        self.enter(&mut edit, principal, Newcomer::new(object, mode, table)).await?;
+                    }
+                }
                 Ok((edit, true))
             })
             .await
@@ -44,18 +52,5 @@ impl Catalog {
             Err(Error::AlreadyExists(_)) if mode == CreateMode::IfNotExists => Ok(false),
             other => other,
         }
-    }
-
-    /// The id of a schema, which this edit makes if need be.
-    async fn schema_for(&self, edit: &mut Edit, principal: &Principal, path: SchemaPath) -> Result<String> {
-        let path = ObjectPath::Schema(path);
-        let database_id = edit.before.parent_id(&path).await?;
-        if let Some(entry) = edit.before.child(&database_id, path.name()).await? {
-            return Ok(entry.object_id);
-        }
-        self.authorize_create(principal, &path, CreateMode::Create)?;
-        let made = new_object(SCHEMA, &database_id, path.name(), None, principal, self.now_ms());
-        add(edit, &made).await?;
-        Ok(made.id)
     }
 }

@@ -48,6 +48,12 @@ impl External {
         redact(&self.location)
     }
 
+    /// Whether another engine that is given its metadata reads the same rows as Calve.
+    pub fn is_plain(&self) -> bool {
+        !calve_storage::is_url(&self.location)
+            && Self { row_group_filter: true, ..self.clone() } == Self::at(&self.location)
+    }
+
     pub(crate) fn location(&self) -> &str {
         &self.location
     }
@@ -89,6 +95,7 @@ pub struct Located {
     /// Without secrets.
     pub metadata_location: String,
     pub external: Option<External>,
+    pub(crate) fence: crate::Fence,
 }
 
 impl Located {
@@ -100,7 +107,9 @@ impl Located {
             Some(external) if external.allow_moved_paths => Paths::moved(&self.metadata, &self.metadata_location),
             _ => Paths::default(),
         };
-        TableState::new(self.name.clone(), self.metadata.clone(), self.metadata_location.clone(), paths, &version)
+        let state =
+            TableState::new(self.name.clone(), self.metadata.clone(), self.metadata_location.clone(), paths, &version)?;
+        Ok(TableState { fence: self.fence.clone(), ..state })
     }
 
     /// The columns that the table shows by default.

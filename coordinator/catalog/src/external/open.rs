@@ -40,7 +40,13 @@ pub(crate) struct Opened {
 
 impl Opened {
     pub(crate) fn into_located(self, name: String, external: &External) -> Located {
-        Located { name, metadata: self.metadata, metadata_location: self.location, external: Some(external.clone()) }
+        Located {
+            name,
+            metadata: self.metadata,
+            metadata_location: self.location,
+            external: Some(external.clone()),
+            fence: Default::default(),
+        }
     }
 }
 

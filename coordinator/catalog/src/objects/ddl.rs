@@ -4,12 +4,14 @@ use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
 use uuid::Uuid;
 
-use super::tree::{add, bury, link, make_room, unlink};
+use super::tree::{Newcomer, add, bury, holder_of, link, unlink};
+use crate::access::{Guard, ids_of, user_of};
 use crate::parameters::Settings;
-use crate::records::{Edit, NO_PARENT, Reader, child_added_key, functions_prefix};
+use crate::records::{Edit, NO_PARENT, Reader, child_added_key, functions_prefix, names_key, shelf};
+use crate::temporary::is_temporary;
 use crate::{
-    Action, Catalog, CreateMode, DEFAULT_SCHEMA, Error, Ident, ObjectKind, ObjectPath, Principal, Result, SchemaPath,
-    Securable,
+    ADMIN, Catalog, CreateMode, DEFAULT_DATABASE, DEFAULT_SCHEMA, Error, Ident, LEVEL_SEPARATOR, ObjectKind,
+    ObjectPath, Principal, Privileges, Result, SchemaPath,
 };
 
 impl Catalog {
@@ -42,32 +44,25 @@ impl Catalog {
         mode: CreateMode,
         settings: &Settings,
     ) -> Result<bool> {
-        self.authorize_create(principal, path, mode)?;
         path.check_new()?;
         let created = self.edit(principal, |mut edit| async move {
-            let (parent_id, now_ms) = (edit.before.parent_id(path).await?, self.now_ms());
-            let name = make_room(&mut edit, &parent_id, path, mode, principal, now_ms).await?;
-            if path.kind() == ObjectKind::Database {
-                add_database(&mut edit, &name, settings, principal, now_ms).await?;
-            } else {
-                let mut schema = new_object(SCHEMA, &parent_id, &name, None, principal, now_ms);
-                settings.apply(&edit.before, &mut schema).await?;
-                add(&mut edit, &schema).await?;
+            let guard = self.guard(principal, &edit.before).await?;
+            let parent_id = guard.parents_of_new(&edit.before, path).await?.pop().unwrap_or_default().object_id;
+            let is_database = path.kind() == ObjectKind::Database;
+            let mut object = new_object(if is_database { DATABASE } else { SCHEMA }, &parent_id, None);
+            self.apply_settings(&mut edit, &guard, settings, &mut object).await?;
+            if is_database {
+                let public = named(new_object(SCHEMA, &object.id, None), DEFAULT_SCHEMA, self.now_ms());
+                guard.endow(&mut edit, &[], (&public.id, ObjectKind::Schema), Default::default()).await?;
+                add(&mut edit, &pb::CatalogObject { owner: guard.rights.as_owner().name, ..public }).await?;
             }
+            self.enter(&mut edit, principal, Newcomer::new(path, mode, object)).await?;
             Ok((edit, true))
         });
         match created.await {
             Err(Error::AlreadyExists(_)) if mode == CreateMode::IfNotExists => Ok(false),
             other => other,
         }
-    }
-
-    pub(crate) fn authorize_create(&self, principal: &Principal, path: &ObjectPath, mode: CreateMode) -> Result<()> {
-        self.authorize(principal, Action::Create, Securable::Object(path))?;
-        if mode == CreateMode::OrReplace {
-            self.authorize(principal, Action::Drop, Securable::Object(path))?;
-        }
-        Ok(())
     }
 
     /// Leaves a tombstone and deletes no file. Without `cascade` the object must be empty, which a database is when
@@ -79,10 +74,15 @@ impl Catalog {
         if_exists: bool,
         cascade: bool,
     ) -> Result<bool> {
-        self.authorize(principal, Action::Drop, Securable::Object(path))?;
+        let principal = &self.scope_for(principal, path);
         let dropped = self.edit(principal, |mut edit| async move {
-            let (object, _) = edit.before.object(&edit.before.id(path).await?).await?;
-            if !cascade && !is_empty(&edit.before, path.kind(), &object.id).await? {
+            let guard = self.guard(principal, &edit.before).await?;
+            let object = guard.object(&edit.before, path, Privileges::ADMIN).await?;
+            if path.kind().is_rule() {
+                if let Some(by) = user_of(&guard, &edit.before, &object).await? {
+                    return Err(Error::InUse { path: path.to_string(), by: by.to_string() });
+                }
+            } else if !cascade && !is_empty(&edit.before, path.kind(), &object).await? {
                 return Err(Error::NotEmpty(path.clone()));
             }
             bury(&mut edit, object, principal, self.now_ms()).await?;
@@ -96,25 +96,31 @@ impl Catalog {
 
     /// Also moves a table to another schema, or a schema to another database. No file moves.
     pub async fn rename(&self, principal: &Principal, from: &ObjectPath, to: &ObjectPath) -> Result<bool> {
-        self.authorize(principal, Action::Alter, Securable::Object(from))?;
-        self.authorize(principal, Action::Create, Securable::Object(to))?;
+        let principal = &self.scope_for(principal, from);
         if from.kind() != to.kind() {
             return Err(Error::RenameKind { from: from.to_string(), to: to.to_string() });
         }
         to.check_new()?;
         self.edit(principal, |mut edit| async move {
-            let (object, _) = edit.before.object(&edit.before.id(from).await?).await?;
-            let mut parent_id = edit.before.parent_id(to).await?;
-            if let Some(temporary) = principal.temporary.filter(|_| crate::temporary::is_temporary(&object)) {
-                parent_id = temporary.parent_id(&parent_id);
+            let guard = self.guard(principal, &edit.before).await?;
+            let object = movable(&guard, &edit.before, from).await?;
+            let mut parent_id = match principal.temporary.filter(|_| is_temporary(&object)) {
+                Some(temporary) => temporary.parent_id(&edit.before.parent_id(to).await?),
+                None => edit.before.parent_id(to).await.unwrap_or_default(),
+            };
+            if !is_temporary(&object) && parent_id != object.parent_id {
+                let parent = guard.parents_of_new(&edit.before, to).await?.pop().unwrap_or_default();
+                parent_id = shelf(&parent.object_id, to.kind());
             }
             if parent_id == object.parent_id && to.name().stored() == object.name {
                 return Ok((edit, false));
             }
             let now_ms = self.now_ms();
             unlink(&mut edit, &object, now_ms, false).await?;
-            let name = make_room(&mut edit, &parent_id, to, CreateMode::Create, principal, now_ms).await?;
-            link(&mut edit, &pb::CatalogObject { parent_id, name: name.stored(), ..object }, now_ms).await?;
+            if holder_of(&edit, &parent_id, to).await?.is_some() {
+                return Err(Error::AlreadyExists(to.clone()));
+            }
+            link(&mut edit, &pb::CatalogObject { parent_id, name: to.name().stored(), ..object }, now_ms).await?;
             Ok((edit, true))
         })
         .await
@@ -122,20 +128,16 @@ impl Catalog {
 
     /// Gives each of two objects the other's name and parent.
     pub async fn swap(&self, principal: &Principal, first: &ObjectPath, second: &ObjectPath) -> Result<()> {
-        for path in [first, second] {
-            self.authorize(principal, Action::Alter, Securable::Object(path))?;
-            self.authorize(principal, Action::Create, Securable::Object(path))?;
-        }
         let refusal = |reason| Error::NotSwapped { path: first.to_string(), reason };
         if first.kind() != second.kind() {
             return Err(refusal("another kind of object"));
         }
         self.edit(principal, |mut edit| async move {
-            let (a, _) = edit.before.object(&edit.before.id(first).await?).await?;
-            let (b, _) = edit.before.object(&edit.before.id(second).await?).await?;
+            let guard = self.guard(principal, &edit.before).await?;
+            let (a, b) = (movable(&guard, &edit.before, first).await?, movable(&guard, &edit.before, second).await?);
             if a.id == b.id {
                 return Err(refusal("itself"));
-            } else if crate::temporary::is_temporary(&a) != crate::temporary::is_temporary(&b) {
+            } else if is_temporary(&a) != is_temporary(&b) {
                 return Err(refusal("that table, since only one of the two is temporary"));
             }
             let now_ms = self.now_ms();
@@ -149,56 +151,67 @@ impl Catalog {
         })
         .await
     }
+
+    fn scope_for(&self, principal: &Principal, path: &ObjectPath) -> Principal {
+        if path.kind().is_rule() { principal.at_once() } else { principal.clone() }
+    }
 }
 
-async fn is_empty(reader: &Reader, kind: ObjectKind, id: &str) -> Result<bool> {
+/// A table or schema that left its place would lose the masks of the tags there.
+async fn movable(guard: &Guard, reader: &Reader, path: &ObjectPath) -> Result<pb::CatalogObject> {
+    let entries = guard.find(reader, path, Privileges::ADMIN).await?;
+    let ids = ids_of(&entries);
+    let (id, parents) = ids.split_last().unwrap_or((&"", &[]));
+    for policy in guard.protection(parents).await?.policies() {
+        guard.require_apply(policy.id.as_str()).await?;
+    }
+    guard.require_owner(id, path).await?;
+    Ok(reader.object(id).await?.0)
+}
+
+async fn is_empty(reader: &Reader, kind: ObjectKind, object: &pb::CatalogObject) -> Result<bool> {
     // A listing cannot be compared, so the key that every creation writes stands in for it.
     let children = async |id: &str| {
         reader.entry(&child_added_key(id)).await?;
         reader.children(id, Some(2)).await
     };
-    let has_no_function =
-        async |id: &str| Ok::<_, Error>(reader.list(&functions_prefix(id), Some(1)).await?.is_empty());
-    Ok(match children(id).await?.as_slice() {
-        [] => has_no_function(id).await?,
-        [only] if kind == ObjectKind::Database && only.name == DEFAULT_SCHEMA => {
-            children(&only.object_id).await?.is_empty() && has_no_function(&only.object_id).await?
+    let is_bare = async |schema_id: &str| {
+        let mut prefixes = vec![functions_prefix(schema_id)];
+        let rules = [ObjectKind::MaskingPolicy, ObjectKind::RowAccessPolicy, ObjectKind::Tag];
+        prefixes.extend(rules.map(|kind| names_key(&shelf(schema_id, kind), "")));
+        prefixes.push(names_key(&object.parent_id, &format!("{}{LEVEL_SEPARATOR}", object.name)));
+        for prefix in prefixes {
+            if !reader.list(&prefix, Some(1)).await?.is_empty() {
+                return Ok(false);
+            }
         }
-        _ => false,
-    })
-}
-
-pub(crate) const SCHEMA: Kind = Kind::Schema(pb::SchemaObject {});
-
-pub(crate) fn new_object(
-    kind: Kind,
-    parent_id: &str,
-    name: &Ident,
-    comment: Option<String>,
-    owner: &Principal,
-    now_ms: i64,
-) -> pb::CatalogObject {
-    pb::CatalogObject {
-        id: Uuid::new_v4().to_string(),
-        parent_id: parent_id.to_owned(),
-        name: name.stored(),
-        created_ms: now_ms,
-        owner: owner.name().to_owned(),
-        comment,
-        kind: Some(kind),
-        ..Default::default()
+        Ok::<_, Error>(children(schema_id).await?.is_empty())
+    };
+    match kind {
+        ObjectKind::Schema => is_bare(&object.id).await,
+        ObjectKind::Database => match children(&object.id).await?.as_slice() {
+            [only] if only.name == DEFAULT_SCHEMA => is_bare(&only.object_id).await,
+            others => Ok(others.is_empty()),
+        },
+        _ => Ok(true),
     }
 }
 
-pub(crate) async fn add_database(
-    edit: &mut Edit,
-    name: &Ident,
-    settings: &Settings,
-    owner: &Principal,
-    now_ms: i64,
-) -> Result<()> {
-    let mut database = new_object(Kind::Database(pb::DatabaseObject {}), NO_PARENT, name, None, owner, now_ms);
-    settings.apply(&edit.before, &mut database).await?;
+const DATABASE: Kind = Kind::Database(pb::DatabaseObject {});
+pub(crate) const SCHEMA: Kind = Kind::Schema(pb::SchemaObject {});
+
+pub(crate) fn new_object(kind: Kind, parent_id: &str, comment: Option<String>) -> pb::CatalogObject {
+    let (id, parent_id) = (Uuid::new_v4().to_string(), parent_id.to_owned());
+    pb::CatalogObject { id, parent_id, comment, kind: Some(kind), ..Default::default() }
+}
+
+/// For an object that comes with its parent, and does not [enter](Catalog::enter) by itself.
+pub(crate) fn named(object: pb::CatalogObject, name: &str, created_ms: i64) -> pb::CatalogObject {
+    pb::CatalogObject { name: name.to_owned(), created_ms, owner: ADMIN.to_owned(), ..object }
+}
+
+pub(crate) async fn add_first_database(edit: &mut Edit, now_ms: i64) -> Result<()> {
+    let database = named(new_object(DATABASE, NO_PARENT, None), DEFAULT_DATABASE, now_ms);
     add(edit, &database).await?;
-    add(edit, &new_object(SCHEMA, &database.id, &Ident::exact(DEFAULT_SCHEMA), None, owner, now_ms)).await
+    add(edit, &named(new_object(SCHEMA, &database.id, None), DEFAULT_SCHEMA, now_ms)).await
 }

@@ -7,8 +7,9 @@ use itertools::Itertools;
 use prost::Message;
 
 use super::View;
+use crate::access::Guard;
 use crate::records::{CHILD_ADDED, FUNCTIONS, Reader, child_added_key, functions_prefix};
-use crate::{Action, Catalog, CreateMode, ErrorKind, Ident, ObjectPath, Principal, Result, SchemaPath, Securable};
+use crate::{ADMIN, Catalog, CreateMode, ErrorKind, Ident, ObjectPath, Principal, Privileges, Result, SchemaPath};
 
 /// For all functions of one name. The store's records must stay small.
 const MOST_BYTES: usize = 128 * 1024;
@@ -79,6 +80,17 @@ impl Group {
     }
 }
 
+fn owner_id(function: &SqlFunction) -> &str {
+    if function.owner_id.is_empty() { ADMIN } else { &function.owner_id }
+}
+
+async fn require_owner(guard: &Guard, schema: &SchemaPath, function: &SqlFunction) -> Result<()> {
+    if guard.acts_as(owner_id(function)) {
+        return Ok(());
+    }
+    guard.find(&guard.names, &ObjectPath::Schema(schema.clone()), Privileges::ADMIN).await.map(drop)
+}
+
 impl Catalog {
     /// Says whether it changed anything. The function's name, owner and time are set here.
     pub async fn create_function(
@@ -89,24 +101,26 @@ impl Catalog {
         function: &SqlFunction,
         mode: CreateMode,
     ) -> Result<bool> {
-        self.authorize_create(principal, &ObjectPath::Schema(schema.clone()), mode)?;
         self.edit(principal, |mut edit| async move {
+            let (guard, needed) = (self.guard(principal, &edit.before).await?, Privileges::CREATE_FUNCTION);
+            guard.find(&edit.before, &ObjectPath::Schema(schema.clone()), needed | Privileges::USAGE).await?;
             let Group { schema_id, key, mut record, name: stored } = Group::read(&edit.before, schema, name).await?;
             let is_rival =
                 |other: &SqlFunction| other.name == stored && other.parameters.len() == function.parameters.len();
             if let Some(at) = record.functions.iter().position(is_rival) {
-                let types = types_of(&record.functions.remove(at));
+                let rival = record.functions.remove(at);
+                let types = types_of(&rival);
                 let shown = shown(schema, name, Some(&types));
                 match mode {
                     // In Snowflake both would stay, so neither replacing nor keeping the old one is what was meant.
                     _ if types != types_of(function) => return Err(FunctionError::SameCount(shown).into()),
                     CreateMode::Create => return Err(FunctionError::AlreadyExists(shown).into()),
                     CreateMode::IfNotExists => return Ok((edit, false)),
-                    CreateMode::OrReplace => (),
+                    CreateMode::OrReplace => require_owner(&guard, schema, &rival).await?,
                 }
             }
-            let (owner, created_ms) = (principal.name().to_owned(), self.now_ms());
-            record.functions.push(SqlFunction { name: stored, owner, created_ms, ..function.clone() });
+            let (pb::Grantee { id: owner_id, name: owner, .. }, created_ms) = (guard.rights.as_owner(), self.now_ms());
+            record.functions.push(SqlFunction { name: stored, owner, owner_id, created_ms, ..function.clone() });
             record.functions.sort_by_key(|function| function.parameters.len());
             if record.encoded_len() > MOST_BYTES {
                 return Err(FunctionError::TooLarge(shown(schema, name, None)).into());
@@ -127,10 +141,11 @@ impl Catalog {
         types: Option<&[String]>,
         if_exists: bool,
     ) -> Result<bool> {
-        self.authorize(principal, Action::Drop, Securable::Object(&ObjectPath::Schema(schema.clone())))?;
         let dropped = self.edit(principal, |mut edit| async move {
+            let guard = self.guard(principal, &edit.before).await?;
+            guard.find(&edit.before, &ObjectPath::Schema(schema.clone()), Privileges::USAGE).await?;
             let mut group = Group::read(&edit.before, schema, name).await?;
-            group.take(schema, types)?;
+            require_owner(&guard, schema, &group.take(schema, types)?).await?;
             match group.record.functions.is_empty() {
                 true => edit.delete(group.key),
                 false => edit.put(&FUNCTIONS, group.key, &group.record),
@@ -145,21 +160,30 @@ impl Catalog {
 }
 
 impl View {
+    /// A function runs with its caller's rights. In a view or a policy those are the owner's, which nobody else
+    /// may get by replacing a function that it calls.
+    pub fn may_lend_rights_to(&self, function: &SqlFunction) -> bool {
+        !self.is_an_owners() || [ADMIN, self.guard().rights.holder_id()].contains(&owner_id(function))
+    }
+
     /// All of a schema's, in the order of their lower-case names.
     pub async fn functions(&self, schema: &SchemaPath) -> Result<Vec<SqlFunction>> {
-        let reader = self.reader_in(schema)?;
+        let Some(reader) = self.reader_in(schema).await? else { return Ok(Vec::new()) };
         let entries =
             reader.list(&functions_prefix(&reader.id(&ObjectPath::Schema(schema.clone())).await?), None).await?;
         entries.iter().map(|entry| Ok(FUNCTIONS.decode(entry)?.functions)).flatten_ok().collect()
     }
 
     pub async fn functions_named(&self, schema: &SchemaPath, name: &Ident) -> Result<Vec<SqlFunction>> {
-        let Group { record, name, .. } = Group::read(self.reader_in(schema)?, schema, name).await?;
+        let Some(reader) = self.reader_in(schema).await? else { return Ok(Vec::new()) };
+        let Group { record, name, .. } = Group::read(reader, schema, name).await?;
         Ok(record.functions.into_iter().filter(|function| function.name == name).collect())
     }
 
     /// The one function of this name, or the one with these types.
     pub async fn function(&self, schema: &SchemaPath, name: &Ident, types: Option<&[String]>) -> Result<SqlFunction> {
-        Group::read(self.reader_in(schema)?, schema, name).await?.take(schema, types)
+        let reader =
+            self.reader_in(schema).await?.ok_or_else(|| FunctionError::NotFound(shown(schema, name, types)))?;
+        Group::read(reader, schema, name).await?.take(schema, types)
     }
 }

@@ -1,7 +1,10 @@
 //! Picks a new table's location.
 //!
-//! A table's directory ends in a dot and a random suffix, and no directory above a table may look like that. So no two
-//! locations overlap, whether their tables are live, dropped or only staged, and nothing needs to be looked up.
+//! A table's directory ends in a dot and a suffix, and no directory above a table may look like that. So no two
+//! locations overlap, whether their tables are live, dropped or only staged, and nothing needs to be looked up. The
+//! suffix is a hash of the table's random id, so a client that stages a table cannot commit it at another's location.
+
+use uuid::Uuid;
 
 use crate::{Error, Result};
 
@@ -12,12 +15,25 @@ const MAX_SEGMENT_BYTES: usize = 200;
 const MAX_BASE_BYTES: usize = 400;
 const MAX_READABLE_CHARS: usize = 48;
 
-pub(super) fn pick(warehouse: &str, names: &[String], base_location: Option<&str>) -> Result<String> {
+pub(super) fn pick(warehouse: &str, names: &[String], base_location: Option<&str>, id: Uuid) -> Result<String> {
     let directory = match base_location {
         Some(base) => checked(base).map_err(|reason| Error::BaseLocation { location: base.to_owned(), reason })?.into(),
-        None => names.iter().map(|name| readable(name)).collect::<Vec<_>>().join("/"),
+        None => folder(names),
     };
-    Ok(format!("{}/{directory}.{:0SUFFIX_DIGITS$x}", warehouse.trim_end_matches('/'), rand::random::<u64>()))
+    Ok(format!("{}/{directory}{}", warehouse.trim_end_matches('/'), suffix(id)))
+}
+
+pub(super) fn suffix(id: Uuid) -> String {
+    format!(".{}", &blake3::hash(id.as_bytes()).to_hex()[..SUFFIX_DIGITS])
+}
+
+pub(super) fn folder(names: &[String]) -> String {
+    names.iter().map(|name| readable(name)).collect::<Vec<_>>().join("/")
+}
+
+pub(super) fn is_a_table(segment: &str) -> bool {
+    let suffix = segment.rsplit_once('.').map_or("", |(_, suffix)| suffix);
+    suffix.len() == SUFFIX_DIGITS && suffix.chars().all(|c| c.is_ascii_hexdigit())
 }
 
 /// Engines disagree on what other characters mean in a location. The name is only a hint, so they are replaced.
@@ -28,10 +44,6 @@ fn readable(name: &str) -> String {
 fn checked(base: &str) -> Result<&str, &'static str> {
     let base = base.strip_suffix('/').unwrap_or(base);
     let segments = || base.split('/');
-    let is_a_table = |segment: &str| {
-        let suffix = segment.rsplit_once('.').map_or("", |(_, suffix)| suffix);
-        suffix.len() == SUFFIX_DIGITS && suffix.chars().all(|c| c.is_ascii_hexdigit())
-    };
     if base.contains("://") || segments().any(|segment| segment.is_empty() || segment.starts_with('.')) {
         Err("it must be a relative path under the warehouse, with no part that is empty or starts with a dot")
     } else if !base.chars().all(|c| c.is_alphanumeric() || "/-_.= ".contains(c)) {
@@ -52,7 +64,7 @@ mod tests {
     #[test]
     fn any_name_gives_a_plain_location() {
         let names = ["..".into(), "a/b #?%2F".into(), "é".repeat(255)];
-        let location = pick("s3://b/w", &names, None).unwrap();
+        let location = pick("s3://b/w", &names, None, Uuid::new_v4()).unwrap();
         let (directory, suffix) = location.rsplit_once('.').unwrap();
         assert_eq!(directory, format!("s3://b/w/__/a_b____2F/{}", "_".repeat(48)));
         assert_eq!(suffix.len(), 16);
@@ -60,11 +72,11 @@ mod tests {
 
     #[test]
     fn a_base_location_stays_under_the_warehouse_and_outside_other_tables() {
-        let first = pick("/w", &[], Some("raw/events/")).unwrap();
+        let first = pick("/w", &[], Some("raw/events/"), Uuid::new_v4()).unwrap();
         assert!(first.starts_with("/w/raw/events."), "{first}");
         let inside = format!("{}/data", first.strip_prefix("/w/").unwrap());
         for base in ["", "/abs", "../x", "a/../../x", "a//b", "s3://other/x", "a#b", &"x".repeat(201), &inside] {
-            assert!(matches!(pick("/w", &[], Some(base)), Err(Error::BaseLocation { .. })), "{base}");
+            assert!(matches!(pick("/w", &[], Some(base), Uuid::nil()), Err(Error::BaseLocation { .. })), "{base}");
         }
     }
 }

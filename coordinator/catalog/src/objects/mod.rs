@@ -1,13 +1,18 @@
-//! Databases, schemas and tables, which share one way to be created, listed, renamed and dropped.
+//! Databases, schemas, tables, views, policies and tags, which share one way to be created, listed, renamed and dropped.
 //!
 //! A name entry under the parent's id leads to a record under the object's own id. No key holds a path, so a rename or
 //! a drop is one small transaction however much lies below.
 
+mod claims;
 mod clone;
 mod ddl;
 mod functions;
 mod location;
 mod past;
+mod register;
+mod relations;
+mod rules;
+mod saved_views;
 mod stage;
 mod tree;
 mod undrop;
@@ -16,19 +21,27 @@ mod view;
 use std::fmt;
 use std::sync::Arc;
 
-use calve_iceberg::TableMetadata;
+use calve_iceberg::{Properties, TableMetadata};
 use calve_proto::store as pb;
+use calve_proto::store::catalog_object::Kind;
 use calve_store::Revision;
+pub(crate) use claims::LOCATION;
+pub use claims::Place;
 pub use clone::CloneSource;
-pub(crate) use ddl::{SCHEMA, add_database, new_object};
+pub(crate) use ddl::{SCHEMA, add_first_database, named, new_object};
 pub use functions::FunctionError;
+pub(crate) use past::buried;
+pub(crate) use register::collects;
+pub use relations::Relation;
+pub use rules::{Definition, RuleChange};
+pub use saved_views::{NewView, SavedView, ViewChange};
 pub use stage::{StagedTable, TableDefinition};
-pub(crate) use tree::{add, make_room, put};
+pub(crate) use tree::{Newcomer, add, put, refs};
 pub use view::View;
 
 use crate::parameters::Inherited;
-use crate::records::object_key;
-use crate::{Error, External, Ident, Located, Result, TablePath};
+use crate::records::{kind_of, object_key};
+use crate::{Error, External, Ident, Located, ObjectKind, Privileges, Protection, Result, TablePath};
 
 /// Stays with an object through renames, and is never used again. A managed table's id is its Iceberg UUID.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,9 +59,10 @@ impl fmt::Display for ObjectId {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct ObjectInfo {
     pub id: ObjectId,
+    pub kind: ObjectKind,
     pub name: String,
     pub created_ms: i64,
     pub owner: String,
@@ -64,28 +78,35 @@ pub struct ObjectInfo {
     pub temporary: bool,
     /// Set in a listing of dropped objects.
     pub dropped_ms: Option<i64>,
+    /// What other engines keep on a schema.
+    pub properties: Properties,
+    /// Set for a policy or a tag.
+    pub definition: Option<Definition>,
 }
 
 impl From<pb::CatalogObject> for ObjectInfo {
     fn from(object: pb::CatalogObject) -> Self {
-        let temporary = crate::temporary::is_temporary(&object);
-        let pb::CatalogObject { id, name, created_ms, owner, comment, kind, parameters, transient, .. } = object;
-        let parameters = parameters.into_iter().map(|set| (set.name, set.value)).collect();
-        let external = match kind {
-            Some(pb::catalog_object::Kind::ExternalTable(external)) => Some(external.into()),
-            _ => None,
+        let (temporary, kind) = (crate::temporary::is_temporary(&object), kind_of(&object));
+        let (external, definition) = match object.kind {
+            Some(Kind::ExternalTable(external)) => (Some(external.into()), None),
+            Some(Kind::Policy(policy)) => (None, policy.function.map(Definition::Policy)),
+            Some(Kind::Tag(tag)) => (None, Some(Definition::Tag(tag.allowed_values))),
+            _ => (None, None),
         };
         Self {
-            id: ObjectId(id),
-            name,
-            created_ms,
-            owner,
-            comment,
-            parameters,
-            transient,
+            id: ObjectId(object.id),
+            kind,
+            name: object.name,
+            created_ms: object.created_ms,
+            owner: object.owner,
+            comment: object.comment,
+            external,
+            parameters: object.parameters.into_iter().map(|set| (set.name, set.value)).collect(),
+            transient: object.transient,
             temporary,
             dropped_ms: None,
-            external,
+            properties: object.properties.into_iter().collect(),
+            definition,
         }
     }
 }
@@ -118,6 +139,10 @@ pub struct Table {
     pub revision: Revision,
     /// Set for a table at a location.
     pub external: Option<External>,
+    /// What the caller may do with it.
+    pub held: Privileges,
+    pub protection: Arc<Protection>,
+    pub(crate) fence: crate::Fence,
 }
 
 impl Table {
@@ -135,6 +160,7 @@ impl Table {
             metadata: self.metadata.clone(),
             metadata_location: self.metadata_location.clone(),
             external: self.external.clone(),
+            fence: self.fence.clone(),
         }
     }
 
@@ -145,7 +171,7 @@ impl Table {
 
 pub(crate) fn table_part(object: &pb::CatalogObject) -> Result<&pb::TableObject> {
     match &object.kind {
-        Some(pb::catalog_object::Kind::Table(table)) => Ok(table),
+        Some(Kind::Table(table)) => Ok(table),
         _ => Err(Error::Inconsistent { key: object_key(&object.id) }),
     }
 }

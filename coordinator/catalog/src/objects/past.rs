@@ -37,7 +37,7 @@ pub(super) async fn names(reader: &Reader, parent_id: &str, name: Option<&str>) 
 }
 
 /// A dropped object, and when it was dropped.
-pub(super) async fn buried(reader: &Reader, id: &str) -> Result<Option<(pb::CatalogObject, i64)>> {
+pub(crate) async fn buried(reader: &Reader, id: &str) -> Result<Option<(pb::CatalogObject, i64)>> {
     let tombstone = match reader.get(&TOMBSTONE, &tombstone_key(id)).await? {
         None => reader.get(&TOMBSTONE, &old_tombstone_key(id)).await?,
         found => found,

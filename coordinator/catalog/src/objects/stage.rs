@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use calve_iceberg::{FormatVersion, PartitionSpec, Properties, Schema, SortOrder, TableMetadata};
+use uuid::Uuid;
 
-use super::{checked_comment, location};
+use super::claims::Placed;
+use super::{Place, checked_comment, location};
 use crate::parameters::{self, Inherited};
 use crate::temporary::Temporary;
-use crate::{Catalog, CreateMode, Error, Ident, ObjectId, ObjectPath, Principal, Result, Table, TablePath};
+use crate::{Catalog, CreateMode, Error, Ident, ObjectId, ObjectPath, Principal, Privileges, Result, Table, TablePath};
 
 #[derive(Debug, Clone)]
 pub struct TableDefinition {
@@ -16,8 +18,7 @@ pub struct TableDefinition {
     pub sort_order: SortOrder,
     pub properties: Properties,
     pub format_version: FormatVersion,
-    /// A relative path under the warehouse. The table's location is this with a random suffix.
-    pub base_location: Option<String>,
+    pub place: Place,
 }
 
 /// A table that exists once it is committed as [`crate::Target::New`]. Until then nothing records it.
@@ -29,6 +30,8 @@ pub struct StagedTable {
     pub(crate) inherited: Inherited,
     pub(crate) schema_id: String,
     pub(crate) mode: CreateMode,
+    /// Whether a user chose its location.
+    pub(crate) needs_claim: bool,
     /// The table that had the name when this one was staged.
     replaces: Option<String>,
     /// That table as it was read, if the new rows come from it.
@@ -55,45 +58,95 @@ impl Catalog {
         definition: TableDefinition,
         mode: CreateMode,
     ) -> Result<Option<StagedTable>> {
+        let TableDefinition { schema, spec, sort_order, properties, format_version, place } = definition;
+        let create = |is_transient: bool| {
+            let transient = is_transient.then(|| (parameters::TRANSIENT.to_owned(), true.to_string()));
+            let properties = properties.into_iter().chain(transient).collect();
+            TableMetadata::create(schema, spec, sort_order, "", properties, format_version, self.now_ms())
+        };
+        self.stage(principal, path, mode, &place, create).await
+    }
+
+    /// For a table whose id and location another engine gives, since it has written files for it.
+    pub async fn stage_metadata(
+        &self,
+        principal: &Principal,
+        path: &TablePath,
+        metadata: TableMetadata,
+    ) -> Result<StagedTable> {
+        let place = if metadata.location().is_empty() { Place::Usual } else { Place::At(metadata.location().into()) };
+        let staged = self.stage(principal, path, CreateMode::Create, &place, |_| Ok(metadata)).await?;
+        staged.ok_or_else(|| Error::AlreadyExists(ObjectPath::Table(path.clone())))
+    }
+
+    /// The location of the table that would be staged under this id, if no table has the id yet.
+    pub async fn staged_location(
+        &self,
+        principal: &Principal,
+        path: &TablePath,
+        id: Uuid,
+        place: &Place,
+    ) -> Result<String> {
+        let (guard, object) = (self.guard_now(principal).await?, ObjectPath::Table(path.clone()));
+        let parents = guard.parents_of_new(&guard.names, &object).await?;
+        if guard.names.has_known(&id.to_string()).await? {
+            return Err(Error::AlreadyExists(object));
+        }
+        Ok(self.place(&guard, &parents, (&path.table.stored(), id), place).await?.location)
+    }
+
+    async fn stage(
+        &self,
+        principal: &Principal,
+        path: &TablePath,
+        mode: CreateMode,
+        place: &Place,
+        create: impl FnOnce(bool) -> calve_iceberg::Result<TableMetadata>,
+    ) -> Result<Option<StagedTable>> {
         let object = ObjectPath::Table(path.clone());
-        self.authorize_create(principal, &object, mode)?;
         object.check_new()?;
-        let reader = self.reader(principal).await?;
-        let mut parents = reader.walk(&ObjectPath::Schema(path.parent())).await?.into_iter();
-        let [database, parent] = std::array::from_fn(|_| parents.next().unwrap_or_default());
-        let temporary = principal.temporary.filter(Temporary::creates);
+        let (guard, temporary) = (self.guard_now(principal).await?, principal.temporary.filter(Temporary::creates));
+        let (reader, needed) = (&guard.names, Privileges::to_create(object.kind()));
+        let needed = if temporary.is_some() { Privileges::USAGE } else { needed };
+        let parents = guard.find(reader, &ObjectPath::Schema(path.parent()), needed).await?;
+        let [database, parent] = std::array::from_fn(|at| parents.get(at).cloned().unwrap_or_default());
         let schema_id = temporary.map_or_else(|| parent.object_id.clone(), |own| own.parent_id(&parent.object_id));
         let taken = reader.child(&schema_id, &path.table).await?;
         match (&taken, mode) {
             (Some(_), CreateMode::Create) => return Err(Error::AlreadyExists(object)),
             (Some(_), CreateMode::IfNotExists) => return Ok(None),
-            _ => {}
+            (Some(_), CreateMode::OrReplace) => drop(guard.find(reader, &object, Privileges::ADMIN).await?),
+            (None, _) => {}
         }
 
-        let TableDefinition { schema, spec, sort_order, mut properties, format_version, base_location } = definition;
-        let inherited = Inherited::read(&reader, &[&database.object_id, &parent.object_id]).await?;
-        if inherited.is_transient() {
-            properties.insert(parameters::TRANSIENT.to_owned(), true.to_string());
-        }
-        parameters::check_table(&properties)?;
-        checked_comment(properties.get("comment").cloned())?;
-        let names = [database.name.clone(), parent.name.clone(), path.table.stored()];
-        let root = temporary.map_or_else(|| self.warehouse().to_owned(), |own| own.folder(self.warehouse()));
-        let location = location::pick(&root, &names, base_location.as_deref())?;
-        let metadata =
-            TableMetadata::create(schema, spec, sort_order, location, properties, format_version, self.now_ms())
-                .map_err(|error| Error::table(path, error))?;
+        let inherited = Inherited::read(reader, &[&database.object_id, &parent.object_id]).await?;
+        let metadata = create(inherited.is_transient()).map_err(|error| Error::table(path, error))?;
+        parameters::check_table(metadata.properties())?;
+        checked_comment(metadata.properties().get("comment").cloned())?;
+        let (name, id) = (path.table.stored(), metadata.uuid());
+        let Placed { location, needs_claim } = match temporary {
+            None => self.place(&guard, &parents, (&name, id), place).await?,
+            Some(own) => {
+                let base = if let Place::Base(base) = place { Some(base.as_str()) } else { None };
+                let names = [database.name.clone(), parent.name.clone(), name];
+                Placed {
+                    location: location::pick(&own.folder(self.warehouse()), &names, base, id)?,
+                    needs_claim: false,
+                }
+            }
+        };
         Ok(Some(StagedTable {
-            id: ObjectId(metadata.uuid().to_string()),
+            id: ObjectId(id.to_string()),
             path: TablePath {
                 database: Ident::exact(database.name),
                 schema: Ident::exact(parent.name),
                 table: path.table.clone(),
             },
-            metadata: Arc::new(metadata),
+            metadata: Arc::new(metadata.with_identity(id, &location)),
             inherited,
             schema_id,
             mode,
+            needs_claim,
             replaces: taken.map(|entry| entry.object_id),
             read: None,
         }))

@@ -4,9 +4,10 @@ use calve_proto::store as pb;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::past::{self, Past};
-use super::tree::{link, make_room};
-use crate::records::{PAST_NAME, Reader, new_past_name_key, old_tombstone_key, tombstone_key};
-use crate::{Action, Catalog, CreateMode, Error, ObjectInfo, ObjectPath, Principal, Result, Securable};
+use super::tree::{holder_of, link};
+use crate::access::ids_of;
+use crate::records::{PAST_NAME, Reader, kind_of, new_past_name_key, old_tombstone_key, tombstone_key};
+use crate::{Catalog, Error, ObjectInfo, ObjectKind, ObjectPath, Principal, Privileges, Result};
 
 const DAY_MS: i64 = 24 * 3600 * 1000;
 const CONCURRENT_READS: usize = 16;
@@ -14,16 +15,19 @@ const CONCURRENT_READS: usize = 16;
 impl Catalog {
     /// Restores the object that last had this name, among those that can be restored.
     pub async fn undrop(&self, principal: &Principal, path: &ObjectPath) -> Result<()> {
-        self.authorize(principal, Action::Create, Securable::Object(path))?;
         self.edit(principal, |mut edit| async move {
+            let guard = self.guard(principal, &edit.before).await?;
+            let parents = guard.parents_of_new(&edit.before, path).await?;
             let (parent_id, now_ms) = (edit.before.parent_id(path).await?, self.now_ms());
-            make_room(&mut edit, &parent_id, path, CreateMode::Create, principal, now_ms).await.map_err(|error| {
-                if matches!(error, Error::AlreadyExists(_)) { Error::NameTaken(path.clone()) } else { error }
-            })?;
+            if holder_of(&edit, &parent_id, path).await?.is_some() {
+                return Err(Error::NameTaken(path.clone()));
+            }
             // The search may pass over more tombstones than a transaction can compare.
             let Past { key, record, .. } = self.last_dropped(&edit.before.aside(), &parent_id, path).await?;
             let buried = past::buried(&edit.before, &record.object_id).await?;
             let (object, _) = buried.ok_or_else(|| Error::NotDropped(path.clone()))?;
+            guard.require(&[ids_of(&parents), vec![&object.id]].concat(), Privileges::ADMIN, path).await?;
+            self.check_claims_kept(&edit.before, &object).await?;
             edit.delete(tombstone_key(&object.id));
             edit.delete(old_tombstone_key(&object.id));
             let key = key.unwrap_or_else(|| new_past_name_key(&object));
@@ -62,8 +66,13 @@ impl Catalog {
 
     /// A dropped object and when it was dropped, unless its retention has ended.
     pub(super) async fn restorable(&self, reader: &Reader, id: &str) -> Result<Option<(pb::CatalogObject, i64)>> {
-        let Some((object, dropped_ms)) = past::buried(reader, id).await? else { return Ok(None) };
-        let days = self.retention_days(reader, &object).await?;
+        let found = past::buried(reader, id).await?.filter(|(object, _)| kind_of(object) != ObjectKind::View);
+        let Some((object, dropped_ms)) = found else { return Ok(None) };
+        let days = match self.retention_days(reader, &object).await {
+            // Spark purges a table by dropping it, and then deleting its files.
+            Err(Error::MissingFile { .. }) => return Ok(None),
+            days => days?,
+        };
         let age_ms = self.now_ms().saturating_sub(dropped_ms).max(0);
         Ok((age_ms < i64::from(days).saturating_mul(DAY_MS)).then_some((object, dropped_ms)))
     }

@@ -1,24 +1,23 @@
-//! The catalog as one statement sees it.
+//! The catalog as one statement sees it, which is only what its user may.
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use calve_proto::store::catalog_object::Kind;
+use calve_proto::store as pb;
 use calve_store::Revision;
-use futures::future::try_join;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::table_part;
+use crate::access::{Guard, ids_of};
 use crate::external::Opened;
 use crate::parameters::Inherited;
 use crate::readers::Running;
 use crate::records::{NO_PARENT, Reader};
 use crate::{
-    Action, Catalog, Error, External, Ident, Located, ObjectId, ObjectInfo, ObjectPath, Principal, Result, SchemaPath,
-    Securable, Table, TablePath,
+    Catalog, DEFAULT_DATABASE, DEFAULT_SCHEMA, Error, Ident, LEVEL_SEPARATOR, ObjectId, ObjectInfo, ObjectKind,
+    ObjectPath, Principal, Privileges, Protection, Result, Rights, SchemaPath, TablePath, Trace,
 };
 
 const CONCURRENT_READS: usize = 32;
@@ -26,60 +25,143 @@ const CONCURRENT_READS: usize = 32;
 /// The catalog at one revision of the store. Keep it, or a clone, until the statement has read its last file: that
 /// tells other processes that those files are in use.
 #[derive(Clone)]
-pub struct View(Arc<Inner>);
+pub struct View {
+    pub(super) shared: Arc<Shared>,
+    /// The caller's, or within a view or a policy its owner's.
+    guard: Arc<Guard>,
+    pub(super) trace: Trace,
+}
 
-struct Inner {
-    catalog: Arc<Catalog>,
+pub(super) struct Shared {
+    pub(super) catalog: Arc<Catalog>,
     principal: Principal,
-    reader: Reader,
+    caller: Arc<Rights>,
     /// What each location led to, so that a statement sees one metadata file however often it names a table.
-    opened: Mutex<HashMap<String, Arc<OnceCell<Opened>>>>,
+    pub(super) opened: Mutex<HashMap<String, Arc<OnceCell<Opened>>>>,
     _running: Running,
 }
 
 impl Catalog {
     pub async fn view(self: &Arc<Self>, principal: &Principal) -> Result<View> {
-        self.authorize(principal, Action::Use, Securable::Catalog)?;
         let _entered = self.readers.enter();
-        let reader = self.reader(principal).await?;
-        let running = self.readers.enter_at(reader.revision());
-        Ok(View(Arc::new(Inner {
+        let guard = Arc::new(self.guard_now(principal).await?);
+        principal.trace.note_role(guard.rights.current_role());
+        let shared = Shared {
             catalog: self.clone(),
             principal: principal.clone(),
-            reader,
+            caller: guard.rights.clone(),
             opened: Mutex::default(),
-            _running: running,
-        })))
+            _running: self.readers.enter_at(guard.names.revision()),
+        };
+        Ok(View { shared: Arc::new(shared), guard, trace: principal.trace.clone() })
     }
 }
 
 impl View {
     pub fn revision(&self) -> Revision {
-        self.0.reader.revision()
+        self.reader().revision()
+    }
+
+    pub(crate) fn guard(&self) -> &Guard {
+        &self.guard
+    }
+
+    pub(crate) fn catalog(&self) -> &Arc<Catalog> {
+        &self.shared.catalog
+    }
+
+    #[expect(clippy::misnamed_getters, reason = "a statement reads the state in which it resolves names")]
+    pub(super) fn reader(&self) -> &Reader {
+        &self.guard.names
+    }
+
+    pub fn trace(&self) -> &Trace {
+        &self.trace
+    }
+
+    /// The session's roles, whoever's rights this has.
+    pub fn caller(&self) -> &Rights {
+        &self.shared.caller
+    }
+
+    /// The same state, with the rights of the owner of a view or a policy. What a secret one reads is not recorded in
+    /// the caller's history.
+    pub async fn as_owner_of(&self, id: &ObjectId, name: &str, is_secret: bool) -> Result<Self> {
+        let guard = Arc::new(self.guard.for_owner(id.as_str(), &name).await?);
+        Ok(Self {
+            shared: self.shared.clone(),
+            guard,
+            trace: if is_secret { Trace::default() } else { self.trace.clone() },
+        })
+    }
+
+    /// The newest committed state. A policy reads that, so that a row taken from a mapping table holds like a REVOKE.
+    pub fn outside_transaction(self) -> Self {
+        let Guard { reader, rights, .. } = &*self.guard;
+        let newest = || Reader::at(self.catalog().store(), reader.revision());
+        Self { guard: Arc::new(Guard { reader: newest(), names: newest(), rights: rights.clone() }), ..self }
+    }
+
+    pub(super) fn is_an_owners(&self) -> bool {
+        !Arc::ptr_eq(&self.guard.rights, &self.shared.caller)
+    }
+
+    /// Fails unless these privileges are held on the account.
+    pub async fn authorize(&self, needed: Privileges) -> Result<()> {
+        self.guard.require_on_account(needed).await
+    }
+
+    pub async fn monitors_account(&self) -> Result<bool> {
+        Ok(self.guard.held(&[]).await?.contains(Privileges::MONITOR))
+    }
+
+    /// What the catalog itself knows of an object on which these privileges are held. None of its files is read.
+    pub async fn info(&self, path: &ObjectPath, needed: Privileges) -> Result<ObjectInfo> {
+        self.describe(self.guard.object(self.reader(), path, needed).await?).await
+    }
+
+    /// The tags of an object, with those that it inherits.
+    pub async fn tags(&self, path: &ObjectPath) -> Result<Protection> {
+        self.guard.protection(&ids_of(&self.guard.find(self.reader(), path, Privileges::ANY).await?)).await
     }
 
     /// Like every listing, in the order of the lower-case names.
     pub async fn databases(&self) -> Result<Vec<ObjectInfo>> {
-        self.children(NO_PARENT).await
+        self.visible(&[], self.reader().children(NO_PARENT, None).await?).await
     }
 
     pub async fn database(&self, name: &Ident) -> Result<ObjectInfo> {
-        self.info(self.id(ObjectPath::Database(name.clone())).await?).await
+        self.container(ObjectPath::Database(name.clone())).await
     }
 
+    /// Whether there is such a database is no secret: clients must name one before they can ask for anything.
+    pub async fn database_name(&self, name: &Ident) -> Result<String> {
+        Ok(self.reader().walk(&ObjectPath::Database(name.clone())).await?.pop().unwrap_or_default().name)
+    }
+
+    /// With dots between the levels of a nested namespace, unless another schema has that very name.
     pub async fn schemas(&self, database: &Ident) -> Result<Vec<ObjectInfo>> {
-        self.children(&self.id(ObjectPath::Database(database.clone())).await?).await
+        let mut schemas = self.list(&ObjectPath::Database(database.clone()), ObjectKind::Schema).await?;
+        for at in 0..schemas.len() {
+            let dotted = schemas[at].name.replace(LEVEL_SEPARATOR, ".");
+            if dotted != schemas[at].name && schemas.iter().all(|other| other.name != dotted) {
+                schemas[at].name = dotted;
+            }
+        }
+        Ok(schemas)
     }
 
     pub async fn schema(&self, path: &SchemaPath) -> Result<ObjectInfo> {
-        self.info(self.id(ObjectPath::Schema(path.clone())).await?).await
+        self.container(ObjectPath::Schema(path.clone())).await
     }
 
     pub async fn tables(&self, schema: &SchemaPath) -> Result<Vec<ObjectInfo>> {
-        let schema_id = self.id(ObjectPath::Schema(schema.clone())).await?;
-        let mut tables = self.children(&schema_id).await?;
-        if let Some(temporary) = &self.0.principal.temporary {
-            let own = self.children(&temporary.parent_id(&schema_id)).await?;
+        let path = ObjectPath::Schema(schema.clone());
+        let mut tables = self.list(&path, ObjectKind::Table).await?;
+        if let Some(temporary) = self.shared.principal.temporary.filter(|_| !self.is_an_owners()) {
+            let parents = self.enter(&path).await?;
+            let own = self.reader().children(&temporary.parent_id(&self.reader().id(&path).await?), None).await?;
+            let own = self.visible(&ids_of(&parents), own).await?;
             tables.retain(|table| !temporary.hides_all() && own.iter().all(|own| own.name != table.name));
             tables.extend(own);
             tables.sort_by_cached_key(|table| table.name.to_lowercase());
@@ -87,116 +169,84 @@ impl View {
         Ok(tables)
     }
 
+    /// The children of one kind, under their stored names.
+    pub async fn list(&self, parent: &ObjectPath, kind: ObjectKind) -> Result<Vec<ObjectInfo>> {
+        let entries = self.enter(parent).await?;
+        let ids = ids_of(&entries);
+        self.visible(&ids, self.reader().children_of_kind(ids.last().unwrap_or(&NO_PARENT), kind).await?).await
+    }
+
     /// The dropped children of a schema or database, or without one the dropped databases, that can be restored.
     pub async fn dropped(&self, parent: Option<ObjectPath>) -> Result<Vec<ObjectInfo>> {
-        let parent_id = match parent {
-            Some(parent) => self.id(parent).await?,
-            None => NO_PARENT.to_owned(),
+        let entries = match parent {
+            Some(parent) => self.enter(&parent).await?,
+            None => Vec::new(),
         };
-        self.0.catalog.dropped_children(&self.0.reader, &parent_id).await
+        let (ids, mut dropped) = (ids_of(&entries), Vec::new());
+        for info in self.catalog().dropped_children(self.reader(), ids.last().unwrap_or(&NO_PARENT)).await? {
+            let held = self.guard.held(&[&ids[..], &[info.id.as_str()]].concat()).await?;
+            dropped.extend(held.contains(Privileges::ANY).then_some(info));
+        }
+        Ok(dropped)
     }
 
     /// The parameters in force in a database or schema, or without one in the account.
     pub async fn parameters(&self, within: Option<&ObjectPath>) -> Result<Inherited> {
-        let Inner { catalog, principal, reader, .. } = &*self.0;
-        let Some(path) = within else { return Inherited::read(reader, &[]).await };
-        catalog.authorize(principal, Action::Use, Securable::Object(path))?;
-        let levels = reader.walk(path).await?;
-        Inherited::read(reader, &levels.iter().take(2).map(|level| level.object_id.as_str()).collect::<Vec<_>>()).await
+        let entries = match within {
+            Some(path) => self.enter(path).await?,
+            None => Vec::new(),
+        };
+        Inherited::read(self.reader(), &ids_of(&entries).into_iter().take(2).collect::<Vec<_>>()).await
     }
 
-    /// What the catalog itself knows of a table. None of its files is read.
     pub async fn table_info(&self, path: &TablePath) -> Result<ObjectInfo> {
-        self.info(self.id(ObjectPath::Table(path.clone())).await?).await
+        self.info(&ObjectPath::Table(path.clone()), Privileges::ANY).await
     }
 
-    pub async fn table(&self, path: &TablePath) -> Result<Table> {
-        let Inner { catalog, principal, reader, .. } = &*self.0;
-        let object = ObjectPath::Table(path.clone());
-        catalog.authorize(principal, Action::Read, Securable::Object(&object))?;
-        let mut levels = reader.walk(&object).await?.into_iter();
-        let [database, schema, table] = std::array::from_fn(|_| levels.next().unwrap_or_default());
-        let parents = [database.object_id.as_str(), &schema.object_id];
-        let ((object, revision), inherited) =
-            try_join(reader.object(&table.object_id), Inherited::read(reader, &parents)).await?;
-        let (metadata, metadata_location, external) = match &object.kind {
-            Some(Kind::ExternalTable(external)) => {
-                let found = self.open(path.to_string(), &external.clone().into()).await?;
-                (found.metadata, found.metadata_location, found.external)
-            }
-            _ => {
-                let location = &table_part(&object)?.metadata_location;
-                (catalog.files.metadata(location).await?, location.clone(), None)
-            }
-        };
-        let committed = match reader.beneath(&object.id) {
-            Some(location) => Some(catalog.files.metadata(location).await?),
-            None => None,
-        };
-        Ok(Table {
-            shares_files: table_part(&object).is_ok_and(|table| table.roots.iter().any(|root| !root.owned)),
-            id: ObjectId(object.id),
-            database: database.name,
-            schema: schema.name,
-            name: table.name,
-            metadata,
-            metadata_location,
-            committed,
-            inherited,
-            revision,
-            external,
-        })
-    }
-
-    /// A table that is about to be written to. The commit makes these checks too, but by then the files are written.
-    pub async fn writable_table(&self, path: &TablePath) -> Result<Table> {
-        let object = ObjectPath::Table(path.clone());
-        self.0.catalog.authorize(&self.0.principal, Action::Write, Securable::Object(&object))?;
-        match self.table_info(path).await?.external {
-            Some(_) => Err(Error::ReadOnly(path.clone())),
-            None => self.table(path).await,
+    /// For what a schema holds beside its objects. Nothing if the schema may not be used.
+    pub(super) async fn reader_in(&self, schema: &SchemaPath) -> Result<Option<&Reader>> {
+        match self.guard.find(self.reader(), &ObjectPath::Schema(schema.clone()), Privileges::USAGE).await {
+            Err(Error::Access(_)) => Ok(None),
+            found => found.map(|_| Some(self.reader())),
         }
     }
 
-    /// The table at a location that the statement itself names.
-    pub async fn table_at(&self, external: &External) -> Result<Located> {
-        self.0.catalog.authorize(&self.0.principal, Action::NameLocation, Securable::Location(external.location()))?;
-        self.open(external.shown_location(), external).await
+    /// Every session starts in `main.public`, so anyone may look into those, and finds there what he may see.
+    async fn enter(&self, path: &ObjectPath) -> Result<Vec<pb::NameEntry>> {
+        let mut names = path.levels().into_iter().map(|level| level.name().stored());
+        match path.in_schema().is_none()
+            && [DEFAULT_DATABASE, DEFAULT_SCHEMA].iter().all(|usual| names.next().is_none_or(|name| name == *usual))
+        {
+            true => self.reader().walk(path).await,
+            false => self.guard.find(self.reader(), path, Privileges::ANY).await,
+        }
     }
 
-    async fn open(&self, name: String, external: &External) -> Result<Located> {
-        let once = self.0.opened.lock().entry(external.location().to_owned()).or_default().clone();
-        let opened = once.get_or_try_init(|| Box::pin(self.0.catalog.open_location(external.location()))).await?;
-        Ok(opened.clone().into_located(name, external))
+    async fn container(&self, path: ObjectPath) -> Result<ObjectInfo> {
+        let id = self.enter(&path).await?.pop().unwrap_or_default().object_id;
+        self.describe(self.reader().object(&id).await?.0).await
     }
 
-    /// For what a schema holds beside tables.
-    pub(super) fn reader_in(&self, schema: &SchemaPath) -> Result<&Reader> {
-        self.0.catalog.authorize(
-            &self.0.principal,
-            Action::Use,
-            Securable::Object(&ObjectPath::Schema(schema.clone())),
-        )?;
-        Ok(&self.0.reader)
+    async fn describe(&self, object: pb::CatalogObject) -> Result<ObjectInfo> {
+        let info = ObjectInfo::from(object);
+        let owner = if info.temporary { info.owner.clone() } else { self.guard.owner(info.id.as_str()).await?.name };
+        Ok(ObjectInfo { owner, ..info })
     }
 
-    async fn id(&self, path: ObjectPath) -> Result<String> {
-        self.0.catalog.authorize(&self.0.principal, Action::Use, Securable::Object(&path))?;
-        self.0.reader.id(&path).await
-    }
-
-    async fn info(&self, id: String) -> Result<ObjectInfo> {
-        Ok(self.0.reader.object(&id).await?.0.into())
-    }
-
-    async fn children(&self, parent_id: &str) -> Result<Vec<ObjectInfo>> {
-        let children = self.0.reader.children(parent_id, None).await?;
-        stream::iter(children).map(|child| self.info(child.object_id)).buffered(CONCURRENT_READS).try_collect().await
+    async fn visible(&self, parents: &[&str], children: Vec<pb::NameEntry>) -> Result<Vec<ObjectInfo>> {
+        let info = |child: pb::NameEntry| async move {
+            match self.guard.held(&[parents, &[&child.object_id]].concat()).await?.contains(Privileges::ANY) {
+                true => self.describe(self.reader().object(&child.object_id).await?.0).await.map(Some),
+                false => Ok(None),
+            }
+        };
+        let found: Vec<_> = stream::iter(children).map(info).buffered(CONCURRENT_READS).try_collect().await?;
+        Ok(found.into_iter().flatten().collect())
     }
 }
 
 impl fmt::Debug for View {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("View").field("principal", &self.0.principal).field("revision", &self.revision()).finish()
+        f.debug_struct("View").field("principal", &self.shared.principal).field("revision", &self.revision()).finish()
     }
 }

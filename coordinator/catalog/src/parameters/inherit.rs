@@ -11,8 +11,7 @@ use super::{
     FILE_SIZE, Level, MERGE_ON_READ, Parameter, RETENTION, TRANSIENT_DAYS, VERSION_DEFAULT, is_transient, own_property,
     value,
 };
-use crate::records::{ACCOUNT, ACCOUNT_KEY, NO_PARENT, OBJECT, Reader, object_key};
-use crate::temporary::schema_of;
+use crate::records::{ACCOUNT, ACCOUNT_KEY, NO_PARENT, OBJECT, Reader, object_key, schema_of};
 use crate::{Catalog, Result, Target};
 
 /// What the account, a database or a schema passes on to whatever lies in it.

@@ -166,7 +166,7 @@ impl From<ObjectKind> for Level {
         match kind {
             ObjectKind::Database => Self::Database,
             ObjectKind::Schema => Self::Schema,
-            ObjectKind::Table => Self::Table,
+            _ => Self::Table,
         }
     }
 }

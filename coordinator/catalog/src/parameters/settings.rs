@@ -6,9 +6,12 @@ use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
 
 use super::{Inherited, Level, Parameter, RETENTION, check_retention};
-use crate::objects::{checked_comment, put};
-use crate::records::{ACCOUNT, ACCOUNT_KEY, Reader, object_key};
-use crate::{Action, Catalog, Error, ObjectPath, Principal, Result, Securable};
+use crate::access::Guard;
+use crate::objects::{LOCATION, checked_comment, put};
+use crate::records::{ACCOUNT, ACCOUNT_KEY, Edit, Reader, object_key};
+use crate::{Catalog, Error, ObjectPath, Principal, Privileges, Result};
+
+const MOST_PROPERTY_BYTES: usize = 64 << 10;
 
 /// What a statement says of a database, a schema or an external table. What it does not mention stays as it is.
 #[derive(Debug, Clone, Default)]
@@ -18,6 +21,8 @@ pub struct Settings {
     /// By name. No value means that it is inherited again.
     pub parameters: BTreeMap<String, Option<String>>,
     pub transient: bool,
+    /// What other engines keep on a schema. No value removes one.
+    pub properties: BTreeMap<String, Option<String>>,
 }
 
 impl Settings {
@@ -25,7 +30,7 @@ impl Settings {
         Self { comment: Some(comment), ..Self::default() }
     }
 
-    pub(crate) async fn apply(&self, reader: &Reader, object: &mut pb::CatalogObject) -> Result<()> {
+    async fn apply(&self, reader: &Reader, object: &mut pb::CatalogObject) -> Result<()> {
         if let Some(comment) = &self.comment {
             object.comment = checked_comment(comment.clone())?;
         }
@@ -33,7 +38,9 @@ impl Settings {
         let level = match object.kind {
             Some(Kind::Database(_)) => Level::Database,
             Some(Kind::Schema(_)) => Level::Schema,
-            Some(Kind::ExternalTable(_)) if self.parameters.is_empty() => return Ok(()),
+            Some(Kind::ExternalTable(_) | Kind::Policy(_) | Kind::Tag(_)) if self.parameters.is_empty() => {
+                return Ok(());
+            }
             _ => return Err(Error::Inconsistent { key: object_key(&object.id) }),
         };
         set(&mut object.parameters, &self.parameters, level)?;
@@ -60,17 +67,41 @@ fn set(stored: &mut Vec<pb::ParameterValue>, changes: &BTreeMap<String, Option<S
 }
 
 impl Catalog {
+    pub(crate) async fn apply_settings(
+        &self,
+        edit: &mut Edit,
+        guard: &Guard,
+        settings: &Settings,
+        object: &mut pb::CatalogObject,
+    ) -> Result<()> {
+        for (name, value) in &settings.properties {
+            let Some(mut value) = value.clone() else {
+                object.properties.remove(name);
+                continue;
+            };
+            if name == LOCATION {
+                guard.require_on_account(Privileges::USE_LOCATION).await?;
+                value = self.claim(edit, &value, &object.id).await?;
+            }
+            object.properties.insert(name.clone(), value);
+        }
+        if object.properties.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MOST_PROPERTY_BYTES {
+            return Err(Error::PropertiesLength(MOST_PROPERTY_BYTES));
+        }
+        settings.apply(&edit.before, object).await
+    }
+
     /// A managed table's comment and parameters are properties, and change with a commit instead.
     pub async fn alter_settings(&self, principal: &Principal, path: &ObjectPath, settings: &Settings) -> Result<()> {
-        self.authorize(principal, Action::Alter, Securable::Object(path))?;
         self.edit(principal, |mut edit| async move {
-            let (mut object, _) = edit.before.object(&edit.before.id(path).await?).await?;
+            let guard = self.guard(principal, &edit.before).await?;
+            let mut object = guard.object(&edit.before, path, Privileges::ADMIN).await?;
             match (path, &object.kind) {
                 (_, Some(Kind::Table(_))) => return Err(Error::Dropped(path.clone())),
                 (ObjectPath::Table(path), _) if !settings.parameters.is_empty() => {
                     return Err(Error::ReadOnly(path.clone()));
                 }
-                _ => settings.apply(&edit.before, &mut object).await?,
+                _ => self.apply_settings(&mut edit, &guard, settings, &mut object).await?,
             }
             put(&mut edit, &object);
             Ok((edit, ()))
@@ -83,7 +114,7 @@ impl Catalog {
         principal: &Principal,
         parameters: &BTreeMap<String, Option<String>>,
     ) -> Result<()> {
-        self.authorize(principal, Action::Alter, Securable::Catalog)?;
+        self.authorize(principal, Privileges::ADMIN).await?;
         self.edit(principal, |mut edit| async move {
             let mut account = edit.get(&ACCOUNT, ACCOUNT_KEY).await?.unwrap_or_default();
             set(&mut account.parameters, parameters, Level::Account)?;

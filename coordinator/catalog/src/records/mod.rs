@@ -4,9 +4,12 @@ mod edit;
 mod reader;
 
 use calve_proto::store as pb;
+use calve_proto::store::catalog_object::Kind;
 use calve_store::RecordType;
 pub(crate) use edit::{Backoff, Edit, Sent, not_applied, send};
 pub(crate) use reader::Reader;
+
+use crate::ObjectKind;
 
 pub(crate) const PREFIX: &str = "catalog/";
 pub(crate) const ROOT_KEY: &str = "catalog/root";
@@ -15,15 +18,20 @@ pub(crate) const TOKENS: &str = "catalog/tokens/";
 pub(crate) const READERS: &str = "catalog/readers/";
 /// Where Calve kept tombstones before it recorded past names.
 pub(crate) const OLD_TOMBSTONES: &str = "catalog/dropped/";
+pub(crate) const ROLES_KEY: &str = "catalog/roles";
+pub(crate) const USERS: &str = "catalog/users/";
+pub(crate) const ACCESS_PREFIX: &str = "catalog/access/";
+/// Stands for the account where an object's id is wanted.
+pub(crate) const ACCOUNT_ID: &str = "account";
 /// The parent id of every database.
 pub(crate) const NO_PARENT: &str = "";
 
 pub(crate) const ROOT: RecordType<pb::CatalogRoot> = RecordType::new("catalog", 1);
 pub(crate) const ACCOUNT: RecordType<pb::Account> = RecordType::new("account", 1);
 pub(crate) const NAMES: RecordType<pb::NameGroup> = RecordType::new("names", 1);
-pub(crate) const OBJECT: RecordType<pb::CatalogObject> = RecordType::new("object", 3);
+pub(crate) const OBJECT: RecordType<pb::CatalogObject> = RecordType::new("object", 4);
 pub(crate) const CHILD_ADDED: RecordType<pb::ChildAdded> = RecordType::new("child-added", 1);
-pub(crate) const TOMBSTONE: RecordType<pb::Tombstone> = RecordType::new("tombstone", 3);
+pub(crate) const TOMBSTONE: RecordType<pb::Tombstone> = RecordType::new("tombstone", 4);
 pub(crate) const PAST_NAME: RecordType<pb::PastName> = RecordType::new("past-name", 1);
 pub(crate) const ORIGIN: RecordType<pb::CloneOrigin> = RecordType::new("origin", 1);
 pub(crate) const UNFINISHED: RecordType<pb::UnfinishedClone> = RecordType::new("unfinished-clone", 1);
@@ -31,18 +39,66 @@ pub(crate) const TOKEN: RecordType<pb::TokenOutcome> = RecordType::new("token", 
 pub(crate) const PINS: RecordType<pb::TablePins> = RecordType::new("pins", 1);
 pub(crate) const FUNCTIONS: RecordType<pb::FunctionGroup> = RecordType::new("functions", 1);
 pub(crate) const TURN: RecordType<pb::Turn> = RecordType::new("turn", 1);
+pub(crate) const ROLES: RecordType<pb::Roles> = RecordType::new("roles", 1);
+pub(crate) const USER: RecordType<pb::User> = RecordType::new("user", 1);
+pub(crate) const ACCESS: RecordType<pb::Access> = RecordType::new("access", 1);
+pub(crate) const CLAIM: RecordType<pb::LocationClaim> = RecordType::new("location", 1);
 pub(crate) const READER: RecordType<pb::OldestReader> = RecordType::new("reader", 1);
 
 /// The oldest versions of an object's record and tombstone that can hold it. Writing those lets an older Calve go on
 /// using whatever it understands.
 pub(crate) fn types_for(object: &pb::CatalogObject) -> (RecordType<pb::CatalogObject>, RecordType<pb::Tombstone>) {
-    match object.kind {
-        _ if object.transient || !object.parameters.is_empty() => (OBJECT, TOMBSTONE),
-        Some(pb::catalog_object::Kind::ExternalTable(_)) => {
-            (RecordType::new("object", 2), RecordType::new("tombstone", 2))
-        }
-        _ => (RecordType::new("object", 1), RecordType::new("tombstone", 1)),
+    let version = match object.kind {
+        Some(Kind::View(_) | Kind::Policy(_) | Kind::Tag(_)) => 4,
+        _ if !object.properties.is_empty() => 4,
+        _ if object.transient || !object.parameters.is_empty() => 3,
+        Some(Kind::ExternalTable(_)) => 2,
+        _ => 1,
+    };
+    (RecordType::new("object", version), RecordType::new("tombstone", version))
+}
+
+pub(crate) fn kind_of(object: &pb::CatalogObject) -> ObjectKind {
+    match &object.kind {
+        Some(Kind::Database(_)) => ObjectKind::Database,
+        Some(Kind::Schema(_)) => ObjectKind::Schema,
+        Some(Kind::Table(_) | Kind::ExternalTable(_)) | None => ObjectKind::Table,
+        Some(Kind::View(_)) => ObjectKind::View,
+        Some(Kind::Policy(policy)) if policy.filters_rows => ObjectKind::RowAccessPolicy,
+        Some(Kind::Policy(_)) => ObjectKind::MaskingPolicy,
+        Some(Kind::Tag(_)) => ObjectKind::Tag,
     }
+}
+
+/// The parent id of the objects of a kind. Policies and tags have names of their own, apart from those of tables.
+pub(crate) fn shelf(parent_id: &str, kind: ObjectKind) -> String {
+    match kind.is_rule() {
+        true => format!("{}+{parent_id}", kind.word().to_lowercase().replace(' ', "-")),
+        false => parent_id.to_owned(),
+    }
+}
+
+/// The names of all policies or tags of a kind, in every schema.
+pub(crate) fn shelf_prefix(kind: ObjectKind) -> String {
+    format!("catalog/names/{}", shelf("", kind))
+}
+
+/// The id of the object that a parent id stands for. That of a shelf or a temporary table has more before it.
+pub(crate) fn schema_of(parent_id: &str) -> &str {
+    parent_id.rsplit(['~', '+']).next().unwrap_or(parent_id)
+}
+
+pub(crate) fn user_key(name: &str) -> String {
+    format!("{USERS}{}", name.to_lowercase())
+}
+
+pub(crate) fn access_key(id: &str) -> String {
+    format!("{ACCESS_PREFIX}{id}")
+}
+
+/// It ends in a slash, so that those of the locations within begin with it.
+pub(crate) fn claim_key(location: &str) -> String {
+    format!("catalog/locations/{location}/")
 }
 
 pub(crate) fn names_prefix(parent_id: &str) -> String {

@@ -8,10 +8,12 @@ use calve_store::{Compare, Entry, RecordType, Revision, Store};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use super::{NAMES, NO_PARENT, OBJECT, names_key, names_prefix, object_key};
-use crate::temporary::{Temporary, schema_of};
+use super::{
+    NAMES, NO_PARENT, OBJECT, access_key, kind_of, names_key, names_prefix, object_key, schema_of, shelf, tombstone_key,
+};
+use crate::temporary::Temporary;
 use crate::transaction::{Buffer, Stage};
-use crate::{Catalog, Error, Ident, ObjectKind, ObjectPath, Principal, Result, TransactionError};
+use crate::{Catalog, Error, Ident, LEVEL_SEPARATOR, ObjectKind, ObjectPath, Principal, Result, TransactionError};
 
 pub(crate) struct Reader {
     store: Arc<dyn Store>,
@@ -21,6 +23,7 @@ pub(crate) struct Reader {
     /// A transaction's writes, which lie over the store.
     pub(super) buffer: Option<Buffer>,
     temporary: Option<Temporary>,
+    has_plain_dots: bool,
 }
 
 impl Catalog {
@@ -36,7 +39,7 @@ impl Catalog {
                 Some((id, Stage::AsOf(revision))) => within(id, Some(*revision)).await?,
                 Some((id, Stage::Publishing(record))) => self.publishing_reader(id, record).await?,
             };
-            Ok(Reader { temporary: principal.temporary, ..reader })
+            Ok(Reader { temporary: principal.temporary, has_plain_dots: principal.has_plain_dots, ..reader })
         })
     }
 }
@@ -47,7 +50,14 @@ impl Reader {
     }
 
     pub(crate) fn at(store: &Arc<dyn Store>, revision: Revision) -> Self {
-        Self { store: store.clone(), revision, seen: Mutex::default(), buffer: None, temporary: None }
+        Self {
+            store: store.clone(),
+            revision,
+            seen: Mutex::default(),
+            buffer: None,
+            temporary: None,
+            has_plain_dots: false,
+        }
     }
 
     pub(crate) fn within(store: &Arc<dyn Store>, buffer: Buffer) -> Self {
@@ -60,7 +70,22 @@ impl Reader {
 
     /// The same state, for reads that a write need not compare.
     pub(crate) fn aside(&self) -> Self {
-        Self { buffer: self.buffer.clone(), temporary: self.temporary, ..Self::at(&self.store, self.revision) }
+        let Self { temporary, has_plain_dots, .. } = *self;
+        Self { buffer: self.buffer.clone(), temporary, has_plain_dots, ..Self::at(&self.store, self.revision) }
+    }
+
+    /// The same, or for a transaction the newest state beneath its writes.
+    pub(crate) async fn brought_up_to_date(&self) -> Result<Self> {
+        let revision = if self.buffer.is_some() { self.store.revision().await? } else { self.revision };
+        Ok(Self { revision, ..self.aside() })
+    }
+
+    pub(crate) fn has_temporary_tables(&self) -> bool {
+        self.temporary.is_some()
+    }
+
+    pub(crate) fn without_temporary_tables(&self) -> Self {
+        Self { temporary: None, ..self.aside() }
     }
 
     /// Whether what is written on this state stays within a transaction.
@@ -130,6 +155,13 @@ impl Reader {
         Ok((OBJECT.decode(&entry)?, entry.revision))
     }
 
+    /// Whether an object has this id, or had it. One that was purged or unregistered leaves only its access record.
+    pub(crate) async fn has_known(&self, id: &str) -> Result<bool> {
+        Ok(self.entry(&object_key(id)).await?.is_some()
+            || self.entry(&tombstone_key(id)).await?.is_some()
+            || self.aside().entry(&access_key(id)).await?.is_some())
+    }
+
     /// The object, unless it or anything above it was dropped. Dropping a parent leaves its children's records.
     pub(crate) async fn live_object(&self, id: &str) -> Result<Option<pb::CatalogObject>> {
         Ok(self.live_line(id).await?.and_then(|line| line.into_iter().next()))
@@ -138,6 +170,13 @@ impl Reader {
     /// The names of a live object and of all above it.
     pub(crate) async fn live_names(&self, id: &str) -> Result<Option<Vec<String>>> {
         Ok(self.live_line(id).await?.map(|line| line.into_iter().map(|level| level.name).collect()))
+    }
+
+    /// The ids from its database down to a live object, and its path.
+    pub(crate) async fn place_of(&self, id: &str) -> Result<Option<(Vec<String>, ObjectPath)>> {
+        let line = self.live_line(id).await?.unwrap_or_default();
+        let path = |object| ObjectPath::from_names(kind_of(object), line.iter().rev().map(|level| &level.name));
+        Ok(line.first().map(|object| (line.iter().rev().map(|level| level.id.clone()).collect(), path(object))))
     }
 
     async fn live_line(&self, id: &str) -> Result<Option<Vec<pb::CatalogObject>>> {
@@ -167,16 +206,33 @@ impl Reader {
         self.child(schema_id, name).await
     }
 
+    /// Dots stand for the levels of a nested namespace, unless a schema has that very name.
+    async fn schema(&self, database_id: &str, name: &Ident) -> Result<Option<pb::NameEntry>> {
+        match self.child(database_id, name).await? {
+            None if !self.has_plain_dots && name.value.contains('.') => {
+                let value = name.value.replace('.', LEVEL_SEPARATOR.encode_utf8(&mut [0]));
+                self.child(database_id, &Ident { value, quoted: name.quoted }).await
+            }
+            found => Ok(found),
+        }
+    }
+
     /// The name entries from the database down to `path`. The error names the first level that is missing.
     pub(crate) async fn walk(&self, path: &ObjectPath) -> Result<Vec<pb::NameEntry>> {
         let mut entries: Vec<pb::NameEntry> = Vec::new();
         for level in path.levels() {
             let parent_id = entries.last().map_or(NO_PARENT, |parent| &parent.object_id);
             let entry = match level.kind() {
-                ObjectKind::Table => self.table(parent_id, level.name()).await?,
-                _ => self.child(parent_id, level.name()).await?,
+                ObjectKind::Schema => self.schema(parent_id, level.name()).await?,
+                ObjectKind::Table | ObjectKind::View => self.table(parent_id, level.name()).await?,
+                kind => self.child(&shelf(parent_id, kind), level.name()).await?,
             };
-            entries.push(entry.ok_or(Error::NotFound(level))?);
+            let Some(entry) = entry else { return Err(Error::NotFound(level)) };
+            if entry.is_view != (level.kind() == ObjectKind::View) {
+                let found = if entry.is_view { ObjectKind::View } else { ObjectKind::Table };
+                return Err(Error::WrongKind { path: level, found });
+            }
+            entries.push(entry);
         }
         Ok(entries)
     }
@@ -187,9 +243,15 @@ impl Reader {
 
     pub(crate) async fn parent_id(&self, path: &ObjectPath) -> Result<String> {
         match path.parent() {
-            Some(parent) => self.id(&parent).await,
+            Some(parent) => Ok(shelf(&self.id(&parent).await?, path.kind())),
             None => Ok(NO_PARENT.to_owned()),
         }
+    }
+
+    pub(crate) async fn children_of_kind(&self, parent_id: &str, kind: ObjectKind) -> Result<Vec<pb::NameEntry>> {
+        let mut children = self.children(&shelf(parent_id, kind), None).await?;
+        children.retain(|child| child.is_view == (kind == ObjectKind::View));
+        Ok(children)
     }
 
     /// Children in the order of their lower-case names: all, or at least the first `limit`. Not compared by a write.

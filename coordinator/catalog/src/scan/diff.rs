@@ -24,6 +24,15 @@ impl Catalog {
         compute(old.len() + new.len() <= FEW_FILES, move || FileDiff::between(&old, &new)).await
     }
 
+    /// The files that a snapshot has added, which needs no other snapshot.
+    pub async fn added_by(&self, state: &TableState) -> Result<Vec<ScanFile>> {
+        let (id, manifests) = (state.snapshot.as_ref().map(|it| it.snapshot_id), self.manifests(state).await?);
+        let own = manifests.iter().filter(|manifest| Some(manifest.added_snapshot_id) == id).collect();
+        let mut files = self.live_files(state, own, &Predicate::True).await?;
+        files.retain(|file| file.file().snapshot_id == id);
+        Ok(files)
+    }
+
     /// The files that one change must add, and those that it must remove, to lead from `before` to `after`.
     pub async fn squash(&self, before: &TableState, after: &TableState) -> Result<(Vec<DataFile>, Vec<ScanFile>)> {
         let FileDiff { added, removed } = self.diff(before, after).await?;

@@ -1,6 +1,7 @@
 //! Finds the data files of a table that may hold rows for a predicate, and the delete files that apply to them.
 
 mod diff;
+mod fence;
 mod paths;
 mod state;
 
@@ -8,6 +9,7 @@ use std::collections::HashMap;
 
 pub use calve_iceberg::{DeleteSet, ScanFile};
 use calve_iceberg::{LiveFiles, ManifestContent, ManifestFile, ManifestFilter, Predicate, match_deletes};
+pub use fence::Fence;
 use futures::{StreamExt, TryStreamExt, stream};
 pub use paths::Paths;
 pub use state::TableState;
@@ -76,6 +78,7 @@ impl Catalog {
         let filter = if files.is_empty() { &Predicate::False } else { filter };
         let (deletes, all_deletes) = reading.files(holding(ManifestContent::Deletes).collect(), filter).await?;
         let Reading { read, live, .. } = reading;
+        table.fence.check(&table.name, files.iter().chain(&deletes).map(|it| &it.file().path))?;
 
         let few = all_files.saturating_add(all_deletes) <= FEW_FILES;
         if let Some(mut suspects) = compute(few, move || live.suspects()).await? {

@@ -7,7 +7,7 @@ use calve_iceberg::{
 };
 use calve_storage::{is_within, redact};
 
-use crate::{Catalog, Error, Paths, Result};
+use crate::{Catalog, Error, Fence, Paths, Result};
 
 /// All that a scan needs to know of a table. Reading was authorized when the table was looked up.
 #[derive(Clone, Debug)]
@@ -20,6 +20,7 @@ pub struct TableState {
     pub snapshot: Option<Arc<Snapshot>>,
     pub schema: Arc<Schema>,
     pub paths: Paths,
+    pub fence: Fence,
 }
 
 impl TableState {
@@ -31,7 +32,7 @@ impl TableState {
         version: &Version,
     ) -> Result<Self> {
         let (snapshot, schema) = metadata.at(version).map_err(|source| Error::table(&name, source))?;
-        Ok(Self { name, metadata, metadata_location, snapshot, schema, paths })
+        Ok(Self { name, metadata, metadata_location, snapshot, schema, paths, fence: Fence::default() })
     }
 
     pub(crate) fn spec_of(&self, manifest: &ManifestFile) -> Result<&Arc<PartitionSpec>> {
@@ -58,7 +59,9 @@ impl Catalog {
     /// The snapshot's manifests, with their paths as recorded.
     pub async fn manifests(&self, table: &TableState) -> Result<Arc<Vec<ManifestFile>>> {
         let Some(snapshot) = &table.snapshot else { return Ok(Arc::default()) };
-        self.files.manifests(&table.metadata, snapshot, &table.paths).await.map_err(|error| table.explain(error))
+        let listed = self.files.manifests(&table.metadata, snapshot, &table.paths).await;
+        let listed = listed.map_err(|error| table.explain(error))?;
+        table.fence.check(&table.name, listed.iter().map(|manifest| &manifest.path)).map(|()| listed)
     }
 
     /// Every entry of a manifest, deleted ones too.

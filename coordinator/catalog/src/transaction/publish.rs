@@ -10,7 +10,9 @@ use futures::FutureExt;
 use super::{Buffer, Stage, TransactionError, ending, filter};
 use crate::objects::table_part;
 use crate::records::{Reader, object_key, types_for};
-use crate::{Catalog, Commit, Error, ErrorKind, ObjectId, Principal, Result, Settled, Table, TableChange, Token};
+use crate::{
+    Catalog, Commit, Error, ErrorKind, ObjectId, Principal, Privileges, Result, Settled, Table, TableChange, Token,
+};
 
 impl Catalog {
     /// Commits the principal's transaction once, however often it is called.
@@ -135,6 +137,9 @@ impl Catalog {
             inherited: Default::default(),
             revision: 0,
             external: None,
+            held: Privileges::empty(),
+            protection: Arc::default(),
+            fence: Default::default(),
         })
     }
 

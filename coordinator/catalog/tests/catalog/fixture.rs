@@ -119,7 +119,7 @@ pub(crate) fn definition() -> TableDefinition {
         sort_order: SortOrder::unsorted(),
         properties: Default::default(),
         format_version: FormatVersion::V2,
-        base_location: None,
+        place: calve_catalog::Place::Usual,
     }
 }
 

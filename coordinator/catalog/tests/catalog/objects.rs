@@ -1,7 +1,7 @@
 //! Creating, finding, renaming and dropping.
 
 use calve_catalog::CreateMode::{Create, IfNotExists, OrReplace};
-use calve_catalog::{Action, Error, ErrorKind, Ident, ObjectInfo, ObjectPath, Principal, SchemaPath, Securable};
+use calve_catalog::{Error, ErrorKind, Ident, ObjectInfo, ObjectPath, Principal, Privileges, SchemaPath};
 
 use crate::fixture::*;
 
@@ -92,7 +92,7 @@ async fn a_database_with_more_tables_than_a_transaction_holds_is_renamed_and_dro
 
     assert!(matches!(f.catalog.drop_object(&admin(), &database("old"), false, false).await, Err(Error::NotEmpty(_))));
     f.catalog.drop_object(&admin(), &database("old"), false, true).await.unwrap();
-    assert_eq!(f.catalog.view(&admin()).await.unwrap().databases().await.unwrap(), []);
+    assert!(f.catalog.view(&admin()).await.unwrap().databases().await.unwrap().is_empty());
     assert_eq!(f.keys("catalog/tombstones/").await.len(), 1);
     assert_eq!(metadata_files(&tables[0], ".json"), 1);
     assert!(matches!(commit(&f.catalog, append(&tables[0], "a")).await, Err(Error::Dropped(_))));
@@ -128,7 +128,7 @@ async fn a_create_leaves_no_orphan_under_a_dropped_parent() {
 }
 
 #[tokio::test]
-async fn only_the_administrator_may_do_anything() {
+async fn a_user_who_does_not_exist_may_do_nothing() {
     let f = Fixture::new().await;
     let table = f.create("t").await;
     let (guest, catalog) = (Principal::named("guest"), &f.catalog);
@@ -142,7 +142,7 @@ async fn only_the_administrator_may_do_anything() {
         catalog.drop_object(&guest, &table_object("t"), true, true).await.unwrap_err(),
         catalog.commit(&guest, append(&table, "a")).await.unwrap_err(),
         catalog.set_pin(&guest, &table, "h", None).await.unwrap_err(),
-        catalog.authorize(&guest, Action::NameLocation, Securable::Location("/data/f.csv")).unwrap_err(),
+        catalog.authorize(&guest, Privileges::USE_LOCATION).await.unwrap_err(),
     ] {
         assert_eq!(error.kind(), ErrorKind::Denied, "{error}");
     }

@@ -16,11 +16,9 @@ use futures::{Stream, TryStreamExt};
 use prost::Message;
 
 use super::{Result, decode, transaction};
-use crate::session;
+use crate::session::{self, VERSION};
 use crate::status::{OrStatus, invalid};
 
-/// What names a transaction or temporary tables has this version, and anything else the first.
-const VERSION: u32 = 2;
 /// Bound values are held in memory.
 const MAX_PARAMETER_MIB: usize = 256;
 /// A handle goes back to the client in one message, and ADBC accepts 16 MiB.
@@ -66,7 +64,7 @@ impl Bound {
             )));
         }
         let transaction = self.transaction.map(|id| id.to_string());
-        let version = if transaction.is_some() { VERSION } else { 1 };
+        let version = if transaction.is_some() { 2 } else { 1 };
         Ok(StatementHandle { version, sql: self.sql.clone(), parameters, transaction })
     }
 
@@ -100,7 +98,8 @@ fn to_ipc(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
 
 pub(super) fn write_ticket(result: statement_ticket::Result) -> Vec<u8> {
     let version = match &result {
-        statement_ticket::Result::Query(query) if !query.session.as_ref().is_none_or(session::is_plain) => VERSION,
+        statement_ticket::Result::Query(query) => query.session.as_ref().map_or(1, session::version_needed),
+        statement_ticket::Result::IssuedToken(_) => 3,
         _ => 1,
     };
     let statement_handle = StatementTicket { version, result: Some(result) }.encode_to_vec().into();

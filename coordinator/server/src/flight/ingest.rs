@@ -25,7 +25,7 @@ impl FlightSql {
         let _attendance = self.engine.attend(session).await.or_status()?;
         let view = self.engine.catalog().view(&session.principal).await.or_status()?;
         let given = |name: Option<String>| name.filter(|name| !name.is_empty());
-        let parent = resolve::schema(&view, session, given(command.catalog), given(command.schema)).await?;
+        let parent = resolve::schema_path(&view, session, given(command.catalog), given(command.schema)).await?;
         // A new table gets exactly the name that was given. Only rows that are appended may go to another spelling.
         let options = command.table_definition_options.unwrap_or_default();
         let path = match options.if_exists() {

@@ -6,14 +6,13 @@ use arrow::array::{RecordBatch, StringArray};
 use arrow::compute::kernels::comparison::like;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow_flight::sql::{Command, CommandGetTables};
-use calve_catalog::{Catalog, Ident, ObjectInfo, Principal, SchemaPath, View};
+use calve_catalog::{Catalog, Ident, ObjectInfo, ObjectKind, ObjectPath, Principal, SchemaPath, View};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::sql_info::{sql_info, type_info};
 use super::{Result, unsupported_command};
 use crate::status::{OrStatus, invalid};
 
-const TABLE_TYPE: &str = "TABLE";
 const CONCURRENT_READS: usize = 16;
 
 pub(super) fn schema(command: &Command) -> Result<SchemaRef> {
@@ -67,7 +66,7 @@ pub(super) async fn rows(catalog: &Arc<Catalog>, principal: &Principal, command:
         Command::CommandGetTables(command) => tables(&view().await?, command).await,
         Command::CommandGetTableTypes(command) => {
             let mut rows = command.into_builder();
-            rows.append(TABLE_TYPE);
+            [ObjectKind::Table, ObjectKind::View].into_iter().for_each(|kind| rows.append(kind.word()));
             rows.build().or_status()
         }
         Command::CommandGetSqlInfo(command) => command.into_builder(&sql_info().or_status()?).build().or_status(),
@@ -95,21 +94,24 @@ async fn schemas(view: &View, database: &Option<String>, pattern: &Option<String
 async fn tables(view: &View, command: CommandGetTables) -> Result<RecordBatch> {
     let mut paths = Vec::new();
     for schema in schemas(view, &command.catalog, &command.db_schema_filter_pattern).await? {
-        let names = matching(view.tables(&schema).await.or_status()?, &command.table_name_filter_pattern)?;
-        paths.extend(names.into_iter().map(|name| schema.table(name)));
+        let views = view.list(&ObjectPath::Schema(schema.clone()), ObjectKind::View).await.or_status()?;
+        for (kind, found) in [(ObjectKind::Table, view.tables(&schema).await.or_status()?), (ObjectKind::View, views)] {
+            let names = matching(found, &command.table_name_filter_pattern)?;
+            paths.extend(names.into_iter().map(|name| (schema.table(name), kind)));
+        }
     }
     let include_schema = command.include_schema;
-    let described = stream::iter(paths).map(|path| async move {
+    let described = stream::iter(paths).map(|(path, kind)| async move {
         let columns = match include_schema {
             true => calve_sql::table_schema(view, &path).await.or_status()?,
             false => Arc::new(Schema::empty()),
         };
-        Result::<_>::Ok((path, columns))
+        Result::<_>::Ok((path, kind, columns))
     });
     let mut described = described.buffered(CONCURRENT_READS);
     let mut rows = command.into_builder();
-    while let Some((path, columns)) = described.try_next().await? {
-        rows.append(path.database.value, path.schema.value, path.table.value, TABLE_TYPE, &columns).or_status()?;
+    while let Some((path, kind, columns)) = described.try_next().await? {
+        rows.append(path.database.value, path.schema.value, path.table.value, kind.word(), &columns).or_status()?;
     }
     rows.build().or_status()
 }

@@ -114,7 +114,7 @@ async fn set_one(
             (database.value, schema.to_owned())
         })
     } else {
-        let path = resolve::schema(&view, session, None, text.or_else(|| Some(DEFAULT_SCHEMA.into()))).await;
+        let path = resolve::schema(&view, session, text.unwrap_or_else(|| DEFAULT_SCHEMA.into())).await;
         path.map(|path| (path.database.value, path.schema.value))
     };
     match found {

@@ -2,7 +2,7 @@
 //!
 //! Such a name means the object that is spelled exactly so, and failing that, what it would mean unquoted.
 
-use calve_catalog::{DEFAULT_SCHEMA, Ident, ObjectInfo, SchemaPath, TablePath, View};
+use calve_catalog::{DEFAULT_SCHEMA, ErrorKind, Ident, ObjectInfo, SchemaPath, TablePath, View};
 use calve_sql::Session;
 
 use super::Result;
@@ -16,23 +16,36 @@ fn among(objects: &[ObjectInfo], name: String) -> Result<Ident> {
     Ok(Ident::exact(found.map_or(name, |object| object.name.clone())))
 }
 
-/// An existing schema. A part that is left out is the session's, or in another database the default schema.
-pub(super) async fn schema(
+/// One who administers a table may be unable to list what lies above it. A name then means what is spelled exactly so.
+fn listed(objects: calve_catalog::Result<Vec<ObjectInfo>>) -> Result<Vec<ObjectInfo>> {
+    match objects {
+        Err(error) if error.kind() == ErrorKind::Denied => Ok(Vec::new()),
+        objects => objects.or_status(),
+    }
+}
+
+/// A schema that need not exist. A part that is left out is the session's, or in another database the default schema.
+pub(super) async fn schema_path(
     view: &View,
     session: &Session,
     database: Option<String>,
     schema: Option<String>,
 ) -> Result<SchemaPath> {
     let database = match database {
-        Some(name) => self::database(view, name).await?,
+        Some(name) => among(&view.databases().await.or_status()?, name)?,
         None => Ident::exact(&session.database),
     };
     let schema = match schema {
-        Some(name) => among(&view.schemas(&database).await.or_status()?, name)?,
+        Some(name) => among(&listed(view.schemas(&database).await)?, name)?,
         None if database.value == session.database => Ident::exact(&session.schema),
         None => Ident::exact(DEFAULT_SCHEMA),
     };
-    let path = SchemaPath { database, schema };
+    Ok(SchemaPath { database, schema })
+}
+
+/// An existing schema of the session's database.
+pub(super) async fn schema(view: &View, session: &Session, name: String) -> Result<SchemaPath> {
+    let path = schema_path(view, session, None, Some(name)).await?;
     view.schema(&path).await.or_status().map(|_| path)
 }
 

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::Schema;
 use arrow_flight::sql::Command;
 use arrow_flight::{FlightData, FlightInfo};
-use calve_proto::store::statement_ticket::{Merged, Query, Result as Ticket};
+use calve_proto::store::statement_ticket::{IssuedToken, Merged, Query, Result as Ticket};
 use calve_sql::{Control, Counts, Description, Outcome, Statement};
 use futures::{StreamExt, TryStreamExt};
 use tonic::Status;
@@ -20,7 +20,7 @@ use crate::{Caller, session};
 
 impl FlightSql {
     pub(super) async fn describe(&self, caller: &Caller, bound: &Bound) -> Result<Description> {
-        let statement = Statement::parse(&bound.sql).or_status()?;
+        let statement = self.engine.parse(&caller.session, &bound.sql).or_status()?;
         let session = transaction::session(caller, bound.transaction)?;
         self.engine.describe(&session, &statement, bound.parameters.as_ref()).await.or_status()
     }
@@ -43,7 +43,7 @@ impl FlightSql {
 
     /// The query path, up to the ticket.
     pub(super) async fn start(&self, caller: &Caller, bound: Bound) -> Result<FlightInfo> {
-        let statement = Statement::parse(&bound.sql).or_status()?;
+        let statement = self.engine.parse(&caller.session, &bound.sql).or_status()?;
         if statement.returns_rows() {
             let (session, parameters) = (transaction::session(caller, bound.transaction)?, bound.parameters.as_ref());
             let schema = self.engine.describe(&session, &statement, parameters).await.or_status()?.schema;
@@ -66,7 +66,7 @@ impl FlightSql {
 
     /// The update path. The count is never negative, which JDBC would take to announce a result set.
     pub(super) async fn update(&self, caller: &Caller, bound: Bound) -> Result<u64> {
-        let statement = Statement::parse(&bound.sql).or_status()?;
+        let statement = self.engine.parse(&caller.session, &bound.sql).or_status()?;
         Ok(rows_affected(&self.run(caller, &statement, bound).await?.1).unwrap_or(0).cast_unsigned())
     }
 
@@ -87,6 +87,10 @@ impl FlightSql {
             Outcome::Merged(counts @ Counts { inserted, updated, deleted }) => {
                 Ok((counts.to_string(), Ticket::Merged(Merged { inserted, updated, deleted })))
             }
+            // Without a message, clients fetch the row.
+            Outcome::Token(calve_sql::IssuedToken { name, secret }) => {
+                Ok((String::new(), Ticket::IssuedToken(IssuedToken { name, secret })))
+            }
             Outcome::Rows(mut rows) => {
                 while rows.batches.try_next().await.or_status()?.is_some() {}
                 Ok((String::new(), Ticket::Status(String::new())))
@@ -100,7 +104,7 @@ impl FlightSql {
             outcome => return outcome_row(&outcome).map(encode::batch),
         };
         let bound = Bound::from_handle(query.statement.unwrap_or_default())?;
-        let statement = Statement::parse(&bound.sql).or_status()?;
+        let statement = self.engine.parse(&caller.session, &bound.sql).or_status()?;
         let not_a_query = || invalid("the ticket holds a statement that is not a query");
         if !statement.returns_rows() {
             return Err(not_a_query());
@@ -131,7 +135,7 @@ fn rows_affected(outcome: &Ticket) -> Option<i64> {
         Ticket::Merged(Merged { inserted, updated, deleted }) => {
             Some(inserted.wrapping_add(updated).wrapping_add(deleted).cast_signed())
         }
-        Ticket::Query(_) | Ticket::Status(_) => None,
+        Ticket::Query(_) | Ticket::Status(_) | Ticket::IssuedToken(_) => None,
     }
 }
 
@@ -144,6 +148,9 @@ fn outcome_row(outcome: &Ticket) -> Result<RecordBatch> {
         Ticket::Merged(Merged { inserted, updated, deleted }) => {
             let counts = [("rows_inserted", inserted), ("rows_updated", updated), ("rows_deleted", deleted)];
             columns.extend(counts.map(|(name, rows)| count(name, rows.cast_signed())));
+        }
+        Ticket::IssuedToken(IssuedToken { name, secret }) => {
+            return calve_sql::IssuedToken { name: name.clone(), secret: secret.clone() }.to_row().or_status();
         }
         Ticket::Query(_) | Ticket::RowsAffected(_) => (),
     }

@@ -84,6 +84,10 @@ impl Assigner<'_, '_> {
                     if paths.iter().any(|other| other.starts_with(&path) || path.starts_with(other)) {
                         return Err(Error::Repeated(format!("a value for column {name}")));
                     }
+                    // The caller's side of it is the masked value, which must not take the stored one's place.
+                    if self.items.secret.is_some() && is_itself(value, &path, change, target) {
+                        continue;
+                    }
                     paths.push(path);
                     fields.last().map_or(Ok(()), |field| self.assign(field, value))?;
                 }
@@ -117,6 +121,16 @@ impl Assigner<'_, '_> {
     }
 }
 
+fn is_itself(value: &ast::Expr, path: &[i32], change: &Change, target: &Target) -> bool {
+    let parts = match value {
+        ast::Expr::Identifier(only) => std::slice::from_ref(only),
+        ast::Expr::CompoundIdentifier(parts) => parts,
+        _ => return false,
+    };
+    let named = resolve(&Name(parts.iter().map(parse::ident).collect()), change, target);
+    named.is_ok_and(|fields| fields.iter().map(|field| &field.id).eq(path))
+}
+
 /// The fields from a column down to the one that `[table.]column[.field...]` names.
 fn resolve<'a>(name: &Name, change: &Change, target: &'a Target) -> Result<Vec<&'a Field>> {
     let descend = |parts: &[Ident]| -> Result<Option<Vec<&'a Field>>> {
@@ -147,22 +161,34 @@ impl Clauses {
     pub(super) async fn bind(changing: &Changing<'_>, change: &Change) -> Result<Self> {
         query::check_names(change)?;
         let (target, columns) = (Target::Existing(changing.table.clone()), changing.state.schema.fields());
-        let (mut items, mut clauses, mut parameters) = (Items::new(change), Vec::new(), HashMap::new());
+        let shield = changing.shield().await?;
+        let (mut items, mut clauses, mut parameters) =
+            (Items::new(change, shield.is_some()), Vec::new(), HashMap::new());
         for parse::Clause { when, condition, action } in &change.clauses {
             let start = items.len();
             let condition = condition.clone().map(|condition| items.push(condition));
             let mut assigner = Assigner { items: &mut items, parameters: &mut parameters, assigned: HashMap::new() };
             let effect = assigner.gather(action, change, &target)?;
             let assigned = assigner.assigned;
+            if let Some(shield) = shield.as_ref().filter(|_| effect == Effect::Update)
+                && shield.is_lifted_by(&|id| assigned.contains_key(&id))
+            {
+                return Err(shield.refusal("changing a column on which another's mask depends"));
+            }
             clauses.push(Clause { when: *when, items: start..items.len(), condition, effect, assigned });
         }
         let updates = clauses.iter().any(|clause| clause.effect == Effect::Update);
-        let old = columns.iter().filter(|_| updates).map(|column| items.push_target_column(&column.name)).collect();
+        let old = columns.iter().enumerate().filter(|_| updates);
+        let old = old.map(|(position, column)| items.push_target_column(position, &column.name)).collect();
         let row_id = (updates && changing.has_lineage()).then(|| items.push_hidden(ROW_ID));
         let in_source = query::has_clause(change, When::NotMatchedBySource).then(|| items.push_source_mark());
 
         let hidden = super::hidden_columns(changing.state.metadata.format_version());
-        let mut bound = changing.planner.bind_change(&*items.into_query()?, hidden).await?;
+        let (secret, query) = (items.secret.clone(), items.into_query()?);
+        if let Some((shield, what)) = shield.and_then(|shield| Some((shield, query::leak(&query)?))) {
+            return Err(shield.refusal(what));
+        }
+        let mut bound = changing.planner.bind_change(&query, hidden, secret.as_deref()).await?;
         let names = columns.iter().map(|column| column.name.as_str()).collect_vec();
         for clause in clauses.iter().filter(|clause| clause.when != When::Matched) {
             query::qualify(&mut bound.query, change, clause.when, clause.items.clone(), &names);

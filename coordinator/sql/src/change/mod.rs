@@ -29,7 +29,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
 use roaring::RoaringTreemap;
 
-use crate::query::Planner;
+use crate::query::{Planner, Shield};
 use crate::run::{Attempt, Writing};
 use crate::session::UTC;
 use crate::table::{self, ReadOptions};
@@ -42,12 +42,14 @@ pub use replace::{Load, Replace};
 /// The names under which a change reads the hidden columns. Users' columns may have the usual ones.
 pub(crate) const FILE: &str = "$file";
 pub(crate) const POSITION: &str = "$pos";
+/// How the names of a shielded table's stored values begin.
+const RAW: &str = "$raw";
 const ROW_ID: &str = "$row_id";
 const SEQUENCE_NUMBER: &str = "$sequence_number";
 
 /// Whether a column that a change's expressions see is one of its own making.
 pub(crate) fn is_own_column(name: &str) -> bool {
-    [FILE, POSITION, ROW_ID, SEQUENCE_NUMBER, query::IN_SOURCE].contains(&name)
+    [FILE, POSITION, ROW_ID, SEQUENCE_NUMBER, query::IN_SOURCE].contains(&name) || name.starts_with(RAW)
 }
 
 /// A change to one branch of one table, in the making.
@@ -152,7 +154,17 @@ impl<'a> Changing<'a> {
         self.read.push(filter);
     }
 
+    async fn shield(&self) -> Result<Option<Shield>> {
+        self.planner.shield(&self.table, &self.state).await
+    }
+
+    /// For what removes rows without a condition that a row access policy could be part of.
+    async fn refuse_hidden_rows(&self, what: &str) -> Result<()> {
+        self.shield().await?.filter(Shield::filters_rows).map_or(Ok(()), |shield| Err(shield.refusal(what)))
+    }
+
     pub(crate) async fn delete_all(&mut self) -> Result<u64> {
+        self.refuse_hidden_rows("overwriting it").await?;
         self.delete(self.rows()?.build()?).await
     }
 

@@ -8,9 +8,9 @@ use datafusion::sql::sqlparser::ast::{
     TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
 };
 
-use super::{FILE, POSITION};
+use super::{FILE, POSITION, RAW};
 use crate::parse::{Change, Rows, When, ident};
-use crate::query::syntax::{self, alias, derived, exact};
+use crate::query::syntax::{self, alias, derived, exact, table};
 use crate::{Error, Result};
 
 /// A column that is true in the source's rows, and so null where a join found none.
@@ -23,6 +23,8 @@ const PLACE: usize = 2;
 pub(super) struct Items<'a> {
     change: &'a Change,
     exprs: Vec<Expr>,
+    /// Set for a shielded table: how the names of the stored values and of the items begin, which no user can guess.
+    pub(super) secret: Option<String>,
 }
 
 pub(super) fn spelled(name: &Ident) -> ast::Ident {
@@ -30,8 +32,9 @@ pub(super) fn spelled(name: &Ident) -> ast::Ident {
 }
 
 impl<'a> Items<'a> {
-    pub(super) fn new(change: &'a Change) -> Self {
-        Self { change, exprs: [FILE, POSITION].map(|name| Expr::Identifier(exact(name))).into() }
+    pub(super) fn new(change: &'a Change, is_shielded: bool) -> Self {
+        let secret = is_shielded.then(|| format!("{RAW}{}_", calve_catalog::Token::random()));
+        Self { change, exprs: [FILE, POSITION].map(|name| Expr::Identifier(exact(name))).into(), secret }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -48,8 +51,12 @@ impl<'a> Items<'a> {
         self.push(Expr::Identifier(exact(name)))
     }
 
-    pub(super) fn push_target_column(&mut self, name: &str) -> usize {
-        self.push(Expr::CompoundIdentifier(vec![target_name(self.change), exact(name)]))
+    /// The value as it is stored, whatever masks it.
+    pub(super) fn push_target_column(&mut self, position: usize, name: &str) -> usize {
+        match &self.secret {
+            Some(secret) => self.push_hidden(&format!("{secret}{position}")),
+            None => self.push(Expr::CompoundIdentifier(vec![target_name(self.change), exact(name)])),
+        }
     }
 
     pub(super) fn push_source_column(&mut self, name: &Ident) -> usize {
@@ -62,10 +69,10 @@ impl<'a> Items<'a> {
 
     /// The items that place a row keep their names, and the others are numbered.
     pub(super) fn into_query(self) -> Result<Box<Query>> {
-        let change = self.change;
+        let (change, secret) = (self.change, self.secret.unwrap_or_default());
         let items = self.exprs.into_iter().enumerate().map(|(index, expr)| match index {
             ..PLACE => SelectItem::UnnamedExpr(expr),
-            _ => SelectItem::ExprWithAlias { expr, alias: exact(format!("$item{index}")) },
+            _ => SelectItem::ExprWithAlias { expr, alias: exact(format!("{secret}$item{index}")) },
         });
         let target = table(change.table.0.iter().map(spelled).collect(), change.alias.as_ref().map(spelled));
         let mut query = match &change.rows {
@@ -89,6 +96,22 @@ impl<'a> Items<'a> {
         query.with.clone_from(&change.with);
         Ok(query)
     }
+}
+
+/// What in the query of a change could tell of stored values: a file's path has its partition's, and an ordinal in
+/// ORDER BY may stand for any item.
+pub(super) fn leak(query: &Query) -> Option<&'static str> {
+    let mut places = 0;
+    let _: ControlFlow<()> = ast::visit_expressions(query, |part| {
+        let names = match part {
+            Expr::Identifier(name) => std::slice::from_ref(name),
+            Expr::CompoundIdentifier(names) => names,
+            _ => &[],
+        };
+        places += names.iter().filter(|name| [FILE, POSITION].contains(&name.value.to_lowercase().as_str())).count();
+        ControlFlow::Continue(())
+    });
+    query.order_by.as_ref().map(|_| "ORDER BY in a change").or((places > PLACE).then_some("a hidden column"))
 }
 
 pub(super) fn has_clause(change: &Change, when: When) -> bool {
@@ -183,21 +206,6 @@ impl VisitorMut for Qualifier<'_> {
 
 fn alone(relation: TableFactor) -> TableWithJoins {
     TableWithJoins { relation, joins: Vec::new() }
-}
-
-fn table(name: Vec<ast::Ident>, called: Option<ast::Ident>) -> TableFactor {
-    TableFactor::Table {
-        name: name.into(),
-        alias: called.map(alias),
-        args: None,
-        with_hints: Vec::new(),
-        version: None,
-        with_ordinality: false,
-        partitions: Vec::new(),
-        json_path: None,
-        sample: None,
-        index_hints: Vec::new(),
-    }
 }
 
 fn select(projection: Vec<SelectItem>, from: Vec<TableWithJoins>, selection: Option<Expr>) -> Result<Box<Query>> {

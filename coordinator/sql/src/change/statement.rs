@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use calve_catalog::{Commit, Committed, ObjectPath, TableChange, Token};
+use calve_catalog::{Commit, Committed, ObjectPath, Privileges, TableChange, Token};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
 
@@ -34,8 +35,30 @@ fn operation(change: &Change) -> Operation {
     }
 }
 
+fn privileges(change: &Change) -> Privileges {
+    let of = |action: &Action| match action {
+        Action::Delete if change.truncates => Privileges::TRUNCATE,
+        Action::Delete => Privileges::DELETE,
+        Action::Update(_) | Action::UpdateAll => Privileges::UPDATE,
+        Action::Insert(..) | Action::InsertAll | Action::InsertDefaults => Privileges::INSERT,
+        Action::Nothing => Privileges::empty(),
+    };
+    let needed: Privileges = change.clauses.iter().map(|clause| of(&clause.action)).collect();
+    // A MERGE that only inserts could otherwise ask of any row whether it is there.
+    if needed.difference(Privileges::INSERT).is_empty() { needed | Privileges::SELECT } else { needed }
+}
+
+/// The rows that a change applies to.
+pub(crate) async fn query(
+    planner: &Planner<'_>,
+    change: &Change,
+    parameters: Option<(&RecordBatch, usize)>,
+) -> Result<LogicalPlan> {
+    Ok(planner.plan(&bind(planner, change).await?.1.bound, parameters)?.plan)
+}
+
 async fn bind<'a>(planner: &'a Planner<'a>, change: &Change) -> Result<(Changing<'a>, Clauses)> {
-    let table = planner.view.writable_table(&planner.session.table(&change.table)?).await?;
+    let table = planner.view.writable_table(&planner.session.table(&change.table)?, privileges(change)).await?;
     let branch = planner.session.writable_branch(&table)?.to_owned();
     let changing = Changing::new(planner, table, &branch, operation(change))?;
     let clauses = Clauses::bind(&changing, change).await?;

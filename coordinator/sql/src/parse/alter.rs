@@ -2,20 +2,19 @@
 
 use calve_catalog::ObjectKind;
 use calve_catalog::parameters::Settings;
-use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::alter_columns::{self, ColumnChange, ColumnStep};
 use super::cursor::Cursor;
 use super::layout::{self, LayoutKey, Nulls, PartitionKey};
 use super::options::{self, Assignments, TableOptions};
 use super::types::Defaults;
-use super::{Kind, Name, ObjectStatement, history, objects};
+use super::{Kind, Name, ObjectStatement, ViewStatement, history, objects, rules, views};
 use crate::{Error, Result};
 
 #[derive(Debug)]
 pub(crate) enum Alter {
     Account(Assignments),
-    /// A database or a schema.
+    /// What has no Iceberg metadata: a database, a schema, a policy or a tag.
     Container {
         kind: ObjectKind,
         name: Name,
@@ -58,18 +57,21 @@ pub(super) fn alter(cursor: &mut Cursor) -> Result<Kind> {
     if cursor.accept("RENAME TO") {
         return Ok(Kind::Object(ObjectStatement::Rename { kind, external, name, to: cursor.name()?, if_exists }));
     }
-    let of_history = match kind {
+    let of_its_own = match kind {
+        ObjectKind::View => return views::alter(cursor, name, if_exists),
+        _ if kind.is_rule() => rules::alter(cursor, kind, &name, if_exists)?,
+        _ if let Some(statement) = rules::protect(cursor, kind, &name, if_exists)? => Some(statement),
         ObjectKind::Table if external => None,
         ObjectKind::Table => history::alter_table(cursor, &name, if_exists)?,
         _ => history::swap(cursor, kind, &name, if_exists)?,
     };
-    if let Some(statement) = of_history {
+    if let Some(statement) = of_its_own {
         return Ok(statement);
     }
     Ok(Kind::Alter(match kind {
         ObjectKind::Table => Alter::Table(AlterTable { name, if_exists, external, action: table_action(cursor)? }),
         _ => {
-            let given = set_or_unset(cursor, &format!("ALTER {kind:?} ...").to_uppercase())?;
+            let given = set_or_unset(cursor, &format!("ALTER {} ...", kind.word()))?;
             Alter::Container { kind, name, if_exists, settings: options::settings(given) }
         }
     }))
@@ -84,15 +86,7 @@ fn set_or_unset(cursor: &mut Cursor, statement: &str) -> Result<Assignments> {
 }
 
 /// What other systems add to a table or drop from it, and which must not be taken for a column.
-const UNSUPPORTED: [&str; 7] = [
-    "ROW ACCESS POLICY",
-    "ALL ROW ACCESS POLICIES",
-    "SEARCH OPTIMIZATION",
-    "IDENTIFIER FIELDS",
-    "PRIMARY KEY",
-    "FOREIGN KEY",
-    "CONSTRAINT",
-];
+const UNSUPPORTED: [&str; 5] = ["SEARCH OPTIMIZATION", "IDENTIFIER FIELDS", "PRIMARY KEY", "FOREIGN KEY", "CONSTRAINT"];
 
 fn table_action(cursor: &mut Cursor) -> Result<TableAction> {
     for (verb, what) in ["ADD", "DROP", "SET"].into_iter().flat_map(|verb| UNSUPPORTED.map(|what| (verb, what))) {
@@ -112,7 +106,7 @@ fn table_action(cursor: &mut Cursor) -> Result<TableAction> {
     } else if cursor.accept("CLUSTER BY") {
         with.cluster_by = Some(layout::keys(cursor, |cursor| layout::sort_key(cursor, Nulls::Highest))?);
     } else if cursor.accept("WRITE ORDERED BY") || cursor.accept("WRITE LOCALLY ORDERED BY") {
-        let keys = separated(cursor, |cursor| layout::keys(cursor, |cursor| layout::sort_key(cursor, Nulls::Lowest)))?;
+        let keys = cursor.separated(|cursor| layout::keys(cursor, |cursor| layout::sort_key(cursor, Nulls::Lowest)))?;
         with.cluster_by = Some(keys.into_iter().flatten().collect());
     } else if cursor.accept("DROP CLUSTERING KEY") || cursor.accept("WRITE UNORDERED") {
         with.cluster_by = Some(Vec::new());
@@ -124,7 +118,7 @@ fn table_action(cursor: &mut Cursor) -> Result<TableAction> {
         cursor.accept("IF EXISTS");
         with.read_properties(cursor, false)?;
     } else if cursor.accept("SET PROPERTIES") {
-        separated(cursor, |cursor| layout::keys(cursor, |cursor| with.read_trino_property(cursor)))?;
+        cursor.separated(|cursor| layout::keys(cursor, |cursor| with.read_trino_property(cursor)))?;
     } else if cursor.at("SET") || cursor.at("UNSET") {
         with.options = set_or_unset(cursor, "ALTER TABLE ...")?;
     } else {
@@ -132,14 +126,6 @@ fn table_action(cursor: &mut Cursor) -> Result<TableAction> {
         return Ok(TableAction::Columns { steps: alter_columns::steps(cursor, &mut defaults)?, defaults });
     }
     Ok(TableAction::Set(with))
-}
-
-fn separated<T>(cursor: &mut Cursor, mut item: impl FnMut(&mut Cursor) -> Result<T>) -> Result<Vec<T>> {
-    let mut items = vec![item(cursor)?];
-    while cursor.accept_token(&Token::Comma) {
-        items.push(item(cursor)?);
-    }
-    Ok(items)
 }
 
 /// `COMMENT ON kind name IS 'text'`. The name of a column is that of its table and one more part.
@@ -160,6 +146,8 @@ pub(super) fn comment(cursor: &mut Cursor) -> Result<Kind> {
         TableAction::Columns { steps: vec![step], defaults: Defaults::default() }
     } else if kind == ObjectKind::Table {
         TableAction::Set(TableOptions { options: [("COMMENT".to_owned(), text)].into(), ..TableOptions::default() })
+    } else if kind == ObjectKind::View {
+        return Ok(Kind::View(ViewStatement::Alter { name, if_exists, is_secure: None, comment: Some(text) }.into()));
     } else {
         let settings = Settings { comment: Some(text), ..Settings::default() };
         return Ok(Kind::Alter(Alter::Container { kind, name, if_exists, settings }));

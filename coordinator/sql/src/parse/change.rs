@@ -26,6 +26,7 @@ pub(crate) struct Change {
     pub(crate) table: Name,
     pub(crate) alias: Option<Ident>,
     pub(crate) if_exists: bool,
+    pub(crate) truncates: bool,
     pub(crate) rows: Rows,
     pub(crate) clauses: Vec<Clause>,
 }
@@ -132,7 +133,15 @@ fn refuse_rest(cursor: &Cursor) -> Result<()> {
 
 fn simple((table, alias): (Name, Option<Ident>), selection: Selection, action: Action) -> Change {
     let clauses = vec![Clause { when: When::Matched, condition: None, action }];
-    Change { with: None, table, alias, if_exists: false, rows: Rows::Where(selection.into()), clauses }
+    Change {
+        with: None,
+        table,
+        alias,
+        if_exists: false,
+        truncates: false,
+        rows: Rows::Where(selection.into()),
+        clauses,
+    }
 }
 
 fn target(cursor: &mut Cursor) -> Result<(Name, Option<Ident>)> {
@@ -162,7 +171,7 @@ fn truncate(cursor: &mut Cursor) -> Result<Change> {
     if cursor.at_token(&Token::Comma) {
         return Err(Error::unsupported("TRUNCATE of several tables (truncate each, within a transaction)"));
     }
-    Ok(Change { if_exists, ..simple((table, None), Selection::default(), Action::Delete) })
+    Ok(Change { if_exists, truncates: true, ..simple((table, None), Selection::default(), Action::Delete) })
 }
 
 fn selection(cursor: &mut Cursor, others_after: &str) -> Result<Selection> {
@@ -235,7 +244,7 @@ fn merge(cursor: &mut Cursor) -> Result<Change> {
         }
         clauses.push(clause);
     }
-    Ok(Change { with: None, table, alias, if_exists: false, rows, clauses })
+    Ok(Change { with: None, table, alias, if_exists: false, truncates: false, rows, clauses })
 }
 
 fn clause(cursor: &mut Cursor) -> Result<Clause> {

@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::source::Offsets;
 use super::travel::Clauses;
 use super::{MAX_NESTING, Name};
 use crate::{Error, Result};
@@ -14,6 +15,8 @@ use crate::{Error, Result};
 pub(super) struct Cursor {
     parser: Parser<'static>,
     travel: Clauses,
+    /// The statement's text, if it is one that keeps a part as it was written.
+    source: String,
 }
 
 pub(super) fn parser(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
@@ -23,13 +26,20 @@ pub(super) fn parser(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
 
 impl Cursor {
     pub(super) fn new(tokens: Vec<TokenWithSpan>) -> Self {
-        Self { parser: parser(tokens), travel: Clauses::default() }
+        Self { parser: parser(tokens), travel: Clauses::default(), source: String::new() }
     }
 
     /// Runs `parse` over a whole statement, whose queries may have time travel.
-    pub(super) fn statement<T>(tokens: Vec<TokenWithSpan>, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(super) fn statement<T>(
+        text: &str,
+        tokens: Vec<TokenWithSpan>,
+        parse: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let (travel, tokens) = Clauses::take(tokens)?;
-        let mut cursor = Self { parser: parser(tokens), travel };
+        let mut cursor = Self { parser: parser(tokens), travel, source: String::new() };
+        if cursor.at("CREATE") || cursor.at("ALTER") {
+            text.clone_into(&mut cursor.source);
+        }
         let parsed = parse(&mut cursor)?;
         cursor.travel.check_all_given().map(|()| parsed)
     }
@@ -102,6 +112,38 @@ impl Cursor {
         let mut part = parse(&mut self.parser)?;
         self.travel.give_to(&mut part)?;
         Ok(part)
+    }
+
+    /// A part of a CREATE or ALTER statement, as it was written.
+    pub(super) fn text_of<T: VisitMut>(
+        &mut self,
+        parse: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>,
+    ) -> Result<String> {
+        let offset = |cursor: &Self| match cursor.parser.peek_token_ref() {
+            next if next.token == Token::EOF => cursor.source.len(),
+            next => Offsets::new(&cursor.source).of(next.span.start),
+        };
+        let start = offset(self);
+        self.part(parse)?;
+        Ok(self.source.get(start..offset(self)).unwrap_or_default().trim_end().to_owned())
+    }
+
+    /// Items that are separated by commas.
+    pub(super) fn separated<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.accept_token(&Token::Comma) {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    /// The string after these words, with or without `=` between.
+    pub(super) fn string_after(&mut self, words: &str) -> Result<Option<String>> {
+        if !self.accept(words) {
+            return Ok(None);
+        }
+        self.accept_token(&Token::Eq);
+        self.string().map(Some)
     }
 
     /// A WITH clause, if one of these words follows it.

@@ -54,7 +54,7 @@ pub(super) fn signature(cursor: &mut Cursor) -> Result<Signature> {
     Ok(Signature { name, types })
 }
 
-fn a_type(cursor: &mut Cursor) -> Result<String> {
+pub(super) fn a_type(cursor: &mut Cursor) -> Result<String> {
     types::parse(cursor).map(|parsed| types::type_text(&parsed))
 }
 
@@ -66,7 +66,7 @@ fn maybe_empty<T>(cursor: &mut Cursor, item: impl FnMut(&mut Cursor) -> Result<T
     Ok(Vec::new())
 }
 
-fn typed_names(cursor: &mut Cursor) -> Result<Vec<TypedName>> {
+pub(super) fn typed_names(cursor: &mut Cursor) -> Result<Vec<TypedName>> {
     let names = maybe_empty(cursor, |cursor| {
         let typed = TypedName { name: cursor.ident()?.stored(), r#type: a_type(cursor)? };
         if cursor.at("DEFAULT") { Err(Error::unsupported("DEFAULT on a function's parameter")) } else { Ok(typed) }
@@ -127,7 +127,7 @@ pub(crate) fn function_body(text: &str, gives_rows: bool) -> Result<Box<Query>> 
         let start = Cursor::new(tokens.clone());
         let is_query = gives_rows || (start.at_query() && !start.at_token(&Token::LParen));
         let select = if is_query { Vec::new() } else { tokens::read("SELECT")?.0 };
-        Cursor::statement([select, tokens].concat(), |cursor| {
+        Cursor::statement(text, [select, tokens].concat(), |cursor| {
             let query = cursor.query()?;
             cursor.accept_token(&Token::SemiColon);
             let is_one = matches!(&*query.body, SetExpr::Select(select) if matches!(*select.projection, [SelectItem::UnnamedExpr(_)]));

@@ -115,7 +115,12 @@ pub(super) fn clone(
 }
 
 pub(super) fn undrop(cursor: &mut Cursor) -> Result<Kind> {
-    Ok(statement(History::Undrop { kind: objects::kind(cursor, "UNDROP")?, name: cursor.name()? }))
+    match objects::kind(cursor, "UNDROP")? {
+        kind if kind == ObjectKind::View || kind.is_rule() => {
+            Err(Error::Unsupported(format!("UNDROP {}", kind.word())))
+        }
+        kind => Ok(statement(History::Undrop { kind, name: cursor.name()? })),
+    }
 }
 
 fn statement(history: History) -> Kind {

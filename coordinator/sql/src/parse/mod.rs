@@ -1,5 +1,6 @@
 //! Text becomes a typed statement. Queries and expressions are `sqlparser`'s; everything around them is parsed here.
 
+mod access;
 mod alter;
 mod alter_columns;
 mod change;
@@ -12,13 +13,16 @@ mod layout;
 mod objects;
 mod options;
 mod paths;
+mod rules;
 mod script;
 mod show;
+mod source;
 mod table;
 mod tokens;
 mod transaction;
 mod travel;
 mod types;
+mod views;
 
 use std::fmt;
 use std::sync::Arc;
@@ -31,6 +35,7 @@ use itertools::Itertools;
 use crate::{Error, Result};
 use cursor::Cursor;
 
+pub(crate) use access::{AccessStatement, Granted, Securable, UserAction};
 pub(crate) use alter::{Alter, AlterTable, TableAction};
 pub(crate) use alter_columns::{ColumnChange, ColumnStep, Place};
 pub(crate) use change::{Action, Change, Clause, Insert, Rows, When, is_default};
@@ -40,18 +45,23 @@ pub(crate) use history::{CreateClone, History, RefAction, Retention};
 pub(crate) use layout::{LayoutKey, SortKey};
 pub(crate) use objects::ObjectStatement;
 pub(crate) use options::{Assignments, TableOptions, settings};
+pub(crate) use rules::{Protecting, RuleAction, RuleStatement};
 pub use script::{is_complete, split};
-pub(crate) use show::{Holder, Scope, Show, Subject};
+pub(crate) use show::{AccessSubject, Holder, Scope, Show, Subject};
+pub use source::holds_password;
 pub(crate) use table::{CreateTable, TableSource};
 pub(crate) use tokens::MAX_NESTING;
 pub use transaction::Control;
 pub(crate) use types::{Defaults, default_text, field_text, name_text, parse_type, string_text, type_text};
+pub(crate) use views::{ViewStatement, view_query};
 
 #[derive(Debug, Clone)]
 pub struct Statement {
     pub(crate) kind: Arc<Kind>,
     /// The highest parameter number.
     pub(crate) parameters: usize,
+    /// Its start, without passwords or the secrets of URLs.
+    pub(crate) text: Arc<str>,
 }
 
 #[derive(Debug)]
@@ -70,6 +80,9 @@ pub(crate) enum Kind {
     Object(ObjectStatement),
     Function(Box<FunctionStatement>),
     History(Box<History>),
+    Access(Box<AccessStatement>),
+    View(Box<ViewStatement>),
+    Rule(Box<RuleStatement>),
     Transaction(Control),
     /// Session settings; no value means the default.
     Set(Vec<(String, Option<String>)>),
@@ -83,7 +96,8 @@ impl Statement {
     /// Parses exactly one statement.
     pub fn parse(sql: &str) -> Result<Self> {
         let (tokens, parameters) = tokens::read(sql)?;
-        let kind = Cursor::statement(tokens, |cursor| {
+        let text = source::without_secrets(sql, &tokens).into();
+        let kind = Cursor::statement(sql, tokens, |cursor| {
             let kind = statement(cursor)?;
             let mut ended = false;
             while cursor.accept_token(&Token::SemiColon) {
@@ -95,7 +109,7 @@ impl Statement {
                 false => Err(cursor.expected("the end of the statement")),
             }
         })?;
-        Ok(Self { kind: Arc::new(kind), parameters })
+        Ok(Self { kind: Arc::new(kind), parameters, text })
     }
 
     /// What the statement does to the session's transaction, if anything.
@@ -110,7 +124,7 @@ impl Statement {
 }
 
 /// Statements that other systems have, so that they are refused by name rather than as bad syntax.
-const UNSUPPORTED: &[&str] = &["CALL", "COPY", "GRANT", "LIST", "PUT", "REMOVE", "REVOKE", "ANALYZE"];
+const UNSUPPORTED: &[&str] = &["CALL", "COPY", "LIST", "PUT", "REMOVE", "ANALYZE"];
 
 fn statement(cursor: &mut Cursor) -> Result<Kind> {
     if let Some(change) = change::change(cursor)? {
@@ -124,6 +138,9 @@ fn statement(cursor: &mut Cursor) -> Result<Kind> {
     }
     if let Some(statement) = functions::statement(cursor)? {
         return Ok(Kind::Function(statement.into()));
+    }
+    if let Some(statement) = access::statement(cursor)? {
+        return Ok(Kind::Access(statement.into()));
     }
     if let Some(word) = UNSUPPORTED.iter().find(|word| cursor.at(word)) {
         return Err(Error::unsupported(word));

@@ -5,7 +5,7 @@ use calve_catalog::{CreateMode, External, ObjectKind};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
-use super::{CreateTable, Kind, Name, external, history, options, table};
+use super::{CreateTable, Kind, Name, external, history, options, rules, table, views};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -49,6 +49,35 @@ pub(crate) enum ObjectStatement {
 const EXTERNAL_TABLE: &str = "EXTERNAL TABLE";
 const TEMPORARY: [&str; 5] = ["TEMP", "TEMPORARY", "VOLATILE", "LOCAL TEMP", "LOCAL TEMPORARY"];
 
+/// What a schema holds beside tables, each with its plural.
+const OTHER_KINDS: [(ObjectKind, &str); 4] = [
+    (ObjectKind::View, "VIEWS"),
+    (ObjectKind::MaskingPolicy, "MASKING POLICIES"),
+    (ObjectKind::RowAccessPolicy, "ROW ACCESS POLICIES"),
+    (ObjectKind::Tag, "TAGS"),
+];
+
+pub(super) fn other_kind(cursor: &mut Cursor, is_plural: bool) -> Option<ObjectKind> {
+    let is_named = |kind: ObjectKind| {
+        matches!(cursor.peek(kind.word().split(' ').count()), Token::Word(_) | Token::SingleQuotedString(_))
+    };
+    let words = |(kind, plural): (ObjectKind, &'static str)| {
+        if is_plural { Some((kind, plural)) } else { is_named(kind).then(|| (kind, kind.word())) }
+    };
+    let (kind, words) = OTHER_KINDS.into_iter().filter_map(words).find(|(_, words)| cursor.at(words))?;
+    cursor.accept(words).then_some(kind)
+}
+
+pub(super) fn plural_kind(cursor: &mut Cursor) -> Option<ObjectKind> {
+    if cursor.accept("ICEBERG TABLES") || cursor.accept("TABLES") {
+        Some(ObjectKind::Table)
+    } else if cursor.accept("SCHEMAS") {
+        Some(ObjectKind::Schema)
+    } else {
+        other_kind(cursor, true)
+    }
+}
+
 pub(super) fn kind(cursor: &mut Cursor, verb: &str) -> Result<ObjectKind> {
     if cursor.accept("ICEBERG TABLE") || cursor.accept(EXTERNAL_TABLE) || cursor.accept("TABLE") {
         Ok(ObjectKind::Table)
@@ -56,6 +85,8 @@ pub(super) fn kind(cursor: &mut Cursor, verb: &str) -> Result<ObjectKind> {
         Ok(ObjectKind::Schema)
     } else if cursor.accept("DATABASE") || cursor.accept("ZONE") {
         Ok(ObjectKind::Database)
+    } else if let Some((kind, _)) = OTHER_KINDS.into_iter().find(|(kind, _)| cursor.accept(kind.word())) {
+        Ok(kind)
     } else {
         match (cursor.word(0), cursor.word(1).as_deref()) {
             (Some(first), Some(second @ ("TABLE" | "VIEW" | "VOLUME" | "INTEGRATION" | "FORMAT" | "POLICY"))) => {
@@ -73,10 +104,14 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Kind> {
         return Err(cursor.unsupported_word("CREATE TEMPORARY", "TABLE"));
     }
     let transient = !cursor.at("TRANSIENT EXTERNAL") && cursor.accept("TRANSIENT");
+    let is_secure = cursor.at("SECURE VIEW") && cursor.accept("SECURE");
     let (is_external, is_zone) = (cursor.at(EXTERNAL_TABLE), cursor.at("ZONE"));
     let kind = kind(cursor, "CREATE")?;
     let mode = create_mode(cursor, replace)?;
     let name = cursor.name()?;
+    if transient && kind != ObjectKind::Table && kind.depth() == ObjectKind::Table.depth() {
+        return Err(Error::Unsupported(format!("CREATE TRANSIENT {}", kind.word())));
+    }
     if !is_external && cursor.accept("CLONE") {
         if temporary {
             return Err(Error::unsupported("CREATE TEMPORARY TABLE ... CLONE"));
@@ -93,6 +128,10 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Kind> {
         ObjectKind::Table if is_external => Kind::Object(external::create(cursor, name, mode)?),
         ObjectKind::Table => {
             Kind::CreateTable(CreateTable { transient, temporary, ..table::create(cursor, name, mode)? })
+        }
+        ObjectKind::View => views::create(cursor, name, mode, is_secure)?,
+        ObjectKind::MaskingPolicy | ObjectKind::RowAccessPolicy | ObjectKind::Tag => {
+            rules::create(cursor, kind, name, mode)?
         }
         ObjectKind::Schema | ObjectKind::Database => {
             let settings = options::container(cursor, transient)?;

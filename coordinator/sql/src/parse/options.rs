@@ -51,7 +51,7 @@ pub(super) fn assignments(cursor: &mut Cursor, with_values: bool, statement: &st
 }
 
 pub(crate) fn settings(mut parameters: Assignments) -> Settings {
-    Settings { comment: parameters.remove("COMMENT"), parameters, transient: false }
+    Settings { comment: parameters.remove("COMMENT"), parameters, ..Settings::default() }
 }
 
 /// What follows the name of a new database or schema.

@@ -1,10 +1,10 @@
 //! `SHOW`, `DESCRIBE` and `DETECT SCHEMA`.
 
-use calve_catalog::ObjectKind;
+use calve_catalog::{GranteeName, Ident, ObjectKind};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
-use super::{Name, Signature, functions};
+use super::{Name, Securable, Signature, access, functions, objects};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -29,6 +29,57 @@ pub(crate) enum Subject {
     Function(Signature),
     /// With the dropped objects that can be restored.
     History(ObjectKind, Scope),
+    /// Views, policies or tags.
+    Objects(ObjectKind, Scope),
+    /// The definition of a policy or a tag.
+    Rule(ObjectKind, Name),
+    CreateView(Name),
+    Access(AccessSubject),
+}
+
+#[derive(Debug)]
+pub(crate) enum AccessSubject {
+    /// All, or one.
+    Users(Option<Ident>),
+    /// Those of a user, by default the session's.
+    Tokens(Option<Ident>),
+    Roles,
+    /// On an object, or else the future grants in it.
+    GrantsOn {
+        on: Option<(ObjectKind, Name)>,
+        are_future: bool,
+    },
+    /// By default, to the session's user.
+    GrantsTo(Option<GranteeName>),
+    GrantsOfRole(Ident),
+}
+
+fn access_subject(cursor: &mut Cursor) -> Result<Option<AccessSubject>> {
+    let of_tokens = ["USER PROGRAMMATIC ACCESS TOKENS", "USER PATS", "ACCESS TOKENS", "TOKENS"];
+    Ok(Some(if cursor.accept("USERS") {
+        AccessSubject::Users(None)
+    } else if cursor.accept("ROLES") {
+        AccessSubject::Roles
+    } else if of_tokens.iter().any(|words| cursor.accept(words)) {
+        AccessSubject::Tokens(cursor.accept("FOR USER").then(|| access::single(cursor)).transpose()?)
+    } else if cursor.accept("FUTURE GRANTS IN") {
+        AccessSubject::GrantsOn {
+            on: Some((objects::kind(cursor, "SHOW FUTURE GRANTS IN")?, cursor.name()?)),
+            are_future: true,
+        }
+    } else if !cursor.accept("GRANTS") {
+        return Ok(None);
+    } else if cursor.accept("OF ROLE") {
+        AccessSubject::GrantsOfRole(access::single(cursor)?)
+    } else if cursor.at("ON") {
+        match access::securable(cursor)? {
+            Securable::Account => AccessSubject::GrantsOn { on: None, are_future: false },
+            Securable::Object(kind, name) => AccessSubject::GrantsOn { on: Some((kind, name)), are_future: false },
+            Securable::Within { .. } => return Err(Error::unsupported("SHOW GRANTS ON several objects")),
+        }
+    } else {
+        AccessSubject::GrantsTo(cursor.accept("TO").then(|| access::grantee(cursor)).transpose()?)
+    }))
 }
 
 /// What has parameters.
@@ -61,6 +112,14 @@ pub(super) fn describe(cursor: &mut Cursor) -> Result<Show> {
     if matches!(cursor.peek(1), Token::Word(_)) && cursor.accept("FUNCTION") {
         return Ok(Show { subject: Subject::Function(functions::signature(cursor)?), like: None });
     }
+    if matches!(cursor.peek(1), Token::Word(_) | Token::SingleQuotedString(_)) && cursor.accept("USER") {
+        return Ok(Show { subject: Subject::Access(AccessSubject::Users(Some(access::single(cursor)?))), like: None });
+    }
+    match objects::other_kind(cursor, false) {
+        Some(ObjectKind::View) => return Ok(Show { subject: Subject::Columns(cursor.name()?), like: None }),
+        Some(kind) => return Ok(Show { subject: Subject::Rule(kind, cursor.name()?), like: None }),
+        None => {}
+    }
     if !accept_table(cursor) && (cursor.at_query() || cursor.word(1).is_some()) {
         return Err(cursor.unsupported_word("DESCRIBE", "a table"));
     }
@@ -68,6 +127,12 @@ pub(super) fn describe(cursor: &mut Cursor) -> Result<Show> {
 }
 
 pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
+    if let Some(subject) = access_subject(cursor)? {
+        return Ok(Show { subject: Subject::Access(subject), like: pattern(cursor)? });
+    }
+    if cursor.accept("CREATE VIEW") {
+        return Ok(Show { subject: Subject::CreateView(cursor.name()?), like: None });
+    }
     if cursor.accept("CREATE") {
         if !accept_table(cursor) {
             return Err(cursor.unsupported_word("SHOW CREATE", "TABLE"));
@@ -81,12 +146,16 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
     let is_external = cursor.at("EXTERNAL TABLES") && cursor.accept("EXTERNAL");
     let noun =
         cursor.word(0).ok_or_else(|| cursor.expected("TABLES, SCHEMAS, DATABASES, COLUMNS, PARAMETERS or WORKERS"))?;
-    cursor.advance();
+    let other_kind = objects::other_kind(cursor, true);
+    if other_kind.is_none() {
+        cursor.advance();
+    }
     let with_dropped = cursor.accept("HISTORY");
     // Snowflake has the pattern before the scope, and Trino after.
     let mut like = pattern(cursor)?;
     let has_scope = cursor.accept("IN") || cursor.accept("FROM");
     let subject = match noun.as_str() {
+        _ if let Some(kind) = other_kind => Subject::Objects(kind, scope(cursor, has_scope, Scope::Schema)?),
         "DATABASES" | "CATALOGS" | "ZONES" if !has_scope => Subject::Databases,
         "WORKERS" if !has_scope => Subject::Workers,
         "PARAMETERS" => Subject::Parameters(holder(cursor, has_scope)?),
@@ -98,7 +167,7 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
         "TABLES" | "OBJECTS" => Subject::Tables(scope(cursor, has_scope, Scope::Schema)?),
         "FUNCTIONS" => Subject::Functions(scope(cursor, has_scope, Scope::Schema)?),
         "COLUMNS" if has_scope => {
-            cursor.accept("TABLE");
+            _ = cursor.accept("TABLE") || cursor.accept("VIEW");
             Subject::Columns(cursor.name()?)
         }
         "COLUMNS" => return Err(cursor.expected("IN and a table")),

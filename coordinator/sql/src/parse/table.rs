@@ -41,6 +41,8 @@ pub(super) fn create(cursor: &mut Cursor, name: Name, mode: CreateMode) -> Resul
         if cursor.at("WITH") && cursor.peek(1) == &Token::LParen {
             cursor.advance();
             cursor.list(|cursor| with.read_trino_property(cursor))?;
+        } else if cursor.at("WITH ROW ACCESS POLICY") || (cursor.at("WITH TAG") && cursor.peek(4) == &Token::Eq) {
+            return Err(Error::unsupported("a policy or tag in CREATE TABLE (add it with ALTER TABLE)"));
         } else if cursor.accept("AS") || cursor.at_query() {
             query = Some(cursor.query()?);
         } else if cursor.at_token(&Token::LParen) && cursor.word(1).as_deref() == Some("LIKE") {
@@ -56,7 +58,10 @@ pub(super) fn create(cursor: &mut Cursor, name: Name, mode: CreateMode) -> Resul
             once("CLUSTER BY", &mut with.cluster_by, keys)?;
         } else if cursor.accept("TBLPROPERTIES") {
             with.read_properties(cursor, true)?;
-        } else if !cursor.accept("USING ICEBERG") && !cursor.accept_token(&Token::Comma) {
+        } else if !cursor.accept("USING ICEBERG")
+            && !cursor.accept("COPY GRANTS")
+            && !cursor.accept_token(&Token::Comma)
+        {
             options::assign(cursor, &mut with.options, "CREATE TABLE with")?;
         }
     }

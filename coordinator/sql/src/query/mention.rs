@@ -13,6 +13,8 @@ pub(super) const ICEBERG_SCAN: &str = "iceberg_scan";
 pub(super) struct Request {
     pub(super) target: Target,
     pub(super) version: Option<TableVersion>,
+    /// Whether it is the table that a statement changes, which has asked for its own privileges and needs no SELECT.
+    pub(super) is_target: bool,
 }
 
 impl Request {

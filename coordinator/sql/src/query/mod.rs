@@ -10,7 +10,9 @@ mod homonyms;
 mod labels;
 mod literals;
 mod mention;
+mod nesting;
 mod parameters;
+mod policies;
 mod precedence;
 mod provider;
 mod recursion;
@@ -25,6 +27,7 @@ mod totals;
 mod travel;
 mod using;
 mod variants;
+mod views;
 
 use std::sync::Arc;
 
@@ -36,9 +39,11 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, Query, VisitMut};
+use futures::future::BoxFuture;
 
 use crate::{Engine, Result, Session, result};
 use labels::Labels;
+use nesting::Nesting;
 use provider::Provider;
 use tables::Tables;
 
@@ -47,8 +52,10 @@ pub(crate) use dialect::is_built_in;
 pub(crate) use dialect::routines::check as check_function;
 pub(crate) use hidden::is_respelled_hidden;
 pub(crate) use parameters::{parameter_index, parameter_schema};
+pub(crate) use policies::{Shield, fits};
 pub(crate) use scope::alias_of;
-pub(crate) use tables::find_table;
+pub(crate) use tables::find_relation;
+pub(crate) use views::{DIALECT, QUERY_COLUMNS, sql_of};
 
 /// What one statement is planned against. Every table that it names is read at the view's revision.
 pub(crate) struct Planner<'a> {
@@ -56,6 +63,7 @@ pub(crate) struct Planner<'a> {
     pub(crate) session: &'a Session,
     pub(crate) view: View,
     pub(crate) state: SessionState,
+    nesting: Nesting,
 }
 
 /// A query whose names are resolved, ready to be planned for any values of its parameters.
@@ -86,17 +94,27 @@ pub(crate) struct Planned {
 impl<'a> Planner<'a> {
     pub(crate) async fn new(engine: &'a Engine, session: &'a Session) -> Result<Self> {
         let view = engine.catalog.view(&session.principal).await?;
-        Ok(Self { engine, session, view, state: engine.state(session) })
+        Ok(Self::at(engine, session, view, engine.state(session)))
     }
 
-    pub(crate) async fn bind(&self, query: &Query) -> Result<Bound> {
+    pub(crate) fn at(engine: &'a Engine, session: &'a Session, view: View, state: SessionState) -> Self {
+        Self { engine, session, view, state, nesting: Nesting::default() }
+    }
+
+    pub(crate) fn bind<'b>(&'b self, query: &'b Query) -> BoxFuture<'b, Result<Bound>> {
+        Box::pin(self.bind_for(query, false))
+    }
+
+    async fn bind_for(&self, query: &Query, is_change: bool) -> Result<Bound> {
         let mut query = query.clone();
         let budget = dialect::Budget::of(&query);
         dialect::routines::bring_in(self, &mut query, &budget).await?;
         recursion::mark(self, &mut query).await?;
         dialect::pivot::rewrite(self, &mut query).await?;
         flatten::normalize(&mut query)?;
-        let survey = survey::survey(&mut query)?;
+        let mut survey = survey::survey(&mut query)?;
+        let target = first_table(&query).and_then(mention::number).filter(|_| is_change);
+        target.and_then(|number| survey.mentions.get_mut(number)).into_iter().for_each(|it| it.is_target = true);
         let mut tables = Tables::load(self, &survey.mentions).await?;
         dialect::pivot_groups::settle(&mut query, &tables)?;
         case::respell(&mut query, &tables, survey.has_capitals)?;
@@ -110,7 +128,8 @@ impl<'a> Planner<'a> {
         }
         if hidden::is_named(&query) {
             for (mention, columns) in hidden::resolve(&mut query, &tables)? {
-                tables.add_hidden(self, mention, columns)?;
+                tables.refuse_hidden(mention)?;
+                tables.add_hidden(self, mention, columns, None)?;
             }
             labels::make_all_unique(&mut query);
         }
@@ -131,18 +150,21 @@ impl<'a> Planner<'a> {
         Ok(Bound { query, tables: Arc::new(tables), labels })
     }
 
-    /// Binds the query of a change, whose first table is the one that changes, and has these hidden columns.
-    pub(crate) async fn bind_change(&self, query: &Query, hidden: Vec<calve_iceberg::Field>) -> Result<Bound> {
-        let mut bound = self.bind(query).await?;
+    /// Binds the query of a change, whose first table is the one that changes, and has these hidden columns. If it is
+    /// shielded, it also has each column's stored value, under a name that begins with `raw`.
+    pub(crate) async fn bind_change(
+        &self,
+        query: &Query,
+        hidden: Vec<calve_iceberg::Field>,
+        raw: Option<&str>,
+    ) -> Result<Bound> {
+        let mut bound = Box::pin(self.bind_for(query, true)).await?;
         homonyms::refuse(&mut bound.query, &bound.tables, false)?;
-        let first = bound.query.body.as_select().and_then(|select| select.from.first());
-        let (Some(ast::TableFactor::Table { name, .. }), Some(tables)) =
-            (first.map(|from| &from.relation), Arc::get_mut(&mut bound.tables))
-        else {
+        let (Some(name), Some(tables)) = (first_table(&bound.query), Arc::get_mut(&mut bound.tables)) else {
             return Err(crate::Error::unsupported("this way of naming the table to change"));
         };
         let (mention, _) = tables.rows_of(name).ok_or_else(|| crate::Error::unsupported("changing a WITH query"))?;
-        tables.add_hidden(self, mention, hidden)?;
+        tables.add_hidden(self, mention, hidden, raw)?;
         Ok(bound)
     }
 
@@ -180,6 +202,13 @@ impl<'a> Planner<'a> {
         let statement = ast::Statement::Query(Box::new(bound.query.clone()));
         let plan = sql_to_rel(&provider).sql_statement_to_plan_with_context(statement, &mut context(types))?;
         Ok(flatten::replace_placeholders(plan)?)
+    }
+}
+
+fn first_table(query: &Query) -> Option<&ast::ObjectName> {
+    match &query.body.as_select()?.from.first()?.relation {
+        ast::TableFactor::Table { name, .. } => Some(name),
+        _ => None,
     }
 }
 

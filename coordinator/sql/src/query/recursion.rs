@@ -18,7 +18,7 @@ pub(super) async fn mark(planner: &Planner<'_>, query: &mut Query) -> Result<()>
     for name in std::mem::take(&mut withs.candidates) {
         let path = planner.session.table(&Name(vec![ident(&name)]))?;
         match planner.view.table_info(&path).await {
-            Ok(_) => (),
+            Ok(_) | Err(calve_catalog::Error::WrongKind { .. }) => (),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Denied) => {
                 withs.recursive.insert(ident(&name).stored());
             }

@@ -117,7 +117,7 @@ impl Survey {
             None => Target::Name(name.clone()),
         };
         mention::set_number(name, self.mentions.len());
-        self.mentions.push(Request { target, version });
+        self.mentions.push(Request { target, version, is_target: false });
         ControlFlow::Continue(())
     }
 }

@@ -239,3 +239,18 @@ pub(crate) fn fold_path(expr: &mut Expr) {
         **root = Expr::CompoundIdentifier(names);
     }
 }
+
+pub(crate) fn table(name: Vec<Ident>, called: Option<Ident>) -> TableFactor {
+    TableFactor::Table {
+        name: name.into(),
+        alias: called.map(alias),
+        args: None,
+        with_hints: Vec::new(),
+        version: None,
+        with_ordinality: false,
+        partitions: Vec::new(),
+        json_path: None,
+        sample: None,
+        index_hints: Vec::new(),
+    }
+}

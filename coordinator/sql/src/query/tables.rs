@@ -4,10 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use calve_catalog::{External, INFORMATION_SCHEMA, Ident, Located, ObjectPath, Table, TablePath, TableState, View};
+use calve_catalog::{
+    External, INFORMATION_SCHEMA, Ident, Located, ObjectPath, Privileges, Relation, Table, TablePath, TableState, View,
+};
 use calve_iceberg::{Field, FormatVersion, MAIN_BRANCH, Version};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Result as DfResult, TableReference};
+use datafusion::datasource::empty::EmptyTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
@@ -18,9 +21,10 @@ use datafusion::sql::sqlparser::ast::{
 use futures::future::try_join_all;
 use itertools::Itertools;
 
-use super::Planner;
 use super::constant::Constant;
 use super::mention::{self, ICEBERG_SCAN, Request, Target};
+use super::policies::SUBJECT;
+use super::{Planner, Shield};
 use crate::parse::{self, Name};
 use crate::statements::information_schema;
 use crate::table::{self, Pruning, ReadOptions};
@@ -43,7 +47,7 @@ struct Mention {
     hidden: Vec<Field>,
     /// Plans are compared by the names of what they scan, and equal ones run once. So where the name alone does not say
     /// which rows are meant, this is added to it.
-    variant: Option<usize>,
+    variant: Option<String>,
 }
 
 #[derive(Debug)]
@@ -52,6 +56,8 @@ struct Rows {
     state: TableState,
     /// The catalog's table and the branch, if it is the head of one that is read.
     head: Option<(Table, String)>,
+    /// With a name for the scan beneath it.
+    shield: Option<(Shield, String)>,
 }
 
 impl Tables {
@@ -81,19 +87,31 @@ impl Tables {
         Some((mention::number(name)?, self.mention(name)?.rows.as_ref()?.state.metadata.format_version()))
     }
 
-    pub(super) fn add_hidden(&mut self, planner: &Planner<'_>, number: usize, hidden: Vec<Field>) -> Result<()> {
+    /// A row's file, position or id tells of the rows and values that a policy hides.
+    pub(super) fn refuse_hidden(&self, number: usize) -> Result<()> {
+        let shield = self.mentions.get(number).and_then(|mention| mention.rows.as_ref()?.shield.as_ref());
+        shield.map_or(Ok(()), |(shield, _)| Err(shield.refusal("a hidden column")))
+    }
+
+    pub(super) fn add_hidden(
+        &mut self,
+        planner: &Planner<'_>,
+        number: usize,
+        hidden: Vec<Field>,
+        raw: Option<&str>,
+    ) -> Result<()> {
         if let Some(mention) = self.mentions.get_mut(number)
             && let Some(rows) = &mention.rows
         {
             mention.hidden.extend(hidden);
-            mention.provider = rows.provider(planner, mention.hidden.clone())?;
+            mention.provider = rows.provider(planner, mention.hidden.clone(), raw)?;
         }
         Ok(())
     }
 }
 
 impl Rows {
-    fn provider(&self, planner: &Planner<'_>, hidden: Vec<Field>) -> Result<Arc<dyn TableProvider>> {
+    fn provider(&self, planner: &Planner<'_>, hidden: Vec<Field>, raw: Option<&str>) -> Result<Arc<dyn TableProvider>> {
         let external = self.table.external.as_ref();
         let prune = match external {
             _ if !planner.session.prunes() => Pruning::Nothing,
@@ -108,15 +126,32 @@ impl Rows {
             prune,
             head: self.head.clone(),
             chosen: None,
+            // How many bytes a filter leaves would tell of hidden rows.
+            trace: if self.shield.is_some() { Default::default() } else { planner.view.trace().clone() },
         };
-        table::provider(Arc::clone(&planner.engine.catalog), self.state.clone(), options, planner.session.time_zone())
+        let stored = table::provider(
+            Arc::clone(&planner.engine.catalog),
+            self.state.clone(),
+            options,
+            planner.session.time_zone(),
+        )?;
+        match &self.shield {
+            Some((shield, scan_name)) => shield.cover(stored, scan_name, raw),
+            None => Ok(stored),
+        }
     }
 }
 
-async fn load(planner: &Planner<'_>, request: &Request, index: usize) -> Result<(Mention, Option<Table>)> {
+async fn load(planner: &Planner<'_>, request: &Request, index: usize) -> Result<(Mention, Vec<Table>)> {
     let is_plain = request.version.is_none() && matches!(request.target, Target::Name(_));
-    let mention =
-        |provider, rows| Mention { provider, rows, hidden: Vec::new(), variant: (!is_plain).then_some(index) };
+    let scope = planner.nesting.scope();
+    let variant = format!("{index}{}", scope.map(|id| format!("@{id}")).unwrap_or_default());
+    let mention = |provider, rows| Mention {
+        provider,
+        rows,
+        hidden: Vec::new(),
+        variant: (!is_plain || scope.is_some()).then(|| variant.clone()),
+    };
     let (table, read, metadata_table) = match &request.target {
         Target::Location(arguments) => {
             let external = external(planner, arguments)?;
@@ -127,16 +162,30 @@ async fn load(planner: &Planner<'_>, request: &Request, index: usize) -> Result<
             }
             (planner.view.table_at(&external).await?, None, None)
         }
+        Target::Name(name)
+            if let Some(subject) = &planner.nesting.subject
+                && Name::of(name)?.0 == [Ident::exact(SUBJECT)] =>
+        {
+            let provider = Arc::new(EmptyTable::new(Arc::clone(&subject.columns)));
+            return Ok((Mention { variant: None, ..mention(provider, None) }, Vec::new()));
+        }
         Target::Name(name) => {
             let path = planner.session.table(&Name::of(name)?)?;
             if path.schema.stored() == INFORMATION_SCHEMA {
                 if !is_plain {
                     return Err(Error::Unsupported(format!("time travel on {INFORMATION_SCHEMA}")));
                 }
-                return Ok((mention(information_schema::table(&planner.view, &path).await?, None), None));
+                return Ok((mention(information_schema::table(&planner.view, &path).await?, None), Vec::new()));
             }
-            let (table, metadata_table) = find_table(&planner.view, &path).await?;
-            (table.located(), Some(table), metadata_table)
+            let needed = if request.is_target { Privileges::ANY } else { Privileges::SELECT };
+            match find_relation(&planner.view, &path, needed).await? {
+                (Relation::Table(table), metadata_table) => (table.located(), Some(*table), metadata_table),
+                (Relation::View(_), _) if !is_plain => return Err(Error::unsupported("time travel on a view")),
+                (Relation::View(view), _) => {
+                    let (provider, read) = Box::pin(planner.expand(&view)).await?;
+                    return Ok((mention(provider, None), read));
+                }
+            }
         }
     };
     let version = match &request.version {
@@ -150,12 +199,30 @@ async fn load(planner: &Planner<'_>, request: &Request, index: usize) -> Result<
     };
     let head = read.clone().filter(|table| table.external.is_none()).zip(branch);
     let state = table.state(version)?;
+    let shield = match &read {
+        Some(read) => planner.shield(read, &state).await?,
+        None => None,
+    };
+    if let Some((kind, read)) = metadata_table.zip(read.as_ref()) {
+        use inspect::Kind::{Files, Manifests, Partitions, Snapshots};
+        let tells = match kind {
+            Files | Manifests | Partitions => planner.is_restricted(read).await?,
+            Snapshots => shield.as_ref().is_some_and(Shield::filters_rows),
+            _ => false,
+        };
+        if tells {
+            let reason = "restricts this user, and this metadata table would get around it";
+            return Err(Error::Restricted(format!("a policy of table {} {reason}", state.name)));
+        }
+    }
+    let read = Vec::from_iter(read);
     if let Some(kind) = metadata_table {
         let catalog = Arc::clone(&planner.engine.catalog);
         return Ok((mention(inspect::provider(catalog, state, kind, planner.session.time_zone())?, None), read));
     }
-    let rows = Rows { table, state, head };
-    Ok((mention(rows.provider(planner, Vec::new())?, Some(Arc::new(rows))), read))
+    let shield = shield.map(|shield| (shield, format!("{}#stored{variant}", state.name)));
+    let rows = Rows { table, state, head, shield };
+    Ok((mention(rows.provider(planner, Vec::new(), None)?, Some(Arc::new(rows))), read))
 }
 
 /// The session's branch, for what depends on a snapshot and has not been given one.
@@ -167,15 +234,19 @@ fn session_version(planner: &Planner<'_>, table: &Located, metadata_table: Optio
     (follows && branch != MAIN_BRANCH).then(|| Version::Ref(branch.to_owned()))
 }
 
-/// The table of this name, or failing that the one whose metadata table it is, as `t$files` is of `t`.
-pub(crate) async fn find_table(view: &View, path: &TablePath) -> Result<(Table, Option<inspect::Kind>)> {
-    match view.table(path).await {
-        Err(calve_catalog::Error::NotFound(ObjectPath::Table(_)))
+/// The table or view of this name, or failing that the table whose metadata table it is, as `t$files` is of `t`.
+pub(crate) async fn find_relation(
+    view: &View,
+    path: &TablePath,
+    needed: Privileges,
+) -> Result<(Relation, Option<inspect::Kind>)> {
+    match view.relation(path, needed).await {
+        Err(calve_catalog::Error::NotFound(ObjectPath::Table(_)) | calve_catalog::Error::Access(_))
             if let Some((name, suffix)) = path.table.value.rsplit_once('$')
                 && let Some(kind) = inspect::Kind::parse(&suffix.to_lowercase()) =>
         {
             let name = Ident { value: name.to_owned(), quoted: path.table.quoted };
-            Ok((view.table(&path.parent().table(name)).await?, Some(kind)))
+            Ok((Relation::Table(view.table_for(&path.parent().table(name), needed).await?.into()), Some(kind)))
         }
         found => Ok((found?, None)),
     }
@@ -222,7 +293,7 @@ impl RelationPlanner for Tables {
         let Some(mention) = self.mention(name) else { return Ok(RelationPlanning::Original(factor.into())) };
         let name = context.object_name_to_table_reference(name.clone())?;
         let scan = |name| LogicalPlanBuilder::scan(name, provider_as_source(Arc::clone(&mention.provider)), None);
-        let plan = match mention.variant {
+        let plan = match &mention.variant {
             Some(variant) => scan(TableReference::bare(format!("{}#{variant}", name.table())))?.alias(name)?,
             None => scan(name)?,
         };

@@ -37,7 +37,7 @@ impl Site {
     }
 
     pub(super) fn url(worker: &Member) -> Result<Url> {
-        let url = Url::parse(&format!("http://{}", worker.address));
+        let url = Url::parse(&format!("{}://{}", if worker.has_tls { "https" } else { "http" }, worker.address));
         url.map_err(|error| {
             exec_datafusion_err!("a worker advertises {}, which is no address: {error}", worker.address)
         })

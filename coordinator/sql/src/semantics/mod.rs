@@ -38,6 +38,8 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionConfig;
 
+use crate::seal;
+
 pub(crate) use assignment::assign_extension;
 pub(crate) use conversions::{as_wall_clock, with_seconds};
 pub(crate) use nanoseconds::{has_stored_nanos, needs_nanos};
@@ -72,6 +74,8 @@ pub(crate) fn session_state(runtime: &Runtime, time_zone: &str) -> SessionState 
         .with_default_features()
         .with_analyzer_rules(rules)
         .with_optimizer_rule(Arc::new(variants::sequence::NumberRows))
+        .with_optimizer_rule(Arc::new(seal::PassHarmlessFilters))
+        .with_query_planner(Arc::new(seal::Planner))
         .with_physical_optimizer_rules(nested_keys::physical_rules());
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(planners::Operators));
     runtime.configure(builder, time_zone).build()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema as ArrowSchema, SchemaRef};
 use calve_catalog::parameters::TRANSIENT;
-use calve_catalog::{CreateMode, Ident, ObjectPath, Table, TableDefinition, Target};
+use calve_catalog::{CreateMode, Ident, ObjectPath, Place, Privileges, Table, TableDefinition, Target};
 use calve_iceberg::arrow::schema_in_version;
 use calve_iceberg::{Field, FormatVersion, PartitionSpec, Properties, Schema, SortOrder, properties};
 
@@ -54,7 +54,7 @@ pub(crate) async fn run(
     let mut source = None;
     let base = match &create.source {
         TableSource::Columns(fields) => declared(fields.clone())?,
-        TableSource::Like(name) => like(&planner.view.table(&session.table(name)?).await?, asked)?,
+        TableSource::Like(name) => like(&planner.view.table_for(&session.table(name)?, Privileges::ANY).await?, asked)?,
         TableSource::Query { columns, query } => {
             let bound = source.insert(planner.bind(query).await?);
             let result = planner.plan(bound, parameters.map(|batch| (batch, 0)))?;
@@ -69,6 +69,14 @@ pub(crate) async fn run(
         }
     };
     calve_iceberg::arrow::storage_schema(&base.schema)?;
+    if create.mode == CreateMode::OrReplace
+        && let Some(read) = source.as_ref().map(Bound::tables)
+        && let Ok(replaced) = planner.view.table_for(&path, Privileges::ANY).await
+        && read.iter().any(|table| table.id == replaced.id)
+        && let Some(shield) = planner.shield(&replaced, &replaced.located().state(None)?).await?
+    {
+        return Err(shield.refusal("replacing it with what this user sees of it"));
+    }
     let exists = || Ok(Outcome::done(format!("table {path} already exists; nothing was changed")));
     let Some(staged) =
         engine.catalog.stage_table(&session.principal, &path, define(base, create, given)?, create.mode).await?
@@ -102,7 +110,7 @@ fn plain(fields: Vec<Field>, format_version: FormatVersion) -> TableDefinition {
         sort_order: SortOrder::unsorted(),
         properties: Properties::new(),
         format_version,
-        base_location: None,
+        place: Place::Usual,
     }
 }
 
@@ -121,7 +129,7 @@ fn like(table: &Table, asked: Option<FormatVersion>) -> Result<TableDefinition> 
         sort_order: SortOrder::clone(metadata.default_sort_order()),
         properties: definition::portable_properties(table),
         format_version,
-        base_location: None,
+        place: Place::Usual,
     })
 }
 
@@ -133,7 +141,11 @@ fn forget_past(field: &mut Field, version: FormatVersion) {
 }
 
 /// The columns of a query's result, under the names and types that the statement lists for them.
-fn columns_of(result: &Planned, listed: &[(Ident, Option<Field>)], version: FormatVersion) -> Result<Vec<Field>> {
+pub(super) fn columns_of(
+    result: &Planned,
+    listed: &[(Ident, Option<Field>)],
+    version: FormatVersion,
+) -> Result<Vec<Field>> {
     let mut fields = Vec::new();
     for (index, column) in result.schema.fields().iter().enumerate() {
         let name = match listed.get(index) {
@@ -186,7 +198,7 @@ fn define(mut table: TableDefinition, create: &CreateTable, given: Properties) -
     if let Some(keys) = &create.with.cluster_by {
         table.sort_order = columns.sort_order(keys)?;
     }
-    table.base_location = create.with.options.get(BASE_LOCATION).cloned().flatten();
+    table.place = create.with.options.get(BASE_LOCATION).cloned().flatten().map_or(Place::Usual, Place::Base);
     table.properties.extend(given);
     table.properties.extend(create.transient.then(|| (TRANSIENT.to_owned(), true.to_string())));
     Ok(table)

@@ -1,22 +1,34 @@
 //! `GET_DDL`: the statements that would create an object again, without its rows.
 
 use calve_catalog::parameters::{self, Parameter, TRANSIENT};
-use calve_catalog::{External, Ident, ObjectInfo, Table, TablePath, View};
+use calve_catalog::{External, Ident, ObjectInfo, ObjectKind, ObjectPath, Privileges, Table, TablePath, View};
 use calve_iceberg::properties::{GC_ENABLED, NAME_MAPPING};
 use calve_iceberg::{NullOrder, PartitionField, Properties, Schema, SortDirection, SortField, Transform};
 use itertools::Itertools;
 
 use super::listing::{self, FoundSchema};
 use super::table_options::COMMENT;
+use super::{protection, views};
 use crate::parse::{Name, field_text, name_text, options_text, string_text};
 use crate::{Error, Result, Session};
+
+const RULES: [ObjectKind; 3] = [ObjectKind::Tag, ObjectKind::MaskingPolicy, ObjectKind::RowAccessPolicy];
 
 pub(crate) async fn of(view: &View, session: &Session, kind: &str, name: &Name) -> Result<String> {
     let (mut statements, schemas) = match kind.to_uppercase().as_str() {
         "TABLE" | "ICEBERG_TABLE" | "ICEBERG TABLE" | "EXTERNAL_TABLE" | "EXTERNAL TABLE" => {
             let path = session.table(name)?;
             let info = view.table_info(&path).await?;
-            return table_text(view, &Ident::exact(&info.name).to_string(), &path, &info).await;
+            let (create, attachments) = table_text(view, &Ident::exact(&info.name).to_string(), &path, &info).await?;
+            return Ok([create].into_iter().chain(attachments).join("\n"));
+        }
+        "VIEW" => {
+            let found = view.saved_view(&session.table(name)?, Privileges::ANY).await?;
+            return views::definition(&found.path.table.to_string(), &found);
+        }
+        word if let Some(kind) = RULES.into_iter().find(|kind| kind.word() == word.replace('_', " ")) => {
+            let info = view.info(&session.object(kind, name)?, Privileges::ANY).await?;
+            return Ok(protection::definition(&Ident::exact(&info.name).to_string(), &info));
         }
         "SCHEMA" => {
             let path = session.schema(name)?;
@@ -37,17 +49,37 @@ pub(crate) async fn of(view: &View, session: &Session, kind: &str, name: &Name) 
         }
         other => return Err(Error::Unsupported(format!("GET_DDL of a {other}"))),
     };
+    // A policy or a view may read the tables of any schema, and a view those that are older than itself.
+    let (mut rules, mut attachments) = (Vec::new(), Vec::new());
     for schema in &schemas {
         let name = format!("{}.{}", Ident::exact(&schema.database), Ident::exact(&schema.info.name));
         statements.push(container_text("SCHEMA", &name, &schema.info));
         for found in listing::tables(view, std::slice::from_ref(schema), |_| true).await? {
             if !found.info.temporary {
-                statements.push(table_text(view, &found.path.to_string(), &found.path, &found.info).await?);
+                let (create, more) = table_text(view, &found.path.to_string(), &found.path, &found.info).await?;
+                statements.push(create);
+                attachments.extend(more);
             }
         }
         statements.extend(super::functions::definitions(view, schema).await?);
+        for kind in RULES {
+            let all = view.list(&ObjectPath::Schema(schema.path()), kind).await?;
+            rules.extend(
+                all.iter().map(|info| protection::definition(&format!("{name}.{}", Ident::exact(&info.name)), info)),
+            );
+        }
     }
-    Ok(statements.join("\n\n"))
+    let found = listing::views(view, &schemas, |_| true).await?.into_iter().filter(|found| found.view.shows_text);
+    for found in found.sorted_by_key(|found| found.info.created_ms) {
+        statements.push(views::definition(&found.path.to_string(), &found.view)?);
+    }
+    Ok([statements, rules, attachments].concat().join("\n\n"))
+}
+
+/// Adds the semicolon to a statement that holds a user's text, whose last line may end in a comment.
+pub(super) fn ended(statement: String) -> String {
+    let last = statement.lines().last().unwrap_or_default();
+    if last.contains("--") || last.contains("//") { statement + "\n;" } else { statement + ";" }
 }
 
 fn container_text(kind: &str, name: &str, info: &ObjectInfo) -> String {
@@ -57,11 +89,19 @@ fn container_text(kind: &str, name: &str, info: &ObjectInfo) -> String {
     format!("CREATE OR REPLACE {transient}{kind} {name}{parameters}{};", comment.unwrap_or_default())
 }
 
-async fn table_text(view: &View, name: &str, path: &TablePath, info: &ObjectInfo) -> Result<String> {
-    Ok(match &info.external {
-        Some(external) => external_text(name, external, info),
-        None => managed_text(name, &view.table(path).await?, info),
-    })
+/// The statement that creates a table, and those that attach its policies and tags.
+async fn table_text(view: &View, name: &str, path: &TablePath, info: &ObjectInfo) -> Result<(String, Vec<String>)> {
+    let has_none = |it: calve_catalog::Protection| !it.has_policies() && it.tags.is_empty();
+    if let Some(external) = &info.external
+        && has_none(view.tags(&ObjectPath::Table(path.clone())).await?)
+    {
+        // Its location may be slow or gone.
+        return Ok((external_text(name, external, info), Vec::new()));
+    }
+    let table = view.table_for(path, Privileges::ANY).await?;
+    let create =
+        info.external.as_ref().map_or_else(|| managed_text(name, &table, info), |it| external_text(name, it, info));
+    Ok((create, protection::attachments(name, &table)))
 }
 
 fn external_text(name: &str, external: &External, info: &ObjectInfo) -> String {

@@ -8,6 +8,7 @@ use arrow::array::{RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result as DfResult;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::sql::sqlparser::ast::Query;
@@ -21,7 +22,7 @@ use crate::change::statement;
 use crate::parse::Change;
 use crate::query::Planner;
 use crate::run::{Attempt, Site, route};
-use crate::{Engine, Result, Session};
+use crate::{Engine, Result, Session, seal};
 
 /// Of the many figures that operators keep, those that tell a user where rows and time went.
 const FIGURES: [&str; 9] = [
@@ -51,6 +52,9 @@ pub(crate) async fn run(
     let planner = Planner::new(engine, session).await?;
     let planned = planner.plan(&planner.bind(query).await?, parameters.map(|batch| (batch, 0)))?;
     let attempt = Attempt::first(engine, session, planner.state.clone()).await?;
+    if seal::has_seal(&planned.plan)? {
+        return sealed(&attempt, &planned.plan, analyze).await;
+    }
     let placed = attempt.place(attempt.physical(&planned.plan).await?, analyze).await?;
     let planning = started.elapsed();
 
@@ -75,9 +79,24 @@ pub(crate) async fn change(
 ) -> Result<RecordBatch> {
     let planner = Planner::new(engine, session).await?;
     let attempt = Attempt::first(engine, session, planner.state.clone()).await?;
+    let query = statement::query(&planner, change, parameters.map(|batch| (batch, 0))).await?;
+    if seal::has_seal(&query)? {
+        return sealed(&attempt, &query, false).await;
+    }
     let plan = statement::plan(&planner, &attempt, change, parameters.map(|batch| (batch, 0))).await?;
     let mut lines = Vec::new();
     describe(&attempt.place(plan, false).await?.plan, &attempt.site, 0, false, &mut lines)?;
+    Ok(RecordBatch::try_new(schema(), vec![Arc::new(StringArray::from(lines))])?)
+}
+
+/// The physical plan has figures of files and rows, and the text of what hides them.
+async fn sealed(attempt: &Attempt<'_>, plan: &LogicalPlan, analyze: bool) -> Result<RecordBatch> {
+    let mut lines = Vec::new();
+    seal::describe(&attempt.optimized(plan).await?, 0, &mut lines);
+    if analyze {
+        let rows = attempt.start(plan).await?.try_fold(0, |rows, batch| async move { Ok(rows + batch.num_rows()) });
+        lines.push(format!("{} rows", rows.await?));
+    }
     Ok(RecordBatch::try_new(schema(), vec![Arc::new(StringArray::from(lines))])?)
 }
 

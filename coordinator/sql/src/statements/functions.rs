@@ -1,7 +1,7 @@
 //! Creating, dropping, listing and describing SQL functions.
 
 use arrow::array::RecordBatch;
-use calve_catalog::{CreateMode, Ident, SchemaPath, SqlFunction, TypedName, View};
+use calve_catalog::{CreateMode, Ident, SqlFunction, TypedName, View};
 use itertools::Itertools;
 
 use super::listing::{FoundSchema, Listing};
@@ -40,7 +40,7 @@ pub(crate) async fn run(engine: &Engine, session: &Session, statement: &Function
     }))
 }
 
-fn list_text(names: &[TypedName]) -> String {
+pub(super) fn list_text(names: &[TypedName]) -> String {
     format!("({})", names.iter().map(|typed| format!("{} {}", Ident::exact(&typed.name), typed.r#type)).join(", "))
 }
 
@@ -63,7 +63,7 @@ fn definition(name: &str, function: &SqlFunction) -> String {
 
 /// For all of a schema's functions, the oldest first, since a function can only call those that exist.
 pub(super) async fn definitions(view: &View, schema: &FoundSchema) -> Result<Vec<String>> {
-    let path = path_of(schema);
+    let path = schema.path();
     let functions = view.functions(&path).await?.into_iter().sorted_by_key(|function| function.created_ms);
     Ok(functions.map(|function| definition(&format!("{path}.{}", Ident::exact(&function.name)), &function)).collect())
 }
@@ -72,10 +72,6 @@ pub(super) async fn definitions(view: &View, schema: &FoundSchema) -> Result<Vec
 pub(crate) async fn definition_of(view: &View, session: &Session, signature: &str) -> Result<String> {
     let function = find(view, session, &Signature::parse(signature)?).await?;
     Ok(definition(&Ident::exact(&function.name).to_string(), &function))
-}
-
-fn path_of(schema: &FoundSchema) -> SchemaPath {
-    SchemaPath { database: Ident::exact(&schema.database), schema: Ident::exact(&schema.info.name) }
 }
 
 async fn find(view: &View, session: &Session, signature: &Signature) -> Result<SqlFunction> {
@@ -100,7 +96,7 @@ pub(super) async fn show(view: &View, schemas: &[FoundSchema], wanted: impl Fn(&
     let mut found = Vec::new();
     for schema in schemas {
         found.extend(
-            view.functions(&path_of(schema))
+            view.functions(&schema.path())
                 .await?
                 .into_iter()
                 .filter(|function| wanted(&function.name))

@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
-use calve_catalog::{ObjectPath, TablePath, View};
+use calve_catalog::{ObjectKind, ObjectPath, TablePath, View};
 use calve_iceberg::{Field, PrimitiveType};
 use datafusion::catalog::{MemTable, TableProvider};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::listing::{self, CONCURRENT_LOADS, FoundTable, Listing};
+use super::listing::{self, CONCURRENT_LOADS, FoundSchema, FoundTable, Listing};
+use super::{protection, query_history, views};
 use crate::Result;
 use crate::parse::type_text;
 
 pub(crate) async fn table(view: &View, path: &TablePath) -> Result<Arc<dyn TableProvider>> {
+    if path.table.stored() == "query_history" {
+        return query_history::table(view);
+    }
     let schemas = listing::schemas(view, vec![view.database(&path.database).await?]).await?;
     let rows = match path.table.stored().as_str() {
         "databases" => Listing::of(&view.databases().await?)
@@ -28,8 +32,9 @@ pub(crate) async fn table(view: &View, path: &TablePath) -> Result<Arc<dyn Table
             .time("created", |schema| schema.info.created_ms)
             .maybe_text("comment", |schema| schema.info.comment.as_ref())
             .finish(),
-        "tables" => in_table(Listing::of(&listing::tables(view, &schemas, |_| true).await?), |found| found)
+        "tables" => in_table(Listing::of(&relations(view, &schemas).await?), |found| &found.path)
             .text("table_type", |found| match &found.info {
+                info if info.kind == ObjectKind::View => "VIEW",
                 info if info.external.is_some() => "EXTERNAL TABLE",
                 info if info.temporary => "TEMPORARY TABLE",
                 _ => "BASE TABLE",
@@ -41,17 +46,35 @@ pub(crate) async fn table(view: &View, path: &TablePath) -> Result<Arc<dyn Table
             .maybe_time("last_altered", |found| Some(found.metadata.as_ref()?.last_updated_ms()))
             .maybe_text("comment", |found| found.info.comment.as_ref())
             .finish(),
-        "columns" => columns(view, &listing::tables(view, &schemas, |_| true).await?).await,
+        "columns" => columns(view, &relations(view, &schemas).await?).await,
+        "views" => in_table(Listing::of(&listing::views(view, &schemas, |_| true).await?), |found| &found.path)
+            .text("table_owner", |found| &found.info.owner)
+            .maybe_text("view_definition", |found| views::text_of(&found.view))
+            .text("is_secure", |found| if found.view.is_secure { "YES" } else { "NO" })
+            .time("created", |found| found.info.created_ms)
+            .maybe_text("comment", |found| found.info.comment.as_ref())
+            .finish(),
+        name @ ("policy_references" | "tag_references") => {
+            protection::references(view, &path.database, name.starts_with("tag")).await
+        }
         _ => Err(calve_catalog::Error::NotFound(ObjectPath::Table(path.clone())).into()),
     }?;
     Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?))
 }
 
-fn in_table<'a, T>(listing: Listing<'a, T>, table: fn(&'a T) -> &'a FoundTable) -> Listing<'a, T> {
+/// The tables, and then the views.
+async fn relations(view: &View, schemas: &[FoundSchema]) -> Result<Vec<FoundTable>> {
+    let mut all = listing::tables(view, schemas, |_| true).await?;
+    let views = listing::views(view, schemas, |_| true).await?.into_iter();
+    all.extend(views.map(|found| FoundTable { path: found.path, info: found.info, metadata: None, shows_size: false }));
+    Ok(all)
+}
+
+fn in_table<'a, T>(listing: Listing<'a, T>, table: fn(&'a T) -> &'a TablePath) -> Listing<'a, T> {
     listing
-        .text("table_catalog", |item| &table(item).path.database.value)
-        .text("table_schema", |item| &table(item).path.schema.value)
-        .text("table_name", |item| &table(item).info.name)
+        .text("table_catalog", |item| &table(item).database.value)
+        .text("table_schema", |item| &table(item).schema.value)
+        .text("table_name", |item| &table(item).table.value)
 }
 
 async fn columns(view: &View, tables: &[FoundTable]) -> Result<arrow::array::RecordBatch> {
@@ -65,7 +88,7 @@ async fn columns(view: &View, tables: &[FoundTable]) -> Result<arrow::array::Rec
         Some(&PrimitiveType::Decimal { precision, scale }) => Some((precision.into(), scale.into())),
         _ => None,
     };
-    in_table(Listing::of(&rows.collect_vec()), |(found, ..)| found)
+    in_table(Listing::of(&rows.collect_vec()), |(found, ..)| &found.path)
         .text("column_name", |(_, field, _)| &field.name)
         .number("ordinal_position", |(.., position)| Some(*position))
         .maybe_text("column_default", |(_, field, _)| crate::parse::default_text(field))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
-use calve_catalog::{Commit, Ident, TableChange, TablePath, Target, Token};
+use calve_catalog::{Commit, Ident, Privileges, TableChange, TablePath, Target, Token};
 use calve_iceberg::arrow::{sql_field, write_default};
 use calve_iceberg::{DataFile, Field, PrimitiveType};
 use calve_worker::functions::is_uuid;
@@ -23,7 +23,7 @@ use crate::parse::Insert;
 use crate::query::{Bound, Planner, parameter_index, parameter_schema};
 use crate::run::{Input, write};
 use crate::session::UTC;
-use crate::{Counts, Engine, Error, Outcome, Result, Session, semantics};
+use crate::{Counts, Engine, Error, Outcome, Replace, Result, Session, semantics};
 
 /// Which of the source's columns goes to each of the table's.
 pub(crate) struct Assignment<'a> {
@@ -116,7 +116,8 @@ pub(crate) async fn parameters(engine: &Engine, session: &Session, insert: &Inse
         return Ok(parameter_schema(Vec::new()));
     }
     let planner = Planner::new(engine, session).await?;
-    let target = Target::Existing(planner.view.writable_table(&session.table(&insert.table)?).await?);
+    let target =
+        Target::Existing(planner.view.writable_table(&session.table(&insert.table)?, Privileges::INSERT).await?);
     let Some(source) = &insert.source else { return Ok(parameter_schema(Vec::new())) };
     let Some(rows) = values::rows_of(source) else {
         return Ok(parameter_schema(planner.parameter_types(&planner.bind(source).await?, count)?));
@@ -179,7 +180,8 @@ async fn once(
     parameters: Option<&RecordBatch>,
 ) -> Result<Step> {
     let planner = Planner::new(engine, session).await?;
-    let table = planner.view.writable_table(path).await?;
+    let replace = if insert.overwrites { Replace::All } else { Replace::Nothing };
+    let table = planner.view.writable_table(path, replace.privileges()).await?;
     let (branch, target) = (session.writable_branch(&table)?.to_owned(), Target::Existing(table.clone()));
     let assignment = Assignment::new(&target, &insert.columns)?;
     let files = match &insert.source {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMillisecondArray};
 use arrow::datatypes::{Field, Schema};
-use calve_catalog::{Ident, ObjectInfo, SchemaPath, TablePath, View};
+use calve_catalog::{
+    Ident, ObjectInfo, ObjectKind, ObjectPath, Privileges, Relation, SavedView, SchemaPath, TablePath, View,
+};
 use calve_iceberg::TableMetadata;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -64,29 +66,48 @@ pub(super) struct FoundSchema {
     pub(super) info: ObjectInfo,
 }
 
+impl FoundSchema {
+    pub(super) fn path(&self) -> SchemaPath {
+        SchemaPath { database: Ident::exact(&self.database), schema: Ident::exact(&self.info.name) }
+    }
+}
+
+pub(super) struct FoundView {
+    pub(super) path: TablePath,
+    pub(super) info: ObjectInfo,
+    pub(super) view: SavedView,
+}
+
 pub(super) struct FoundTable {
     /// In the stored spellings.
     pub(super) path: TablePath,
     pub(super) info: ObjectInfo,
     /// None for an external table, whose location may be slow or gone.
     pub(super) metadata: Option<Arc<TableMetadata>>,
+    /// Whether the caller may know how much it holds.
+    pub(super) shows_size: bool,
 }
 
 impl FoundTable {
     /// One of the totals in the current snapshot's summary.
     pub(super) fn total(&self, key: &str) -> Option<i64> {
-        self.metadata.as_ref()?.current_snapshot().map_or(Some(0), |snapshot| snapshot.summary.get(key)?.parse().ok())
+        let metadata = self.metadata.as_ref().filter(|_| self.shows_size)?;
+        metadata.current_snapshot().map_or(Some(0), |snapshot| snapshot.summary.get(key)?.parse().ok())
     }
 }
 
-/// A table's columns. An external table whose location cannot be read has none, so that the others are still listed.
+/// A table's or a view's columns. An external table whose location cannot be read has none, so that the others are still listed.
 pub(crate) async fn columns(view: &View, path: &TablePath) -> Result<Vec<calve_iceberg::Field>> {
-    match view.table(path).await.and_then(|table| table.located().columns()) {
-        Err(error) if view.table_info(path).await?.external.is_some() => {
+    let columns = |relation| match relation {
+        Relation::Table(table) => Ok(table.located().columns()?),
+        Relation::View(view) => Ok(view.metadata.current()?.1.fields().to_vec()),
+    };
+    match view.relation(path, Privileges::ANY).await.map_err(crate::Error::from).and_then(columns) {
+        Err(error) if view.table_info(path).await.is_ok_and(|info| info.external.is_some()) => {
             tracing::warn!(%error, table = %path, "the table is listed without its columns");
             Ok(Vec::new())
         }
-        columns => Ok(columns?),
+        columns => columns,
     }
 }
 
@@ -107,13 +128,35 @@ pub(super) async fn tables(
 ) -> Result<Vec<FoundTable>> {
     let mut loads = Vec::new();
     for schema in schemas {
-        let path = SchemaPath { database: Ident::exact(&schema.database), schema: Ident::exact(&schema.info.name) };
+        let path = schema.path();
         for info in view.tables(&path).await?.into_iter().filter(|info| wanted(&info.name)) {
             let path = path.table(Ident::exact(&info.name));
             loads.push(async move {
-                let metadata = if info.external.is_some() { None } else { Some(view.table(&path).await?.metadata) };
-                Ok(FoundTable { path, info, metadata })
+                let table =
+                    if info.external.is_some() { None } else { Some(view.table_for(&path, Privileges::ANY).await?) };
+                let shows_size = table.as_ref().is_some_and(|table| {
+                    table.protection.row_filter.is_none()
+                        && table.held.intersects(Privileges::SELECT | Privileges::MONITOR)
+                });
+                Ok(FoundTable { path, info, metadata: table.map(|table| table.metadata), shows_size })
             });
+        }
+    }
+    stream::iter(loads).buffered(CONCURRENT_LOADS).try_collect().await
+}
+
+pub(super) async fn views(
+    view: &View,
+    schemas: &[FoundSchema],
+    wanted: impl Fn(&str) -> bool,
+) -> Result<Vec<FoundView>> {
+    let mut loads = Vec::new();
+    for schema in schemas {
+        for info in view.list(&ObjectPath::Schema(schema.path()), ObjectKind::View).await? {
+            let (path, is_wanted) = (schema.path().table(Ident::exact(&info.name)), wanted(&info.name));
+            loads.extend(is_wanted.then_some(async move {
+                Ok(FoundView { view: view.saved_view(&path, Privileges::ANY).await?, path, info })
+            }));
         }
     }
     stream::iter(loads).buffered(CONCURRENT_LOADS).try_collect().await

@@ -1,5 +1,6 @@
 //! One module for each family of statements.
 
+pub(crate) mod access;
 pub(crate) mod alter;
 pub(crate) mod create_table;
 mod defaults;
@@ -12,8 +13,12 @@ pub(crate) mod insert;
 pub(crate) mod listing;
 pub(crate) mod objects;
 mod parameters;
+mod protection;
+mod query_history;
+pub(crate) mod rules;
 pub(crate) mod select;
 pub(crate) mod show;
 mod table_options;
 pub(crate) mod transaction;
 mod values;
+pub(crate) mod views;

@@ -7,9 +7,7 @@ use crate::{Engine, Error, Outcome, Result, Session};
 
 pub(crate) async fn run(engine: &Engine, session: &mut Session, statement: &ObjectStatement) -> Result<Outcome> {
     let (catalog, principal) = (&engine.catalog, &session.principal);
-    let created = |path: ObjectPath, is_new| {
-        if is_new { format!("{path} created") } else { format!("{path} already exists; nothing was changed") }
-    };
+    let created = |path: ObjectPath, is_new| super::access::created(&path.to_string(), is_new);
     let missing = |path: ObjectPath| format!("{path} does not exist; nothing was changed");
     Ok(Outcome::done(match statement {
         ObjectStatement::CreateContainer { kind, name, mode, settings } => {

@@ -2,7 +2,7 @@
 
 use arrow::array::RecordBatch;
 use calve_catalog::parameters::{self, Level};
-use calve_catalog::{Ident, ObjectPath, View};
+use calve_catalog::{Ident, ObjectPath, Privileges, View};
 
 use super::listing::Listing;
 use crate::parse::{Holder, Scope};
@@ -28,7 +28,7 @@ pub(super) async fn show(
     let mut rows = match holder {
         Holder::Session => of_session(session),
         Holder::Table(name) => {
-            let table = view.table(&session.table(name)?).await?;
+            let table = view.table_for(&session.table(name)?, Privileges::ANY).await?;
             at(Level::Table, |parameter| table.inherited.for_table(parameter, &table.metadata))
         }
         Holder::Container(scope) => {

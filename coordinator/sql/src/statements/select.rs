@@ -52,7 +52,7 @@ pub(crate) async fn run(
         let shared = Arc::clone(&shared);
         async move {
             let (engine, session, view, state, bound, parameters) = shared.as_ref();
-            let planner = Planner { engine, session, view: view.clone(), state: state.clone() };
+            let planner = Planner::at(engine, session, view.clone(), state.clone());
             let plan = planner.plan(bound, parameters.as_ref().map(|batch| (batch, row)))?.plan;
             start(engine, session, planner.state, &plan).await
         }

@@ -3,15 +3,15 @@
 use arrow::array::{RecordBatch, StringArray};
 use arrow::compute::ilike;
 use calve_catalog::parameters::is_transient;
-use calve_catalog::{Ident, ObjectInfo, View};
+use calve_catalog::{Ident, ObjectInfo, ObjectKind, Privileges, Relation, View};
 use calve_iceberg::arrow::schema_from_arrow;
 use calve_iceberg::{Field, PartitionSpec, Schema};
 use itertools::Itertools;
 
 use super::listing::{self, FoundSchema, FoundTable, Listing};
-use super::{definition, functions, parameters};
+use super::{access, definition, functions, parameters, protection, views};
 use crate::parse::{Scope, Show, Subject, type_text};
-use crate::query::find_table;
+use crate::query::find_relation;
 use crate::session::UTC;
 use crate::{Engine, Result, Session, inspect};
 
@@ -46,8 +46,13 @@ pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Resu
             tables(&found)
         }
         Subject::Columns(name) => {
-            let (table, metadata_table) = find_table(&view, &session.table(name)?).await?;
-            let table = table.located();
+            let (table, metadata_table) = match find_relation(&view, &session.table(name)?, Privileges::ANY).await? {
+                (Relation::Table(table), metadata_table) => (table.located(), metadata_table),
+                (Relation::View(found), _) => {
+                    let (_, schema) = found.metadata.current()?;
+                    return columns(schema.fields(), schema, &PartitionSpec::unpartitioned(), wanted);
+                }
+            };
             let state = table.state(None)?;
             match metadata_table {
                 None => columns(&table.columns()?, &state.schema, table.metadata.default_spec(), wanted),
@@ -58,12 +63,12 @@ pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Resu
                 }
             }
         }
-        Subject::Properties(name) => {
-            Listing::of(&view.table(&session.table(name)?).await?.metadata.properties().iter().collect_vec())
-                .text("key", |(key, _)| key)
-                .text("value", |(_, value)| value)
-                .finish()
-        }
+        Subject::Properties(name) => Listing::of(
+            &view.table_for(&session.table(name)?, Privileges::ANY).await?.metadata.properties().iter().collect_vec(),
+        )
+        .text("key", |(key, _)| key)
+        .text("value", |(_, value)| value)
+        .finish(),
         Subject::CreateTable(name) => {
             Listing::of(&[definition::of(&view, session, "TABLE", name).await?]).text("ddl", |text| text).finish()
         }
@@ -71,7 +76,21 @@ pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Resu
         Subject::History(kind, scope) => super::history::show::list(&view, session, *kind, scope, wanted).await,
         Subject::Functions(scope) => functions::show(&view, &schemas(&view, session, scope).await?, wanted).await,
         Subject::Function(signature) => functions::describe(&view, session, signature).await,
+        Subject::Objects(ObjectKind::View, scope) => {
+            views::show(&listing::views(&view, &schemas(&view, session, scope).await?, wanted).await?)
+        }
+        Subject::Objects(kind, scope) => {
+            protection::show(&view, *kind, &schemas(&view, session, scope).await?, wanted).await
+        }
+        Subject::Rule(kind, name) => {
+            protection::describe(&view.info(&session.object(*kind, name)?, Privileges::ANY).await?)
+        }
+        Subject::CreateView(name) => {
+            Listing::of(&[definition::of(&view, session, "VIEW", name).await?]).text("ddl", |text| text).finish()
+        }
+        Subject::Access(subject) => access::show(&view, session, subject, wanted).await,
         Subject::Workers => {
+            view.authorize(Privileges::MONITOR).await?;
             let workers = match &engine.workers {
                 Some(directory) => directory.current_members().await?,
                 None => Vec::new(),

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
-use calve_catalog::{Catalog, ScanCounts, ScanFilter, ScanPlan, Table, TableRead, TableState};
+use calve_catalog::{Catalog, ScanCounts, ScanFilter, ScanPlan, Table, TableRead, TableState, Trace};
 use calve_iceberg::{Field, Predicate, Schema};
 use calve_proto::plan::Origin;
 use calve_worker::scan::{Kept, Scan, ScanExec};
@@ -41,6 +41,8 @@ pub(crate) struct ReadOptions {
     /// The table and branch, if it is the head of one that is read. Later commits there may conflict with the read.
     pub(crate) head: Option<(Table, String)>,
     pub(crate) chosen: Option<Arc<Chosen>>,
+    /// Is told how large the files are that the filters leave.
+    pub(crate) trace: Trace,
 }
 
 /// Some of a table's files, to be read in place of those that a filter would pick.
@@ -171,6 +173,9 @@ impl TableProvider for Provider {
             None => self.shown.fields().to_vec(),
         };
 
+        self.options
+            .trace
+            .note_scanned(plan.files.iter().map(|it| it.file().size.unsigned_abs()).fold(0, u64::saturating_add));
         let mut scan = scan(&plan, table, columns, site.total_threads())?;
         let ScanCounts { manifests_kept, manifests_skipped, files_kept, files_skipped, deletes_kept, deletes_skipped } =
             plan.counts;

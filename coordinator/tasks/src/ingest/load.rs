@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use calve_catalog::{Catalog, CreateMode, Ident, ObjectPath, TableDefinition, TablePath, Target};
+use calve_catalog::{
+    Catalog, CreateMode, ErrorKind, Ident, ObjectPath, Place, Privileges, TableDefinition, TablePath, Target,
+};
 use calve_iceberg::{DataFile, FormatVersion, PartitionSpec, Properties, Schema, SortOrder};
 use calve_proto::plan::FileTask;
 use calve_proto::store::{JobInput, JobName};
@@ -42,28 +44,54 @@ pub(crate) async fn step(catalog: &Arc<Catalog>, session: &Session, part: &JobIn
     if part.target() == Replace {
         session.check_replaceable(&view, &path).await?;
     }
-    match (view.writable_table(&path).await, part.target()) {
+    let needed = match part.target() {
+        Append | CreateOrAppend => replaced(part)?.privileges(),
+        Replace => Privileges::ADMIN,
+        Create | CreateIfAbsent => Privileges::ANY,
+    };
+    let step = match (view.writable_table(&path, needed).await, part.target()) {
         (Ok(table), Append | CreateOrAppend) => Ok(Step::Load(load(session, Target::Existing(table), part)?.into())),
-        (Ok(_), Create) => Err(AlreadyExists(ObjectPath::Table(path)).into()),
+        (Ok(_), Create) => Err(AlreadyExists(ObjectPath::Table(path.clone())).into()),
         (Ok(_), CreateIfAbsent) => Ok(Step::Nothing),
         (Ok(_) | Err(NotFound(ObjectPath::Table(_))), Replace) => Ok(Step::Create(CreateMode::OrReplace)),
         (Err(error @ NotFound(ObjectPath::Table(_))), Append) => Err(Error::NoTable(error)),
         (Err(NotFound(ObjectPath::Table(_))), _) => Ok(Step::Create(CreateMode::Create)),
         (Err(error), _) => Err(error.into()),
+    }?;
+    if let Step::Create(_) = step {
+        view.info(&ObjectPath::Schema(path.parent()), Privileges::CREATE_TABLE).await?;
     }
+    Ok(step)
 }
 
-fn load(session: &Session, target: Target, part: &JobInput) -> Result<Load> {
-    let replace = match Mode::try_from(part.mode).map_err(|_| Error::Mode(part.mode))? {
+fn replaced(part: &JobInput) -> Result<Replace> {
+    Ok(match Mode::try_from(part.mode).map_err(|_| Error::Mode(part.mode))? {
         Mode::Append => Replace::Nothing,
         Mode::Overwrite => Replace::All,
         Mode::ReplacePartitions => Replace::Partitions,
         Mode::Upsert => Replace::Keys(part.key.clone()),
-    };
-    Ok(Load::new(session, target, Some(part.branch.as_str()).filter(|name| !name.is_empty()), replace)?)
+    })
+}
+
+fn load(session: &Session, target: Target, part: &JobInput) -> Result<Load> {
+    Ok(Load::new(session, target, Some(part.branch.as_str()).filter(|name| !name.is_empty()), replaced(part)?)?)
+}
+
+/// Fails if the session may not do what the job asks. Any other obstacle is left for the job to meet.
+pub(crate) async fn authorize(catalog: &Arc<Catalog>, session: &Session, input: &JobInput) -> Result<()> {
+    for part in parts(input) {
+        if !part.sources.is_empty() {
+            catalog.authorize(&session.principal, Privileges::USE_LOCATION).await?;
+        }
+        if let Some(denial) = step(catalog, session, part).await.err().filter(|it| it.kind() == ErrorKind::Denied) {
+            return Err(denial);
+        }
+    }
+    Ok(())
 }
 
 pub(crate) async fn run(engine: &Arc<Engine>, session: &Session, input: &JobInput, claim: &Claim) -> Result<()> {
+    authorize(engine.catalog(), session, input).await?;
     let (mut sources, mut files) = (Vec::new(), 0);
     for part in parts(input) {
         let found = sources::find(engine.catalog().storage(), &claim.staging, part).await?;
@@ -158,7 +186,7 @@ async fn prepare(
         spec: PartitionSpec::unpartitioned(),
         sort_order: SortOrder::unsorted(),
         properties: Properties::new(),
-        base_location: None,
+        place: Place::Usual,
     };
     sources.iter_mut().for_each(|source| source.file.guessed_types = true);
     let staged = catalog.stage_table(&session.principal, &path, definition, mode).await?;

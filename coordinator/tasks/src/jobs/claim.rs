@@ -22,7 +22,7 @@ pub(crate) struct Claim {
     lease: Lease,
     record: Record,
     job: Mutex<Job>,
-    id: String,
+    pub(super) id: String,
     /// The revision at which this process wrote the owner key.
     since: Revision,
     pub(crate) staging: Staging,

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use calve_catalog::{Action, Catalog, Principal, Securable, TablePath};
+use calve_catalog::{Catalog, ErrorKind, Principal, Privileges, Recording, TablePath};
 use calve_proto::store::JobInput;
 use calve_proto::v1::{Job, JobState, ListRequest, ListResponse};
 use calve_sql::{Engine, Session};
@@ -72,6 +72,7 @@ impl Jobs {
     /// Waits until this process's jobs have ended and cleaned up.
     pub async fn idle(&self) {
         self.tasks.wait().await;
+        self.catalog().flush_history().await;
     }
 
     fn catalog(&self) -> &Arc<Catalog> {
@@ -82,9 +83,13 @@ impl Jobs {
         Ok(Lease::acquire(self.ledger.0.clone(), LEASE_TTL, &self.io).await?)
     }
 
+    fn start_recording(&self, session: &mut Session, id: &str) -> Recording {
+        self.catalog().start_recording(&mut session.principal, "job", &format!("ingest {id}"))
+    }
+
     /// Without `input`, the job's own is read from its staging folder.
-    fn run(&self, claim: Claim, session: Session, input: Option<JobInput>) -> JoinHandle<Result<u64>> {
-        let engine = self.engine.clone();
+    fn run(&self, claim: Claim, mut session: Session, input: Option<JobInput>) -> JoinHandle<Result<u64>> {
+        let (engine, recording) = (self.engine.clone(), self.start_recording(&mut session, &claim.id));
         let run = async move {
             let work = async {
                 let input = match input {
@@ -94,6 +99,14 @@ impl Jobs {
                 load::run(&engine, &session, &input, &claim).await
             };
             let outcome = claim.carry_out(Box::pin(work)).await;
+            match &outcome {
+                Ok(rows) => {
+                    recording.trace().note_rows(*rows);
+                    recording.succeed();
+                }
+                Err(Error::Cancelled(_)) => drop(recording),
+                Err(error) => recording.fail(error.kind(), error),
+            }
             claim.release().await;
             outcome
         };
@@ -144,21 +157,17 @@ impl Jobs {
         rows
     }
 
-    fn authorize(&self, principal: &Principal, action: Action, job: &Job) -> Result<()> {
-        match job.user == principal.name() {
-            true => Ok(()),
-            false => Ok(self.catalog().authorize(principal, action, Securable::Catalog)?),
-        }
-    }
-
-    async fn find(&self, principal: &Principal, action: Action, id: &str) -> Result<Found> {
+    /// Another user's job needs these privileges on the account.
+    async fn find(&self, principal: &Principal, needed: Privileges, id: &str) -> Result<Found> {
         let found = self.ledger.find(id).await?.ok_or_else(|| Error::NoJob(id.to_owned()))?;
-        self.authorize(principal, action, &found.job)?;
+        if found.job.user != principal.name() {
+            self.catalog().authorize(principal, needed).await?;
+        }
         Ok(found)
     }
 
     pub async fn get(&self, principal: &Principal, id: &str) -> Result<Job> {
-        Ok(self.find(principal, Action::Read, id).await?.job)
+        Ok(self.find(principal, Privileges::MONITOR, id).await?.job)
     }
 
     /// The job now and after each change, until it has finished.
@@ -179,7 +188,7 @@ impl Jobs {
     async fn next_change(self: &Arc<Self>, principal: &Principal, id: &str, seen: i64) -> Result<Found> {
         loop {
             let now = self.ledger.0.revision().await?;
-            let found = self.find(principal, Action::Read, id).await?;
+            let found = self.find(principal, Privileges::MONITOR, id).await?;
             if found.revision != seen {
                 return Ok(found);
             }
@@ -195,13 +204,14 @@ impl Jobs {
     }
 
     pub async fn list(&self, principal: &Principal, request: ListRequest) -> Result<ListResponse> {
+        let sees_all = self.catalog().view(principal).await?.monitors_account().await?;
         let limit = if request.page_size == 0 { 100 } else { request.page_size.min(1000) };
         let after = Some(request.page_token.as_str()).filter(|token| !token.is_empty());
         let (page, more) = self.ledger.page(after, limit as usize).await?;
         let next_page_token = page.last().filter(|_| more).map(|last| last.job.job_id.clone()).unwrap_or_default();
         let jobs = page.into_iter().map(|found| found.job);
         Ok(ListResponse {
-            jobs: jobs.filter(|job| self.authorize(principal, Action::Read, job).is_ok()).collect(),
+            jobs: jobs.filter(|job| sees_all || job.user == principal.name()).collect(),
             next_page_token,
         })
     }
@@ -209,7 +219,7 @@ impl Jobs {
     /// Ends a running job. Its owner can no longer commit, and stops when it next reports progress.
     pub async fn cancel(&self, principal: &Principal, id: &str) -> Result<Job> {
         loop {
-            let found = self.find(principal, Action::Alter, id).await?;
+            let found = self.find(principal, Privileges::ADMIN, id).await?;
             if !found.is_running() {
                 return Ok(found.job);
             }
@@ -223,10 +233,14 @@ impl Jobs {
 
     /// The [`LocalFiles::identity`] of these paths, if a job could read them in place.
     pub async fn identify(&self, principal: &Principal, sources: &[String]) -> Result<Option<Vec<u8>>> {
+        match self.catalog().authorize(principal, Privileges::USE_LOCATION).await {
+            // The client then sends the files, which takes no such privilege.
+            Err(error) if error.kind() == ErrorKind::Denied => return Ok(None),
+            checked => checked?,
+        }
         let mut paths = Vec::new();
         for source in sources {
             let location = normalize(source);
-            self.catalog().authorize(principal, Action::NameLocation, Securable::Location(&location))?;
             // Of this machine's disks, workers are known to share only the warehouse.
             let is_shared = !self.engine.is_distributed() || is_within(&location, self.catalog().warehouse());
             let Some(path) = local_path(&location).filter(|_| is_shared) else { return Ok(None) };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
-use calve_catalog::{Action, Ident, ObjectPath, Securable, TablePath};
+use calve_catalog::{Ident, RoleChoice, TablePath};
 use calve_iceberg::MAIN_BRANCH;
 use calve_proto::store::{Job as Record, JobInput, JobName, StagedFile};
 use calve_proto::v1::{Format, Job, JobState, Mode, ReadOptions, SubmitRequest, TableLoad};
@@ -58,37 +58,35 @@ impl Jobs {
         if more_tables.len() >= MAX_TABLES {
             return Err(Error::Request("a job loads at most 16 tables"));
         }
-        let mut input = self.checked(session, TableLoad { table, sources, create, options, mode, key, branch })?;
-        input.more = more_tables.into_iter().map(|load| self.checked(session, load)).collect::<Result<_>>()?;
+        let mut input = checked(session, TableLoad { table, sources, create, options, mode, key, branch })?;
+        input.more = more_tables.into_iter().map(|load| checked(session, load)).collect::<Result<_>>()?;
         Submission::new(self, session, job_id, input).await
     }
+}
 
-    fn checked(&self, session: &Session, load: TableLoad) -> Result<JobInput> {
-        let TableLoad { table, sources, create, options, mode, key, branch } = load;
-        let mode = Mode::try_from(mode).map_err(|_| Error::Mode(mode))?;
-        // Another coordinator may have to run the job, and will not have the session.
-        if branch.is_empty() && session.wanted_branch() != MAIN_BRANCH {
-            return Err(Error::Request("the session's BRANCH does not apply to a job; name the branch in the request"));
-        }
-        if table.trim().is_empty() || table.len() > MAX_NAME_BYTES {
-            return Err(Error::Request("the table's name is empty, or too long"));
-        }
-        if sources.len() > MAX_FILES {
-            return Err(Error::ManyFiles);
-        }
-        let target = if create { JobTarget::CreateOrAppend } else { JobTarget::Append };
-        let mut input = input(session.table_path(&table)?, target, Placement { mode, key, branch })?;
-        check_options(input.options.insert(options.unwrap_or_default()))?;
-        for source in sources {
-            if calve_storage::local_path(&source).is_none() && !source.contains("://") {
-                return Err(Error::RelativePath(source));
-            }
-            let location = calve_storage::normalize(&source);
-            self.catalog().authorize(&session.principal, Action::NameLocation, Securable::Location(&location))?;
-            input.sources.push(location);
-        }
-        Ok(input)
+fn checked(session: &Session, load: TableLoad) -> Result<JobInput> {
+    let TableLoad { table, sources, create, options, mode, key, branch } = load;
+    let mode = Mode::try_from(mode).map_err(|_| Error::Mode(mode))?;
+    // Another coordinator may have to run the job, and will not have the session.
+    if branch.is_empty() && session.wanted_branch() != MAIN_BRANCH {
+        return Err(Error::Request("the session's BRANCH does not apply to a job; name the branch in the request"));
     }
+    if table.trim().is_empty() || table.len() > MAX_NAME_BYTES {
+        return Err(Error::Request("the table's name is empty, or too long"));
+    }
+    if sources.len() > MAX_FILES {
+        return Err(Error::ManyFiles);
+    }
+    let target = if create { JobTarget::CreateOrAppend } else { JobTarget::Append };
+    let mut input = input(session.table_path(&table)?, target, Placement { mode, key, branch })?;
+    check_options(input.options.insert(options.unwrap_or_default()))?;
+    for source in sources {
+        if calve_storage::local_path(&source).is_none() && !source.contains("://") {
+            return Err(Error::RelativePath(source));
+        }
+        input.sources.push(calve_storage::normalize(&source));
+    }
+    Ok(input)
 }
 
 pub(super) fn input(path: TablePath, target: JobTarget, placement: Placement) -> Result<JobInput> {
@@ -107,9 +105,15 @@ pub(super) fn input(path: TablePath, target: JobTarget, placement: Placement) ->
 
 impl Submission {
     pub(super) async fn new(jobs: &Arc<Jobs>, session: &Session, id: String, input: JobInput) -> Result<Self> {
-        for part in parts(&input) {
-            let object = ObjectPath::Table(load::table_path(part));
-            jobs.catalog().authorize(&session.principal, Action::Write, Securable::Object(&object))?;
+        let id = if id.is_empty() { Uuid::now_v7().to_string() } else { id };
+        let mut traced = session.clone();
+        let recording = jobs.start_recording(&mut traced, &id);
+        match load::authorize(jobs.catalog(), &traced, &input).await {
+            Ok(()) => recording.discard(),
+            Err(denial) => {
+                recording.fail(denial.kind(), &denial);
+                return Err(denial);
+            }
         }
 
         let table = load::table_path(&input);
@@ -120,7 +124,6 @@ impl Submission {
 
         let (lease, staging) = (jobs.lease().await?, Staging::new(jobs.catalog()));
         jobs.ledger.reserve_folder(&staging.name, lease.id()).await?;
-        let id = if id.is_empty() { Uuid::now_v7().to_string() } else { id };
         Ok(Self {
             jobs: jobs.clone(),
             session: session.clone(),
@@ -237,7 +240,9 @@ impl Submission {
             self.staging.write_input(&self.input).await?;
         }
         let fingerprint = self.digest.clone().finalize().to_vec();
-        let record = Record { status: None, fingerprint, staging: self.staging.name.clone(), detached };
+        let RoleChoice { primary: role, is_alone: has_one_role } = self.session.principal.lasting_roles();
+        let staging = self.staging.name.clone();
+        let record = Record { status: None, fingerprint, staging, detached, role, has_one_role };
         let mut job = Job {
             job_id: self.id.clone(),
             table: load::table_path(&self.input).to_string(),

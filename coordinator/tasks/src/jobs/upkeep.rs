@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use calve_catalog::Principal;
+use calve_catalog::{Principal, RoleChoice};
 use calve_proto::v1::{Job, JobState};
 use calve_sql::Session;
 use calve_store::Compare;
@@ -61,7 +61,8 @@ impl Jobs {
             if let Some(since) = self.ledger.write(orphaned, ledger::starting(&record, job.clone(), lease.id())).await?
             {
                 tracing::info!(job = id, "taking over a job whose coordinator is gone");
-                let session = Session::new(Principal::named(&job.user));
+                let mut session = Session::new(Principal::named(&job.user));
+                session.principal.roles = RoleChoice { primary: record.role.clone(), is_alone: record.has_one_role };
                 self.run(Claim::new(self.ledger.clone(), lease, record, job, since, staging), session, None);
             }
         }

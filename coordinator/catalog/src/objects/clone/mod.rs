@@ -15,20 +15,22 @@ use calve_proto::store::catalog_object::Kind;
 use calve_storage::Removal;
 use futures::future::join_all;
 use table::Shared;
+pub(super) use table::holder;
 use uuid::Uuid;
 
 use super::past;
-use super::tree::{add, make_room};
+use super::tree::{Newcomer, add, refs};
+use crate::access::{Guard, ids_of};
 use crate::records::{
-    Edit, OBJECT, Reader, UNFINISHED, child_added_key, functions_prefix, names_key, object_key, unfinished_key,
+    Edit, OBJECT, Reader, UNFINISHED, access_key, child_added_key, functions_prefix, kind_of, names_key, object_key,
+    unfinished_key,
 };
 use crate::temporary::is_temporary;
 use crate::{
-    Action, Catalog, CreateMode, Error, ErrorKind, Ident, ObjectKind, ObjectPath, Principal, Result, SchemaPath,
-    Securable,
+    Catalog, CreateMode, Error, ErrorKind, Ident, ObjectKind, ObjectPath, Principal, Privileges, Result, SchemaPath,
 };
 
-/// How many children one transaction enters. Each takes four writes, and may have a comment of 64 KiB.
+/// How many children one transaction enters. Each takes five writes, and may have a comment of 64 KiB.
 const BATCH: usize = 16;
 
 /// What to clone, and how.
@@ -60,6 +62,8 @@ impl CloneSource {
 struct Original {
     object: pb::CatalogObject,
     path: ObjectPath,
+    /// Its own, from its database down.
+    ids: Vec<String>,
     /// The clone's id, unless it is a table, which gets its id with its metadata.
     id: String,
     parent_id: String,
@@ -71,19 +75,24 @@ struct Original {
 struct Prepared {
     object: pb::CatalogObject,
     shared: Option<Shared>,
+    /// The source's policies and tags, which must hold for its copy.
+    protection: pb::Access,
     files: Vec<String>,
     /// A schema's functions, by their new keys.
     functions: Vec<(String, Bytes)>,
 }
 
 impl Prepared {
-    /// `object` is its record, in the place that it gets.
-    async fn enter(&self, edit: &mut Edit, object: &pb::CatalogObject) -> Result<()> {
-        if let Some(shared) = &self.shared {
-            shared.record(edit, &object.id).await?;
+    async fn pin(&self, edit: &mut Edit) -> Result<()> {
+        match &self.shared {
+            Some(shared) => shared.record(edit, &self.object.id).await,
+            None => Ok(()),
         }
-        add(edit, object).await
     }
+}
+
+fn to_copy(kind: ObjectKind) -> Privileges {
+    if kind.depth() < ObjectKind::Table.depth() { Privileges::USAGE } else { Privileges::SELECT }
 }
 
 struct Cloning<'a> {
@@ -91,6 +100,7 @@ struct Cloning<'a> {
     principal: &'a Principal,
     source: &'a CloneSource,
     reader: Reader,
+    guard: Guard,
 }
 
 impl Catalog {
@@ -102,8 +112,6 @@ impl Catalog {
         target: &ObjectPath,
         mode: CreateMode,
     ) -> Result<bool> {
-        self.authorize_create(principal, target, mode)?;
-        self.authorize(principal, Action::Read, Securable::Object(&source.path))?;
         target.check_new()?;
         let refuse = |reason| Err(Error::NotCloned { path: source.path.to_string(), reason });
         // Held to the end, which tells other processes that the source's files are in use.
@@ -117,10 +125,13 @@ impl Catalog {
                 return refuse("the open transaction has changed it; COMMIT first");
             }
             ObjectPath::Table(_) => {}
+            ObjectPath::Other(..) => return refuse("only tables, schemas and databases are cloned"),
             _ if principal.in_transaction() => return refuse("only a table can be cloned inside a transaction"),
             _ => {}
         }
-        let cloning = Cloning { catalog: self, principal, source, reader: self.reader(principal).await? };
+        let reader = self.reader(principal).await?;
+        let cloning =
+            Cloning { catalog: self, principal, source, guard: self.guard(principal, &reader).await?, reader };
         match Box::pin(cloning.run(target, mode)).await {
             Err(Error::AlreadyExists(_)) if mode == CreateMode::IfNotExists => Ok(false),
             other => other.map(|()| true),
@@ -130,16 +141,15 @@ impl Catalog {
 
 impl Cloning<'_> {
     async fn run(&self, target: &ObjectPath, mode: CreateMode) -> Result<()> {
-        let parents = match target.parent() {
-            Some(parent) => self.reader.walk(&parent).await?,
-            None => Vec::new(),
-        };
+        let parents = self.guard.parents_of_new(&self.reader, target).await?;
         let parent_id = self.reader.parent_id(target).await?;
         if mode != CreateMode::OrReplace && self.reader.child(&parent_id, target.name()).await?.is_some() {
             return Err(Error::AlreadyExists(target.clone()));
         }
         let path = self.source.path.clone();
-        let (object, _) = self.reader.object(&self.reader.id(&path).await?).await?;
+        let entries = self.guard.find(&self.reader, &path, to_copy(path.kind())).await?;
+        let ids: Vec<String> = ids_of(&entries).into_iter().map(str::to_owned).collect();
+        let (object, _) = self.reader.object(ids.last().map_or("", String::as_str)).await?;
         if is_temporary(&object) {
             return Err(Error::Temporary { table: path.name().to_string(), what: "cloned" });
         }
@@ -147,7 +157,7 @@ impl Cloning<'_> {
             return Err(Error::NotCloned { path: path.to_string(), reason: "it was created after that time" });
         }
         let names = parents.into_iter().map(|parent| parent.name).chain([target.name().stored()]).collect();
-        let root = Original { object, path, id: Uuid::new_v4().to_string(), parent_id, names };
+        let root = Original { object, path, ids, id: Uuid::new_v4().to_string(), parent_id, names };
 
         let mut children = self.children(&root).await?;
         let mut tables = Vec::new();
@@ -181,11 +191,11 @@ impl Cloning<'_> {
                 Some(ObjectPath::Schema(SchemaPath { database: database.clone(), schema: name }))
             }
             ObjectPath::Schema(schema) => Some(ObjectPath::Table(schema.table(name))),
-            ObjectPath::Table(_) => None,
+            ObjectPath::Table(_) | ObjectPath::Other(..) => None,
         };
         let (mut children, mut taken) = (Vec::new(), HashSet::new());
         for (name, id) in past::children(&self.reader, &parent.object.id, self.source.time()).await? {
-            let Some(path) = path_of(Ident::exact(&name)) else { continue };
+            let Some(mut path) = path_of(Ident::exact(&name)) else { continue };
             let live = self.reader.get(&OBJECT, &object_key(&id)).await?;
             let object = match &live {
                 Some(object) => Some(object.clone()),
@@ -195,16 +205,26 @@ impl Cloning<'_> {
             if object.as_ref().is_some_and(|it| self.is_too_new(it)) || !taken.insert(name.clone()) {
                 continue;
             }
-            let is_kept = live.is_some() || self.catalog.restorable(&self.reader, &id).await?.is_some();
+            let is_view = object.as_ref().is_some_and(|it| kind_of(it) == ObjectKind::View);
+            if let Some(name) = path.in_schema().filter(|_| is_view) {
+                path = name.of_kind(ObjectKind::View);
+            }
+            let is_kept = is_view || live.is_some() || self.catalog.restorable(&self.reader, &id).await?.is_some();
             let Some(object) = object.filter(|_| is_kept) else {
                 self.pass_over(&path, Error::PastRetention(path.clone()))?;
                 continue;
             };
-            self.catalog.authorize(self.principal, Action::Read, Securable::Object(&path))?;
+            let ids = [&parent.ids[..], &[id]].concat();
+            // The clone's owner would read the text of a secure view.
+            let is_secret = matches!(&object.kind, Some(Kind::View(view)) if view.secure);
+            self.guard
+                .require(&refs(&ids), if is_secret { Privileges::ADMIN } else { to_copy(path.kind()) }, &path)
+                .await?;
             let names = parent.names.iter().cloned().chain([name]).collect();
             children.push(Original {
                 object,
                 path,
+                ids,
                 id: Uuid::new_v4().to_string(),
                 parent_id: parent.id.clone(),
                 names,
@@ -223,19 +243,27 @@ impl Cloning<'_> {
     }
 
     async fn prepare(&self, original: &Original) -> Result<Prepared> {
-        let is_container = original.path.kind() != ObjectKind::Table;
-        let object = pb::CatalogObject {
+        let is_container = original.path.in_schema().is_none();
+        let mut object = pb::CatalogObject {
             id: original.id.clone(),
             parent_id: original.parent_id.clone(),
             name: original.names.last().cloned().unwrap_or_default(),
             created_ms: self.catalog.now_ms(),
-            owner: self.principal.name().to_owned(),
+            owner: self.guard.rights.as_owner().name,
             transient: original.object.transient || (is_container && self.source.transient),
             ..original.object.clone()
         };
-        let mut functions = Vec::new();
+        // Only the root of a clone may leave the parents whose tags it has inherited.
+        let is_root = original.ids.len() == self.source.path.kind().depth();
+        let sources = &original.ids[if is_root { 0 } else { original.ids.len() - 1 }..];
+        let protection = self.guard.protection_for_copy(&refs(sources)).await?;
+        let (mut functions, mut files) = (Vec::new(), Vec::new());
+        object.properties.remove(super::LOCATION);
         match &original.object.kind {
-            Some(Kind::Table(table)) => return self.fork(original, table, object).await,
+            Some(Kind::Table(table)) => {
+                return Ok(Prepared { protection, ..self.fork(original, table, object).await? });
+            }
+            Some(Kind::View(view)) => files.push(self.catalog.copy_view(view, &original.names, &mut object).await?),
             Some(Kind::Schema(_)) => {
                 let (from, to) = (functions_prefix(&original.object.id), functions_prefix(&object.id));
                 let entries = self.reader.list(&from, None).await?.into_iter();
@@ -243,7 +271,7 @@ impl Cloning<'_> {
             }
             _ => {}
         }
-        Ok(Prepared { object, shared: None, files: Vec::new(), functions })
+        Ok(Prepared { object, shared: None, protection, files, functions })
     }
 
     /// Enters the children under `root`, which has no name yet. `staged` gains all that may have been entered.
@@ -269,7 +297,10 @@ impl Cloning<'_> {
             let entered = self.catalog.edit(self.principal, |mut edit| async move {
                 mark(&mut edit);
                 for child in batch {
-                    child.enter(&mut edit, &child.object).await?;
+                    let Prepared { object, protection, .. } = child;
+                    child.pin(&mut edit).await?;
+                    self.guard.endow(&mut edit, &[], (&object.id, kind_of(object)), protection.clone()).await?;
+                    add(&mut edit, object).await?;
                 }
                 Ok((edit, ()))
             });
@@ -294,14 +325,16 @@ impl Cloning<'_> {
 
     async fn publish(&self, root: &Prepared, target: &ObjectPath, mode: CreateMode) -> Result<()> {
         let published = self.catalog.edit(self.principal, |mut edit| async move {
-            let (parent_id, now_ms) = (edit.before.parent_id(target).await?, self.catalog.now_ms());
+            let parent_id = edit.before.parent_id(target).await?;
             if let Some(shared) = &root.shared {
                 shared.check_kept(self.catalog, &edit.before).await?;
                 shared.check_not_overtaken(&edit.before, &parent_id, target).await?;
             }
-            let name = make_room(&mut edit, &parent_id, target, mode, self.principal, now_ms).await?.stored();
-            let object = pb::CatalogObject { parent_id, name, created_ms: now_ms, ..root.object.clone() };
-            root.enter(&mut edit, &object).await?;
+            root.pin(&mut edit).await?;
+            let (object, schema) = (root.object.clone(), self.catalog.schema_of(&root.object).await?);
+            let (object, protection) = (pb::CatalogObject { parent_id, ..object }, root.protection.clone());
+            let clone = Newcomer { path: target, mode, object, protection, schema: schema.as_deref() };
+            self.catalog.enter(&mut edit, self.principal, clone).await?;
             edit.delete(unfinished_key(&root.object.id));
             Ok((edit, ()))
         });
@@ -319,6 +352,7 @@ impl Cloning<'_> {
             let removed = self.catalog.edit(self.principal, |mut edit| async move {
                 for Prepared { object, shared, .. } in batch {
                     edit.delete(object_key(&object.id));
+                    edit.delete(access_key(&object.id));
                     edit.delete(names_key(&object.parent_id, &object.name));
                     edit.delete(child_added_key(&object.parent_id));
                     if let Some(shared) = shared {

@@ -6,6 +6,7 @@ use calve_iceberg::{TableChange, TableMetadata, Version, properties};
 use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
 use tokio::task::spawn_blocking;
+use uuid::Uuid;
 
 use super::{Cloning, Original, Prepared};
 use crate::objects::{location, past, table_part};
@@ -41,7 +42,7 @@ impl Cloning<'_> {
             Some(snapshot) => catalog.files.manifests(&source, snapshot, &Paths::default()).await?,
             None => Arc::default(),
         };
-        let location = location::pick(catalog.warehouse(), &original.names, None)?;
+        let location = location::pick(catalog.warehouse(), &original.names, None, Uuid::new_v4())?;
         let mut fork = source.fork(snapshot.as_deref(), &manifests, schema, location.clone(), catalog.now_ms());
         if self.source.transient && !is_transient(fork.properties()) {
             // The source's retention may be longer than a transient table can have.
@@ -77,7 +78,7 @@ impl Cloning<'_> {
         };
         let (id, comment) = (fork.uuid().to_string(), fork.properties().get("comment").cloned());
         let object = pb::CatalogObject { id, comment, kind: Some(Kind::Table(own)), ..object };
-        Ok(Prepared { object, shared: Some(shared), files, functions: Vec::new() })
+        Ok(Prepared { object, shared: Some(shared), protection: pb::Access::default(), files, functions: Vec::new() })
     }
 
     /// The metadata and the version of it to clone. For a time, that is the metadata file of the time while the log
@@ -97,7 +98,7 @@ impl Cloning<'_> {
     }
 }
 
-fn holder(clone_id: &str) -> String {
+pub(in crate::objects) fn holder(clone_id: &str) -> String {
     format!("clone/{clone_id}")
 }
 

@@ -5,7 +5,7 @@
 mod partitions;
 mod upsert;
 
-use calve_catalog::{Commit, ObjectPath, Table, TableChange, TableState, Target, Token};
+use calve_catalog::{Commit, ObjectPath, Privileges, Table, TableChange, TableState, Target, Token};
 use calve_iceberg::{DataFile, MAIN_BRANCH, RefKind};
 use calve_store::{Compare, Op};
 use datafusion::functions::core::expr_ext::FieldAccessor;
@@ -25,6 +25,16 @@ pub enum Replace {
     Partitions,
     /// Those that equal a new row in these columns or, with none, in the table's identifier fields.
     Keys(Vec<String>),
+}
+
+impl Replace {
+    pub fn privileges(&self) -> Privileges {
+        match self {
+            Self::Nothing => Privileges::INSERT,
+            Self::All | Self::Partitions => Privileges::INSERT | Privileges::DELETE,
+            Self::Keys(_) => Privileges::INSERT | Privileges::UPDATE,
+        }
+    }
 }
 
 /// New files for one branch of one table.
@@ -81,7 +91,7 @@ impl Load {
     async fn current(&self, planner: &Planner<'_>) -> Result<Option<Table>> {
         use calve_catalog::Error::{ConcurrentChange, Dropped};
         let Target::Existing(then) = &self.target else { return Ok(None) };
-        let now = planner.view.writable_table(&then.path()).await?;
+        let now = planner.view.writable_table(&then.path(), self.replace.privileges()).await?;
         let changed = |what| Err(ConcurrentChange { table: then.path().to_string(), what }.into());
         if now.id != then.id {
             Err(Dropped(ObjectPath::Table(then.path())).into())

@@ -19,6 +19,7 @@ use crate::change::{Changing, bug};
 use crate::table::{Chosen, ReadOptions};
 
 pub(super) async fn delete(changing: &mut Changing<'_>, load: &Load) -> Result<u64> {
+    changing.refuse_hidden_rows("replacing partitions").await?;
     let spec = load.target.metadata().default_spec();
     if spec.is_unpartitioned() {
         return changing.delete_all().await;

@@ -53,6 +53,9 @@ fn has_exact_equality(field: &Field) -> bool {
 }
 
 pub(super) async fn delete(changing: &mut Changing<'_>, load: &Load) -> Result<u64> {
+    if let Some(shield) = changing.shield().await? {
+        return Err(shield.refusal("an upsert"));
+    }
     let (planner, state) = (changing.planner, &changing.state);
     let equal = |(&id, part): (&i32, Expr)| Ok::<_, Error>(column(state, id)?.eq(part));
     let on: Vec<_> = load.key.iter().zip(parts(load)).map(equal).try_collect()?;

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArguments, LimitClause, Query, Select, SelectItem, SetExpr, SetOperator, TableFactor,
+    Expr, FunctionArguments, LimitClause, Query, Select, SelectFlavor, SelectItem, SetExpr, SetOperator, TableFactor,
     TableFunctionArgs, TopQuantity, Value, VisitorMut,
 };
 
@@ -56,8 +56,12 @@ impl VisitorMut for Clauses {
         flow(to_limit(query))
     }
 
-    /// DataFusion would give all columns.
+    /// DataFusion would give no column for a bare `FROM t`, and all for `* ILIKE`.
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            (select.flavor, select.projection) =
+                (SelectFlavor::Standard, vec![SelectItem::Wildcard(Default::default())]);
+        }
         let has_pattern = |item: &SelectItem| matches!(item, SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) if options.opt_ilike.is_some());
         flow(if select.projection.iter().any(has_pattern) { Err(Error::unsupported("* ILIKE")) } else { Ok(()) })
     }

@@ -133,6 +133,7 @@ pub(crate) fn is_built_in(state: &SessionState, name: &str) -> bool {
         || synonym(name).is_some()
         || expansions(name).next().is_some()
         || is_among(name, OTHERS)
+        || is_among(name, crate::query::calls::NAMES)
         || super::dates::has(name)
         || super::groups::has(name)
 }

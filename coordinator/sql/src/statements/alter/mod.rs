@@ -3,7 +3,7 @@
 mod rows;
 mod steps;
 
-use calve_catalog::{Commit, ObjectPath, Table, TableChange, TablePath, Token, parameters};
+use calve_catalog::{Commit, ObjectPath, Privileges, Table, TableChange, TablePath, Token, parameters};
 use calve_iceberg::Alteration;
 use futures::future::BoxFuture;
 
@@ -54,7 +54,7 @@ async fn table(engine: &Engine, session: &Session, path: &TablePath, alter: &Alt
     } else if alter.external {
         return Err(Error::NotExternal(path.to_string()));
     }
-    let table = planner.view.writable_table(path).await?;
+    let table = planner.view.writable_table(path, Privileges::ADMIN).await?;
     let Some(change) = plan(&planner, &table, alter).await? else { return Ok(false) };
     engine.catalog.commit(&session.principal, Commit::new(Token::random(), vec![change])).await?;
     Ok(true)

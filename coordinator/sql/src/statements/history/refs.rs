@@ -14,7 +14,14 @@ pub(super) async fn run(engine: &Engine, session: &Session, path: &TablePath, ac
 
 async fn attempt(engine: &Engine, session: &Session, path: &TablePath, action: &RefAction) -> Result<String> {
     let planner = Planner::new(engine, session).await?;
-    let table = planner.view.writable_table(path).await?;
+    let table = planner.view.writable_table(path, calve_catalog::Privileges::DATA).await?;
+    let only_adds = matches!(action, RefAction::Set { mode: Some(CreateMode::Create | CreateMode::IfNotExists), .. });
+    if !only_adds
+        && let Some(shield) = planner.shield(&table, &table.located().state(None)?).await?
+        && shield.filters_rows()
+    {
+        return Err(shield.refusal("moving or dropping a branch or tag"));
+    }
     let (change, message) = Refs { planner: &planner, table: &table }.plan(action)?;
     let Some(change) = change else { return Ok(format!("{message}; nothing was changed")) };
     engine.catalog.commit(&session.principal, Commit::new(Token::random(), vec![change])).await?;

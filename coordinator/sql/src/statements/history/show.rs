@@ -54,6 +54,6 @@ async fn parents(view: &View, session: &Session, kind: ObjectKind, scope: &Scope
     Ok(match kind {
         ObjectKind::Database => vec![None],
         ObjectKind::Schema => databases(view, session, scope).await?.into_iter().map(database).collect(),
-        ObjectKind::Table => schemas(view, session, scope).await?.into_iter().map(schema).collect(),
+        _ => schemas(view, session, scope).await?.into_iter().map(schema).collect(),
     })
 }

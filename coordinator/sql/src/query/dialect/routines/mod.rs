@@ -70,6 +70,27 @@ pub(crate) async fn check(planner: &Planner<'_>, schema: &SchemaPath, function: 
     planner.plan(&planner.bind(&query).await?, None).map(drop)
 }
 
+/// A query that gives the value of a function, which is not stored, for some columns of each row of a table.
+pub(in crate::query) async fn call_on(
+    planner: &Planner<'_>,
+    function: &SqlFunction,
+    table: &str,
+    columns: &[&str],
+) -> Result<Box<Query>> {
+    /// No function that is built in has a space in its name.
+    const NAME: &str = "the policy";
+    let mut call = syntax::call("", columns.iter().map(|name| Expr::Identifier(exact(*name))).collect());
+    if let Expr::Function(call) = &mut call {
+        call.name = exact(NAME).into();
+    }
+    let mut query = syntax::query("SELECT $1 FROM source", Some(syntax::table(vec![exact(table)], None)), &[call])?;
+    let (schema, function) =
+        (planner.session.current_schema(), SqlFunction { name: NAME.to_owned(), ..function.clone() });
+    let (budget, draft) = (&Budget::of(&query), Some((&schema, &function)));
+    let mut loader = Loader { planner, budget, draft, loaded: HashMap::new(), open: Vec::new() };
+    loader.bring_in(&mut query, &schema).await.map(|()| query)
+}
+
 /// A query that is nothing but a call with nulls for its arguments.
 fn trial((name, count): &Call, gives_rows: bool) -> Result<Box<Query>> {
     let mut call = syntax::call("", vec![Expr::value(Value::Null); *count]);
@@ -154,6 +175,10 @@ impl Loader<'_> {
         let tag = format!("{}_{}", self.loaded.len(), self.open.len());
         self.budget.allow(&query);
         let reads = body::isolate(&mut query, function, &schema, &Routine::holes(&label), &tag)?;
+        if self.draft.is_none_or(|(_, draft)| draft != function) && !self.planner.view.may_lend_rights_to(function) {
+            let reason = "may be called by a view or policy only if the same owner, or admin, owns it";
+            return Err(Error::Restricted(format!("the function {schema}.{name} {reason}")));
+        }
         self.open.push(label.clone());
         self.bring_in(&mut query, &schema).await?;
         self.open.pop();

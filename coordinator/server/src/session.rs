@@ -4,25 +4,20 @@
 //! apart: a record outlives every token of its session by at least [`IDLE_LIFETIME`], so a younger token without a
 //! record has never had one.
 
-mod token;
-
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use calve_catalog::{Principal, Reach, Token};
-use calve_proto::store::{SessionRecord, SessionState, SessionToken};
+use calve_catalog::{Principal, Reach, RoleChoice, Token};
+use calve_proto::store::{SessionRecord, SessionState};
 use calve_sql::Session;
 use calve_store::{Compare, LeaseId, Op, Outcome, RecordType, Revision, Store, Txn};
 use moka::sync::Cache;
 use tonic::Status;
 
-pub(crate) use self::token::{Signer, age, issue};
 use crate::status::{OrStatus, invalid};
 
-const RECORD: RecordType<SessionRecord> = RecordType::new("session", 2);
-/// For a state that an older Calve can serve.
-const PLAIN_RECORD: RecordType<SessionRecord> = RecordType::new("session", 1);
+pub(crate) const VERSION: u32 = 3;
 const IDLE_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 /// How often a session in use gets its lease renewed or, while it has no record, a new token.
 pub(crate) const RENEWAL_INTERVAL: Duration = Duration::from_secs(5 * 60);
@@ -58,11 +53,11 @@ impl Sessions {
     }
 
     /// The session's state, unless it has the defaults.
-    pub(crate) async fn load(&self, token: &SessionToken) -> Result<Option<(SessionState, Stored)>, Status> {
-        let Some(entry) = self.store.get(&key(&token.session_id), None).await.or_status()? else {
-            return if age(token) < IDLE_LIFETIME { Ok(None) } else { Err(expired()) };
+    pub(crate) async fn load(&self, id: &str, age: Duration) -> Result<Option<(SessionState, Stored)>, Status> {
+        let Some(entry) = self.store.get(&key(id), None).await.or_status()? else {
+            return if age < IDLE_LIFETIME { Ok(None) } else { Err(expired()) };
         };
-        let record = RECORD.decode(&entry).or_status()?;
+        let record = record_type(VERSION).decode(&entry).or_status()?;
         let state = record.state.ok_or_else(|| Status::unauthenticated("the session was closed; connect again"))?;
         if !self.recently_renewed.contains_key(&record.lease) {
             match self.store.renew(LeaseId(record.lease)).await {
@@ -91,7 +86,7 @@ impl Sessions {
             Some(stored) => (Compare::Revision(key(id), stored.revision), stored.lease),
             None => (Compare::Absent(key(id)), self.store.grant(LEASE_TTL).await.or_status()?),
         };
-        let kind = if state.as_ref().is_none_or(is_plain) { PLAIN_RECORD } else { RECORD };
+        let kind = record_type(state.as_ref().map_or(1, version_needed));
         let record = SessionRecord {
             state,
             lease: lease.0,
@@ -104,6 +99,10 @@ impl Sessions {
             Outcome::Rejected => Err(Status::aborted("another call changed the session at the same time; try again")),
         }
     }
+}
+
+fn record_type(version: u32) -> RecordType<SessionRecord> {
+    RecordType::new("session", version)
 }
 
 fn key(id: &str) -> String {
@@ -123,12 +122,18 @@ pub(crate) fn to_state(session: &Session) -> SessionState {
         settings: settings.into_iter().collect(),
         transaction: principal.transaction().map(|id| id.to_string()),
         temporary_space: principal.temporary_space().map(|id| id.to_string()),
+        role: principal.roles.primary,
+        has_one_role: principal.roles.is_alone,
     }
 }
 
-/// Whether a Calve that knows neither transactions nor temporary tables would understand the state.
-pub(crate) fn is_plain(state: &SessionState) -> bool {
-    state.transaction.is_none() && state.temporary_space.is_none()
+/// The oldest version that holds all of the state, so that an older Calve serves what it understands.
+pub(crate) fn version_needed(state: &SessionState) -> u32 {
+    match state {
+        SessionState { role: Some(_), .. } | SessionState { has_one_role: true, .. } => 3,
+        SessionState { transaction: None, temporary_space: None, .. } => 1,
+        _ => 2,
+    }
 }
 
 fn parse<T: FromStr>(id: Option<String>) -> Result<Option<T>, Status> {
@@ -140,6 +145,7 @@ pub(crate) fn from_state(principal: Principal, state: SessionState) -> Result<Se
     let principal = principal.with_temporary_space(parse(state.temporary_space)?, Reach::Shadow);
     let mut session = Session::new(principal.with_transaction(parse(state.transaction)?));
     (session.database, session.schema) = (state.database, state.schema);
+    session.principal.roles = RoleChoice { primary: state.role, is_alone: state.has_one_role };
     for (name, value) in &state.settings {
         session.set(name, value).or_status()?;
     }

@@ -1,0 +1,177 @@
+//! Locations that users choose. Each is claimed in the store, so that it overlaps no other.
+
+use calve_proto::store as pb;
+use calve_storage::{is_url, is_within, local_path, normalize, redact};
+use futures::TryStreamExt;
+use uuid::Uuid;
+
+use super::{location, table_part};
+use crate::access::Guard;
+use crate::records::{CHILD_ADDED, CLAIM, Edit, OBJECT, Reader, child_added_key, claim_key, object_key, pins_key};
+use crate::{Catalog, Error, Privileges, Result};
+
+/// The property of a schema under which its new tables lie.
+pub(crate) const LOCATION: &str = "location";
+const TAKEN: &str = "it overlaps the location of another table, view or schema";
+const MOST_BYTES: usize = 700;
+/// A listing cannot be compared, so every claim writes this child's key too.
+const CLAIMS: &str = "locations";
+
+/// Where a new table or view is to lie.
+#[derive(Debug, Clone, Default)]
+pub enum Place {
+    #[default]
+    Usual,
+    /// At a relative path under the warehouse, with a suffix.
+    Base(String),
+    /// At a location that a client names. In the warehouse, it gets a suffix.
+    Near(String),
+    /// At a location to which a client has written already.
+    At(String),
+}
+
+pub(super) struct Placed {
+    pub(super) location: String,
+    pub(super) needs_claim: bool,
+}
+
+fn refuse<T>(location: &str, reason: &'static str) -> Result<T> {
+    Err(Error::Location { location: redact(location), reason })
+}
+
+impl Catalog {
+    /// Where the tables of a schema lie unless they are told otherwise.
+    pub fn usual_folder(&self, database: &str, schema: &str) -> String {
+        format!("{}/{}", self.warehouse().trim_end_matches('/'), location::folder(&[database.into(), schema.into()]))
+    }
+
+    /// `parents` lead to the schema.
+    pub(super) async fn place(
+        &self,
+        guard: &Guard,
+        parents: &[pb::NameEntry],
+        (name, id): (&str, Uuid),
+        place: &Place,
+    ) -> Result<Placed> {
+        let [database, schema] = std::array::from_fn(|at| parents.get(at).cloned().unwrap_or_default());
+        let folder = guard.names.object(&schema.object_id).await?.0.properties.remove(LOCATION);
+        let folder = folder.unwrap_or_else(|| self.usual_folder(&database.name, &schema.name));
+        let usual = location::pick(&folder, &[name.to_owned()], None, id)?;
+        let picked = async |location: String| {
+            let above = location.strip_prefix(self.warehouse()).unwrap_or_default().match_indices('/').skip(1);
+            let above: Vec<_> = above.map(|(end, _)| claim_key(&location[..self.warehouse().len() + end])).collect();
+            for key in above {
+                if guard.names.get(&CLAIM, &key).await?.is_some_and(|claim| claim.object_id != schema.object_id) {
+                    return refuse(&location, TAKEN);
+                }
+            }
+            Ok(Placed { location, needs_claim: false })
+        };
+        let asked = match place {
+            Place::Usual => return picked(usual).await,
+            Place::Base(base) => return picked(location::pick(self.warehouse(), &[], Some(base), id)?).await,
+            Place::Near(asked) | Place::At(asked) => asked.trim_end_matches('/'),
+        };
+        // Trino always names a location: the schema's, then the table's name and perhaps 32 random digits.
+        let rest = asked.strip_prefix(&format!("{folder}/{name}"));
+        let is_default = rest.is_some_and(|rest| {
+            rest.is_empty() || rest.strip_prefix('-').is_some_and(|id| Uuid::try_parse(id).is_ok())
+        });
+        if asked == usual || (matches!(place, Place::Near(_)) && is_default) {
+            return picked(usual).await;
+        }
+        guard.require_on_account(Privileges::USE_LOCATION).await?;
+        let asked = absolute(asked)?;
+        let base = asked.strip_prefix(self.warehouse().trim_end_matches('/')).and_then(|rest| rest.strip_prefix('/'));
+        match base.map(|base| (base, base.strip_suffix(&location::suffix(id)))) {
+            Some((_, Some(base))) => picked(location::pick(self.warehouse(), &[], Some(base), id)?).await,
+            Some((base, None)) if matches!(place, Place::Near(_)) && !base.split('/').any(location::is_a_table) => {
+                picked(location::pick(self.warehouse(), &[], Some(base), id)?).await
+            }
+            _ => {
+                self.check_free(&guard.names, &asked, &id.to_string()).await?;
+                Ok(Placed { location: asked, needs_claim: true })
+            }
+        }
+    }
+
+    /// Gives the location as it is spelled from then on. The caller has checked that the user may name locations.
+    pub(crate) async fn claim(&self, edit: &mut Edit, location: &str, object_id: &str) -> Result<String> {
+        let location = absolute(location)?;
+        edit.before.entry(&child_added_key(CLAIMS)).await?;
+        self.check_free(&edit.before.aside(), &location, object_id).await?;
+        edit.put(&CHILD_ADDED, child_added_key(CLAIMS), &pb::ChildAdded {});
+        edit.put(&CLAIM, claim_key(&location), &pb::LocationClaim { object_id: object_id.to_owned() });
+        Ok(location)
+    }
+
+    /// The very location of a dropped table is free unless a clone reads it, and that table can then no longer be restored.
+    async fn check_free(&self, reader: &Reader, location: &str, object_id: &str) -> Result<()> {
+        if let Some(holder) = reader.get(&CLAIM, &claim_key(location)).await?.map(|claim| claim.object_id) {
+            let is_gone = !location.split('/').any(location::is_a_table)
+                && reader.entry(&object_key(&holder)).await?.is_none()
+                && reader.entry(&pins_key(&holder)).await?.is_none();
+            return if holder == object_id || is_gone { Ok(()) } else { refuse(location, TAKEN) };
+        }
+        if is_within(self.warehouse(), location) {
+            return refuse(location, "the warehouse lies in it");
+        }
+        let own = location.strip_prefix(self.warehouse()).filter(|_| is_within(location, self.warehouse()));
+        if own.is_some_and(|own| own.contains("/.") || own.split('/').any(location::is_a_table)) {
+            return refuse(location, TAKEN);
+        }
+        for (end, _) in location.match_indices('/') {
+            if reader.entry(&claim_key(&location[..end])).await?.is_some() {
+                return refuse(location, TAKEN);
+            }
+        }
+        if !reader.list(&claim_key(location), Some(1)).await?.is_empty() {
+            return refuse(location, TAKEN);
+        }
+        if own.is_some() {
+            let mut files = self.storage().list(location);
+            while let Some(file) = files.try_next().await? {
+                if file.location[location.len()..].rsplit('/').skip(1).any(location::is_a_table) {
+                    return refuse(location, TAKEN);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets the table that lies there be registered again, whoever picked its location.
+    pub(super) fn release(edit: &mut Edit, object: &pb::CatalogObject) -> Result<()> {
+        for root in table_part(object)?.roots.iter().filter(|root| root.owned) {
+            edit.put(
+                &CLAIM,
+                claim_key(&normalize(&root.location)),
+                &pb::LocationClaim { object_id: object.id.clone() },
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) async fn check_claims_kept(&self, reader: &Reader, object: &pb::CatalogObject) -> Result<()> {
+        for root in table_part(object).iter().flat_map(|table| &table.roots).filter(|root| root.owned) {
+            let claim = reader.aside().get(&CLAIM, &claim_key(&normalize(&root.location))).await?;
+            if let Some(claim) = claim.filter(|claim| claim.object_id != object.id)
+                && reader.get(&OBJECT, &object_key(&claim.object_id)).await?.is_some()
+            {
+                return refuse(&root.location, "another table lies there now");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn absolute(location: &str) -> Result<String> {
+    let is_absolute = local_path(location).is_some() || location.contains("://");
+    let normal = normalize(location);
+    if !is_absolute || is_url(location) || !is_within(&normal, &normal) || location.split('/').any(|part| part == "..")
+    {
+        return refuse(location, "give an absolute path, or s3://BUCKET/KEY, without empty parts or ..");
+    } else if normal.len() > MOST_BYTES {
+        return refuse(&normal[..normal.floor_char_boundary(80)], "it has more than 700 bytes");
+    }
+    Ok(normal)
+}

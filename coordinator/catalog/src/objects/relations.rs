@@ -1,0 +1,162 @@
+//! Loads the tables and views that a statement names.
+
+use std::sync::Arc;
+
+use calve_proto::store::TableRoot;
+use calve_proto::store::catalog_object::Kind;
+use calve_storage::Grant;
+use futures::future::{BoxFuture, try_join3};
+
+use super::saved_views::view_part;
+use super::{location, refs, table_part};
+use crate::access::ids_of;
+use crate::parameters::Inherited;
+use crate::records::{ORIGIN, PINS, origin_key, pins_key};
+use crate::{
+    Error, External, Fence, Located, ObjectId, ObjectKind, ObjectPath, Privileges, Result, SavedView, Table, TablePath,
+    View,
+};
+
+pub enum Relation {
+    Table(Box<Table>),
+    View(SavedView),
+}
+
+/// Only folders on S3 are lent. A table at a location that a user chose may have come with files from anywhere.
+fn fence(roots: &[TableRoot]) -> Fence {
+    let folders = || roots.iter().map(|root| root.location.clone());
+    let is_picked = |it: String| it.starts_with("s3://") && it.rsplit('/').next().is_some_and(location::is_a_table);
+    if !roots.is_empty() && folders().all(is_picked) { Fence::around(folders()) } else { Fence::default() }
+}
+
+impl View {
+    /// A table whose rows are to be read.
+    pub async fn table(&self, path: &TablePath) -> Result<Table> {
+        self.table_for(path, Privileges::SELECT).await
+    }
+
+    /// A table that is about to be written to. The commit makes these checks too, but by then the files are written.
+    pub async fn writable_table(&self, path: &TablePath, needed: Privileges) -> Result<Table> {
+        self.trace.note_table(path);
+        match self.info(&ObjectPath::Table(path.clone()), needed).await?.external {
+            Some(_) => Err(Error::ReadOnly(path.clone())),
+            None => self.table_for(path, needed).await,
+        }
+    }
+
+    /// With [`Privileges::ANY`], the caller must show nothing but its definition.
+    pub fn table_for<'a>(&'a self, path: &'a TablePath, needed: Privileges) -> BoxFuture<'a, Result<Table>> {
+        Box::pin(async move {
+            let (guard, reader, catalog) = (self.guard(), self.reader(), self.catalog());
+            let target = ObjectPath::Table(path.clone());
+            let entries = guard.walk(reader, &target).await?;
+            let ids = ids_of(&entries);
+            self.note(&target.as_stored(&entries), needed);
+            let held = guard.require(&ids, needed, &target).await?;
+            let [database, schema, table] = std::array::from_fn(|at| entries.get(at).cloned().unwrap_or_default());
+            let inherited = Inherited::read(reader, ids.get(..2).unwrap_or_default());
+            let ((object, revision), inherited, protection) =
+                try_join3(reader.object(&table.object_id), inherited, guard.protection(&ids)).await?;
+            let (metadata, metadata_location, external) = match &object.kind {
+                Some(Kind::ExternalTable(external)) => {
+                    let found = self.open(path.to_string(), &external.clone().into()).await?;
+                    (found.metadata, found.metadata_location, found.external)
+                }
+                _ => {
+                    let location = &table_part(&object)?.metadata_location;
+                    (catalog.files.metadata(location).await?, location.clone(), None)
+                }
+            };
+            let committed = match reader.beneath(&object.id) {
+                Some(location) => Some(catalog.files.metadata(location).await?),
+                None => None,
+            };
+            Ok(Table {
+                shares_files: table_part(&object).is_ok_and(|table| table.roots.iter().any(|root| !root.owned)),
+                fence: table_part(&object).map_or_else(|_| Fence::default(), |table| fence(&table.roots)),
+                id: ObjectId(object.id),
+                database: database.name,
+                schema: schema.name,
+                name: table.name,
+                metadata,
+                metadata_location,
+                committed,
+                inherited,
+                revision,
+                external,
+                held,
+                protection: Arc::new(protection),
+            })
+        })
+    }
+
+    pub async fn saved_view(&self, path: &TablePath, needed: Privileges) -> Result<SavedView> {
+        let (guard, target) = (self.guard(), path.of_kind(ObjectKind::View));
+        let entries = guard.walk(self.reader(), &target).await?;
+        let stored = target.as_stored(&entries);
+        self.note(&stored, needed);
+        let held = guard.require(&ids_of(&entries), needed, &target).await?;
+        let (object, _) = self.reader().object(ids_of(&entries).last().unwrap_or(&"")).await?;
+        let view = view_part(&object)?;
+        Ok(SavedView {
+            path: stored.in_schema().unwrap_or(path).clone(),
+            metadata: self.catalog().files.view(&view.metadata_location).await?,
+            metadata_location: view.metadata_location.clone(),
+            is_secure: view.secure,
+            shows_text: !view.secure || held.contains(Privileges::ADMIN),
+            id: ObjectId(object.id),
+        })
+    }
+
+    /// Whichever of the two has the name.
+    pub async fn relation(&self, path: &TablePath, needed: Privileges) -> Result<Relation> {
+        match self.reader().walk(&ObjectPath::Table(path.clone())).await {
+            Err(Error::WrongKind { .. }) => self.saved_view(path, needed).await.map(Relation::View),
+            _ => Ok(Relation::Table(self.table_for(path, needed).await?.into())),
+        }
+    }
+
+    fn note(&self, path: &ObjectPath, needed: Privileges) {
+        path.in_schema().filter(|_| needed != Privileges::ANY).into_iter().for_each(|path| self.trace.note_table(path));
+    }
+
+    /// The table at a location that the statement itself names.
+    pub async fn table_at(&self, external: &External) -> Result<Located> {
+        self.authorize(Privileges::USE_LOCATION).await?;
+        self.open(external.shown_location(), external).await
+    }
+
+    async fn open(&self, name: String, external: &External) -> Result<Located> {
+        let once = self.shared.opened.lock().entry(external.location().to_owned()).or_default().clone();
+        let opened = once.get_or_try_init(|| Box::pin(self.catalog().open_location(external.location()))).await?;
+        Ok(opened.clone().into_located(name, external))
+    }
+
+    /// Whether a clone reads some of the table's files, so that no other engine may delete any.
+    pub async fn lends_files(&self, table: &Table) -> Result<bool> {
+        Ok(self.reader().get(&PINS, &pins_key(table.id.as_str())).await?.is_some())
+    }
+
+    /// The folders of a managed table that the caller may be given access to. A clone's source keeps changing, so its
+    /// folders are among them only for those who may read all of that table too.
+    pub async fn folders(&self, table: &Table) -> Result<Vec<Grant>> {
+        let (guard, writes) = (self.guard(), table.held.contains(Privileges::DATA));
+        let mut roots =
+            table_part(&self.reader().object(table.id.as_str()).await?.0).map_or(Vec::new(), |it| it.roots.clone());
+        let (mut may_borrow, mut id) = (true, table.id.to_string());
+        if table.shares_files && !guard.held(&[]).await?.contains(Privileges::USE_LOCATION) {
+            while may_borrow && let Some(origin) = self.reader().get(&ORIGIN, &origin_key(&id)).await? {
+                id = origin.table_id;
+                may_borrow = match self.reader().place_of(&id).await? {
+                    Some((ids, _)) => {
+                        guard.held(&refs(&ids)).await?.contains(Privileges::SELECT)
+                            && !guard.protection(&refs(&ids)).await?.has_policies()
+                    }
+                    None => false,
+                };
+            }
+        }
+        roots.retain(|root| root.owned || may_borrow);
+        Ok(roots.into_iter().map(|root| Grant { writes: writes && root.owned, location: root.location }).collect())
+    }
+}
