@@ -178,7 +178,9 @@ def test_views_of_spark_and_of_calve(in_spark, spark, home):
         assert db.rows("SELECT * FROM sparks ORDER BY id") == in_spark("SELECT * FROM sparks") == [(2, 4), (3, 6)]
         in_spark("CREATE OR REPLACE VIEW ~public.sparks AS SELECT count(*) AS n FROM numbers")
         assert db.rows("SELECT n FROM sparks") == [(4,)]
-        db.run(f"CREATE VIEW calves AS SELECT max(id) AS top FROM numbers;\nGRANT SELECT ON VIEW calves TO USER {user};")
+        db.run(
+            f"CREATE VIEW calves AS SELECT max(id) AS top FROM numbers;\nGRANT SELECT ON VIEW calves TO USER {user};"
+        )
         assert in_spark("SELECT top FROM calves") == [(3,)]
         in_spark("ALTER VIEW sparks RENAME TO public.renamed")
         in_spark("DROP VIEW renamed")
