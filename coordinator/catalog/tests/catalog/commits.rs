@@ -77,9 +77,14 @@ async fn a_bad_or_repeated_member_of_a_batch_harms_no_other() {
         records: vec![Op::put("claim", "")],
         ..append(&table, name)
     };
-    let results = queued(&f, &table, vec![a.clone(), bad, a, claim("won"), claim("lost")]).await;
-    assert!(matches!(&results[..], [Ok(a), Err(_), Ok(b), Ok(_), Err(_)] if a == b), "{results:?}");
-    assert_eq!(f.files("t").await, ["a", "first", "won"]);
+    let results = queued(&f, &table, vec![a.clone(), bad, a, claim("x"), claim("y")]).await;
+    // Commits join the queue in no fixed order, so either claim may win.
+    let winner = match &results[..] {
+        [Ok(a), Err(_), Ok(b), Ok(_), Err(Error::GuardFailed { .. })] if a == b => "x",
+        [Ok(a), Err(_), Ok(b), Err(Error::GuardFailed { .. }), Ok(_)] if a == b => "y",
+        _ => panic!("{results:?}"),
+    };
+    assert_eq!(f.files("t").await, ["a", "first", winner]);
 }
 
 #[tokio::test]
