@@ -30,7 +30,7 @@ test-rust:
 	$(CARGO) test --locked --workspace --no-fail-fast $(ARGS)
 
 test-peers: build
-	@scripts/tools.sh etcd minio java peers
+	@scripts/tools.sh etcd minio java peers helm docker-compose shellcheck systemd-analyze
 	$(PYTEST) --numprocesses $(PROCESSES) $(ARGS)
 
 test-trino: build

@@ -2,6 +2,7 @@
 # Makes the named tools available, installing those that are missing into the tools folder. No root is needed.
 #
 #   scripts/tools.sh [protoc] [etcd] [minio] [java] [trino] [peers] [linters]
+#                    [helm] [docker-compose] [shellcheck] [systemd-analyze]
 #
 # A program on PATH is used as it is. Otherwise it comes from conda-forge and is linked into TOOLS/bin, or failing
 # that from apt-get or Homebrew. `peers` and `linters` are virtual environments, TOOLS/peers and TOOLS/linters.
@@ -70,6 +71,9 @@ install() {
 # Spark 3.5 does not run on later releases.
 have_java_17() { java -version 2>&1 | grep -q 'version "17[."]'; }
 
+# Version 1 is another program, which does not follow the Compose specification.
+have_compose() { docker-compose version --short 2>/dev/null | grep -qv '^1\.'; }
+
 for tool in "$@"; do
     case $tool in
     protoc) have protoc || install protoc libprotobuf "protobuf-compiler libprotobuf-dev" protobuf ;;
@@ -84,8 +88,14 @@ for tool in "$@"; do
         [ -f "$tools/trino/installed" ] || { conda_install trino trino-server=434 && touch "$tools/trino/installed"; } ||
             die "could not install trino-server from conda-forge"
         ;;
+    helm) have helm || install helm kubernetes-helm=4 "" helm ;;
+    docker-compose) have_compose || install docker-compose docker-compose=5 "" docker-compose ;;
+    shellcheck) have shellcheck || install shellcheck shellcheck=0.11 shellcheck shellcheck ;;
+    systemd-analyze)
+        have systemd-analyze || apt_install systemd || say "without systemd-analyze, the units cannot be checked"
+        ;;
     peers) venv peers "$root/tests/requirements.txt" || die "could not install the Python peers" ;;
     linters) venv linters "$root/scripts/requirements-lint.txt" || die "could not install the Python linters" ;;
-    *) die "unknown tool '$tool': choose from protoc, etcd, minio, java, trino, peers and linters" ;;
+    *) die "unknown tool '$tool': the top of $0 lists them" ;;
     esac
 done
