@@ -35,6 +35,10 @@ pub(crate) enum Error {
     Threads(io::Error),
     #[error("cannot listen for signals: {0}")]
     Signals(io::Error),
+    #[error("cannot set up metrics or traces: {0}")]
+    Telemetry(String),
+    #[error("{summary}, and found {faults} {}", if *faults == 1 { "fault" } else { "faults" })]
+    Faults { summary: String, faults: u64 },
     #[error("cannot use --spill-dir {folder}: {cause}")]
     SpillDir { folder: String, cause: io::Error },
     #[error("cannot connect to {url}: {}; check that `calve serve` or a coordinator listens there", root_cause(cause))]
@@ -76,6 +80,10 @@ pub(crate) enum Usage {
     OpenWorker { flag: &'static str, address: String },
     #[error("other processes cannot dial --listen {0}; give this worker's HOST:PORT with --advertise")]
     NoAdvertisedAddress(String),
+    #[error("--etcd-ca and --etcd-cert need https:// endpoints in --etcd")]
+    EtcdWithoutTls,
+    #[error("give both --etcd-user and a password in CALVE_ETCD_PASSWORD or CALVE_ETCD_PASSWORD_FILE, or neither")]
+    HalfAnEtcdUser,
     #[error("--user needs a password in CALVE_PASSWORD or CALVE_PASSWORD_FILE")]
     NoPassword,
     #[error("{0} is empty; give it a value, or unset it")]

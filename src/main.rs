@@ -1,25 +1,28 @@
 //! The `calve` binary: arguments, wiring and terminal output.
 
+mod care;
 mod demo;
 mod error;
+mod etcd;
 mod ingest;
 mod options;
 mod output;
 mod remote;
 mod serve;
 mod sql;
+mod stop;
+mod telemetry;
 mod tls;
 
 use std::ffi::OsString;
-use std::io::{IsTerminal, stderr};
 use std::{process, thread};
 
 use clap::Parser;
 use tokio::runtime::{Builder, Handle, Runtime};
-use tracing_subscriber::EnvFilter;
 
 use crate::error::{Error, Result};
 use crate::options::Resources;
+use crate::telemetry::Telemetry;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -44,6 +47,12 @@ enum Command {
     Coordinator(serve::CoordinatorArgs),
     /// Run statements for the coordinators that share its etcd
     Worker(serve::WorkerArgs),
+    /// Save the catalog in a file, also while it is in use
+    Backup(care::BackupArgs),
+    /// Put a saved catalog into an empty store: the embedded one, or etcd
+    Restore(care::BackupArgs),
+    /// Verify that every file that the tables name exists and is whole
+    Check(care::CheckArgs),
 }
 
 impl Command {
@@ -55,6 +64,17 @@ impl Command {
             Self::Serve(args) => Some(&args.embedded.resources),
             Self::Coordinator(args) => Some(&args.resources),
             Self::Worker(args) => Some(&args.resources),
+            Self::Backup(_) | Self::Restore(_) | Self::Check(_) => None,
+        }
+    }
+
+    /// With the name of the service in traces.
+    fn telemetry(&self) -> (Telemetry, &'static str) {
+        match self {
+            Self::Serve(args) => (args.doors.telemetry.clone(), "calve"),
+            Self::Coordinator(args) => (args.doors.telemetry.clone(), "calve-coordinator"),
+            Self::Worker(args) => (args.telemetry.clone(), "calve-worker"),
+            _ => (Telemetry::default(), "calve"),
         }
     }
 
@@ -66,19 +86,22 @@ impl Command {
             Self::Serve(args) => serve::serve(args, io).await,
             Self::Coordinator(args) => serve::coordinator(args, io).await,
             Self::Worker(args) => serve::worker(args, io).await,
+            Self::Backup(args) => care::backup(args, io).await,
+            Self::Restore(args) => care::restore(args, io).await,
+            Self::Check(args) => care::check(args, io).await,
         }
     }
 }
 
 fn main() {
     let command = Command::parse_from(std::env::args_os().map(not_a_flag));
-    let filter = EnvFilter::try_from_env("CALVE_LOG").unwrap_or_else(|_| EnvFilter::new("warn"));
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_ansi(stderr().is_terminal()).init();
 
     // The command has this thread to itself, so it may block on the terminal without holding up a runtime.
     let thread = thread::Builder::new().name("calve".into()).stack_size(STACK_BYTES).spawn(move || {
         let threads = command.resources().map_or(IO_THREADS, Resources::threads);
         let (main, io) = (runtime("calve-query", threads)?, runtime("calve-io", IO_THREADS)?);
+        let (telemetry, service) = command.telemetry();
+        let _traces = telemetry.start(service, io.handle())?;
         main.block_on(command.run(io.handle().clone()))
     });
     let error = match thread.map(thread::JoinHandle::join) {

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use calve_catalog::Catalog;
-use calve_sql::Engine;
+use calve_sql::{Engine, EngineOptions};
 use calve_storage::{Storage, StorageOptions, local_path, normalize, redact};
 use calve_store::SqliteStore;
-use calve_worker::{Limits, Runtime};
+use calve_tasks::Desk;
+use calve_worker::{Directory, Limits, Runtime};
 use clap::builder::NonEmptyStringValueParser;
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
@@ -36,7 +37,7 @@ pub(crate) struct Resources {
     /// Memory for running statements, such as 2GiB [default: 60% of the machine's or the container's]
     #[arg(long, env = "CALVE_MEMORY_LIMIT", value_name = "SIZE", value_parser = parse_memory)]
     memory_limit: Option<u64>,
-    /// Where sorts and aggregates spill past the memory limit [default: the temporary folder]
+    /// Where sorts, aggregates, joins and writers spill past the memory limit [default: the temporary folder]
     #[arg(long, env = "CALVE_SPILL_DIR", value_name = "DIR")]
     spill_dir: Option<PathBuf>,
 }
@@ -88,13 +89,32 @@ pub(crate) struct Embedded {
 }
 
 impl Embedded {
+    /// For a command, which runs one statement or job at a time.
     pub(crate) async fn open(&self, io: &Handle) -> Result<Arc<Engine>> {
-        let warehouse = normalize(&self.warehouse);
-        let folder = local_path(&warehouse).ok_or_else(|| Usage::WarehouseNotLocal(redact(&warehouse)))?;
-        let runtime = self.resources.runtime(io)?;
-        let store = Arc::new(SqliteStore::open(folder.join(STORE_FILE)).await?);
-        Ok(Engine::new(Catalog::open(store, runtime.storage().clone(), warehouse).await?, runtime, None))
+        self.open_with(io, calve_sql::Limits::default()).await
     }
+
+    pub(crate) async fn open_with(&self, io: &Handle, limits: calve_sql::Limits) -> Result<Arc<Engine>> {
+        let (file, runtime) = (store_file(&self.warehouse)?, self.resources.runtime(io)?);
+        let store = Arc::new(SqliteStore::open(file).await?);
+        let catalog = Catalog::open(store, runtime.storage().clone(), normalize(&self.warehouse)).await?;
+        Ok(engine(catalog, runtime, None, limits))
+    }
+}
+
+pub(crate) fn store_file(warehouse: &str) -> Result<PathBuf> {
+    let warehouse = normalize(warehouse);
+    Ok(local_path(&warehouse).ok_or_else(|| Usage::WarehouseNotLocal(redact(&warehouse)))?.join(STORE_FILE))
+}
+
+pub(crate) fn engine(
+    catalog: Arc<Catalog>,
+    runtime: Runtime,
+    workers: Option<Directory>,
+    limits: calve_sql::Limits,
+) -> Arc<Engine> {
+    let node = format!("{}:{}", System::host_name().unwrap_or_default(), std::process::id());
+    Engine::new(catalog.clone(), runtime, EngineOptions { workers, jobs: Box::new(Desk::new(catalog)), limits, node })
 }
 
 /// Where a client's statements run.

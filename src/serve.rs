@@ -5,27 +5,30 @@ use std::time::Duration;
 
 use calve_catalog::Catalog;
 use calve_identity::{Authenticator, Oidc, Options};
-use calve_server::{Listeners, monitoring, rest_catalog};
-use calve_sql::Engine;
+use calve_server::{Listeners, Monitor, rest_catalog};
+use calve_sql::{Engine, Limits};
 use calve_storage::Sts;
-use calve_store::{EtcdStore, Store};
+use calve_store::Store;
 use calve_tasks::Jobs;
-use calve_worker::{ClusterKey, Directory, Registration, Runtime, metrics};
-use clap::Args;
+use calve_worker::{ClusterKey, Directory, Registration, Runtime, Service};
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+use clap::{Args, value_parser};
+use futures::{FutureExt, TryFutureExt};
 use tokio::runtime::Handle;
-use tokio::signal::unix::{SignalKind, signal};
 
-use crate::error::{Error, Result, Usage};
-use crate::options::{Embedded, Resources, secret};
+use crate::error::{Result, Usage};
+use crate::etcd::Etcd;
+use crate::options::{Embedded, Resources, engine, secret};
 use crate::output::note;
 use crate::remote::parse_address;
+use crate::stop::Drain;
+use crate::telemetry::{Metrics, Telemetry};
 use crate::tls::{Certified, Trust};
 
 #[derive(Args)]
 pub(crate) struct ServeArgs {
     #[command(flatten)]
-    doors: Doors,
+    pub(crate) doors: Doors,
     #[command(flatten)]
     pub(crate) embedded: Embedded,
 }
@@ -38,7 +41,7 @@ pub(crate) struct CoordinatorArgs {
     #[arg(long, env = "CALVE_WAREHOUSE", value_name = "URL", value_parser = NonEmptyStringValueParser::new())]
     warehouse: String,
     #[command(flatten)]
-    doors: Doors,
+    pub(crate) doors: Doors,
     #[command(flatten)]
     pub(crate) resources: Resources,
 }
@@ -63,19 +66,23 @@ pub(crate) struct WorkerArgs {
     insecure: bool,
     #[command(flatten)]
     pub(crate) resources: Resources,
+    #[command(flatten)]
+    drain: Drain,
+    #[command(flatten)]
+    pub(crate) telemetry: Telemetry,
 }
 
 #[derive(Args)]
+#[command(mut_arg("etcd", |etcd| etcd.required(true)))]
 struct Cluster {
-    /// The etcd cluster's endpoints, separated by commas
-    #[arg(long, env = "CALVE_ETCD", value_name = "URL", value_delimiter = ',', required = true)]
-    etcd: Vec<String>,
+    #[command(flatten)]
+    etcd: Etcd,
     #[command(flatten)]
     trust: Trust,
 }
 
 #[derive(Args)]
-struct Doors {
+pub(crate) struct Doors {
     /// Where to serve Flight SQL and the job API
     #[arg(long, env = "CALVE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:50051")]
     listen: String,
@@ -102,24 +109,51 @@ struct Doors {
     /// Where to ask for those credentials [default: the S3 endpoint if one is set, else AWS's STS]
     #[arg(long, env = "CALVE_STS_ENDPOINT", value_name = "URL", value_parser = parse_url)]
     sts_endpoint: Option<String>,
+    #[command(flatten)]
+    admission: Admission,
+    #[command(flatten)]
+    drain: Drain,
+    #[command(flatten)]
+    pub(crate) telemetry: Telemetry,
+}
+
+#[derive(Args)]
+struct Admission {
+    /// How many short statements run at once
+    #[arg(long, env = "CALVE_MAX_QUERIES", value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    #[arg(default_value_t = Limits::default().max_queries as u16)]
+    max_queries: u16,
+    /// How many statements and jobs that read over 64 MiB run beside them
+    #[arg(long, env = "CALVE_MAX_BULK", value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    #[arg(default_value_t = Limits::default().max_bulk as u16)]
+    max_bulk: u16,
+    /// How many of either kind may wait, before more are refused as busy
+    #[arg(long, env = "CALVE_MAX_QUEUED", value_name = "N", default_value_t = Limits::default().max_queued as u16)]
+    max_queued: u16,
+    /// Stop a statement that takes longer than this [default: never]
+    #[arg(long, env = "CALVE_STATEMENT_TIMEOUT", value_name = "SECONDS")]
+    statement_timeout: Option<u32>,
 }
 
 pub(crate) async fn serve(args: ServeArgs, io: Handle) -> Result<()> {
-    args.doors.serve(args.embedded.open(&io), &io).await
+    let open = args.embedded.open_with(&io, args.doors.admission.limits());
+    args.doors.serve(open, &io).await
 }
 
 pub(crate) async fn coordinator(args: CoordinatorArgs, io: Handle) -> Result<()> {
+    let limits = args.doors.admission.limits();
     let open = async {
         let runtime = args.resources.runtime(&io)?;
         let (store, _) = args.cluster.join(&runtime, &io).await?;
         let catalog = Catalog::open(store.clone(), runtime.storage().clone(), args.warehouse).await?;
-        Ok(Engine::new(catalog, runtime, Some(Directory::watch(store).await?)))
+        Ok(engine(catalog, runtime, Some(Directory::watch(store).await?), limits))
     };
     args.doors.serve(open, &io).await
 }
 
 pub(crate) async fn worker(args: WorkerArgs, io: Handle) -> Result<()> {
-    let tls = args.tls.read()?;
+    let (tls, metrics) = (args.tls.read()?, Metrics::start(&io)?);
+    metrics::gauge!("calve_worker_tasks").set(0);
     match exposed(&args.listen, args.http.as_deref()).await?.filter(|_| tls.is_none()) {
         Some((_, address)) if args.insecure => {
             note(format_args!(
@@ -136,21 +170,35 @@ pub(crate) async fn worker(args: WorkerArgs, io: Handle) -> Result<()> {
     let address = args.advertise.unwrap_or_else(|| listeners.grpc_address.to_string());
     let runtime = args.resources.runtime(&io)?;
     let (store, key) = args.cluster.join(&runtime, &io).await?;
-    let stop = stop_signal()?;
+    let (stop, service) = (args.drain.listen()?, Service::new(runtime.clone()));
     let registration =
         Registration::start(store.clone(), address, listeners.has_tls(), args.resources.threads(), io).await?;
-    announce(&listeners);
-    // It leaves first, so that no new work arrives while the rest finishes.
-    let leave = async {
-        stop.await;
-        registration.leave().await;
+    let checked = service.clone();
+    let monitor = Monitor {
+        store,
+        storage: Box::new(move || {
+            let service = checked.clone();
+            Box::pin(async move { service.check_storage().await.map_err(|error| error.to_string()) })
+        }),
+        metrics: Box::new(move || metrics.render(&runtime)),
+        stopping: stop.asked.clone(),
     };
-    Ok(listeners.serve(calve_worker::service(&runtime, key), monitoring(store, metrics::render), leave).await?)
+    announce(&listeners);
+    // It listens until its stages have ended, since their consumers connect only when they want the rows.
+    let asked = stop.asked.clone();
+    let drained = async {
+        asked.cancelled().await;
+        registration.leave().await;
+        service.stages.finished().await;
+    };
+    stop.run(listeners.serve(service.routes(key), monitor.routes(), drained).err_into()).await
 }
 
 impl Doors {
     /// If it can, it opens the warehouse only once the addresses are known to be usable.
     async fn serve(self, open: impl Future<Output = Result<Arc<Engine>>>, io: &Handle) -> Result<()> {
+        let metrics = Metrics::start(io)?;
+        metrics::gauge!("calve_jobs_running").set(0);
         let (admin_password, exposed) =
             (secret("CALVE_ADMIN_PASSWORD")?, exposed(&self.listen, Some(&self.http)).await?);
         let user_claim = self.oidc_user_claim.unwrap_or_else(|| "sub".to_owned());
@@ -182,25 +230,56 @@ impl Doors {
         }
         let sts = Sts { role_arn: self.sts_role_arn, endpoint: self.sts_endpoint };
         let rest = rest_catalog(engine.clone(), authenticator.clone(), sts);
-        let http = monitoring(catalog.store().clone(), metrics::render).merge(rest);
+        let stop = self.drain.listen()?;
+        let (asked, measured, checked) = (stop.asked.clone(), engine.clone(), catalog.clone());
+        let monitor = Monitor {
+            store: catalog.store().clone(),
+            storage: Box::new(move || {
+                let catalog = checked.clone();
+                Box::pin(async move { catalog.check_storage().await.map_err(|error| error.to_string()) })
+            }),
+            metrics: Box::new(move || {
+                measured.workers().inspect(|workers| metrics::gauge!("calve_workers").set(workers.count() as f64));
+                metrics.render(measured.runtime())
+            }),
+            stopping: asked.clone(),
+        };
         let jobs = Jobs::start(engine.clone(), io.clone()).await?;
-        let grpc = calve_server::services(engine, jobs, authenticator).await?;
-        let stop = stop_signal()?;
+        let grpc = calve_server::services(engine, jobs.clone(), authenticator).await?;
         announce(&listeners);
-        listeners.serve(grpc, http, stop).await?;
+        let serving = async {
+            let leave = asked.cancelled().map(|()| jobs.start_leaving());
+            listeners.serve(grpc, monitor.routes().merge(rest), leave).await?;
+            jobs.idle().await;
+            Ok(())
+        };
+        stop.run(serving).await?;
+        jobs.hand_over();
         // A store that does not answer must not keep the process from ending.
-        let _ = tokio::time::timeout(Duration::from_secs(2), catalog.flush_history()).await;
+        let _ = tokio::time::timeout(Duration::from_secs(3), jobs.idle()).await;
         Ok(())
     }
 }
 
+impl Admission {
+    fn limits(&self) -> Limits {
+        Limits {
+            max_queries: self.max_queries.into(),
+            max_bulk: self.max_bulk.into(),
+            max_queued: self.max_queued.into(),
+            statement_timeout: self
+                .statement_timeout
+                .filter(|&seconds| seconds > 0)
+                .map(|it| Duration::from_secs(it.into())),
+        }
+    }
+}
+
 impl Cluster {
-    /// Connects to etcd, and lets `runtime` call the workers. The connections to etcd live on the I/O runtime, where
-    /// busy queries cannot starve them.
+    /// Connects to etcd, and lets `runtime` call the workers.
     async fn join(self, runtime: &Runtime, io: &Handle) -> Result<(Arc<dyn Store>, ClusterKey)> {
         let trust = self.trust.read()?;
-        let connected = io.spawn(async move { EtcdStore::connect(&self.etcd).await });
-        let store = Arc::new(connected.await.map_err(calve_catalog::Error::from)??);
+        let store = self.etcd.connect(io).await?;
         let key = ClusterKey::read(&*store).await?;
         runtime.channels().join(key.clone(), trust);
         Ok((store, key))
@@ -229,17 +308,4 @@ fn announce(listeners: &Listeners) {
         note(format_args!("calve: listening on {http}://{address}"));
     }
     note(format_args!("calve: listening on {grpc}://{}", listeners.grpc_address));
-}
-
-/// The signals are caught from this call on, before the future is polled.
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let mut terminate = signal(SignalKind::terminate()).map_err(Error::Signals)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Signals)?;
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        note("calve: stopping");
-    })
 }

@@ -1,6 +1,6 @@
 //! The flags for TLS.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use calve_server::Tls;
 use clap::Args;
@@ -35,8 +35,16 @@ pub(crate) struct Trust {
 
 impl Trust {
     pub(crate) fn read(&self) -> Result<ClientTlsConfig> {
-        let Some(file) = &self.tls_ca else { return Ok(ClientTlsConfig::new().with_native_roots()) };
-        let pem = std::fs::read(file).map_err(|cause| Error::Read { what: "--tls-ca".into(), cause })?;
-        Ok(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)))
+        trusting("--tls-ca", self.tls_ca.as_deref())
     }
+}
+
+/// Without a file, it trusts the system's authorities.
+pub(crate) fn trusting(flag: &str, authorities: Option<&Path>) -> Result<ClientTlsConfig> {
+    let Some(file) = authorities else { return Ok(ClientTlsConfig::new().with_native_roots()) };
+    Ok(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read_pem(flag, file)?)))
+}
+
+pub(crate) fn read_pem(flag: &str, file: &Path) -> Result<Vec<u8>> {
+    std::fs::read(file).map_err(|cause| Error::Read { what: flag.into(), cause })
 }

@@ -58,7 +58,7 @@ impl Client {
 
     pub(super) async fn cancel(&self, id: &str) -> Result<Job> {
         Ok(match self {
-            Self::Embedded(jobs) => jobs.cancel(&Principal::admin(), id).await?,
+            Self::Embedded(jobs) => jobs.desk.cancel(&Principal::admin(), id).await?,
             Self::Remote(client) => client.clone().cancel(CancelRequest { job_id: id.to_owned() }).await?.into_inner(),
         })
     }

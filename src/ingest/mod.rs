@@ -5,7 +5,7 @@ mod client;
 mod progress;
 mod upload;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(crate) use args::Args;
 use calve_proto::v1::{Job, JobState, SubmitRequest};
@@ -13,12 +13,16 @@ use futures::StreamExt;
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
+use tonic::{Code, Status};
 use uuid::Uuid;
 
 use self::client::Client;
 use self::progress::Progress;
 use crate::error::Result;
 use crate::output;
+
+const RECONNECT_FOR: Duration = Duration::from_secs(20);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -79,16 +83,39 @@ async fn load(client: &Client, request: SubmitRequest, progress: &Progress, inte
     }
 }
 
+/// A job outlives its server, so a broken watch is opened again: on the restarted server, or one beside it.
 async fn follow(client: &Client, mut job: Job, progress: &Progress, mut interrupt: Interrupt) -> Result<Job> {
-    let mut changes = client.watch(&job.job_id).await?;
-    while job.state() == JobState::Running {
-        progress.show(&job);
-        job = tokio::select! {
-            change = changes.next() => change.ok_or_else(|| tonic::Status::unavailable("the server stopped reporting"))??,
-            _ = interrupt.wait_for(|pressed| *pressed) => client.cancel(&job.job_id).await?,
+    let mut heard = Instant::now();
+    loop {
+        let mut is_heard = false;
+        let watch = async {
+            let mut changes = client.watch(&job.job_id).await?;
+            while job.state() == JobState::Running {
+                progress.show(&job);
+                let change = tokio::select! {
+                    change = changes.next() => change.unwrap_or_else(|| Err(Status::unavailable("the server stopped reporting").into())),
+                    _ = interrupt.wait_for(|pressed| *pressed) => client.cancel(&job.job_id).await,
+                };
+                job = change.inspect(|_| is_heard = true)?;
+            }
+            Ok(())
         };
+        let watched = watch.await;
+        if is_heard {
+            heard = Instant::now();
+        }
+        match watched {
+            Err(crate::Error::Remote(status)) if is_passing(&status) && heard.elapsed() < RECONNECT_FOR => {
+                tokio::time::sleep(RECONNECT_PAUSE).await;
+            }
+            watched => return watched.map(|()| job),
+        }
     }
-    Ok(job)
+}
+
+/// A status that the server did not send has a source.
+fn is_passing(status: &Status) -> bool {
+    status.code() == Code::Unavailable || std::error::Error::source(status).is_some()
 }
 
 /// The first Ctrl-C asks for the job to be cancelled. The second does not wait for that.

@@ -83,7 +83,7 @@ pub(crate) fn note(message: impl Display) {
 }
 
 /// Spells out the characters that would drive a terminal, or reorder its text. Line feeds stay.
-fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

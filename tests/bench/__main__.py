@@ -7,13 +7,15 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import catalog, changes, deletes, loading, queries
+from bench import catalog, changes, deletes, limits, loading, queries
 from bench.report import print_figures
 from bench.setting import Setting
 from harness import calve, tpch
 from harness.process import TOOLS
 
 PARTS = ["queries", "load", "memory", "deletes", "changes", "catalog"]
+# It needs a scale of 10 or more.
+ON_REQUEST = ["limits"]
 QUERIES = range(1, 23)
 
 
@@ -26,13 +28,14 @@ def positive(text: str) -> int:
 def arguments() -> argparse.Namespace:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     parser = argparse.ArgumentParser("bench", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="what to measure (all)")
+    parser.add_argument("--parts", nargs="+", choices=PARTS + ON_REQUEST, default=PARTS, help="(all but limits)")
     parser.add_argument("--queries", nargs="+", type=int, choices=QUERIES, default=QUERIES, metavar="N", help="(1-22)")
     parser.add_argument("--runs", type=positive, default=3, help="warm runs of each statement, and loads (%(default)s)")
     parser.add_argument("--scale", type=float, default=1, help="the TPC-H scale factor (%(default)s)")
     parser.add_argument("--threads", type=positive, default=cores, help="for every engine (%(default)s)")
     parser.add_argument("--data", type=Path, default=TOOLS.parent / "bench", help="keeps generated data (%(default)s)")
     parser.add_argument("--patience", type=positive, default=60, help="seconds for DuckDB on deletes (%(default)s)")
+    parser.add_argument("--memory", type=positive, default=2048, help="the MiB of the part limits (%(default)s)")
     return parser.parse_args()
 
 
@@ -57,6 +60,8 @@ def main() -> None:
             figures.extend(changes.measure(setting, args.scale))
         if "catalog" in args.parts:
             figures.extend(catalog.measure(setting))
+        if "limits" in args.parts:
+            figures.extend(limits.measure(setting, args.queries, args.memory << 20))
     print_figures(figures)
 
 

@@ -36,7 +36,7 @@ def measure(setting: Setting, numbers: Sequence[int]) -> Figure:
             "Calve": session.query,
         }
         texts = tpch.queries(duck)
-        expected = _answers(duck, setting.data, {number: texts[number] for number in numbers})
+        expected = answers(duck, setting.data, {number: texts[number] for number in numbers})
         times = {number: _time(engines, number, texts[number], expected[number], setting.runs) for number in numbers}
 
     cold = {name: [times[number][name][0] for number in numbers] for name in engines}
@@ -70,7 +70,7 @@ def _time(engines: dict[str, Engine], number: int, text: str, expected: pa.Table
     return times
 
 
-def _answers(duck: duckdb.DuckDBPyConnection, data: Path, texts: dict[int, str]) -> dict[int, pa.Table]:
+def answers(duck: duckdb.DuckDBPyConnection, data: Path, texts: dict[int, str]) -> dict[int, pa.Table]:
     """DuckDB's answers from the generated files, which a fault in Calve's loading cannot have touched."""
     with duck.cursor() as cursor:
         cursor.execute("CREATE SCHEMA generated; USE generated")

@@ -1,11 +1,9 @@
 """Who a caller is: passwords, tokens, OAuth, OIDC, TLS, and the workers' key."""
 
-import ipaddress
 import json
 import threading
 import time
 from contextlib import ExitStack
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -13,10 +11,9 @@ import grpc
 import jwt
 import pytest
 from adbc_driver_flightsql import dbapi
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric import rsa
 
+from certificates import certify
 from harness import calve, rest, services
 from people import PASSWORD, is_denied, new_name, new_token, new_user, refusal
 
@@ -187,39 +184,6 @@ def test_oidc(tmp_path):
         publish("first", "second")
         time.sleep(2)
         assert user_of(server, token("second")) == "ann@example.com"
-
-
-def certify(folder):
-    """Writes an authority's certificate, and a certificate and key for loopback. Gives the three files."""
-    authority, own = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
-    now, name = datetime.now(UTC), x509.Name.from_rfc4514_string
-
-    def certificate(subject, key, extension):
-        builder = x509.CertificateBuilder(
-            name("CN=authority"),
-            name(subject),
-            key.public_key(),
-            x509.random_serial_number(),
-            now - timedelta(1),
-            now + timedelta(1),
-        )
-        return (
-            builder.add_extension(extension, False)
-            .sign(authority, hashes.SHA256())
-            .public_bytes(serialization.Encoding.PEM)
-        )
-
-    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    files = {
-        "ca.pem": certificate("CN=authority", authority, x509.BasicConstraints(True, None)),
-        "cert.pem": certificate("CN=calve", own, loopback),
-        "key.pem": own.private_bytes(
-            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        ),
-    }
-    for file, content in files.items():
-        (folder / file).write_bytes(content)
-    return [folder / file for file in files]
 
 
 def test_tls_on_every_listener(tmp_path):

@@ -5,17 +5,24 @@
 pub mod cluster;
 mod codec;
 pub mod functions;
+mod interrupt;
+mod join;
 mod memory;
-pub mod metrics;
+mod outage;
 mod panic;
 mod parquet_footer;
 mod runtime;
 pub mod scan;
 mod seal;
 pub mod source;
+mod stand_in;
+pub mod trace;
 pub mod write;
 
-pub use cluster::{ClusterKey, Directory, Registration, service};
+pub use cluster::{ClusterKey, Directory, Registration, Service};
+pub use interrupt::fail_when;
+pub use join::with_spilling_joins;
+pub use outage::Outage;
 pub use panic::catch_panics;
 pub use runtime::{Limits, Runtime};
 pub use seal::SealExec;

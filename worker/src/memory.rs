@@ -11,6 +11,14 @@ use datafusion::common::{Result, human_readable_size, resources_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use parking_lot::Mutex;
 
+/// The name of a join's build side. It can go to disk, but only while it is being gathered.
+pub(crate) const JOIN: &str = "a join";
+
+/// What a join may hold however many others there are.
+pub(crate) fn least_join_share(limit: usize) -> usize {
+    limit / 32
+}
+
 #[derive(Debug)]
 pub(crate) struct Shares {
     limit: usize,
@@ -27,6 +35,8 @@ struct State {
     /// For each merge, the most that a spiller has held in its time. It may have to sort that much, though shares
     /// have shrunk since.
     merges: HashMap<usize, usize>,
+    /// The part of `fixed` that each join holds.
+    joins: HashMap<usize, usize>,
 }
 
 impl Shares {
@@ -36,12 +46,17 @@ impl Shares {
 }
 
 impl State {
-    fn held(&mut self, consumer: &MemoryConsumer) -> &mut usize {
-        if consumer.can_spill() || self.merges.contains_key(&consumer.id()) {
-            &mut self.yielding
-        } else {
-            &mut self.fixed
-        }
+    fn change(&mut self, consumer: &MemoryConsumer, change: impl Fn(usize) -> usize) {
+        let yields = consumer.can_spill() || self.merges.contains_key(&consumer.id());
+        let held = if yields { &mut self.yielding } else { &mut self.fixed };
+        *held = change(*held);
+        self.joins.entry(consumer.id()).and_modify(|held| *held = change(*held));
+    }
+
+    /// Joins leave half of the limit to the rest, and each leaves a third of what it finds to those after it.
+    fn left_for_join(&self, own: usize, limit: usize) -> usize {
+        let others = self.joins.values().sum::<usize>() - own;
+        ((limit / 2).saturating_sub(others) / 3 * 2).max(least_join_share(limit)).saturating_sub(own)
     }
 }
 
@@ -55,6 +70,8 @@ impl MemoryPool for Shares {
         state.spillers += usize::from(consumer.can_spill());
         if consumer.name().starts_with("ExternalSorterMerge") {
             state.merges.insert(consumer.id(), 0);
+        } else if consumer.name() == JOIN {
+            state.joins.insert(consumer.id(), 0);
         }
     }
 
@@ -62,14 +79,15 @@ impl MemoryPool for Shares {
         let mut state = self.state.lock();
         state.spillers -= usize::from(consumer.can_spill());
         state.merges.remove(&consumer.id());
+        state.joins.remove(&consumer.id());
     }
 
     fn grow(&self, reservation: &MemoryReservation, additional: usize) {
-        *self.state.lock().held(reservation.consumer()) += additional;
+        self.state.lock().change(reservation.consumer(), |held| held + additional);
     }
 
     fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
-        *self.state.lock().held(reservation.consumer()) -= shrink;
+        self.state.lock().change(reservation.consumer(), |held| held - shrink);
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
@@ -81,6 +99,8 @@ impl MemoryPool for Shares {
             // What spillers hold beyond half of the limit, they give back when they next ask for more.
             None => self.limit.saturating_sub(state.fixed + state.yielding.min(self.limit / 2)),
         };
+        let of_joins = state.joins.get(&consumer.id()).map(|&own| state.left_for_join(own, self.limit));
+        let available = available.min(of_joins.unwrap_or(usize::MAX));
         if additional > available {
             let [additional, available, limit] = [additional, available, self.limit].map(human_readable_size);
             let name = consumer.name();
@@ -89,7 +109,7 @@ impl MemoryPool for Shares {
         if consumer.can_spill() {
             state.merges.values_mut().for_each(|most| *most = (*most).max(reservation.size() + additional));
         }
-        *state.held(consumer) += additional;
+        state.change(consumer, |held| held + additional);
         Ok(())
     }
 

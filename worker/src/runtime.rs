@@ -18,7 +18,7 @@ use crate::scan::Footers;
 #[derive(Debug, Clone)]
 pub struct Limits {
     pub threads: usize,
-    /// Bytes that operators may hold together. Sorts and aggregates spill past it.
+    /// Bytes that operators may hold together. Sorts, aggregates, joins and writers spill past it.
     pub memory_limit: usize,
     /// Where they spill; by default the system's temporary folder.
     pub spill_dir: Option<PathBuf>,
@@ -29,6 +29,7 @@ pub struct Runtime {
     storage: Storage,
     limits: Limits,
     env: Arc<RuntimeEnv>,
+    without_limit: Arc<RuntimeEnv>,
     footers: Footers,
     channels: Channels,
 }
@@ -40,7 +41,8 @@ impl Runtime {
         if let Some(folder) = &limits.spill_dir {
             env = env.with_temp_file_path(folder);
         }
-        Ok(Self { storage, limits, env: env.build_arc()?, footers, channels: Channels::default() })
+        let (env, without_limit) = (env.build_arc()?, RuntimeEnvBuilder::new().build_arc()?);
+        Ok(Self { storage, limits, env, without_limit, footers, channels: Channels::default() })
     }
 
     /// The runtime of the process that executes a plan.
@@ -55,6 +57,18 @@ impl Runtime {
 
     pub fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    /// The bytes that operators hold now.
+    pub fn reserved_memory(&self) -> usize {
+        self.env.memory_pool.reserved()
+    }
+
+    /// For an operator whose memory its caller has reserved.
+    pub(crate) fn unaccounted(&self, context: &TaskContext) -> Arc<TaskContext> {
+        let (id, config, env) =
+            (context.session_id(), context.session_config().clone(), Arc::clone(&self.without_limit));
+        Arc::new(TaskContext::new(None, id, config, [].into(), [].into(), [].into(), [].into(), env))
     }
 
     pub(crate) fn footers(&self) -> &Footers {

@@ -35,6 +35,11 @@ pub enum Error {
          found {found}. Every process must reach the same bucket, or the same shared disk at the same path"
     )]
     WrongWarehouse { warehouse: String, expected: String, found: String },
+    #[error(
+        "the catalog of {warehouse} was restored into another store (epoch {newer}), and this store's copy \
+         (epoch {epoch}) is out of use; start Calve with the store that the backup was restored into"
+    )]
+    Superseded { warehouse: String, epoch: u64, newer: u64 },
 }
 
 impl Error {

@@ -5,11 +5,12 @@
 use std::fmt;
 use std::time::Duration;
 
+use bytes::Bytes;
+use object_store::ObjectStoreExt;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, Storage, redact};
 
-const FILE_NAME: &str = "calve-warehouse.json";
 const VERSION: u32 = 1;
 /// The marker is the first thing that a process reads, so an endpoint that never answers is named here.
 const READ_DEADLINE: Duration = Duration::from_secs(10);
@@ -33,19 +34,32 @@ struct Versioned<T> {
 struct AnyBody {}
 
 impl Marker {
+    pub const FILE_NAME: &str = "calve-warehouse.json";
+
     pub fn location(warehouse: &str) -> String {
-        format!("{}/{FILE_NAME}", warehouse.trim_end_matches('/'))
+        format!("{}/{}", warehouse.trim_end_matches('/'), Self::FILE_NAME)
     }
 
     /// Writes this marker unless the warehouse has one, and returns the one that it has afterwards.
     pub async fn create(&self, storage: &Storage, warehouse: &str) -> Result<Self> {
         let location = Self::location(warehouse);
-        let json = serde_json::to_vec_pretty(&Versioned { version: VERSION, body: self });
-        match storage.write_new(&location, json.map_err(|error| bad(&location, error))?.into()).await {
+        match storage.write_new(&location, self.to_json(&location)?).await {
             Ok(()) => Ok(self.clone()),
             Err(taken @ Error::AlreadyExists { .. }) => Self::read(storage, warehouse).await?.ok_or(taken),
             Err(error) => Err(error),
         }
+    }
+
+    /// Puts this marker in the place of the warehouse's.
+    pub async fn replace(&self, storage: &Storage, warehouse: &str) -> Result<()> {
+        let location = Self::location(warehouse);
+        let (store, path) = storage.resolve(&location)?;
+        store.put(&path, self.to_json(&location)?.into()).await.map(drop).map_err(|error| Error::at(&location, &error))
+    }
+
+    fn to_json(&self, location: &str) -> Result<Bytes> {
+        let json = serde_json::to_vec_pretty(&Versioned { version: VERSION, body: self });
+        json.map(Bytes::from).map_err(|error| bad(location, error))
     }
 
     pub async fn read(storage: &Storage, warehouse: &str) -> Result<Option<Self>> {
@@ -69,6 +83,9 @@ impl Marker {
     pub async fn verify(storage: &Storage, warehouse: &str, expected: &Self) -> Result<()> {
         match Self::read(storage, warehouse).await? {
             Some(found) if found == *expected => Ok(()),
+            Some(found) if found.catalog_id == expected.catalog_id && found.epoch > expected.epoch => {
+                Err(Error::Superseded { warehouse: redact(warehouse), epoch: expected.epoch, newer: found.epoch })
+            }
             found => Err(Error::WrongWarehouse {
                 warehouse: redact(warehouse),
                 expected: expected.to_string(),

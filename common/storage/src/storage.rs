@@ -131,6 +131,15 @@ impl Storage {
         written.map(drop).map_err(|error| Error::at(location, &error))
     }
 
+    /// Writes an object under a name that nobody else uses.
+    pub async fn write_fresh(&self, location: &str, bytes: Bytes) -> Result<()> {
+        match self.write_new(location, bytes).await {
+            // What is there came from this very request, which was sent again after a lost reply.
+            Err(Error::AlreadyExists { .. }) => Ok(()),
+            written => written,
+        }
+    }
+
     /// A directory is [`Error::NotFound`], as it is on S3.
     pub async fn head(&self, location: &str) -> Result<FileInfo> {
         let (store, path) = self.resolve(location)?;

@@ -59,7 +59,7 @@ mod tests {
     const NEW: RecordType<String> = RecordType::new("note", 2);
 
     fn stored(value: Bytes) -> Entry {
-        Entry { key: "notes/1".into(), value, revision: 1 }
+        Entry::unstored("notes/1", value)
     }
 
     #[test]

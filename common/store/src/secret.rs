@@ -2,6 +2,10 @@
 
 use crate::{Compare, Op, RecordType, Result, Store, Txn};
 
+/// The keys of the secrets. A backup leaves them out, since a new store does as well with new ones.
+pub const CLUSTER_SECRET: &str = "cluster/key";
+pub const SESSION_SECRET: &str = "sessions/key";
+
 /// The secret under `key`, which the first process to ask for it makes.
 pub async fn shared_secret(store: &dyn Store, kind: &RecordType<Vec<u8>>, key: &str) -> Result<Vec<u8>> {
     loop {

@@ -22,6 +22,15 @@ pub struct Entry {
     pub value: Bytes,
     /// The revision that last wrote this key.
     pub revision: Revision,
+    /// Whether it ends with a lease.
+    pub is_leased: bool,
+}
+
+impl Entry {
+    /// A value that was not read from the store.
+    pub fn unstored(key: impl Into<String>, value: impl Into<Bytes>) -> Self {
+        Self { key: key.into(), value: value.into(), revision: 0, is_leased: false }
+    }
 }
 
 #[derive(Debug, Clone)]

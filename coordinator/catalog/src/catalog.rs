@@ -3,11 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use calve_proto::store as pb;
 use calve_storage::{Marker, Storage, local_path, redact};
-use calve_store::{Outcome, RecentReads, Store};
+use calve_store::{Outcome, RecentReads, Revision, Store};
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::commit::Queues;
@@ -17,11 +18,14 @@ use crate::journal::Journal;
 use crate::objects::add_first_database;
 use crate::readers::Readers;
 use crate::records::{Backoff, Edit, ROOT, ROOT_KEY, Reader};
-use crate::{Error, Result};
+use crate::{BackupError, Error, Result};
 
 pub const DEFAULT_DATABASE: &str = "main";
 /// The schema that every new database has.
 pub const DEFAULT_SCHEMA: &str = "public";
+
+/// How long commits go on without a look at the warehouse's marker.
+const MARKER_TRUST: Duration = Duration::from_secs(2);
 
 /// Milliseconds since the Unix epoch.
 pub type Clock = Arc<dyn Fn() -> i64 + Send + Sync>;
@@ -54,11 +58,18 @@ pub struct Catalog {
     pub(crate) readers: Arc<Readers>,
     pub(crate) journal: Journal,
     pub(crate) last_sweep_ms: AtomicI64,
+    marker_seen: Mutex<Instant>,
 }
 
 impl Catalog {
     pub async fn open(store: Arc<dyn Store>, storage: Storage, warehouse: String) -> Result<Arc<Self>> {
         Self::open_with(store, storage, warehouse, CatalogOptions::default()).await
+    }
+
+    /// Fails where [`Catalog::open`] would set up a new catalog. The warehouse is by default the one that it has.
+    pub async fn open_existing(store: Arc<dyn Store>, storage: Storage, warehouse: Option<&str>) -> Result<Arc<Self>> {
+        let recorded = root_of(&*store, None).await?.warehouse;
+        Self::open(store, storage, warehouse.map_or(recorded, str::to_owned)).await
     }
 
     pub async fn open_with(
@@ -87,6 +98,7 @@ impl Catalog {
             queues: Queues::default(),
             journal: Journal::default(),
             last_sweep_ms: AtomicI64::new(0),
+            marker_seen: Mutex::new(Instant::now()),
         }))
     }
 
@@ -107,6 +119,21 @@ impl Catalog {
         &self.marker
     }
 
+    /// Whether the warehouse can be read, and still belongs to this store.
+    pub async fn check_storage(&self) -> Result<()> {
+        Ok(Marker::verify(self.storage(), &self.warehouse, &self.marker).await?)
+    }
+
+    /// A process that was left running through a restore would go on committing to a store that nobody reads.
+    pub(crate) async fn check_in_use(&self) -> Result<()> {
+        let now = Instant::now();
+        if now.duration_since(*self.marker_seen.lock()) >= MARKER_TRUST {
+            self.check_storage().await?;
+            *self.marker_seen.lock() = now;
+        }
+        Ok(())
+    }
+
     pub fn now_ms(&self) -> i64 {
         (self.options.clock)()
     }
@@ -116,6 +143,11 @@ impl fmt::Debug for Catalog {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Catalog").field("store", &self.store).field("warehouse", &self.warehouse).finish()
     }
+}
+
+pub(crate) async fn root_of(store: &dyn Store, at: Option<Revision>) -> Result<pb::CatalogRoot> {
+    let root = store.get(ROOT_KEY, at).await?.map(|entry| ROOT.decode(&entry)).transpose()?;
+    Ok(root.filter(|root| !root.warehouse.is_empty()).ok_or_else(|| BackupError::NoCatalog(format!("{store:?}")))?)
 }
 
 fn marker_of(root: &pb::CatalogRoot) -> Marker {
@@ -155,6 +187,10 @@ async fn set_up(
             add_first_database(&mut edit, (options.clock)()).await?;
             pb::CatalogRoot { warehouse: given.to_owned(), ..root }
         }
+        (Some(root), Some(marker)) if marker.catalog_id == root.catalog_id && marker.epoch > root.epoch => {
+            let (warehouse, epoch, newer) = (redact(given), root.epoch, marker.epoch);
+            return Err(calve_storage::Error::Superseded { warehouse, epoch, newer }.into());
+        }
         (_, Some(marker)) => {
             let marker = format!("{} (epoch {})", marker.catalog_id, marker.epoch);
             return Err(Error::ForeignWarehouse { warehouse: redact(given), marker, store: format!("{store:?}") });
@@ -168,7 +204,7 @@ async fn set_up(
 }
 
 /// Two spellings of a local directory may differ by a symbolic link.
-async fn is_same_place(recorded: &str, given: &str) -> bool {
+pub(crate) async fn is_same_place(recorded: &str, given: &str) -> bool {
     let real = async |location| tokio::fs::canonicalize(local_path(location)?).await.ok();
     recorded == given || real(recorded).await.zip(real(given).await).is_some_and(|(a, b)| a == b)
 }

@@ -17,6 +17,10 @@ pub enum ErrorKind {
     Denied,
     Unsupported,
     Unavailable,
+    /// Too much is waiting to run. Nothing was changed.
+    Busy,
+    Cancelled,
+    TimedOut,
     Corrupt,
     /// The write may or may not have happened.
     Unknown,
@@ -80,7 +84,7 @@ pub enum Error {
 
     #[error(
         "the warehouse {warehouse} belongs to catalog {marker}, and {store} does not hold that catalog; \
-         use the warehouse with the store that created it, or choose an empty warehouse"
+         use the warehouse with the store that created it, restore a backup into this one, or choose an empty warehouse"
     )]
     ForeignWarehouse { warehouse: String, marker: String, store: String },
     #[error(
@@ -116,6 +120,8 @@ pub enum Error {
 
     #[error(transparent)]
     Transaction(#[from] crate::TransactionError),
+    #[error(transparent)]
+    Backup(#[from] crate::BackupError),
     #[error(transparent)]
     Function(#[from] crate::FunctionError),
     #[error(
@@ -200,6 +206,7 @@ impl Error {
             | Self::InvalidCommit(_) => ErrorKind::Invalid,
             Self::Transaction(error) => error.kind(),
             Self::Function(error) => error.kind(),
+            Self::Backup(_) => ErrorKind::Invalid,
             Self::TemporaryTablesGone | Self::Temporary { .. } => ErrorKind::Invalid,
             Self::NoParameter { .. } => ErrorKind::Unsupported,
             Self::ParameterLevel { .. } | Self::ParameterValue { .. } => ErrorKind::Invalid,
@@ -228,6 +235,7 @@ impl Error {
                 Storage::InvalidLocation { .. }
                 | Storage::NoCredentials { .. }
                 | Storage::ReadOnly { .. }
+                | Storage::Superseded { .. }
                 | Storage::WrongWarehouse { .. } => ErrorKind::Invalid,
                 Storage::NotFound { .. } | Storage::NoBucket { .. } => ErrorKind::NotFound,
                 Storage::AlreadyExists { .. } => ErrorKind::AlreadyExists,

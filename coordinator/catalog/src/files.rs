@@ -105,11 +105,7 @@ impl Files {
 
     /// Writes a file under a fresh name.
     pub(crate) async fn write(&self, location: &str, bytes: Bytes) -> Result<()> {
-        match self.storage.write_new(location, bytes).await {
-            // What is there came from this very request, which was sent again after a lost reply.
-            Ok(()) | Err(calve_storage::Error::AlreadyExists { .. }) => Ok(()),
-            Err(error) => Err(error.into()),
-        }
+        Ok(self.storage.write_fresh(location, bytes).await?)
     }
 
     /// Decodes off the async runtime.

@@ -1,7 +1,9 @@
 //! Databases, schemas and what they hold: their names, who may touch them, the one commit function, and scan planning.
 
 mod access;
+mod backup;
 mod catalog;
+mod check;
 mod commit;
 mod error;
 mod external;
@@ -23,8 +25,10 @@ pub use access::{
     Privileges, Protection, ProtectionChange, Reference, Rights, RoleChoice, Tagged, UserSettings, access_token_user,
     is_column, verify_password,
 };
+pub use backup::{BackupError, BackupSummary, back_up, restore};
 pub use calve_proto::store::{ColumnName, JournalEntry, SqlFunction, TypedName, User};
 pub use catalog::{Catalog, CatalogOptions, Clock, DEFAULT_DATABASE, DEFAULT_SCHEMA};
+pub use check::Named;
 pub use commit::{Commit, Committed, CommittedTable, TableChange, Target};
 pub use error::{Error, ErrorKind, Result};
 pub use external::{External, Located};

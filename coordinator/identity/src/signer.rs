@@ -4,13 +4,12 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use calve_catalog::{ADMIN, User, access_token_user};
 use calve_proto::store::SessionToken;
-use calve_store::{RecordType, Store, shared_secret};
+use calve_store::{RecordType, SESSION_SECRET, Store, shared_secret};
 use prost::Message;
 
 use crate::{Error, Result};
 
 const VERSION: u32 = 2;
-const KEY: &str = "sessions/key";
 const KEY_RECORD: RecordType<Vec<u8>> = RecordType::new("session-key", 1);
 
 pub(crate) struct Signer {
@@ -21,7 +20,7 @@ impl Signer {
     /// The stored secret keeps a token's holder from guessing the password offline. The password is mixed in so that
     /// changing it revokes every token.
     pub(crate) async fn open(store: &dyn Store, password: Option<&str>) -> Result<Self> {
-        let secret = shared_secret(store, &KEY_RECORD, KEY).await.map_err(calve_catalog::Error::from)?;
+        let secret = shared_secret(store, &KEY_RECORD, SESSION_SECRET).await.map_err(calve_catalog::Error::from)?;
         let material = [&secret, password.unwrap_or_default().as_bytes()].concat();
         Ok(Self { key: blake3::derive_key("calve session tokens, version 1", &material) })
     }

@@ -85,7 +85,9 @@ impl From<Catalog> for Error {
             (_, ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::Unsupported) => {
                 (S::BAD_REQUEST, "BadRequestException")
             }
-            (_, ErrorKind::Unavailable) => (S::SERVICE_UNAVAILABLE, "ServiceUnavailableException"),
+            (_, ErrorKind::Unavailable | ErrorKind::Busy | ErrorKind::Cancelled | ErrorKind::TimedOut) => {
+                (S::SERVICE_UNAVAILABLE, "ServiceUnavailableException")
+            }
             (_, ErrorKind::Unknown) => (S::INTERNAL_SERVER_ERROR, "CommitStateUnknownException"),
             (_, ErrorKind::Corrupt | ErrorKind::Internal) => (S::INTERNAL_SERVER_ERROR, "ServiceFailureException"),
         };

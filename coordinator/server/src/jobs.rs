@@ -61,7 +61,7 @@ impl jobs_server::Jobs for Service {
 
     async fn get(&self, request: Request<GetRequest>) -> Reply<Job> {
         let (session, request) = open(request)?;
-        self.0.get(&session.principal, &request.job_id).await.or_status().map(Response::new)
+        self.0.desk.get(&session.principal, &request.job_id).await.or_status().map(Response::new)
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
@@ -71,12 +71,12 @@ impl jobs_server::Jobs for Service {
 
     async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {
         let (session, request) = open(request)?;
-        self.0.list(&session.principal, request).await.or_status().map(Response::new)
+        self.0.desk.list(&session.principal, request).await.or_status().map(Response::new)
     }
 
     async fn cancel(&self, request: Request<CancelRequest>) -> Reply<Job> {
         let (session, request) = open(request)?;
-        self.0.cancel(&session.principal, &request.job_id).await.or_status().map(Response::new)
+        self.0.desk.cancel(&session.principal, &request.job_id).await.or_status().map(Response::new)
     }
 
     async fn identify_files(&self, request: Request<IdentifyFilesRequest>) -> Reply<IdentifyFilesResponse> {

@@ -5,6 +5,7 @@ mod gate;
 mod http;
 mod jobs;
 mod listen;
+mod monitoring;
 mod session;
 mod status;
 mod tls;
@@ -19,8 +20,9 @@ use calve_sql::Engine;
 use calve_tasks::Jobs;
 use tonic::service::Routes;
 
-pub use self::http::{monitoring, rest_catalog};
+pub use self::http::rest_catalog;
 pub use self::listen::{CONNECTION_WINDOW, Error, KEEP_ALIVE, Listeners, STREAM_WINDOW};
+pub use self::monitoring::Monitor;
 pub use self::tls::Tls;
 
 use self::flight::FlightSql;

@@ -21,8 +21,6 @@ pub const STREAM_WINDOW: u32 = 8 << 20;
 pub const CONNECTION_WINDOW: u32 = 64 << 20;
 /// How often a silent peer is pinged, and how long it has to answer. Its calls end when it does not.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(30);
-/// How long running calls get to finish once the process is told to stop.
-const GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -68,7 +66,8 @@ impl Listeners {
         self.tls.is_some()
     }
 
-    /// Serves the routes, and gRPC health beside them, which needs no credentials.
+    /// Serves the routes, and gRPC health beside them, which needs no credentials. After `stop` it takes no new call,
+    /// and returns when the others have ended.
     pub async fn serve(self, grpc: Routes, http: Router, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let (health, health_service) = tonic_health::server::health_reporter();
         let stopping = CancellationToken::new();
@@ -105,17 +104,13 @@ impl Listeners {
             }
             .map_err(Error::Http)
         };
-        let deadline = async {
+        let close = async {
             stop.await;
             health.set_service_status("", ServingStatus::NotServing).await;
             stopping.cancel();
-            tokio::time::sleep(GRACE).await;
-            tracing::warn!("ending the calls that still run after {GRACE:?}");
+            Ok(())
         };
-        tokio::select! {
-            served = futures::future::try_join(async { Ok(grpc.await?) }, http) => served.map(drop),
-            () = deadline => Ok(()),
-        }
+        tokio::try_join!(async { Ok(grpc.await?) }, http, close).map(drop)
     }
 }
 

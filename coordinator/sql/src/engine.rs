@@ -10,14 +10,17 @@ use datafusion::execution::SessionState;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
+use tracing::Instrument;
 
 use crate::change::statement as change;
 use crate::parse::Kind;
+use crate::running::Running;
 use crate::session::UTC;
 use crate::statements::{
-    access, alter, create_table, explain, functions, history, insert, objects, rules, select, show, transaction, views,
+    access, alter, create_table, explain, functions, history, insert, objects, operations, rules, select, show,
+    transaction, views,
 };
-use crate::{Counts, Error, IssuedToken, Result, Rows, Session, Statement, semantics};
+use crate::{Counts, Error, IssuedToken, JobDesk, Limits, Result, Rows, Session, Statement, semantics};
 
 /// What the history calls this door.
 const INTERFACE: &str = "sql";
@@ -25,11 +28,21 @@ const INTERFACE: &str = "sql";
 pub struct Engine {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) runtime: Runtime,
-    /// Without a directory, statements run in this process.
     pub(crate) workers: Option<Directory>,
+    pub(crate) running: Arc<Running>,
+    pub(crate) jobs: Box<dyn JobDesk>,
     /// Copies a state that is built once, since most sessions stay in UTC. Behind a closure, or each future that holds
     /// the engine would have the compiler prove again that all of DataFusion's plans are `Sync`.
     utc_state: Box<dyn Fn() -> SessionState + Send + Sync>,
+}
+
+pub struct EngineOptions {
+    /// Without a directory, statements run in this process.
+    pub workers: Option<Directory>,
+    pub jobs: Box<dyn JobDesk>,
+    pub limits: Limits,
+    /// What tells this process from the others that use the catalog.
+    pub node: String,
 }
 
 #[derive(Debug, Clone)]
@@ -58,13 +71,28 @@ impl Outcome {
 }
 
 impl Engine {
-    pub fn new(catalog: Arc<Catalog>, runtime: Runtime, workers: Option<Directory>) -> Arc<Self> {
-        let utc_state = semantics::session_state(&runtime, UTC);
-        Arc::new(Self { catalog, runtime, workers, utc_state: Box::new(move || utc_state.clone()) })
+    pub fn new(catalog: Arc<Catalog>, runtime: Runtime, options: EngineOptions) -> Arc<Self> {
+        let EngineOptions { workers, jobs, limits, node } = options;
+        let (utc_state, running) =
+            (semantics::session_state(&runtime, UTC), Running::new(catalog.clone(), node, &limits));
+        Arc::new(Self { catalog, runtime, workers, running, jobs, utc_state: Box::new(move || utc_state.clone()) })
     }
 
     pub fn catalog(&self) -> &Arc<Catalog> {
         &self.catalog
+    }
+
+    pub fn runtime(&self) -> &Runtime {
+        &self.runtime
+    }
+
+    pub fn workers(&self) -> Option<&Directory> {
+        self.workers.as_ref()
+    }
+
+    /// Fails if the server is too busy to take on a job, which is never turned away once it has started.
+    pub fn check_room(&self) -> Result<()> {
+        self.running.check_room()
     }
 
     /// Whether plans run on workers, which may not see this machine's files.
@@ -151,14 +179,19 @@ impl Engine {
     ) -> BoxFuture<'a, Result<Outcome>> {
         Box::pin(async move {
             let recording = self.catalog.start_recording(&mut session.principal, INTERFACE, &statement.text);
+            let listed = self.running.enter(session, &statement.text);
+            let span = tracing::warn_span!(parent: None, "statement", query_id = listed.activity.id());
             let outcome = async {
                 let attendance = self.attend_to(session, statement).await?;
                 Ok::<_, Error>((self.dispatch(session, statement, parameters).await?, attendance))
             };
-            let outcome = outcome.await;
+            let outcome = outcome.instrument(span.clone()).await;
             session.principal.trace = Trace::default();
             match outcome {
-                Ok((Outcome::Rows(rows), attendance)) => Ok(Outcome::Rows(followed(rows, attendance, recording))),
+                Ok((Outcome::Rows(rows), attendance)) => {
+                    let rows = Rows { batches: listed.activity.send(rows.batches), ..rows };
+                    Ok(Outcome::Rows(followed(rows, recording, (attendance, listed, span))))
+                }
                 Ok((done, _)) => {
                     recording.trace().note_rows(match &done {
                         Outcome::Done { rows, .. } => rows.unwrap_or(0),
@@ -179,7 +212,7 @@ impl Engine {
     /// A statement that touches no table neither starts a transaction nor needs it to be alive.
     async fn attend_to(&self, session: &Session, statement: &Statement) -> Result<Option<Attendance>> {
         match *statement.kind {
-            Kind::Transaction(_) | Kind::Set(_) => Ok(None),
+            Kind::Transaction(_) | Kind::Set(_) | Kind::Cancel(_) => Ok(None),
             _ => self.attend(session).await.map(Some),
         }
     }
@@ -220,6 +253,7 @@ impl Engine {
                 Kind::View(statement) => views::run(self, session, statement).await,
                 Kind::Rule(statement) => rules::run(self, session, statement).await,
                 Kind::Transaction(control) => transaction::run(self, session, *control).await,
+                Kind::Cancel(what) => operations::cancel(self, session, what).await,
                 Kind::Set(settings) => {
                     let mut changed = session.clone();
                     for (name, value) in settings {
@@ -237,22 +271,18 @@ impl Engine {
     }
 }
 
-/// The rows, which keep the session's transaction alive while they are read, and go to the history when they end.
-fn followed(rows: Rows, attendance: Option<Attendance>, recording: Recording) -> Rows {
-    let next = |(mut batches, attendance, recording): (
-        BoxStream<'static, Result<RecordBatch>>,
-        _,
-        Option<Recording>,
-    )| async move {
-        let recording = recording?;
+/// The rows, which keep `held` until they end, and then go to the history.
+fn followed<H: Send + 'static>(rows: Rows, recording: Recording, held: H) -> Rows {
+    let next = async |state: Option<(BoxStream<'static, Result<RecordBatch>>, Recording, H)>| {
+        let (mut batches, recording, held) = state?;
         match batches.next().await {
             Some(Ok(batch)) => {
                 recording.trace().note_rows(batch.num_rows() as u64);
-                Some((Ok(batch), (batches, attendance, Some(recording))))
+                Some((Ok(batch), Some((batches, recording, held))))
             }
             Some(Err(error)) => {
                 recording.fail(error.kind(), &error);
-                Some((Err(error), (batches, attendance, None)))
+                Some((Err(error), None))
             }
             None => {
                 recording.succeed();
@@ -260,7 +290,7 @@ fn followed(rows: Rows, attendance: Option<Attendance>, recording: Recording) ->
             }
         }
     };
-    Rows { batches: stream::unfold((rows.batches, attendance, Some(recording)), next).fuse().boxed(), ..rows }
+    Rows { batches: stream::unfold(Some((rows.batches, recording, held)), next).fuse().boxed(), ..rows }
 }
 
 /// DataFusion's planner and kernels panic on some statements. That must fail the statement, and nothing else.

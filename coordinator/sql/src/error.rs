@@ -3,6 +3,7 @@
 use arrow::error::ArrowError;
 use calve_catalog::ErrorKind;
 use calve_iceberg::arrow::variant_type;
+use calve_worker::Outage;
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 
@@ -70,6 +71,22 @@ pub enum Error {
     Within { name: String, source: Box<Error> },
     #[error("no worker is available; start one with `calve worker`")]
     NoWorker,
+    #[error(
+        "no worker can run this coordinator's plans: worker {address} is Calve {version}, with plans of version {plans}, \
+         and this is Calve {}, with version {}; run one release on every node",
+        env!("CARGO_PKG_VERSION"),
+        calve_worker::cluster::PLAN_VERSION
+    )]
+    OtherRelease { address: String, version: String, plans: u32 },
+    #[error("the server is busy: {0}; nothing was changed, so try again later")]
+    Busy(String),
+    #[error(transparent)]
+    Stopped(crate::Stop),
+    #[error("query {0} is not running; SHOW QUERIES lists those that are")]
+    NotRunning(String),
+    /// From a [`crate::JobDesk`].
+    #[error("{message}")]
+    Job { kind: ErrorKind, message: String },
     #[error("worker {address} stopped answering: {source}")]
     WorkerLost { address: String, source: Box<Error> },
     #[error("there were {received} rows to write, but the files hold {written}; nothing was committed")]
@@ -78,7 +95,7 @@ pub enum Error {
     Catalog(#[from] calve_catalog::Error),
     #[error(transparent)]
     Format(#[from] calve_iceberg::Error),
-    #[error("{}", describe(.0).replace(&variant_type().to_string(), "VARIANT"))]
+    #[error("{}", explain(.0))]
     Query(DataFusionError),
 }
 
@@ -95,10 +112,20 @@ impl Error {
         Self::Option { option: option.to_string(), reason: reason.to_string() }
     }
 
+    pub fn outage(&self) -> Option<Outage> {
+        if let Self::Query(error) = self { Outage::of(error) } else { None }
+    }
+
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::Unsupported(_) | Self::Format(calve_iceberg::Error::Unsupported { .. }) => ErrorKind::Unsupported,
-            Self::NoWorker | Self::WorkerLost { .. } => ErrorKind::Unavailable,
+            Self::NoWorker | Self::OtherRelease { .. } | Self::WorkerLost { .. } => ErrorKind::Unavailable,
+            Self::Busy(_) => ErrorKind::Busy,
+            Self::Stopped(crate::Stop::Cancelled) => ErrorKind::Cancelled,
+            Self::Stopped(crate::Stop::TimedOut(_)) => ErrorKind::TimedOut,
+            Self::NotRunning(_) => ErrorKind::NotFound,
+            Self::Job { kind, .. } => *kind,
+            Self::Query(_) if self.outage().is_some() => ErrorKind::Unavailable,
             Self::RowsLost { .. } => ErrorKind::Internal,
             Self::Restricted(_) => ErrorKind::Denied,
             Self::InRow { source, .. } | Self::Within { source, .. } => source.kind(),
@@ -113,6 +140,14 @@ impl Error {
             },
             _ => ErrorKind::Invalid,
         }
+    }
+}
+
+fn explain(error: &DataFusionError) -> String {
+    let text = describe(error).replace(&variant_type().to_string(), "VARIANT");
+    match Outage::of(error) {
+        Some(Outage::Link) => format!("the connection to a worker broke: {text}"),
+        _ => text,
     }
 }
 

@@ -78,7 +78,29 @@ const IDLE_TIMEOUT: Setting = Setting {
     },
 };
 
-pub(crate) const SETTINGS: [Setting; 5] = [BRANCH, DISTRIBUTE, PRUNING, TIMEZONE, IDLE_TIMEOUT];
+const STATEMENT_TIMEOUT: Setting = Setting {
+    name: "statement_timeout_in_seconds",
+    default: "0",
+    description: "How long a statement may take, its wait in the queue included; 0 leaves it to the server",
+    check: check_timeout,
+};
+
+const QUEUED_TIMEOUT: Setting = Setting {
+    name: "statement_queued_timeout_in_seconds",
+    default: "0",
+    description: "How long a statement may wait in the queue; 0 is any time",
+    check: check_timeout,
+};
+
+fn check_timeout(seconds: &str) -> Result<String, &'static str> {
+    match seconds.parse::<u32>() {
+        Ok(seconds @ 0..=604_800) => Ok(seconds.to_string()),
+        _ => Err("give a whole number from 0 to 604800"),
+    }
+}
+
+pub(crate) const SETTINGS: [Setting; 7] =
+    [BRANCH, DISTRIBUTE, PRUNING, QUEUED_TIMEOUT, STATEMENT_TIMEOUT, TIMEZONE, IDLE_TIMEOUT];
 
 /// How Arrow's types spell UTC throughout Calve.
 pub(crate) const UTC: &str = "+00:00";
@@ -157,7 +179,19 @@ impl Session {
     }
 
     pub(crate) fn idle_timeout(&self) -> Duration {
-        Duration::from_secs(self.get(&IDLE_TIMEOUT).parse().unwrap_or_default())
+        self.seconds(&IDLE_TIMEOUT).unwrap_or_default()
+    }
+
+    pub(crate) fn statement_timeout(&self) -> Option<Duration> {
+        self.seconds(&STATEMENT_TIMEOUT)
+    }
+
+    pub(crate) fn queued_timeout(&self) -> Option<Duration> {
+        self.seconds(&QUEUED_TIMEOUT)
+    }
+
+    fn seconds(&self, setting: &Setting) -> Option<Duration> {
+        self.get(setting).parse().ok().filter(|&seconds| seconds > 0).map(Duration::from_secs)
     }
 
     pub(crate) fn always_distributes(&self) -> bool {

@@ -33,6 +33,8 @@ pub enum Error {
     Cancelled(String),
     #[error("the process that ran the job stopped before it committed; submit it again")]
     Interrupted,
+    #[error("this server is stopping; the job goes on, and can be followed through another, or after the restart")]
+    HandedOver,
     #[error("the job was cut off {0} times by the loss of its coordinator, and is given up; submit it again")]
     GivenUp(u32),
     #[error("the job stopped on an internal fault, which the server's log describes")]
@@ -50,6 +52,7 @@ pub enum Error {
 impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
+            Self::Source(error) if error.is_outage() => ErrorKind::Unavailable,
             Self::Request(_)
             | Self::TableTwice(_)
             | Self::RelativePath(_)
@@ -61,7 +64,7 @@ impl Error {
             Self::NoJob(_) | Self::NoFiles(_) | Self::NoTable(_) => ErrorKind::NotFound,
             Self::DifferentRequest(_) => ErrorKind::AlreadyExists,
             Self::Cancelled(_) => ErrorKind::Conflict,
-            Self::Interrupted | Self::GivenUp(_) => ErrorKind::Unavailable,
+            Self::Interrupted | Self::HandedOver | Self::GivenUp(_) => ErrorKind::Unavailable,
             Self::Panicked => ErrorKind::Internal,
             Self::Unknown { .. } => ErrorKind::Unknown,
             Self::Sql(error) => error.kind(),

@@ -8,4 +8,4 @@ pub use calve_proto::store::JobTarget;
 pub use error::{Error, Result};
 pub use ingest::Placement;
 pub use ingest::local::{LocalFile, LocalFiles};
-pub use jobs::{JOB_LIFETIME, Jobs, Submission};
+pub use jobs::{Desk, JOB_LIFETIME, Jobs, Submission};

@@ -15,7 +15,7 @@ use tower::ServiceExt;
 use url::Url;
 
 use super::ClusterKey;
-use crate::{external, metrics};
+use crate::external;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A worker that answers no ping for this long is taken for dead, and the streams from it fail.
@@ -70,9 +70,10 @@ impl ChannelResolver for Channels {
             request
         });
         let counted = keyed.map_response(|response: http::Response<Body>| {
+            let received = metrics::counter!("calve_exchange_received_bytes_total");
             response.map(|body| {
-                Body::new(body.map_frame(|frame| {
-                    metrics::RECEIVED.add(frame.data_ref().map_or(0, |data| data.len() as u64));
+                Body::new(body.map_frame(move |frame| {
+                    received.increment(frame.data_ref().map_or(0, |data| data.len() as u64));
                     frame
                 }))
             })

@@ -1,81 +1,46 @@
-//! Keeps a panic on a worker from becoming a short result.
+//! Makes a stage end in an error, and never in a short result, when it panics or its coordinator leaves.
 //!
 //! `datafusion-distributed` polls each stream of a stage in a task whose panic it takes for the stream's normal end.
+//! And it keeps a finished stage's plan for a while, and with it the tasks that the plan's nodes have spawned.
 
-use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    ChildrenPropertiesMode, DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties,
-    ReplaceChildrenOptions,
-};
 use datafusion_distributed::BroadcastExec;
+use futures::TryStreamExt;
+use tokio_util::sync::CancellationToken;
 
-use crate::catch_panics;
+use crate::stand_in::{Plan, RECOMPUTE, StandIn};
+use crate::{Outage, catch_panics, fail_when};
 
-const RECOMPUTE: ReplaceChildrenOptions = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute);
-
-/// Guards the top of a stage. A shuffle's or broadcast's head is replaced when the consumers call, so there the guard
-/// goes just beneath it.
-pub(super) fn guard(stage: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-    if stage.is::<RepartitionExec>() || stage.is::<BroadcastExec>() {
-        let guarded = stage.children().into_iter().map(|input| Arc::new(Guard(Arc::clone(input))) as _).collect();
-        return stage.replace_children(guarded, RECOMPUTE);
-    }
-    Ok(Arc::new(Guard(stage)))
+/// Guards the top of a stage, and whatever runs in tasks that the plan owns. A shuffle's or broadcast's head is
+/// replaced when the consumers call, so there the guard is only beneath it.
+pub(super) fn guard(stage: Plan, ended: &CancellationToken) -> Result<Plan> {
+    let spawns = |node: &Plan| node.is::<RepartitionExec>() || node.is::<BroadcastExec>();
+    let guard_inputs = |node: Plan| {
+        if !spawns(&node) {
+            return Ok(Transformed::no(node));
+        }
+        let inputs = node.children().into_iter().map(|input| guarded(Arc::clone(input), ended.clone())).collect();
+        node.replace_children(inputs, RECOMPUTE).map(Transformed::yes)
+    };
+    let stage = stage.transform_up(guard_inputs).data()?;
+    Ok(if spawns(&stage) { stage } else { guarded(stage, ended.clone()) })
 }
 
-/// Stands in for a node without adding one, since metrics return to the coordinator by position in the plan.
-#[derive(Debug)]
-struct Guard(Arc<dyn ExecutionPlan>);
-
-impl ExecutionPlan for Guard {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {
-        Some(self.0.as_ref())
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.0.properties()
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        self.0.children()
-    }
-
-    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self(Arc::clone(&self.0).replace_children(children, RECOMPUTE)?)))
-    }
-
-    fn apply_expressions(
-        &self,
-        f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        self.0.apply_expressions(f)
-    }
-
-    fn metrics(&self) -> Option<MetricsSet> {
-        self.0.metrics()
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), catch_panics(self.0.execute(partition, context)?))))
-    }
-}
-
-impl DisplayAs for Guard {
-    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt_as(format, f)
-    }
+fn guarded(node: Plan, ended: CancellationToken) -> Plan {
+    StandIn::around(node, move |this, partition, context| {
+        let ended = ended.clone();
+        let left = async move {
+            ended.cancelled().await;
+            Outage::Link.cause(exec_datafusion_err!("a worker lost its connection to the coordinator"))
+        };
+        let batches = catch_panics(this.node.execute(partition, context)?).map_err(Outage::keep);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(this.node.schema(), fail_when(batches, left))))
+    })
 }
 
 #[cfg(test)]
@@ -83,9 +48,9 @@ mod tests {
     use arrow::datatypes::{DataType, Schema};
     use datafusion::logical_expr::{Volatility, create_udf};
     use datafusion::physical_expr::ScalarFunctionExpr;
-    use datafusion::physical_plan::collect;
     use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
     use datafusion::physical_plan::projection::ProjectionExec;
+    use datafusion::physical_plan::{PhysicalExpr, collect};
 
     use super::*;
 
@@ -95,7 +60,16 @@ mod tests {
         let call = ScalarFunctionExpr::try_new(Arc::new(udf), vec![], &Schema::empty(), Arc::default()).unwrap();
         let row = Arc::new(PlaceholderRowExec::new(Arc::new(Schema::empty())));
         let stage = ProjectionExec::try_new([(Arc::new(call) as Arc<dyn PhysicalExpr>, "x".to_owned())], row).unwrap();
-        let error = collect(guard(Arc::new(stage)).unwrap(), Arc::default()).await.unwrap_err();
+        let stage = guard(Arc::new(stage), &CancellationToken::new()).unwrap();
+        let error = collect(stage, Arc::default()).await.unwrap_err();
         assert!(error.to_string().contains("stopped unexpectedly: boom"), "{error}");
+    }
+
+    #[tokio::test]
+    async fn a_stage_whose_coordinator_left_fails_as_a_broken_link() {
+        let (row, ended) = (Arc::new(PlaceholderRowExec::new(Arc::new(Schema::empty()))), CancellationToken::new());
+        ended.cancel();
+        let error = collect(guard(row, &ended).unwrap(), Arc::default()).await.unwrap_err();
+        assert_eq!(Outage::of(&error), Some(Outage::Link));
     }
 }

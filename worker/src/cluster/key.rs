@@ -1,10 +1,9 @@
 //! The secret by which a worker knows the processes of its own cluster: only they can read it from the store.
 
-use calve_store::{RecordType, Store, shared_secret};
+use calve_store::{CLUSTER_SECRET, RecordType, Store, shared_secret};
 use http::{HeaderMap, HeaderValue};
 use tonic::{Request, Status};
 
-const KEY: &str = "cluster/key";
 const RECORD: RecordType<Vec<u8>> = RecordType::new("cluster-key", 1);
 const HEADER: &str = "calve-cluster-key";
 
@@ -13,7 +12,7 @@ pub struct ClusterKey(blake3::Hash);
 
 impl ClusterKey {
     pub async fn read(store: &dyn Store) -> calve_store::Result<Self> {
-        Ok(Self(blake3::hash(&shared_secret(store, &RECORD, KEY).await?)))
+        Ok(Self(blake3::hash(&shared_secret(store, &RECORD, CLUSTER_SECRET).await?)))
     }
 
     pub(super) fn add_to(&self, headers: &mut HeaderMap) {

@@ -10,6 +10,8 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 use uuid::Uuid;
 
+use super::PLAN_VERSION;
+
 const PREFIX: &str = "workers/";
 const RECORD: RecordType<WorkerRecord> = RecordType::new("worker", 1);
 const LEASE: Duration = Duration::from_secs(10);
@@ -22,6 +24,14 @@ pub struct Member {
     pub threads: usize,
     pub version: String,
     pub has_tls: bool,
+    pub plan_version: u32,
+}
+
+impl Member {
+    /// One that does not say is left to judge each plan itself.
+    pub fn is_compatible(&self) -> bool {
+        self.plan_version == 0 || self.plan_version == PLAN_VERSION
+    }
 }
 
 /// The live workers, as a coordinator sees them.
@@ -43,6 +53,10 @@ impl Directory {
         if known.is_empty() { self.current_members().await } else { Ok(known) }
     }
 
+    pub fn count(&self) -> usize {
+        members(&self.entries.borrow()).map_or(0, |members| members.len())
+    }
+
     pub async fn current_members(&self) -> Result<Vec<Member>> {
         members(&self.store.list_all(PREFIX, None).await?.entries)
     }
@@ -50,9 +64,9 @@ impl Directory {
 
 fn members(entries: &[Entry]) -> Result<Vec<Member>> {
     let member = |entry: &Entry| {
-        let WorkerRecord { address, threads, version, has_tls } = RECORD.decode(entry)?;
+        let WorkerRecord { address, threads, version, has_tls, plan_version } = RECORD.decode(entry)?;
         let id = entry.key.trim_start_matches(PREFIX).to_owned();
-        Ok(Member { id, address, threads: threads as usize, version, has_tls })
+        Ok(Member { id, address, threads: threads as usize, version, has_tls, plan_version })
     };
     let mut members = entries.iter().rev().map(member).collect::<Result<Vec<_>>>()?;
     // A worker that restarts at its old address is listed twice until the old lease lapses. Ids grow with time.
@@ -79,7 +93,8 @@ impl Registration {
     ) -> Result<Self> {
         let key = format!("{PREFIX}{}", Uuid::now_v7());
         let version = env!("CARGO_PKG_VERSION").to_owned();
-        let record = RECORD.encode(&WorkerRecord { address, threads: threads as u32, version, has_tls });
+        let (threads, plan_version) = (threads as u32, PLAN_VERSION);
+        let record = RECORD.encode(&WorkerRecord { address, threads, version, has_tls, plan_version });
         let runtime = io.clone();
         let join = move || {
             let (store, io, key, record) = (Arc::clone(&store), io.clone(), key.clone(), record.clone());

@@ -5,8 +5,10 @@ mod guard;
 mod key;
 mod membership;
 mod service;
+mod stages;
 
 pub use channels::Channels;
 pub use key::ClusterKey;
 pub use membership::{Directory, Member, Registration};
-pub use service::{PLAN_VERSION, context_headers, service};
+pub use service::{PLAN_VERSION, Service, context_headers};
+pub use stages::Stages;

@@ -1,6 +1,8 @@
 //! The worker's gRPC service: it takes stages of plans, and streams their rows to whoever consumes them.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::task::{self, Poll};
 use std::time::Duration;
 
 use base64::Engine;
@@ -12,15 +14,21 @@ use datafusion::execution::SessionState;
 use datafusion_distributed::{
     DistributedExt, Worker, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse, WorkerQueryContext,
 };
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, Request};
 use moka::sync::Cache;
+use parking_lot::Mutex;
 use prost::Message;
+use tokio::task::futures::TaskLocalFuture;
+use tokio_util::sync::CancellationToken;
+use tonic::body::Body;
+use tonic::server::NamedService;
 use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 
 use super::ClusterKey;
 use super::guard::guard;
-use crate::{Runtime, external};
+use super::stages::{ENDED, Stages};
+use crate::{Outage, Runtime, external, with_spilling_joins};
 
 /// Rises whenever a plan gains something that an older worker would ignore, as protocol buffers let it.
 pub const PLAN_VERSION: u32 = 4;
@@ -34,30 +42,42 @@ pub fn context_headers(context: &Context) -> Result<HeaderMap> {
     Ok(HeaderMap::from_iter([(CONTEXT, BASE64.encode(context.encode_to_vec()).try_into().map_err(external)?)]))
 }
 
-pub fn service(runtime: &Runtime, key: ClusterKey) -> Routes {
-    let sessions = Arc::new(Sessions {
-        runtime: runtime.clone(),
-        verified: Cache::builder().time_to_live(RECHECK_MARKER).build(),
-    });
-    let worker = Worker::from_session_builder(move |query| Arc::clone(&sessions).open(query));
-    let server = worker.with_version(env!("CARGO_PKG_VERSION")).into_worker_server();
-    Routes::new(InterceptedService::new(server, move |request| key.check(request)))
+fn context_in(headers: &HeaderMap) -> Result<Context> {
+    let header =
+        headers.get(CONTEXT).ok_or_else(|| exec_datafusion_err!("the plan is not from a Calve coordinator"))?;
+    Context::decode(BASE64.decode(header).map_err(external)?.as_slice()).map_err(external)
 }
 
-struct Sessions {
+pub struct Service {
     runtime: Runtime,
     /// The marker that this worker found in each warehouse.
     verified: Cache<String, Marker>,
+    /// The warehouse of the newest plan, and the marker that belongs there.
+    expected: Mutex<Option<(String, Marker)>>,
+    pub stages: Stages,
 }
 
-impl Sessions {
-    async fn open(self: Arc<Self>, query: WorkerQueryContext) -> Result<SessionState> {
-        let header = query
-            .headers
-            .get(CONTEXT)
-            .ok_or_else(|| exec_datafusion_err!("the plan is not from a Calve coordinator"))?;
-        let context = Context::decode(BASE64.decode(header).map_err(external)?.as_slice()).map_err(external)?;
+impl Service {
+    pub fn new(runtime: Runtime) -> Arc<Self> {
+        let verified = Cache::builder().time_to_live(RECHECK_MARKER).build();
+        Arc::new(Self { runtime, verified, expected: Mutex::default(), stages: Stages::default() })
+    }
 
+    pub fn routes(self: &Arc<Self>, key: ClusterKey) -> Routes {
+        let this = Arc::clone(self);
+        let worker = Worker::from_session_builder(move |query| Arc::clone(&this).open(query));
+        let server = worker.with_version(env!("CARGO_PKG_VERSION")).into_worker_server();
+        Routes::new(InterceptedService::new(Followed(server, self.stages.clone()), move |request| key.check(request)))
+    }
+
+    /// A worker learns of the warehouse from its first plan, and until then has none to check.
+    pub async fn check_storage(&self) -> calve_storage::Result<()> {
+        let Some((warehouse, marker)) = self.expected.lock().clone() else { return Ok(()) };
+        Marker::verify(self.runtime.storage(), &warehouse, &marker).await
+    }
+
+    async fn open(self: Arc<Self>, query: WorkerQueryContext) -> Result<SessionState> {
+        let context = context_in(&query.headers)?;
         if context.version != PLAN_VERSION {
             let (theirs, version) = (context.version, env!("CARGO_PKG_VERSION"));
             return exec_err!(
@@ -68,13 +88,41 @@ impl Sessions {
         // A worker that sees another disk or bucket under the same name would write files that no one else can read.
         let expected = (context.warehouse, Marker { catalog_id: context.catalog_id, epoch: context.epoch });
         if self.verified.get(&expected.0).as_ref() != Some(&expected.1) {
+            *self.expected.lock() = Some(expected.clone());
             let verified = Marker::verify(self.runtime.storage(), &expected.0, &expected.1).await;
-            verified.map_err(|error| external(error).context("a worker does not see the coordinator's warehouse"))?;
+            let named = |error| external(error).context("a worker does not see the coordinator's warehouse");
+            verified.map_err(named).map_err(Outage::keep)?;
             self.verified.insert(expected.0, expected.1);
         }
 
         let builder = self.runtime.configure(query.builder, &context.time_zone);
-        let guarded = |event: WorkerPlanRewriteEvent| Ok(WorkerPlanRewriteEventResponse::new(guard(event.plan)?));
-        Ok(builder.with_distributed_worker_plan_rewrite_handler(guarded).build())
+        let ended = ENDED.try_with(CancellationToken::clone).unwrap_or_default();
+        let prepare = move |event: WorkerPlanRewriteEvent| {
+            Ok(WorkerPlanRewriteEventResponse::new(guard(with_spilling_joins(event.plan)?, &ended)?))
+        };
+        Ok(builder.with_distributed_worker_plan_rewrite_handler(prepare).build())
+    }
+}
+
+#[derive(Clone)]
+struct Followed<S>(S, Stages);
+
+impl<S: NamedService> NamedService for Followed<S> {
+    const NAME: &'static str = S::NAME;
+}
+
+impl<S: tower::Service<Request<Body>, Error = Infallible>> tower::Service<Request<Body>> for Followed<S> {
+    type Response = S::Response;
+    type Error = Infallible;
+    type Future = TaskLocalFuture<CancellationToken, S::Future>;
+
+    fn poll_ready(&mut self, context: &mut task::Context<'_>) -> Poll<Result<(), Infallible>> {
+        self.0.poll_ready(context)
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let context = context_in(request.headers()).ok();
+        let (request, ended) = self.1.follow(request, context);
+        ENDED.scope(ended, self.0.call(request))
     }
 }

@@ -3,8 +3,6 @@
 use arrow::array::RecordBatch;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricValue};
 
-use crate::metrics;
-
 #[derive(Clone)]
 pub(super) struct Meter {
     rows: Count,
@@ -38,7 +36,7 @@ impl Meter {
 
     pub(super) fn read(&self, bytes: u64) {
         self.bytes.add(bytes as usize);
-        metrics::SCANNED.add(bytes);
+        metrics::counter!("calve_scan_bytes_total").increment(bytes);
     }
 }
 

@@ -105,6 +105,10 @@ impl Error {
         error.downcast().unwrap_or_else(|error| Self::malformed(format, error))
     }
 
+    pub fn is_outage(&self) -> bool {
+        matches!(*self.problem, Problem::Storage(calve_storage::Error::Unavailable { .. }))
+    }
+
     pub(super) fn in_file(self, file: &SourceFile) -> Self {
         Self { file: file.name.clone(), ..self }
     }

@@ -65,6 +65,11 @@ pub async fn plan(storage: &Storage, source: &Source) -> Result<Plan> {
     }
 }
 
+/// The rows that a Parquet file's footer counts or, `by_reading`, that its pages decode to.
+pub async fn parquet_rows(storage: &Storage, location: &str, size: u64, by_reading: bool) -> Result<u64> {
+    reading(&SourceFile::default(), parquet::count(Object::new(storage, location, size)?, by_reading)).await
+}
+
 /// Reads a task's rows as `columns`, in their storage types.
 pub async fn open(
     storage: &Storage,

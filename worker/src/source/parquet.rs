@@ -10,7 +10,7 @@ use calve_proto::plan::SourceFile;
 use calve_storage::Storage;
 use datafusion::datasource::file_format::parquet::{Int96Coercer, transform_schema_to_view};
 use futures::future::BoxFuture;
-use futures::{FutureExt, Stream, StreamExt, TryFutureExt};
+use futures::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt};
 use parquet::arrow::ParquetRecordBatchStreamBuilder;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::async_reader::AsyncFileReader;
@@ -76,6 +76,15 @@ pub(super) async fn read(
         rows += batch.num_rows() as u64;
         Ok(batch)
     }))
+}
+
+pub(super) async fn count(mut object: Object, by_reading: bool) -> Result<u64> {
+    let footer = footer(&mut object).await?;
+    if !by_reading {
+        return Ok(footer.metadata().file_metadata().num_rows().unsigned_abs());
+    }
+    let batches = ParquetRecordBatchStreamBuilder::new_with_metadata(object, footer).build().map_err(error)?;
+    batches.try_fold(0, |rows, batch| std::future::ready(Ok(rows + batch.num_rows() as u64))).await.map_err(error)
 }
 
 /// The file's metadata, with the types to decode to: strings as views, which copies nothing, and Spark's old

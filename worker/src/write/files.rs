@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use super::file::OpenFile;
 use super::layout::Group;
 use super::{Layout, Report, report};
-use crate::{Runtime, external, metrics};
+use crate::{Runtime, external};
 
 /// Each column of an open file costs about this much, for its dictionary, page and compressor.
 const COLUMN_COST: usize = 1 << 20;
@@ -147,7 +147,7 @@ impl Files {
             for (count, amount) in self.counts.iter().zip([1, file.record_count, file.size]) {
                 count.add(amount as usize);
             }
-            metrics::WRITTEN.add(file.size as u64);
+            metrics::counter!("calve_written_bytes_total").increment(file.size as u64);
             self.report(Report::File(Box::new(file))).await?;
         }
     }

@@ -13,15 +13,14 @@ use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::Layout;
 use crate::external;
+use crate::stand_in::StandIn;
 
 pub(super) struct Overflow {
     layout: Arc<Layout>,
@@ -89,26 +88,8 @@ impl Overflow {
 impl Sort {
     fn start(schema: SchemaRef, ordering: LexOrdering, context: Arc<TaskContext>) -> Result<Self> {
         let (input, batches) = mpsc::channel(1);
-        let feed = Arc::new(Feed { schema: Arc::clone(&schema), batches: Mutex::new(Some(batches)) });
-        let source = StreamingTableExec::try_new(Arc::clone(&schema), vec![feed], None, [], false, None)?;
-        let sorted = SortExec::new(ordering, Arc::new(source)).execute(0, context)?;
+        let batches = RecordBatchStreamAdapter::new(Arc::clone(&schema), ReceiverStream::new(batches).map(Ok));
+        let sorted = SortExec::new(ordering, StandIn::of_stream(Box::pin(batches))).execute(0, context)?;
         Ok(Self { schema, input, output: SpawnedTask::spawn(sorted.into_future()) })
-    }
-}
-
-#[derive(Debug)]
-struct Feed {
-    schema: SchemaRef,
-    batches: Mutex<Option<mpsc::Receiver<RecordBatch>>>,
-}
-
-impl PartitionStream for Feed {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches = stream::iter(self.batches.lock().take()).flat_map(ReceiverStream::new).map(Ok);
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
     }
 }

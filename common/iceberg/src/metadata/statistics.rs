@@ -40,6 +40,11 @@ struct Blob {
 }
 
 impl TableMetadata {
+    pub fn statistics_files(&self) -> impl Iterator<Item = StatisticsFile> {
+        let lists = [OF_COLUMNS, OF_PARTITIONS].into_iter().filter_map(|list| self.other.get(list)?.as_array());
+        lists.flatten().filter_map(|file| StatisticsFile::deserialize(file).ok())
+    }
+
     pub(super) fn set_statistics(&mut self, list: &str, file: &StatisticsFile) -> Result<()> {
         let invalid = |error: serde_json::Error| Error::Update(format!("{list}: {error}"));
         if self.snapshot(file.snapshot_id).is_none() {

@@ -50,16 +50,26 @@ impl SqliteStore {
         T: Send + 'static,
         Q: FnOnce(&Connection) -> Result<T, Fault> + Clone + Send + 'static,
     {
-        let mut connection = self.reader.clone().lock_owned().await;
         let first_try = query.clone();
-        let read = tokio::task::spawn_blocking(move || {
-            let txn = connection.transaction()?;
-            if tables::overdue_leases(&txn)?.is_empty() { first_try(&txn).map(Some) } else { Ok(None) }
-        });
-        match read.await.map_err(|e| unavailable(&self.name, e))?.map_err(|fault| error(&self.name, fault))? {
-            Some(value) => Ok(value),
-            None => self.write(query).await.map_err(settled),
+        let unless_overdue =
+            move |db: &Connection| tables::overdue_leases(db)?.is_empty().then(|| first_try(db)).transpose();
+        if let Some(value) = self.read_as_it_is(unless_overdue).await? {
+            return Ok(value);
         }
+        match self.write(query.clone()).await {
+            // On a full disk no lease can end. That only makes its keys late to go, so reads need not fail too.
+            Err(Error::Unavailable { .. } | Error::OutcomeUnknown { .. }) => self.read_as_it_is(query).await,
+            written => written,
+        }
+    }
+
+    async fn read_as_it_is<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T> {
+        let mut connection = self.reader.clone().lock_owned().await;
+        let read = tokio::task::spawn_blocking(move || query(&*connection.transaction()?));
+        read.await.map_err(|e| unavailable(&self.name, e))?.map_err(|fault| error(&self.name, fault))
     }
 
     /// Runs `change` under the write lock. No process may be left to end a dead one's leases, so every write does.

@@ -62,13 +62,13 @@ pub(super) fn readable(db: &Connection, at: Option<Revision>) -> Result<Revision
 }
 
 fn entry(row: &Row<'_>) -> rusqlite::Result<Entry> {
-    let (key, value, revision): (Vec<u8>, Vec<u8>, Revision) = row.try_into()?;
-    Ok(Entry { key: String::from_utf8_lossy(&key).into_owned(), value: value.into(), revision })
+    let (key, value, revision, is_leased): (Vec<u8>, Vec<u8>, Revision, bool) = row.try_into()?;
+    Ok(Entry { key: String::from_utf8_lossy(&key).into_owned(), value: value.into(), revision, is_leased })
 }
 
 pub(super) fn get(db: &Connection, key: &str, at: Revision) -> Result<Option<Entry>> {
     let mut select = db.prepare_cached(
-        "SELECT key, value, since FROM versions WHERE key = ?1 AND since <= ?2 AND (until IS NULL OR until > ?2)
+        "SELECT key, value, since, lease IS NOT NULL FROM versions WHERE key = ?1 AND since <= ?2 AND (until IS NULL OR until > ?2)
          ORDER BY since DESC LIMIT 1",
     )?;
     Ok(select.query_row(params![key.as_bytes(), at], entry).optional()?)
@@ -76,7 +76,7 @@ pub(super) fn get(db: &Connection, key: &str, at: Revision) -> Result<Option<Ent
 
 pub(super) fn list(db: &Connection, (start, end): &KeyRange, limit: usize, at: Revision) -> Result<Page> {
     let mut select = db.prepare_cached(
-        "SELECT key, value, since FROM versions
+        "SELECT key, value, since, lease IS NOT NULL FROM versions
          WHERE key >= ?1 AND key < ?2 AND since <= ?3 AND (until IS NULL OR until > ?3) ORDER BY key",
     )?;
     let mut rows = select.query_map(params![start, end, at], entry)?;

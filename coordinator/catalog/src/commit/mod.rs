@@ -16,11 +16,12 @@ mod thin;
 mod turn;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 pub use change::{Commit, Committed, CommittedTable, TableChange, Target};
 pub(crate) use queue::Queues;
 
-use crate::{Catalog, Error, ObjectPath, Principal, Privileges, Result, Settled};
+use crate::{Catalog, Error, ErrorKind, ObjectPath, Principal, Privileges, Result, Settled};
 
 /// Why a commit did not succeed, before its token is settled.
 struct Failure {
@@ -52,6 +53,21 @@ impl Catalog {
     }
 
     pub(crate) async fn commit_and_settle(self: Arc<Self>, principal: Principal, commit: Commit) -> Result<Committed> {
+        let started = Instant::now();
+        let result = self.submit_and_settle(principal, commit).await;
+        let outcome = match result.as_ref().map_err(Error::kind) {
+            Ok(_) => "committed",
+            Err(ErrorKind::Conflict) => "conflict",
+            Err(ErrorKind::Unknown) => "unknown",
+            Err(_) => "failed",
+        };
+        metrics::counter!("calve_commits_total", "outcome" => outcome).increment(1);
+        metrics::histogram!("calve_commit_seconds").record(started.elapsed());
+        result
+    }
+
+    async fn submit_and_settle(self: Arc<Self>, principal: Principal, commit: Commit) -> Result<Committed> {
+        self.check_in_use().await?;
         self.sweep_tokens_when_due();
         let token = commit.token;
         let Failure { error, in_doubt } = match queue::submit(&self, principal, commit).await {

@@ -32,6 +32,11 @@ impl Trace {
         }
     }
 
+    /// The id under which the history will show the statement. Empty if it will not.
+    pub fn id(&self) -> String {
+        self.0.as_ref().map(|entry| entry.lock().id.clone()).unwrap_or_default()
+    }
+
     pub fn note_table(&self, path: &TablePath) {
         self.note(|entry| {
             let name = path.to_string();
@@ -108,7 +113,12 @@ impl Recording {
 
     pub fn fail(self, kind: ErrorKind, error: &dyn Display) {
         self.trace.note(|entry| {
-            entry.outcome = if kind == ErrorKind::Denied { "denied" } else { "failed" }.to_owned();
+            entry.outcome = match kind {
+                ErrorKind::Denied => "denied",
+                ErrorKind::Cancelled => "cancelled",
+                _ => "failed",
+            }
+            .to_owned();
             (entry.error, entry.bytes_written) = (Some(cut(error.to_string(), MOST_ERROR_BYTES)), 0);
         });
     }
@@ -123,7 +133,19 @@ impl Drop for Recording {
     fn drop(&mut self) {
         if let Some(entry) = self.trace.0.take().map(|entry| std::mem::take(&mut *entry.lock())) {
             let elapsed_ms = self.catalog.now_ms().saturating_sub(entry.started_ms).max(0);
-            self.catalog.record(vec![JournalEntry { elapsed_ms, ..entry }]);
+            let entry = JournalEntry { elapsed_ms, ..entry };
+            observe(&entry);
+            self.catalog.record(vec![entry]);
         }
     }
+}
+
+/// The log has no statement's text, which may hold users' data. The id leads to it in the history.
+fn observe(entry: &JournalEntry) {
+    let JournalEntry { id, user, interface, outcome, elapsed_ms, rows, error, .. } = entry;
+    tracing::info!(query_id = id, user, interface, outcome, elapsed_ms, rows, error, "statement ended");
+    let by_interface = [("interface", interface.clone())];
+    metrics::histogram!("calve_statement_seconds", &by_interface).record(*elapsed_ms as f64 / 1000.0);
+    metrics::counter!("calve_statements_total", "interface" => interface.clone(), "outcome" => outcome.clone())
+        .increment(1);
 }

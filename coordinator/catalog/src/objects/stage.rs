@@ -58,11 +58,24 @@ impl Catalog {
         definition: TableDefinition,
         mode: CreateMode,
     ) -> Result<Option<StagedTable>> {
+        self.stage_table_as(principal, path, definition, mode, None).await
+    }
+
+    /// With the `id` of a table that was staged before and never committed, the files written for that one fit this.
+    pub async fn stage_table_as(
+        &self,
+        principal: &Principal,
+        path: &TablePath,
+        definition: TableDefinition,
+        mode: CreateMode,
+        id: Option<Uuid>,
+    ) -> Result<Option<StagedTable>> {
         let TableDefinition { schema, spec, sort_order, properties, format_version, place } = definition;
         let create = |is_transient: bool| {
             let transient = is_transient.then(|| (parameters::TRANSIENT.to_owned(), true.to_string()));
             let properties = properties.into_iter().chain(transient).collect();
-            TableMetadata::create(schema, spec, sort_order, "", properties, format_version, self.now_ms())
+            let new = TableMetadata::create(schema, spec, sort_order, "", properties, format_version, self.now_ms())?;
+            Ok(if let Some(id) = id { new.with_identity(id, "") } else { new })
         };
         self.stage(principal, path, mode, &place, create).await
     }

@@ -30,9 +30,7 @@ impl Edit {
     /// Reads a record as this edit has left it so far.
     pub(crate) async fn get<M: prost::Message + Default>(&self, kind: &RecordType<M>, key: &str) -> Result<Option<M>> {
         match self.writes.get(key) {
-            Some(Op::Put { value, .. }) => {
-                Ok(Some(kind.decode(&Entry { key: key.to_owned(), value: value.clone(), revision: 0 })?))
-            }
+            Some(Op::Put { value, .. }) => Ok(Some(kind.decode(&Entry::unstored(key, value.clone()))?)),
             Some(Op::Delete { .. }) => Ok(None),
             None => self.before.get(kind, key).await,
         }

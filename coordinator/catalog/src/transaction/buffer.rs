@@ -48,7 +48,7 @@ impl Buffer {
     pub(crate) fn over(&self, key: &str, beneath: Option<Entry>) -> Option<Entry> {
         let Some(write) = self.record.writes.get(key) else { return beneath };
         let revision = self.stored.unwrap_or(self.record.revision);
-        write.value.clone().map(|value| Entry { key: key.to_owned(), value: value.into(), revision })
+        write.value.clone().map(|value| Entry { revision, ..Entry::unstored(key, value) })
     }
 
     pub(crate) fn keys<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a String> {

@@ -57,7 +57,7 @@ impl Engine {
         let mut attempts = 1;
         let outcome = loop {
             if must_wait && place.is_none() {
-                place = Some(self.wait_in(&line).await?);
+                place = Some(self.running.activity(session).unless_stopped(self.wait_in(&line)).await?);
             }
             match attempt().await {
                 Err(Error::Catalog(cause)) if cause.is_conflict() && attempts == MOST_ATTEMPTS => {

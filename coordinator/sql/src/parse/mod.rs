@@ -3,6 +3,7 @@
 mod access;
 mod alter;
 mod alter_columns;
+mod cancel;
 mod change;
 mod comments;
 mod cursor;
@@ -38,6 +39,7 @@ use cursor::Cursor;
 pub(crate) use access::{AccessStatement, Granted, Securable, UserAction};
 pub(crate) use alter::{Alter, AlterTable, TableAction};
 pub(crate) use alter_columns::{ColumnChange, ColumnStep, Place};
+pub(crate) use cancel::Cancel;
 pub(crate) use change::{Action, Change, Clause, Insert, Rows, When, is_default};
 pub(crate) use external::{external, options_text};
 pub(crate) use functions::{FunctionStatement, Signature, function_body};
@@ -84,6 +86,7 @@ pub(crate) enum Kind {
     View(Box<ViewStatement>),
     Rule(Box<RuleStatement>),
     Transaction(Control),
+    Cancel(Cancel),
     /// Session settings; no value means the default.
     Set(Vec<(String, Option<String>)>),
 }
@@ -129,6 +132,9 @@ const UNSUPPORTED: &[&str] = &["CALL", "COPY", "LIST", "PUT", "REMOVE", "ANALYZE
 fn statement(cursor: &mut Cursor) -> Result<Kind> {
     if let Some(change) = change::change(cursor)? {
         return Ok(Kind::Change(change.into()));
+    }
+    if let Some(what) = cancel::cancel(cursor)? {
+        return Ok(Kind::Cancel(what));
     }
     if cursor.at_query() {
         return Ok(Kind::Query(cursor.query()?.into()));

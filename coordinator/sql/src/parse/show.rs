@@ -25,6 +25,8 @@ pub(crate) enum Subject {
     CreateTable(Name),
     Parameters(Holder),
     Workers,
+    Queries,
+    Jobs,
     Functions(Scope),
     Function(Signature),
     /// With the dropped objects that can be restored.
@@ -158,6 +160,8 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
         _ if let Some(kind) = other_kind => Subject::Objects(kind, scope(cursor, has_scope, Scope::Schema)?),
         "DATABASES" | "CATALOGS" | "ZONES" if !has_scope => Subject::Databases,
         "WORKERS" if !has_scope => Subject::Workers,
+        "QUERIES" if !has_scope => Subject::Queries,
+        "JOBS" if !has_scope => Subject::Jobs,
         "PARAMETERS" => Subject::Parameters(holder(cursor, has_scope)?),
         "SCHEMAS" => match scope(cursor, has_scope, Scope::Database)? {
             Scope::Schema(_) => return Err(Error::unsupported("SHOW SCHEMAS IN SCHEMA")),

@@ -29,7 +29,7 @@ use url::Url;
 use uuid::Uuid;
 
 use super::Site;
-use crate::{Error, Result};
+use crate::Result;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -44,9 +44,7 @@ pub(super) async fn distribute(
     if !plan.exists(|node| Ok(node.is::<ScanExec>() || node.is::<WriteExec>()))? {
         return Ok(plan);
     }
-    if site.workers().is_empty() {
-        return Err(Error::NoWorker);
-    }
+    site.check_has_workers()?;
     let state = SessionStateBuilder::new()
         .with_config(config.clone())
         .with_query_planner(Arc::new(Ready(plan)))

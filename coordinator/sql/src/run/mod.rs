@@ -11,14 +11,16 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use calve_proto::plan::Context;
-use calve_worker::catch_panics;
+use calve_worker::{Outage, catch_panics, fail_when, with_spilling_joins};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::future::{BoxFuture, join_all};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use itertools::Itertools;
 
+use crate::running::{Activity, Lane};
 use crate::{Engine, Error, Result, Session};
 
 pub(crate) use distribute::route;
@@ -27,7 +29,15 @@ pub(crate) use site::Site;
 pub use write::Progress;
 pub(crate) use write::{Input, Writing, write};
 
-const MOST_ATTEMPTS: usize = 3;
+const MOST_ATTEMPTS: usize = 5;
+
+async fn site_for(engine: &Engine, session: &Session) -> Result<Site> {
+    let workers = match &engine.workers {
+        Some(directory) => Some(directory.members().await?),
+        None => None,
+    };
+    Ok(Site::new(workers, engine.runtime.limits().threads, session.always_distributes()))
+}
 
 /// One attempt at running a plan, on the workers that are live when it begins.
 pub(crate) struct Attempt<'a> {
@@ -35,49 +45,57 @@ pub(crate) struct Attempt<'a> {
     session: &'a Session,
     state: SessionState,
     pub(crate) site: Arc<Site>,
+    activity: Arc<Activity>,
     number: usize,
+    /// The ids of the workers that stopped answering in earlier attempts.
+    lost: Vec<String>,
 }
 
 impl<'a> Attempt<'a> {
     pub(crate) async fn first(engine: &'a Engine, session: &'a Session, state: SessionState) -> Result<Self> {
-        let workers = match &engine.workers {
-            Some(directory) => Some(directory.members().await?),
-            None => None,
-        };
-        let site = Site::new(workers, engine.runtime.limits().threads, session.always_distributes());
-        Ok(Self::at(engine, session, state, site, 1))
+        Ok(Self::at(engine, session, state, site_for(engine, session).await?))
     }
 
-    fn at(engine: &'a Engine, session: &'a Session, mut state: SessionState, site: Site, number: usize) -> Self {
+    fn at(engine: &'a Engine, session: &'a Session, mut state: SessionState, site: Site) -> Self {
         let site = Arc::new(site);
         state.config_mut().set_extension(Arc::clone(&site));
         state.config_mut().options_mut().execution.target_partitions = site.streams_per_node();
-        Self { engine, session, state, site, number }
+        Self { engine, session, state, site, activity: engine.running.activity(session), number: 1, lost: Vec::new() }
     }
 
-    /// The next attempt, if this one failed because a worker died. Otherwise the error.
-    ///
-    /// By the time that it arrives, a broken connection between two workers is only text. So the workers are asked.
+    /// The next attempt, if this one failed because a worker died or a connection broke. Otherwise the error.
     pub(crate) async fn after(self, error: Error) -> Result<Self> {
-        let workers = self.site.workers();
-        let urls = workers.iter().map(Site::url).collect::<Result<Vec<_>, _>>()?;
+        let Some(directory) = &self.engine.workers else { return Err(error) };
+        if matches!(error, Error::Stopped(_) | Error::Busy(_)) {
+            return Err(error);
+        }
+        let used = self.site.workers();
+        let urls = used.iter().map(Site::url).collect::<Result<Vec<_>, _>>()?;
         let answers = join_all(urls.iter().map(|url| self.engine.runtime.channels().answers(url))).await;
-        let (mut live, mut lost) = (Vec::new(), None);
-        for (worker, answers) in workers.iter().zip(answers) {
-            if answers { live.push(worker.clone()) } else { lost = Some(worker.address.clone()) }
+        let (answering, silent): (Vec<_>, Vec<_>) = used.iter().zip(answers).partition(|(_, answers)| *answers);
+        if silent.is_empty() && error.outage() != Some(Outage::Link) {
+            return Err(error);
         }
-        match lost {
-            None => Err(error),
-            Some(address) if live.is_empty() || self.number == MOST_ATTEMPTS => {
-                Err(Error::WorkerLost { address, source: Box::new(error) })
-            }
-            Some(address) => {
-                tracing::warn!("worker {address} does not answer; running the statement again without it");
-                let site =
-                    Site::new(Some(live), self.engine.runtime.limits().threads, self.session.always_distributes());
-                Ok(Self::at(self.engine, self.session, self.state, site, self.number + 1))
-            }
+
+        // Others may have joined or left meanwhile. One that died is listed until its lease lapses.
+        let mut lost = self.lost.clone();
+        lost.extend(silent.iter().map(|(worker, _)| worker.id.clone()));
+        let mut live = directory.members().await.unwrap_or_default();
+        live.retain(|worker| !lost.contains(&worker.id));
+        if live.is_empty() {
+            live = answering.into_iter().map(|(worker, _)| worker.clone()).collect();
         }
+        if live.is_empty() || self.number == MOST_ATTEMPTS {
+            return Err(match silent.last() {
+                Some((worker, _)) => Error::WorkerLost { address: worker.address.clone(), source: Box::new(error) },
+                None => error,
+            });
+        }
+        let silent = silent.iter().map(|(worker, _)| &worker.address).join(", ");
+        tracing::warn!(silent, %error, "lost touch with a worker; running the statement again");
+        metrics::counter!("calve_statement_retries_total").increment(1);
+        let site = Site::new(Some(live), self.engine.runtime.limits().threads, self.session.always_distributes());
+        Ok(Self { number: self.number + 1, lost, ..Self::at(self.engine, self.session, self.state, site) })
     }
 
     /// Optimizes an analyzed plan, and plans its scans, as for one node.
@@ -91,7 +109,9 @@ impl<'a> Attempt<'a> {
 
     /// An open transaction learns here what is about to be read.
     pub(crate) async fn planned(&self, optimized: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = self.state.query_planner().create_physical_plan(optimized, &self.state).await?;
+        let planner = self.state.query_planner();
+        let plan =
+            self.activity.unless_stopped(planner.create_physical_plan(optimized, &self.state).err_into()).await?;
         if self.session.principal.in_transaction() {
             self.engine.note_reads(self.session, Reads::of(self.state.config())?.untold()).await?;
         }
@@ -100,14 +120,16 @@ impl<'a> Attempt<'a> {
 
     /// The rows of an analyzed plan.
     pub(crate) async fn start(&self, plan: &LogicalPlan) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        self.place(self.physical(plan).await?, false).await?.start()
+        self.place(self.physical(plan).await?, false).await?.start().await
     }
 
     /// Cuts a plan into stages for the workers, if there are any, it needs them, and it can be sent to them.
     pub(crate) async fn place(&self, plan: Arc<dyn ExecutionPlan>, with_metrics: bool) -> Result<Placed> {
-        let here = Placed { plan, context: self.state.task_ctx() };
+        let lane = Lane::of(&plan);
+        let placed = |plan, context| Placed { plan, context, lane, activity: Arc::clone(&self.activity) };
+        let here = || Ok(placed(with_spilling_joins(Arc::clone(&plan))?, self.state.task_ctx()));
         if self.engine.workers.is_none() {
-            return Ok(here);
+            return here();
         }
         let (catalog, marker) = (&self.engine.catalog, self.engine.catalog.marker());
         let context = Context {
@@ -116,12 +138,14 @@ impl<'a> Attempt<'a> {
             catalog_id: marker.catalog_id.clone(),
             epoch: marker.epoch,
             time_zone: self.session.time_zone().to_owned(),
+            query_id: self.activity.id().to_owned(),
+            trace: calve_worker::trace::context_of(&tracing::Span::current()),
         };
         let mut config = self.state.config().clone();
-        let plan =
-            distribute::distribute(Arc::clone(&here.plan), &mut config, &self.site, &context, with_metrics).await?;
+        let staged = distribute::distribute(Arc::clone(&plan), &mut config, &self.site, &context, with_metrics).await?;
         let context = Arc::new(TaskContext::from(&self.state).with_session_config(config));
-        Ok(if portable::is_portable(&plan, &context)? { Placed { plan, context } } else { here })
+        let is_sent = !Arc::ptr_eq(&staged, &plan) && portable::is_portable(&staged, &context)?;
+        if is_sent { Ok(placed(staged, context)) } else { here() }
     }
 }
 
@@ -129,10 +153,17 @@ impl<'a> Attempt<'a> {
 pub(crate) struct Placed {
     pub(crate) plan: Arc<dyn ExecutionPlan>,
     context: Arc<TaskContext>,
+    lane: Option<Lane>,
+    activity: Arc<Activity>,
 }
 
 impl Placed {
-    pub(crate) fn start(&self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        Ok(catch_panics(execute_stream(Arc::clone(&self.plan), Arc::clone(&self.context))?).err_into().boxed())
+    /// Waits for its turn first.
+    pub(crate) async fn start(&self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        if let Some(lane) = self.lane {
+            self.activity.admit(lane).await?;
+        }
+        let batches = catch_panics(execute_stream(Arc::clone(&self.plan), Arc::clone(&self.context))?).err_into();
+        Ok(fail_when(batches, self.activity.stopped()).boxed())
     }
 }

@@ -10,10 +10,14 @@ use datafusion::common::{Result, exec_datafusion_err, internal_datafusion_err};
 use datafusion::prelude::SessionConfig;
 use url::Url;
 
+use crate::Error;
+
 #[derive(Debug)]
 pub(crate) struct Site {
     /// Empty when statements run in this process.
     workers: Vec<Member>,
+    /// Those of another release, as during an upgrade.
+    incompatible: Vec<Member>,
     threads_per_node: usize,
     pub(super) always_spread: bool,
     /// Differs from one attempt to the next, for work that has no reason to prefer a worker.
@@ -22,10 +26,10 @@ pub(crate) struct Site {
 
 impl Site {
     pub(super) fn new(workers: Option<Vec<Member>>, own_threads: usize, always_spread: bool) -> Self {
-        let workers = workers.unwrap_or_default();
+        let (workers, incompatible): (Vec<_>, _) = workers.into_iter().flatten().partition(Member::is_compatible);
         let threads_per_node = workers.iter().map(|worker| worker.threads).max().unwrap_or(own_threads).max(1);
         static TURNS: AtomicUsize = AtomicUsize::new(0);
-        Self { workers, threads_per_node, always_spread, turn: TURNS.fetch_add(1, Ordering::Relaxed) }
+        Self { workers, incompatible, threads_per_node, always_spread, turn: TURNS.fetch_add(1, Ordering::Relaxed) }
     }
 
     pub(crate) fn of(config: &SessionConfig) -> Result<Arc<Self>> {
@@ -34,6 +38,16 @@ impl Site {
 
     pub(crate) fn workers(&self) -> &[Member] {
         &self.workers
+    }
+
+    pub(super) fn check_has_workers(&self) -> crate::Result<()> {
+        match self.incompatible.first().cloned() {
+            _ if !self.workers.is_empty() => Ok(()),
+            Some(Member { address, version, plan_version: plans, .. }) => {
+                Err(Error::OtherRelease { address, version, plans })
+            }
+            None => Err(Error::NoWorker),
+        }
     }
 
     pub(super) fn url(worker: &Member) -> Result<Url> {

@@ -36,7 +36,27 @@ pub struct Progress {
     pub bytes: u64,
 }
 
+impl Progress {
+    pub fn of(files: &[DataFile]) -> Self {
+        let total = |of: fn(&DataFile) -> i64| files.iter().map(|file| of(file).unsigned_abs()).sum();
+        Self { rows: total(|file| file.record_count), files: files.len() as u64, bytes: total(|file| file.size) }
+    }
+}
+
+impl std::ops::Add for Progress {
+    type Output = Self;
+
+    fn add(self, more: Self) -> Self {
+        Self { rows: self.rows + more.rows, files: self.files + more.files, bytes: self.bytes + more.bytes }
+    }
+}
+
 impl Engine {
+    /// The threads that a write would have now.
+    pub async fn total_threads(&self, session: &Session) -> Result<usize> {
+        Ok(super::site_for(self, session).await?.total_threads())
+    }
+
     /// Reads users' files and writes them as data files of `table`. It commits nothing.
     pub async fn write_files(
         &self,
@@ -100,7 +120,7 @@ impl Writing {
         report: &(dyn Fn(Progress) + Send + Sync),
         changed: &mut (dyn FnMut(Tally) -> Result<()> + Send),
     ) -> Result<Vec<DataFile>> {
-        let mut batches = attempt.place(self.plan, false).await?.start()?;
+        let mut batches = attempt.place(self.plan, false).await?.start().await?;
         let (mut files, mut progress) = (Vec::new(), Progress::default());
         while let Some(batch) = batches.try_next().await? {
             for step in Report::from_batch(&batch)? {
@@ -116,6 +136,8 @@ impl Writing {
             }
             report(progress);
         }
+        // Commits that wait together go out together, and take no thread.
+        attempt.activity.release();
         let written = files.iter().map(|file| file.record_count as u64).sum();
         if written != progress.rows {
             return Err(Error::RowsLost { received: progress.rows, written });

@@ -60,7 +60,7 @@ pub(crate) async fn run(
 
     let mut lines = Vec::new();
     if analyze {
-        let rows = placed.start()?.try_fold(0, |rows, batch| async move { Ok(rows + batch.num_rows()) }).await?;
+        let rows = placed.start().await?.try_fold(0, |rows, batch| async move { Ok(rows + batch.num_rows()) }).await?;
         let running = started.elapsed() - planning;
         let measured = rewrite_distributed_plan_with_metrics(placed.plan, DistributedMetricsFormat::PerTask).await?;
         describe(&measured, &attempt.site, 0, true, &mut lines)?;

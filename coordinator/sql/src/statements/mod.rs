@@ -12,6 +12,7 @@ pub(crate) mod information_schema;
 pub(crate) mod insert;
 pub(crate) mod listing;
 pub(crate) mod objects;
+pub(crate) mod operations;
 mod parameters;
 mod protection;
 mod query_history;

@@ -9,7 +9,7 @@ use calve_iceberg::{Field, PartitionSpec, Schema};
 use itertools::Itertools;
 
 use super::listing::{self, FoundSchema, FoundTable, Listing};
-use super::{access, definition, functions, parameters, protection, views};
+use super::{access, definition, functions, operations, parameters, protection, views};
 use crate::parse::{Scope, Show, Subject, type_text};
 use crate::query::find_relation;
 use crate::session::UTC;
@@ -89,19 +89,9 @@ pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Resu
             Listing::of(&[definition::of(&view, session, "VIEW", name).await?]).text("ddl", |text| text).finish()
         }
         Subject::Access(subject) => access::show(&view, session, subject, wanted).await,
-        Subject::Workers => {
-            view.authorize(Privileges::MONITOR).await?;
-            let workers = match &engine.workers {
-                Some(directory) => directory.current_members().await?,
-                None => Vec::new(),
-            };
-            Listing::of(&workers.into_iter().filter(|worker| wanted(&worker.address)).collect_vec())
-                .text("id", |worker| &worker.id)
-                .text("address", |worker| &worker.address)
-                .number("threads", |worker| worker.threads.try_into().ok())
-                .text("version", |worker| &worker.version)
-                .finish()
-        }
+        Subject::Workers => operations::workers(engine, &view, wanted).await,
+        Subject::Queries => operations::queries(engine, &view, session, wanted).await,
+        Subject::Jobs => operations::jobs(engine, session, wanted).await,
     }
 }
 

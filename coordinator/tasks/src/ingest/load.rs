@@ -5,7 +5,7 @@ use std::sync::Arc;
 use calve_catalog::{
     Catalog, CreateMode, ErrorKind, Ident, ObjectPath, Place, Privileges, TableDefinition, TablePath, Target,
 };
-use calve_iceberg::{DataFile, FormatVersion, PartitionSpec, Properties, Schema, SortOrder};
+use calve_iceberg::{FormatVersion, PartitionSpec, Properties, Schema, SortOrder};
 use calve_proto::plan::FileTask;
 use calve_proto::store::{JobInput, JobName};
 use calve_proto::v1::{Mode, TableResult};
@@ -13,7 +13,10 @@ use calve_sql::{Engine, Load, Progress, Replace, Session};
 use calve_storage::Storage;
 use calve_worker::source::{self, Inference, Source};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use uuid::Uuid;
 
+use super::patience::Patience;
+use super::rounds::Rounds;
 use super::{MAX_FILES, parts, sources};
 use crate::jobs::Claim;
 use crate::{Error, JobTarget, Result};
@@ -79,10 +82,8 @@ fn load(session: &Session, target: Target, part: &JobInput) -> Result<Load> {
 
 /// Fails if the session may not do what the job asks. Any other obstacle is left for the job to meet.
 pub(crate) async fn authorize(catalog: &Arc<Catalog>, session: &Session, input: &JobInput) -> Result<()> {
+    authorize_sources(catalog, session, input).await?;
     for part in parts(input) {
-        if !part.sources.is_empty() {
-            catalog.authorize(&session.principal, Privileges::USE_LOCATION).await?;
-        }
         if let Some(denial) = step(catalog, session, part).await.err().filter(|it| it.kind() == ErrorKind::Denied) {
             return Err(denial);
         }
@@ -90,8 +91,15 @@ pub(crate) async fn authorize(catalog: &Arc<Catalog>, session: &Session, input: 
     Ok(())
 }
 
+async fn authorize_sources(catalog: &Catalog, session: &Session, input: &JobInput) -> Result<()> {
+    if parts(input).any(|part| !part.sources.is_empty()) {
+        catalog.authorize(&session.principal, Privileges::USE_LOCATION).await?;
+    }
+    Ok(())
+}
+
 pub(crate) async fn run(engine: &Arc<Engine>, session: &Session, input: &JobInput, claim: &Claim) -> Result<()> {
-    authorize(engine.catalog(), session, input).await?;
+    authorize_sources(engine.catalog(), session, input).await?;
     let (mut sources, mut files) = (Vec::new(), 0);
     for part in parts(input) {
         let found = sources::find(engine.catalog().storage(), &claim.staging, part).await?;
@@ -103,13 +111,15 @@ pub(crate) async fn run(engine: &Arc<Engine>, session: &Session, input: &JobInpu
     }
     let bytes = sources.iter().flatten().map(|source| source.size).sum();
     claim.update(|job| (job.source_files, job.source_bytes) = (files as u64, bytes));
+    let mut patience = Patience::new(claim, engine);
     loop {
         match attempt(engine, session, input, claim, sources.clone()).await {
             // Someone else created a table meanwhile, with columns and a location of its own.
             Err(Error::Sql(calve_sql::Error::Catalog(calve_catalog::Error::AlreadyExists(_))))
             | Err(Error::Catalog(calve_catalog::Error::AlreadyExists(_)))
                 if input.target() != JobTarget::Create => {}
-            outcome => return outcome,
+            Err(error) => patience.wait_out(error).await?,
+            Ok(()) => return Ok(()),
         }
     }
 }
@@ -123,34 +133,35 @@ async fn attempt(
 ) -> Result<()> {
     let catalog = engine.catalog();
     let (mut loads, mut plans) = (Vec::<Load>::new(), Vec::new());
-    for (part, mut sources) in parts(input).zip(sources) {
-        let Some(load) = prepare(catalog, session, part, &mut sources).await? else {
+    for ((part, mut sources), number) in parts(input).zip(sources).zip(0..) {
+        let rounds = Rounds::resume(claim, number).await?;
+        let Some(load) = prepare(catalog, session, part, &mut sources, rounds.new_table_id()).await? else {
             return claim.succeed_without_change().await;
         };
         if loads.iter().any(|earlier| is_same(earlier.target(), load.target())) {
             return Err(Error::TableTwice(load.target().path().to_string()));
         }
         loads.push(load);
-        plans.push(plan(catalog.storage(), &sources).await?);
+        let (tasks, rows) = plan(catalog.storage(), &sources).await?;
+        plans.push((rounds, tasks, rows));
     }
-    let source_rows = plans.iter().try_fold(0_u64, |sum, (_, rows)| sum.checked_add((*rows)?));
+    let source_rows = plans.iter().try_fold(0_u64, |sum, (_, _, rows)| sum.checked_add((*rows)?));
     let table = loads.first().map(|first| first.target().path().to_string()).unwrap_or_default();
     claim.update(|job| (job.table, job.source_rows) = (table, source_rows));
 
     let (mut done, mut results) = (Progress::default(), Vec::new());
-    for ((load, part), (tasks, expected)) in loads.iter_mut().zip(parts(input)).zip(plans) {
-        let report = move |Progress { rows, files, bytes }| {
-            let all = Progress { rows: done.rows + rows, files: done.files + files, bytes: done.bytes + bytes };
+    for ((load, part), (rounds, tasks, expected)) in loads.iter_mut().zip(parts(input)).zip(plans) {
+        let report = move |progress| {
+            let all: Progress = done + progress;
             claim.update(|job| (job.rows, job.data_files, job.data_bytes) = (all.rows, all.files, all.bytes));
             all
         };
-        load.files = engine.write_files(session, load.target(), tasks, &|progress| _ = report(progress)).await?;
-        let total = |of: fn(&DataFile) -> i64| load.files.iter().map(|file| of(file).unsigned_abs()).sum();
-        let (rows, bytes) = (total(|file| file.record_count), total(|file| file.size));
+        load.files = rounds.write(engine, session, load.target(), tasks, &|progress| _ = report(progress)).await?;
+        let written @ Progress { rows, .. } = Progress::of(&load.files);
         if let Some(expected) = expected.filter(|&expected| expected != rows) {
             return Err(calve_sql::Error::RowsLost { received: expected, written: rows }.into());
         }
-        done = report(Progress { rows, files: load.files.len() as u64, bytes });
+        done = report(written);
         let (table, branch) = (load.target().path().to_string(), load.branch().to_owned());
         results.push(TableResult { table, branch, mode: part.mode, rows, deleted_rows: 0 });
     }
@@ -169,6 +180,7 @@ async fn prepare(
     session: &Session,
     part: &JobInput,
     sources: &mut [Source],
+    new_id: Option<Uuid>,
 ) -> Result<Option<Load>> {
     let mode = match step(catalog, session, part).await? {
         Step::Nothing => return Ok(None),
@@ -189,7 +201,7 @@ async fn prepare(
         place: Place::Usual,
     };
     sources.iter_mut().for_each(|source| source.file.guessed_types = true);
-    let staged = catalog.stage_table(&session.principal, &path, definition, mode).await?;
+    let staged = catalog.stage_table_as(&session.principal, &path, definition, mode, new_id).await?;
     staged.map(|staged| load(session, Target::New(staged), part)).transpose()
 }
 

@@ -3,6 +3,8 @@
 pub(crate) mod arrow;
 pub(crate) mod load;
 pub(crate) mod local;
+mod patience;
+mod rounds;
 mod sources;
 pub(crate) mod staging;
 

@@ -80,7 +80,7 @@ impl Staging {
     /// Stores a small object, and gives its location.
     pub(crate) async fn put(&self, bytes: Bytes) -> Result<String> {
         let location = self.new_location();
-        self.storage.write_new(&location, bytes).await?;
+        self.storage.write_fresh(&location, bytes).await?;
         Ok(location)
     }
 
@@ -91,12 +91,16 @@ impl Staging {
     pub(crate) async fn write_input(&self, input: &JobInput) -> Result<()> {
         let is_plain = input.mode == i32::from(Mode::Append) && input.branch.is_empty() && input.more.is_empty();
         let record = if is_plain { PLAIN_INPUT } else { INPUT };
-        Ok(self.storage.write_new(&format!("{}/input", self.location), record.encode(input)).await?)
+        Ok(self.storage.write_fresh(&format!("{}/input", self.location), record.encode(input)).await?)
     }
 
     pub(crate) async fn read_input(&self) -> Result<JobInput> {
         let key = format!("{}/input", self.location);
-        Ok(INPUT.decode(&Entry { value: self.storage.read(&key).await?, key, revision: 0 })?)
+        Ok(INPUT.decode(&Entry::unstored(&key, self.read(&key).await?))?)
+    }
+
+    pub(crate) async fn read(&self, location: &str) -> Result<Bytes> {
+        Ok(self.storage.read(location).await?)
     }
 
     /// What cannot be removed now is left to the next sweep.

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::ledger::{self, Found, Ledger};
+use super::{Jobs, Leaving};
 use crate::ingest::staging::Staging;
 use crate::{Error, Result};
 
@@ -20,7 +21,10 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(400);
 pub(crate) struct Claim {
     ledger: Ledger,
     lease: Lease,
-    record: Record,
+    leaving: Leaving,
+    record: Mutex<Record>,
+    /// Whether the job goes on without its caller and this process.
+    pub(crate) is_detached: bool,
     job: Mutex<Job>,
     pub(super) id: String,
     /// The revision at which this process wrote the owner key.
@@ -29,15 +33,34 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    pub(super) fn new(
-        ledger: Ledger,
-        lease: Lease,
-        record: Record,
-        job: Job,
-        since: Revision,
-        staging: Staging,
-    ) -> Self {
-        Self { ledger, lease, record, id: job.job_id.clone(), job: Mutex::new(job), since, staging }
+    pub(super) fn new(jobs: &Jobs, lease: Lease, record: Record, job: Job, since: Revision, staging: Staging) -> Self {
+        let (ledger, leaving, id) = (jobs.ledger.clone(), jobs.leaving.clone(), job.job_id.clone());
+        let (is_detached, record) = (record.detached, Mutex::new(record));
+        Self { ledger, lease, leaving, record, is_detached, id, job: Mutex::new(job), since, staging }
+    }
+
+    /// The location of the newest checkpoint of one of the job's tables. Empty if it has none.
+    pub(crate) fn checkpoint(&self, table: u32) -> String {
+        self.record.lock().checkpoints.get(&table).cloned().unwrap_or_default()
+    }
+
+    /// It is stored with the next report of progress.
+    pub(crate) fn note_checkpoint(&self, table: u32, location: String) {
+        let checkpoints = &mut self.record.lock().checkpoints;
+        if location.is_empty() {
+            checkpoints.remove(&table)
+        } else {
+            checkpoints.insert(table, location)
+        };
+    }
+
+    /// For the moments at which another server could take over without redoing anything.
+    pub(crate) fn check_not_leaving(&self) -> Result<()> {
+        if self.is_detached && self.leaving.soon.is_cancelled() { Err(Error::HandedOver) } else { Ok(()) }
+    }
+
+    pub(crate) fn record(&self) -> Record {
+        self.record.lock().clone()
     }
 
     pub(crate) fn update(&self, change: impl FnOnce(&mut Job)) {
@@ -55,7 +78,7 @@ impl Claim {
     /// What the job's commit must compare and write, so that the rows and the result land together.
     pub(crate) fn success(&self, tables: Vec<TableResult>) -> (Vec<Compare>, Vec<Op>) {
         let job = Job { deleted_rows: tables.iter().map(|table| table.deleted_rows).sum(), tables, ..self.job() };
-        (self.guards(), ledger::ending(&self.record, job, JobState::Succeeded, None))
+        (self.guards(), ledger::ending(&self.record(), job, JobState::Succeeded, None))
     }
 
     pub(crate) async fn succeed_without_change(&self) -> Result<()> {
@@ -69,6 +92,7 @@ impl Claim {
         let outcome = tokio::select! {
             outcome = AssertUnwindSafe(work).catch_unwind() => outcome.unwrap_or(Err(Error::Panicked)),
             () = self.report() => Err(Error::Interrupted),
+            () = self.leaving.now.cancelled(), if self.is_detached => Err(Error::HandedOver),
         };
         let Err(error) = outcome else {
             self.staging.remove().await;
@@ -94,8 +118,12 @@ impl Claim {
     async fn settle(&self, error: &Error) -> Result<Option<Found>> {
         // Losing the lease says nothing against the job, which another coordinator can still run.
         let ops = match error {
-            Error::Interrupted if self.record.detached => vec![Op::delete(ledger::owner_key(&self.id))],
-            _ => ledger::ending(&self.record, self.job(), JobState::Failed, Some(error)),
+            Error::Interrupted | Error::HandedOver if self.is_detached => {
+                let mut record = self.record();
+                record.handovers += u32::from(matches!(error, Error::HandedOver));
+                vec![Op::delete(ledger::owner_key(&self.id)), ledger::put(&record, self.job())]
+            }
+            _ => ledger::ending(&self.record(), self.job(), JobState::Failed, Some(error)),
         };
         self.ledger.write(self.guards(), ops).await?;
         self.ledger.find(&self.id).await
@@ -103,13 +131,13 @@ impl Claim {
 
     /// Records progress, and returns when the job is no longer this process's.
     async fn report(&self) {
-        let mut recorded = self.job();
+        let mut recorded = (self.record(), self.job());
         while !self.lease.is_lost() {
             sleep(REPORT_INTERVAL).await;
-            let job = self.job();
-            let ops = Vec::from_iter((job != recorded).then(|| ledger::put(&self.record, job.clone())));
+            let now = (self.record(), self.job());
+            let ops = Vec::from_iter((now != recorded).then(|| ledger::put(&now.0, now.1.clone())));
             match self.ledger.write(self.guards(), ops).await {
-                Ok(Some(_)) => recorded = job,
+                Ok(Some(_)) => recorded = now,
                 Ok(None) => return,
                 Err(error) => tracing::debug!(%error, job = self.id, "cannot record progress"),
             }

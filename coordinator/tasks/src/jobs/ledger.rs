@@ -81,7 +81,8 @@ pub(crate) fn ending(record: &Record, mut job: Job, state: JobState, error: Opti
         (job.rows, job.deleted_rows, job.data_files, job.data_bytes) = (0, 0, 0, 0);
         job.tables.clear();
     }
-    vec![Op::delete(format!("{RUNNING}{}", job.job_id)), Op::delete(owner_key(&job.job_id)), put(record, job)]
+    let record = Record { checkpoints: Default::default(), ..record.clone() };
+    vec![Op::delete(format!("{RUNNING}{}", job.job_id)), Op::delete(owner_key(&job.job_id)), put(&record, job)]
 }
 
 impl Ledger {

@@ -1,6 +1,7 @@
 //! Jobs: work that is recorded in the store, owned by one process at a time, and committed at most once.
 
 mod claim;
+mod desk;
 mod ledger;
 mod submission;
 mod upkeep;
@@ -13,21 +14,23 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use calve_catalog::{Catalog, ErrorKind, Principal, Privileges, Recording, TablePath};
 use calve_proto::store::JobInput;
-use calve_proto::v1::{Job, JobState, ListRequest, ListResponse};
+use calve_proto::v1::Job;
 use calve_sql::{Engine, Session};
 use calve_storage::{is_within, local_path, normalize};
 use calve_store::Lease;
 pub(crate) use claim::Claim;
+pub use desk::Desk;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
 pub use submission::Submission;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 use self::ledger::{Found, Ledger};
 use crate::ingest::load;
-use crate::ingest::staging::Staging;
 use crate::{Error, JobTarget, LocalFiles, Placement, Result};
 
 /// How long a finished job is kept, and so how long its id protects against loading twice.
@@ -38,6 +41,7 @@ const LEASE_TTL: Duration = Duration::from_secs(10);
 
 pub struct Jobs {
     engine: Arc<Engine>,
+    pub desk: Desk,
     ledger: Ledger,
     io: Handle,
     /// The runtime on which jobs are run.
@@ -45,6 +49,15 @@ pub struct Jobs {
     tasks: TaskTracker,
     /// A server's jobs outlive their callers, and it takes over those of other servers.
     is_server: bool,
+    leaving: Leaving,
+}
+
+/// How far this process is in stopping.
+#[derive(Clone, Default)]
+struct Leaving {
+    /// It takes over no job, and gives each up at its next checkpoint.
+    soon: CancellationToken,
+    now: CancellationToken,
 }
 
 impl Jobs {
@@ -66,7 +79,18 @@ impl Jobs {
     fn new(engine: Arc<Engine>, io: Handle, is_server: bool) -> Arc<Self> {
         let (ledger, tasks) = (Ledger(engine.catalog().store().clone()), TaskTracker::new());
         tasks.close();
-        Arc::new(Self { engine, ledger, io, work: Handle::current(), tasks, is_server })
+        let (desk, leaving) = (Desk::new(engine.catalog().clone()), Leaving::default());
+        Arc::new(Self { engine, desk, ledger, io, work: Handle::current(), tasks, is_server, leaving })
+    }
+
+    /// From now on each job runs only to its next checkpoint, and is then left to another server.
+    pub fn start_leaving(&self) {
+        self.leaving.soon.cancel();
+    }
+
+    /// Leaves each job to another server at once, so that none has to wait for a lease to lapse.
+    pub fn hand_over(&self) {
+        self.leaving.now.cancel();
     }
 
     /// Waits until this process's jobs have ended and cleaned up.
@@ -90,7 +114,10 @@ impl Jobs {
     /// Without `input`, the job's own is read from its staging folder.
     fn run(&self, claim: Claim, mut session: Session, input: Option<JobInput>) -> JoinHandle<Result<u64>> {
         let (engine, recording) = (self.engine.clone(), self.start_recording(&mut session, &claim.id));
+        let span = tracing::warn_span!(parent: None, "job", job_id = claim.id, query_id = recording.trace().id());
         let run = async move {
+            let running = metrics::gauge!("calve_jobs_running");
+            running.increment(1);
             let work = async {
                 let input = match input {
                     Some(input) => input,
@@ -104,13 +131,14 @@ impl Jobs {
                     recording.trace().note_rows(*rows);
                     recording.succeed();
                 }
-                Err(Error::Cancelled(_)) => drop(recording),
+                Err(Error::Cancelled(_) | Error::HandedOver) => drop(recording),
                 Err(error) => recording.fail(error.kind(), error),
             }
             claim.release().await;
+            running.decrement(1);
             outcome
         };
-        self.tasks.spawn_on(run, &self.work)
+        self.tasks.spawn_on(run.instrument(span), &self.work)
     }
 
     /// Loads a stream of batches in one commit, and gives the number of rows. If the stream fails, or this future is
@@ -140,7 +168,7 @@ impl Jobs {
             let rows = tokio::select! {
                 rows = &mut run => rows,
                 _ = gone => {
-                    jobs.cancel(&principal, &job.job_id).await?;
+                    jobs.desk.cancel(&principal, &job.job_id).await?;
                     run.await
                 }
             }??;
@@ -155,19 +183,6 @@ impl Jobs {
         let rows = self.tasks.spawn_on(follow, &self.io).await?;
         drop(caller);
         rows
-    }
-
-    /// Another user's job needs these privileges on the account.
-    async fn find(&self, principal: &Principal, needed: Privileges, id: &str) -> Result<Found> {
-        let found = self.ledger.find(id).await?.ok_or_else(|| Error::NoJob(id.to_owned()))?;
-        if found.job.user != principal.name() {
-            self.catalog().authorize(principal, needed).await?;
-        }
-        Ok(found)
-    }
-
-    pub async fn get(&self, principal: &Principal, id: &str) -> Result<Job> {
-        Ok(self.find(principal, Privileges::MONITOR, id).await?.job)
     }
 
     /// The job now and after each change, until it has finished.
@@ -187,46 +202,23 @@ impl Jobs {
 
     async fn next_change(self: &Arc<Self>, principal: &Principal, id: &str, seen: i64) -> Result<Found> {
         loop {
+            let has_left = self.leaving.soon.is_cancelled() && self.tasks.is_empty();
             let now = self.ledger.0.revision().await?;
-            let found = self.find(principal, Privileges::MONITOR, id).await?;
-            if found.revision != seen {
+            let found = self.desk.find(principal, Privileges::MONITOR, id).await?;
+            if has_left && found.is_running() {
+                return Err(Error::HandedOver);
+            } else if found.revision != seen {
                 return Ok(found);
             }
             let key = ledger::record_key(id);
             // A lease lapses without a write to the record.
             match tokio::time::timeout(Duration::from_secs(1), self.ledger.0.changed(&key, now)).await {
-                Ok(changed) => changed?,
+                Ok(Ok(())) => {}
+                // The next round lists the record again, and fails if the store is really gone.
+                Ok(Err(_)) => tokio::time::sleep(Duration::from_millis(200)).await,
                 Err(_) if self.ledger.has_owner(id).await? => {}
                 Err(_) if found.record.detached && !self.is_server => return Err(Error::Interrupted),
                 Err(_) => self.settle_orphan(id).await?,
-            }
-        }
-    }
-
-    pub async fn list(&self, principal: &Principal, request: ListRequest) -> Result<ListResponse> {
-        let sees_all = self.catalog().view(principal).await?.monitors_account().await?;
-        let limit = if request.page_size == 0 { 100 } else { request.page_size.min(1000) };
-        let after = Some(request.page_token.as_str()).filter(|token| !token.is_empty());
-        let (page, more) = self.ledger.page(after, limit as usize).await?;
-        let next_page_token = page.last().filter(|_| more).map(|last| last.job.job_id.clone()).unwrap_or_default();
-        let jobs = page.into_iter().map(|found| found.job);
-        Ok(ListResponse {
-            jobs: jobs.filter(|job| sees_all || job.user == principal.name()).collect(),
-            next_page_token,
-        })
-    }
-
-    /// Ends a running job. Its owner can no longer commit, and stops when it next reports progress.
-    pub async fn cancel(&self, principal: &Principal, id: &str) -> Result<Job> {
-        loop {
-            let found = self.find(principal, Privileges::ADMIN, id).await?;
-            if !found.is_running() {
-                return Ok(found.job);
-            }
-            let is_owned = self.ledger.has_owner(id).await?;
-            let ending = ledger::ending(&found.record, found.job.clone(), JobState::Cancelled, None);
-            if self.ledger.write(vec![found.unchanged()], ending).await?.is_some() && !is_owned {
-                Staging::named(self.catalog(), &found.record.staging).remove().await;
             }
         }
     }

@@ -116,6 +116,13 @@ impl Submission {
             }
         }
 
+        // A job that is known gets its answer, however busy the server is.
+        if let Err(busy) = jobs.engine.check_room()
+            && jobs.ledger.find(&id).await?.is_none()
+        {
+            return Err(busy.into());
+        }
+
         let table = load::table_path(&input);
         let mut digest = Sha256::new();
         let rest = JobInput { database: None, schema: None, table: None, ..input.clone() };
@@ -242,7 +249,7 @@ impl Submission {
         let fingerprint = self.digest.clone().finalize().to_vec();
         let RoleChoice { primary: role, is_alone: has_one_role } = self.session.principal.lasting_roles();
         let staging = self.staging.name.clone();
-        let record = Record { status: None, fingerprint, staging, detached, role, has_one_role };
+        let record = Record { status: None, fingerprint, staging, detached, role, has_one_role, ..Record::default() };
         let mut job = Job {
             job_id: self.id.clone(),
             table: load::table_path(&self.input).to_string(),
@@ -274,7 +281,7 @@ impl Submission {
             }
         };
         let lease = self.lease.take().ok_or(Error::Interrupted)?;
-        let claim = Claim::new(self.jobs.ledger.clone(), lease, record, job.clone(), since, self.staging.clone());
+        let claim = Claim::new(&self.jobs, lease, record, job.clone(), since, self.staging.clone());
         Ok((job, Some(self.jobs.run(claim, self.session.clone(), Some(std::mem::take(&mut self.input))))))
     }
 }

@@ -45,7 +45,7 @@ impl Jobs {
         let orphaned = vec![found.unchanged(), Compare::Absent(ledger::owner_key(id))];
         let (job, record) = (found.job, found.record);
         let staging = Staging::named(self.catalog(), &record.staging);
-        if !record.detached || job.attempts >= MAX_ATTEMPTS {
+        if !record.detached || job.attempts.saturating_sub(record.handovers) >= MAX_ATTEMPTS {
             let error = if record.detached { Error::GivenUp(job.attempts) } else { Error::Interrupted };
             if self
                 .ledger
@@ -55,7 +55,7 @@ impl Jobs {
             {
                 staging.remove().await;
             }
-        } else if self.is_server {
+        } else if self.is_server && !self.leaving.soon.is_cancelled() {
             let lease = self.lease().await?;
             let job = Job { attempts: job.attempts + 1, rows: 0, data_files: 0, data_bytes: 0, ..job };
             if let Some(since) = self.ledger.write(orphaned, ledger::starting(&record, job.clone(), lease.id())).await?
@@ -63,7 +63,7 @@ impl Jobs {
                 tracing::info!(job = id, "taking over a job whose coordinator is gone");
                 let mut session = Session::new(Principal::named(&job.user));
                 session.principal.roles = RoleChoice { primary: record.role.clone(), is_alone: record.has_one_role };
-                self.run(Claim::new(self.ledger.clone(), lease, record, job, since, staging), session, None);
+                self.run(Claim::new(self, lease, record, job, since, staging), session, None);
             }
         }
         Ok(())

@@ -1,0 +1,58 @@
+//! How a server stops: at a signal it finishes what it has, for a limited time.
+
+use std::time::Duration;
+
+use clap::Args;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::error::{Error, Result};
+use crate::output::note;
+
+#[derive(Args)]
+pub(crate) struct Drain {
+    /// How long to go on with running work after SIGTERM; a second signal ends the wait
+    #[arg(long, env = "CALVE_DRAIN_TIMEOUT", value_name = "SECONDS", default_value_t = 30)]
+    drain_timeout: u32,
+}
+
+pub(crate) struct Stop {
+    /// Fires at the first signal.
+    pub(crate) asked: CancellationToken,
+    signals: [Signal; 2],
+    timeout: Duration,
+}
+
+impl Drain {
+    /// The signals are caught from this call on.
+    pub(crate) fn listen(&self) -> Result<Stop> {
+        let listen = |kind| signal(kind).map_err(Error::Signals);
+        let signals = [listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?];
+        Ok(Stop { asked: CancellationToken::new(), signals, timeout: Duration::from_secs(self.drain_timeout.into()) })
+    }
+}
+
+impl Stop {
+    /// Runs `serving`, which should end soon after it is asked to, and is dropped if it does not.
+    pub(crate) async fn run(mut self, serving: impl Future<Output = Result<()>>) -> Result<()> {
+        let deadline = async {
+            self.signalled().await;
+            note("calve: stopping");
+            self.asked.cancel();
+            let _ = tokio::time::timeout(self.timeout, self.signalled()).await;
+            tracing::warn!("ending the work that still runs");
+        };
+        tokio::select! {
+            served = serving => served,
+            () = deadline => Ok(()),
+        }
+    }
+
+    async fn signalled(&mut self) {
+        let [terminate, interrupt] = &mut self.signals;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
