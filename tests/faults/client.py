@@ -119,8 +119,6 @@ class Client:
             try:
                 run("COMMIT")
                 return
-            except BrokenConnection:
-                raise
             except Failure as failure:
                 if failure.code not in ("UNKNOWN", "UNAVAILABLE"):
                     raise

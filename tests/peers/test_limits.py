@@ -183,6 +183,15 @@ def test_joins_spill_and_what_cannot_fit_fails_alone(tmp_path):
                 assert db.rows("SELECT max(n) FROM b WHERE n % 7 = 0") == [(149996,)]
             failing.result()
 
+        # Each partition fits, and all of them together would not.
+        totals = "SELECT max(s) OVER ({0}) AS s, sum(n) OVER ({0}) AS total, n FROM a"
+        check = (
+            f"SELECT count(s), count(CASE WHEN total = (n - 1 - (n - 1) % 100) * 100 + 5050 THEN 1 END) FROM ({totals})"
+        )
+        assert db.rows(check.format("PARTITION BY n - 1 - (n - 1) % 100")) == [(100000, 100000)]
+        with pytest.raises(dbapi.Error, match="a window function's partition"):
+            db.query(check.format(""))
+
         db.query(
             "MERGE INTO a USING b ON a.n = b.n WHEN MATCHED AND a.s = b.s AND b.n % 2 = 0 THEN DELETE"
             " WHEN NOT MATCHED THEN INSERT VALUES (b.n, b.s)"

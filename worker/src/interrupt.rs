@@ -1,6 +1,18 @@
-//! Ends a stream with an error from outside.
+//! Lets a running plan be stopped from outside.
 
+use std::time::{Duration, Instant};
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::unnest::UnnestExec;
+use futures::stream::Fuse;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
+
+use crate::stand_in::{Plan, StandIn};
+
+const TURN: Duration = Duration::from_millis(5);
 
 /// The stream's items until `failure` gives its error. The stream is dropped then, and at its own first error.
 pub fn fail_when<T, E>(
@@ -16,4 +28,35 @@ pub fn fail_when<T, E>(
         Ok(item.map(|item| (item, (items, failure))))
     });
     all.fuse()
+}
+
+/// Makes the operators that multiply rows give way to other tasks. DataFusion yields only where a plan reads its input,
+/// which a cross join may not do for hours. Until then it could not be cancelled, and would have its thread to itself.
+pub(crate) fn with_pauses(plan: Plan) -> datafusion::common::Result<Plan> {
+    let wrap = |node: Plan| {
+        let multiplies = node.is::<CrossJoinExec>()
+            || node.is::<NestedLoopJoinExec>()
+            || node.is::<HashJoinExec>()
+            || node.is::<UnnestExec>()
+            || node.is::<RecursiveQueryExec>();
+        if !multiplies {
+            return Ok(Transformed::no(node));
+        }
+        Ok(Transformed::yes(StandIn::around(node, |this, partition, context| {
+            let batches = pausing(this.node.execute(partition, context)?);
+            Ok(Box::pin(RecordBatchStreamAdapter::new(this.node.schema(), batches)))
+        })))
+    };
+    plan.transform_up(wrap).data()
+}
+
+fn pausing<T>(items: impl Stream<Item = T> + Unpin) -> impl Stream<Item = T> {
+    let next = async |(mut items, mut since): (Fuse<_>, Instant)| {
+        if since.elapsed() >= TURN {
+            tokio::task::yield_now().await;
+            since = Instant::now();
+        }
+        items.next().await.map(|item| (item, (items, since)))
+    };
+    stream::unfold((items.fuse(), Instant::now()), next).fuse()
 }

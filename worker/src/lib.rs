@@ -17,17 +17,22 @@ mod seal;
 pub mod source;
 mod stand_in;
 pub mod trace;
+mod window;
 pub mod write;
 
 pub use cluster::{ClusterKey, Directory, Registration, Service};
 pub use interrupt::fail_when;
-pub use join::with_spilling_joins;
 pub use outage::Outage;
 pub use panic::catch_panics;
 pub use runtime::{Limits, Runtime};
 pub use seal::SealExec;
 
 use datafusion::error::DataFusionError;
+
+/// The last step for a plan that is about to run in this process. It can no longer be sent to another.
+pub fn ready_to_run(plan: stand_in::Plan) -> datafusion::common::Result<stand_in::Plan> {
+    interrupt::with_pauses(window::with_sliced_windows(join::with_spilling_joins(plan)?)?)
+}
 
 /// Passes on an error of Calve's own. In one process its type survives; between two, its text does.
 fn external(error: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {

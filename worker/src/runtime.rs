@@ -1,19 +1,21 @@
 //! What all statements of a process share: storage, memory, spill space, functions and settings.
 
+use std::error::Error;
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use calve_storage::Storage;
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionStateBuilder, TaskContext};
 use datafusion_distributed::DistributedExt;
 
 use crate::cluster::Channels;
 use crate::codec::Codec;
-use crate::functions;
 use crate::memory::Shares;
 use crate::scan::Footers;
+use crate::{Outage, functions};
 
 #[derive(Debug, Clone)]
 pub struct Limits {
@@ -46,7 +48,7 @@ impl Runtime {
     }
 
     /// The runtime of the process that executes a plan.
-    pub(crate) fn of(context: &TaskContext) -> Result<Arc<Self>> {
+    pub fn of(context: &TaskContext) -> Result<Arc<Self>> {
         let runtime = context.session_config().get_extension::<Self>();
         runtime.ok_or_else(|| internal_datafusion_err!("the session was not configured by Calve's runtime"))
     }
@@ -62,6 +64,27 @@ impl Runtime {
     /// The bytes that operators hold now.
     pub fn reserved_memory(&self) -> usize {
         self.env.memory_pool.reserved()
+    }
+
+    pub(crate) fn spill_dir(&self) -> PathBuf {
+        self.limits.spill_dir.clone().unwrap_or_else(std::env::temp_dir)
+    }
+
+    /// Names the folder in an operator's failure to spill. No other error of a plan is a bare one of a full disk.
+    pub fn explain(&self, error: DataFusionError) -> DataFusionError {
+        let mut causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
+        match causes
+            .find_map(|cause| cause.downcast_ref::<io::Error>().filter(|it| it.kind() == ErrorKind::StorageFull))
+        {
+            Some(full) => {
+                let text = format!(
+                    "cannot spill to {}: {full}; make room, or choose another --spill-dir",
+                    self.spill_dir().display()
+                );
+                Outage::Storage.cause(DataFusionError::Execution(text))
+            }
+            None => error,
+        }
     }
 
     /// For an operator whose memory its caller has reserved.

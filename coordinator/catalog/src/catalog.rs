@@ -25,7 +25,7 @@ pub const DEFAULT_DATABASE: &str = "main";
 pub const DEFAULT_SCHEMA: &str = "public";
 
 /// How long commits go on without a look at the warehouse's marker.
-const MARKER_TRUST: Duration = Duration::from_secs(2);
+pub(crate) const MARKER_TRUST: Duration = Duration::from_secs(1);
 
 /// Milliseconds since the Unix epoch.
 pub type Clock = Arc<dyn Fn() -> i64 + Send + Sync>;

@@ -115,7 +115,7 @@ fn expired() -> Status {
 }
 
 pub(crate) fn to_state(session: &Session) -> SessionState {
-    let Session { principal, database, schema, settings } = session.clone();
+    let Session { principal, database, schema, settings, commit_failed } = session.clone();
     SessionState {
         database,
         schema,
@@ -124,6 +124,7 @@ pub(crate) fn to_state(session: &Session) -> SessionState {
         temporary_space: principal.temporary_space().map(|id| id.to_string()),
         role: principal.roles.primary,
         has_one_role: principal.roles.is_alone,
+        commit_failed,
     }
 }
 
@@ -144,7 +145,7 @@ fn parse<T: FromStr>(id: Option<String>) -> Result<Option<T>, Status> {
 pub(crate) fn from_state(principal: Principal, state: SessionState) -> Result<Session, Status> {
     let principal = principal.with_temporary_space(parse(state.temporary_space)?, Reach::Shadow);
     let mut session = Session::new(principal.with_transaction(parse(state.transaction)?));
-    (session.database, session.schema) = (state.database, state.schema);
+    (session.database, session.schema, session.commit_failed) = (state.database, state.schema, state.commit_failed);
     session.principal.roles = RoleChoice { primary: state.role, is_alone: state.has_one_role };
     for (name, value) in &state.settings {
         session.set(name, value).or_status()?;

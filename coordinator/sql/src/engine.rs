@@ -20,7 +20,7 @@ use crate::statements::{
     access, alter, create_table, explain, functions, history, insert, objects, operations, rules, select, show,
     transaction, views,
 };
-use crate::{Counts, Error, IssuedToken, JobDesk, Limits, Result, Rows, Session, Statement, semantics};
+use crate::{Control, Counts, Error, IssuedToken, JobDesk, Limits, Result, Rows, Session, Statement, semantics};
 
 /// What the history calls this door.
 const INTERFACE: &str = "sql";
@@ -223,6 +223,7 @@ impl Engine {
         statement: &Statement,
         parameters: Option<&RecordBatch>,
     ) -> Result<Outcome> {
+        session.commit_failed &= statement.control() == Some(Control::Commit);
         let given = parameters.map_or(0, RecordBatch::num_columns);
         if given != statement.parameters {
             return Err(Error::Parameters { expected: statement.parameters, given });

@@ -20,6 +20,8 @@ pub struct Session {
     pub schema: String,
     /// The settings that differ from their defaults, by their names in lower case.
     pub settings: BTreeMap<String, String>,
+    /// Whether the last statement was a COMMIT that rolled its transaction back.
+    pub commit_failed: bool,
 }
 
 pub(crate) struct Setting {
@@ -112,6 +114,7 @@ impl Session {
             database: DEFAULT_DATABASE.to_owned(),
             schema: DEFAULT_SCHEMA.to_owned(),
             settings: BTreeMap::new(),
+            commit_failed: false,
         }
     }
 

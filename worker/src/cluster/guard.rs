@@ -14,7 +14,7 @@ use futures::TryStreamExt;
 use tokio_util::sync::CancellationToken;
 
 use crate::stand_in::{Plan, RECOMPUTE, StandIn};
-use crate::{Outage, catch_panics, fail_when};
+use crate::{Outage, Runtime, catch_panics, fail_when};
 
 /// Guards the top of a stage, and whatever runs in tasks that the plan owns. A shuffle's or broadcast's head is
 /// replaced when the consumers call, so there the guard is only beneath it.
@@ -38,7 +38,9 @@ fn guarded(node: Plan, ended: CancellationToken) -> Plan {
             ended.cancelled().await;
             Outage::Link.cause(exec_datafusion_err!("a worker lost its connection to the coordinator"))
         };
-        let batches = catch_panics(this.node.execute(partition, context)?).map_err(Outage::keep);
+        let runtime = Runtime::of(&context).ok();
+        let explain = move |error| Outage::keep(if let Some(it) = &runtime { it.explain(error) } else { error });
+        let batches = catch_panics(this.node.execute(partition, context)?).map_err(explain);
         Ok(Box::pin(RecordBatchStreamAdapter::new(this.node.schema(), fail_when(batches, left))))
     })
 }

@@ -28,7 +28,7 @@ use tonic::service::interceptor::InterceptedService;
 use super::ClusterKey;
 use super::guard::guard;
 use super::stages::{ENDED, Stages};
-use crate::{Outage, Runtime, external, with_spilling_joins};
+use crate::{Outage, Runtime, external, ready_to_run};
 
 /// Rises whenever a plan gains something that an older worker would ignore, as protocol buffers let it.
 pub const PLAN_VERSION: u32 = 4;
@@ -98,7 +98,7 @@ impl Service {
         let builder = self.runtime.configure(query.builder, &context.time_zone);
         let ended = ENDED.try_with(CancellationToken::clone).unwrap_or_default();
         let prepare = move |event: WorkerPlanRewriteEvent| {
-            Ok(WorkerPlanRewriteEventResponse::new(guard(with_spilling_joins(event.plan)?, &ended)?))
+            Ok(WorkerPlanRewriteEventResponse::new(guard(ready_to_run(event.plan)?, &ended)?))
         };
         Ok(builder.with_distributed_worker_plan_rewrite_handler(prepare).build())
     }

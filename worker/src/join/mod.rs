@@ -39,8 +39,7 @@ type Rows = SendableRecordBatchStream;
 /// What a hash table takes for each row, when it is at its emptiest.
 const TABLE_BYTES_PER_ROW: usize = 44;
 
-/// For a plan that is about to run in this process.
-pub fn with_spilling_joins(plan: Plan) -> Result<Plan> {
+pub(crate) fn with_spilling_joins(plan: Plan) -> Result<Plan> {
     let spilling = |node: Plan| match node.downcast_ref::<HashJoinExec>() {
         // NOT IN depends on a null anywhere on the other side, and so cannot be taken apart by key.
         Some(join) if !join.null_aware => Ok(Transformed::yes(StandIn::around(node, execute))),

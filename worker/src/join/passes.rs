@@ -40,7 +40,7 @@ impl Join {
             keys,
             depth,
             spreads_nulls: self.planned.null_equality() == NullEquality::NullEqualsNothing,
-            folder: limits.spill_dir.clone().unwrap_or_else(std::env::temp_dir),
+            folder: self.runtime.spill_dir(),
             buffer_bytes: (limits.memory_limit / 16 / limits.threads.max(2)).min(32 << 20),
             memory: self.reserve("a join's rows on their way to disk"),
             spilled_bytes: MetricBuilder::new(&self.metrics).spilled_bytes(0),

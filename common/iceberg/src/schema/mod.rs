@@ -47,6 +47,8 @@ pub(crate) struct Placed<'a> {
 impl Schema {
     /// The deepest nesting of a new schema. It keeps the metadata within what JSON parsers accept.
     pub const MAX_DEPTH: usize = 32;
+    /// The most columns of a new schema, nested fields included.
+    pub const MAX_FIELDS: usize = 100_000;
 
     /// A schema is checked by [`Self::validate`] when it joins a table, not here.
     pub fn new(id: i32, fields: Vec<Field>) -> Self {
@@ -199,6 +201,9 @@ impl Schema {
         }
         let (mut ids, mut paths) = (HashSet::new(), HashSet::new());
         for Placed { field, path, depth, .. } in self.walk() {
+            if ids.len() == Self::MAX_FIELDS {
+                return Err(Error::Schema(format!("a table has at most {} columns and fields", Self::MAX_FIELDS)));
+            }
             if field.name.is_empty() {
                 return Err(Error::column(&path, "the name is empty"));
             }

@@ -19,6 +19,8 @@ fn schemas_are_checked() {
     assert_fails(twice.validate(V2), "\"a\": the name is used more than once");
     assert_fails(schema(&["int"]).with_identifier_field_ids(vec![1]).validate(V2), "must be a required");
     assert_fails(nested(Schema::MAX_DEPTH + 1).validate(V2), "at most 32 levels");
+    let column = |id| calve_iceberg::Field::new(id, format!("c{id}"), calve_iceberg::PrimitiveType::Int, false);
+    assert_fails(Schema::new(0, (1..=100_001).map(column).collect()).validate(V2), "at most 100000 columns");
     let mut deepest = Table::new(V1, nested(Schema::MAX_DEPTH), PartitionSpec::unpartitioned(), &[]);
     deepest.append(&[]);
     assert_eq!(deepest.metadata.current_schema().field_by_id(32).unwrap().name, "x");

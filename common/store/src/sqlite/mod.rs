@@ -90,8 +90,12 @@ impl SqliteStore {
                 Ok((value, txn.commit()))
             };
             let (value, committed) = prepare().map_err(|fault| error(&name, fault))?;
-            // After a failed sync the log may hold the transaction all the same.
-            committed.map(|()| value).map_err(|e| Error::OutcomeUnknown { store: name, cause: e.to_string() })
+            committed.map(|()| value).map_err(|e| match e.sqlite_error_code() {
+                // The log's last frame is what commits, so a write to it that failed has committed nothing.
+                Some(ErrorCode::DiskFull) => unavailable(&name, e),
+                // After a failed sync the log may hold the transaction all the same.
+                _ => Error::OutcomeUnknown { store: name, cause: e.to_string() },
+            })
         });
         written.await.map_err(|e| Error::OutcomeUnknown { store: self.name.clone(), cause: e.to_string() })?
     }

@@ -15,7 +15,7 @@ use calve_store::{
 use futures::{Stream, TryStreamExt, stream};
 
 use self::file::{BackupReader, BackupWriter};
-use crate::catalog::{is_same_place, root_of};
+use crate::catalog::{MARKER_TRUST, is_same_place, root_of};
 use crate::records::{ROOT, ROOT_KEY};
 use crate::{CatalogOptions, Result};
 
@@ -119,6 +119,8 @@ pub async fn restore(
 
     let marker = Marker { catalog_id, epoch: epoch.max(found.epoch) + 1 };
     marker.replace(storage, &recorded).await?;
+    // By then no process of the earlier store starts a commit.
+    tokio::time::sleep(MARKER_TRUST).await;
     let root = pb::CatalogRoot { catalog_id: marker.catalog_id, epoch: marker.epoch, warehouse: recorded };
     batch.ops = vec![Op::put(ROOT_KEY, ROOT.encode(&root)), Op::delete(RESTORING_KEY)];
     batch.send().await?;

@@ -52,7 +52,7 @@ pub enum TransactionError {
     Expired,
     #[error("the transaction was rolled back, or its COMMIT failed; nothing of it was committed")]
     RolledBack,
-    #[error("the transaction has been committed already")]
+    #[error("the transaction has been committed already; if the session is still in it, COMMIT ends that")]
     Committed,
     #[error("the transaction conflicts with another and was rolled back; run it again ({0})")]
     Conflict(String),

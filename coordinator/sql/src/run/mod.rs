@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use calve_proto::plan::Context;
-use calve_worker::{Outage, catch_panics, fail_when, with_spilling_joins};
+use calve_worker::{Outage, Runtime, catch_panics, fail_when, ready_to_run};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
@@ -127,7 +127,7 @@ impl<'a> Attempt<'a> {
     pub(crate) async fn place(&self, plan: Arc<dyn ExecutionPlan>, with_metrics: bool) -> Result<Placed> {
         let lane = Lane::of(&plan);
         let placed = |plan, context| Placed { plan, context, lane, activity: Arc::clone(&self.activity) };
-        let here = || Ok(placed(with_spilling_joins(Arc::clone(&plan))?, self.state.task_ctx()));
+        let here = || Ok(placed(ready_to_run(Arc::clone(&plan))?, self.state.task_ctx()));
         if self.engine.workers.is_none() {
             return here();
         }
@@ -163,7 +163,9 @@ impl Placed {
         if let Some(lane) = self.lane {
             self.activity.admit(lane).await?;
         }
-        let batches = catch_panics(execute_stream(Arc::clone(&self.plan), Arc::clone(&self.context))?).err_into();
+        let (runtime, plan) = (Runtime::of(&self.context)?, Arc::clone(&self.plan));
+        let batches = catch_panics(execute_stream(plan, Arc::clone(&self.context))?);
+        let batches = batches.map_err(move |error| runtime.explain(error).into());
         Ok(fail_when(batches, self.activity.stopped()).boxed())
     }
 }

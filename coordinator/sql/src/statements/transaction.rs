@@ -3,12 +3,25 @@
 use calve_catalog::{Attendance, ErrorKind, Reach, TableRead, Token, TransactionError};
 use futures::future::BoxFuture;
 
-use crate::{Control, Engine, Outcome, Result, Session};
+use crate::{Control, Engine, Error, Outcome, Result, Session};
 
 pub(crate) async fn run(engine: &Engine, session: &mut Session, control: Control) -> Result<Outcome> {
+    // Whoever repeats a COMMIT has missed its answer, and would take "nothing to commit" for success.
+    if control == Control::Commit
+        && session.commit_failed
+        && !engine.catalog.transaction_is_running(&session.principal).await?
+    {
+        return Err(calve_catalog::Error::from(TransactionError::RolledBack).into());
+    }
     Ok(Outcome::done(match (control, session.principal.in_transaction()) {
         (Control::Begin, false) => engine.begin(session).await.map(|_| "transaction started")?,
-        (Control::Begin, true) => engine.attend(session).await.map(|_| "a transaction is open; nothing was changed")?,
+        (Control::Begin, true) => match engine.attend(session).await {
+            // The store failed between the commit and the saving of the session.
+            Err(Error::Catalog(calve_catalog::Error::Transaction(TransactionError::Committed))) => {
+                engine.begin(session).await.map(|_| "transaction started")?
+            }
+            attended => attended.map(|_| "a transaction is open; nothing was changed")?,
+        },
         (Control::Commit, true) => engine.commit(session).await.map(|()| "transaction committed")?,
         (Control::Rollback, true) => engine.rollback(session).await.map(|()| "transaction rolled back")?,
         (_, false) => "no transaction is open; nothing was changed",
@@ -38,7 +51,8 @@ impl Engine {
             let outcome = self.catalog.commit_transaction(&session.principal).await;
             if !outcome.as_ref().is_err_and(|error| matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown))
             {
-                session.principal = session.principal.with_transaction(None);
+                (session.principal, session.commit_failed) =
+                    (session.principal.with_transaction(None), outcome.is_err());
             }
             Ok(outcome?)
         })

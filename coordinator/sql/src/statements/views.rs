@@ -70,7 +70,7 @@ async fn define(
     let view = engine.catalog.view(&principal).await?;
     let (database, schema) = (view.database_name(&path.database).await?, view.schema(&path.parent()).await?.name);
     let default_namespace = schema.split(LEVEL_SEPARATOR).map(str::to_owned).collect();
-    let session = Session { principal, database, schema, settings: session.settings.clone() };
+    let session = Session { principal, database, schema, settings: session.settings.clone(), commit_failed: false };
     let planner = Planner::at(engine, &session, view, engine.state(&session));
     let result = planner.plan(&planner.bind(&*view_query(sql)?).await?, None)?;
     let given = result.schema.fields().iter().map(|field| field.name()).collect_vec();

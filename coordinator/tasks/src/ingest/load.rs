@@ -98,11 +98,31 @@ async fn authorize_sources(catalog: &Catalog, session: &Session, input: &JobInpu
     Ok(())
 }
 
-pub(crate) async fn run(engine: &Arc<Engine>, session: &Session, input: &JobInput, claim: &Claim) -> Result<()> {
-    authorize_sources(engine.catalog(), session, input).await?;
+/// Without `input`, the job's own is read from its staging folder.
+pub(crate) async fn run(engine: &Arc<Engine>, session: &Session, input: Option<JobInput>, claim: &Claim) -> Result<()> {
+    let mut patience = Patience::new(claim, engine);
+    let input = match input {
+        Some(input) => input,
+        None => patience.insist(|| claim.staging.read_input().boxed()).await?,
+    };
+    let sources = patience.insist(|| list(engine.catalog(), session, &input, claim).boxed()).await?;
+    loop {
+        match patience.insist(|| attempt(engine, session, &input, claim, sources.clone()).boxed()).await {
+            // Someone else created a table meanwhile, with columns and a location of its own.
+            Err(Error::Sql(calve_sql::Error::Catalog(calve_catalog::Error::AlreadyExists(_))))
+            | Err(Error::Catalog(calve_catalog::Error::AlreadyExists(_)))
+                if input.target() != JobTarget::Create => {}
+            outcome => return outcome,
+        }
+    }
+}
+
+/// The sources of each of the job's tables.
+async fn list(catalog: &Catalog, session: &Session, input: &JobInput, claim: &Claim) -> Result<Vec<Vec<Source>>> {
+    authorize_sources(catalog, session, input).await?;
     let (mut sources, mut files) = (Vec::new(), 0);
     for part in parts(input) {
-        let found = sources::find(engine.catalog().storage(), &claim.staging, part).await?;
+        let found = sources::find(catalog.storage(), &claim.staging, part).await?;
         files += found.len();
         if files > MAX_FILES {
             return Err(Error::ManyFiles);
@@ -111,17 +131,7 @@ pub(crate) async fn run(engine: &Arc<Engine>, session: &Session, input: &JobInpu
     }
     let bytes = sources.iter().flatten().map(|source| source.size).sum();
     claim.update(|job| (job.source_files, job.source_bytes) = (files as u64, bytes));
-    let mut patience = Patience::new(claim, engine);
-    loop {
-        match attempt(engine, session, input, claim, sources.clone()).await {
-            // Someone else created a table meanwhile, with columns and a location of its own.
-            Err(Error::Sql(calve_sql::Error::Catalog(calve_catalog::Error::AlreadyExists(_))))
-            | Err(Error::Catalog(calve_catalog::Error::AlreadyExists(_)))
-                if input.target() != JobTarget::Create => {}
-            Err(error) => patience.wait_out(error).await?,
-            Ok(()) => return Ok(()),
-        }
-    }
+    Ok(sources)
 }
 
 async fn attempt(

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use calve_catalog::ErrorKind;
 use calve_sql::Engine;
 use calve_worker::Outage;
+use futures::future::BoxFuture;
 
 use crate::jobs::Claim;
 use crate::{Error, Result};
@@ -38,10 +39,20 @@ impl<'a> Patience<'a> {
         }
     }
 
-    /// Returns when it is time to try again, or else gives the error back.
+    /// Does a step until it succeeds, or fails for more than an outage.
     ///
     /// That is safe after a commit of unknown outcome too: one that landed has ended the job, and so fails the next.
-    pub(super) async fn wait_out(&mut self, error: Error) -> Result<()> {
+    pub(super) async fn insist<'s, T>(&mut self, step: impl Fn() -> BoxFuture<'s, Result<T>>) -> Result<T> {
+        (self.failing, self.pause) = (None, FIRST_PAUSE);
+        loop {
+            match step().await {
+                Ok(done) => return Ok(done),
+                Err(error) => self.wait_out(error).await?,
+            }
+        }
+    }
+
+    async fn wait_out(&mut self, error: Error) -> Result<()> {
         let rounds = self.claim.record().checkpoints;
         if self.failing.take_if(|(_, then)| *then != rounds).is_some() {
             self.pause = FIRST_PAUSE;
@@ -58,15 +69,15 @@ impl<'a> Patience<'a> {
     }
 
     fn worth(&self, error: &Error) -> Duration {
+        use calve_catalog::Error::{Storage, Store};
         use calve_sql::Error as Sql;
+        use calve_store::Error::TooOld;
         match error {
             Error::Sql(Sql::NoWorker | Sql::OtherRelease { .. } | Sql::WorkerLost { .. }) => FOR_A_WORKER,
             Error::Sql(error) if error.outage() == Some(Outage::Link) => FOR_A_WORKER,
+            Error::Sql(Sql::Catalog(Store(TooOld { .. }))) | Error::Catalog(Store(TooOld { .. })) => FOR_A_SERVICE,
             // A disk that fails is most likely full, which does not pass by itself.
-            Error::Sql(Sql::Query(_) | Sql::Catalog(calve_catalog::Error::Storage(_)))
-            | Error::Catalog(calve_catalog::Error::Storage(_))
-                if self.is_on_disk =>
-            {
+            Error::Sql(Sql::Query(_) | Sql::Catalog(Storage(_))) | Error::Catalog(Storage(_)) if self.is_on_disk => {
                 Duration::ZERO
             }
             _ if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown) => FOR_A_SERVICE,

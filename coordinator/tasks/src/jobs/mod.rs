@@ -118,14 +118,7 @@ impl Jobs {
         let run = async move {
             let running = metrics::gauge!("calve_jobs_running");
             running.increment(1);
-            let work = async {
-                let input = match input {
-                    Some(input) => input,
-                    None => claim.staging.read_input().await?,
-                };
-                load::run(&engine, &session, &input, &claim).await
-            };
-            let outcome = claim.carry_out(Box::pin(work)).await;
+            let outcome = claim.carry_out(Box::pin(load::run(&engine, &session, input, &claim))).await;
             match &outcome {
                 Ok(rows) => {
                     recording.trace().note_rows(*rows);
