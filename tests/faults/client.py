@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from faults import jobs, rest
 from faults.history import TABLES, TOTAL, Failure, History, Kind, Outcome, Write
-from faults.sql import BrokenConnection, Session
+from faults.sql import Session
 from faults.waiting import until
 from harness.process import PATIENCE_SECONDS
 from harness.services import S3
@@ -113,17 +113,18 @@ class Client:
                     self._commit(run)
 
     def _commit(self, run: Callable[[str], object]) -> None:
-        """Sends COMMIT again after the server's UNKNOWN or UNAVAILABLE, which leave the transaction open."""
+        """Sends COMMIT again after UNKNOWN or UNAVAILABLE, which a broken connection gives too."""
         is_in_doubt = False
         for left in reversed(range(_TRIES)):
             try:
                 run("COMMIT")
                 return
             except Failure as failure:
-                if failure.code not in ("UNKNOWN", "UNAVAILABLE"):
+                # Only this speaks of the transaction as a whole. Any other error is about the one call.
+                if failure.code == "ABORTED":
                     raise
                 is_in_doubt |= not failure.is_definite
-                if not left:
+                if not left or failure.code not in ("UNKNOWN", "UNAVAILABLE"):
                     raise Failure(failure.code, failure.message, is_definite=not is_in_doubt) from failure
                 self.overcome.append(failure)
 

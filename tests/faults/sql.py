@@ -21,10 +21,6 @@ _BROKEN = re.compile(
 _OPEN_CODES = ("UNKNOWN", "DEADLINE_EXCEEDED", "CANCELED")
 
 
-class BrokenConnection(Failure):
-    """The server's answer, if it gave one, did not arrive."""
-
-
 class Session:
     def __init__(self, url: str, deadline: float) -> None:
         timeouts = {f"adbc.flight.sql.rpc.timeout_seconds.{it}": str(deadline) for it in ("query", "fetch", "update")}
@@ -71,8 +67,6 @@ def _failures() -> Iterator[None]:
     except (dbapi.Error, pa.ArrowException, OSError) as error:
         status = _STATUS.search(str(error))
         if status is None:
-            raise BrokenConnection("CLIENT", str(error), is_definite=False) from error
+            raise Failure("CLIENT", str(error), is_definite=False) from error
         code, message = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", status["code"]).upper(), status["message"]
-        if _BROKEN.match(message):
-            raise BrokenConnection(code, message, is_definite=False) from error
-        raise Failure(code, message, is_definite=code not in _OPEN_CODES) from error
+        raise Failure(code, message, is_definite=code not in _OPEN_CODES and not _BROKEN.match(message)) from error

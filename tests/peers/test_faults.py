@@ -23,7 +23,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a restarted ser
 
 
 def test_faults_lose_and_double_nothing(tmp_path):
-    report = run(Plan(seed=int(os.environ.get("CALVE_FAULT_SEED", "0")), seconds=40), tmp_path)
+    # A short run deals only the top of each deck. With this seed, it begins with coordinators killed in their commits.
+    report = run(Plan(seed=int(os.environ.get("CALVE_FAULT_SEED", "15")), seconds=40), tmp_path)
     print(report)
     assert not report.problems, f"{report}\nLogs are in {tmp_path}"
 

@@ -2,7 +2,7 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 import pytest
@@ -11,7 +11,9 @@ from faults import audit, etcd_proxy, jobs, recovery, s3_proxy
 from faults import cluster as clusters
 from faults.history import Failure, History, Kind, Outcome
 from faults.s3_proxy import Mishap
+from faults.sql import Session
 from faults.waiting import until
+from harness.process import PATIENCE_SECONDS
 from people import new_name
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a restarted server's port is held in Linux's way")
@@ -150,8 +152,7 @@ def test_workers_that_were_cut_off_from_etcd_join_again(site):
 
 
 def test_a_write_is_not_called_failed_when_etcd_goes_just_after_its_commit(site):
-    # A query's result is fetched by a call of its own, after the commit.
-    as_queries, as_updates = (Kind.INSERT, Kind.TRANSACTION), (Kind.MERGE, Kind.INGEST, Kind.REST, Kind.TRANSACTION)
+    as_queries, as_updates = [Kind.TRANSACTION], [Kind.MERGE, Kind.INGEST, Kind.REST, Kind.TRANSACTION]
     for share, kinds in ((1, as_queries), (0, as_updates)):
         site.client.share_as_queries = share
         for kind in kinds:
@@ -162,6 +163,26 @@ def test_a_write_is_not_called_failed_when_etcd_goes_just_after_its_commit(site)
                 wait([write], timeout=2)
             write.result()
     assert site.problems_once_recovered() == []
+
+
+def test_a_write_is_not_called_failed_when_etcd_is_gone_as_its_result_is_fetched(site):
+    site.client.share_as_queries = 1
+    with site.caught(site.write) as (write, commit), site.node.to_etcd.gate.shut(silently=False):
+        commit.deliver()
+        commit.answer()
+        write.result()
+    assert site.problems_once_recovered() == []
+
+
+def test_a_client_that_connects_during_an_outage_gets_a_real_transaction_or_an_error(site):
+    table = f"{site.schema}.debits"
+    with suppress(Failure):
+        with site.node.to_etcd.gate.shut(silently=False):
+            session = Session(site.node.url, PATIENCE_SECONDS)
+        with closing(session):
+            for statement in ("BEGIN", f"INSERT INTO {table} VALUES (1, 1)", "ROLLBACK"):
+                session.update(statement)
+    assert recovery.rows(site.other, f"SELECT * FROM {table}") == []
 
 
 @pytest.mark.parametrize("mishap", [Mishap.THROTTLE, Mishap.CUT_BODY, Mishap.LOST_REPLY], ids=lambda it: it.value)
