@@ -49,8 +49,8 @@ enum Command {
     Worker(serve::WorkerArgs),
     /// Save the catalog in a file, also while it is in use
     Backup(care::BackupArgs),
-    /// Put a saved catalog into an empty store: the embedded one, or etcd
-    Restore(care::BackupArgs),
+    /// Put a saved catalog into an empty store, which from then on is the only one of its warehouse
+    Restore(care::RestoreArgs),
     /// Verify that every file that the tables name exists and is whole
     Check(care::CheckArgs),
 }

@@ -10,7 +10,7 @@ use calve_storage::{Storage, StorageOptions, redact};
 use calve_store::{SqliteStore, Store};
 pub(crate) use check::{CheckArgs, check};
 use clap::Args;
-use clap::builder::NonEmptyStringValueParser;
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use tokio::runtime::Handle;
 
 use crate::error::Result;
@@ -20,7 +20,18 @@ use crate::output::note;
 
 #[derive(Args)]
 pub(crate) struct BackupArgs {
-    /// The backup's file
+    /// The file to write
+    file: PathBuf,
+    /// Save a store that a restore has put out of use, in order to undo that restore
+    #[arg(long, env = "CALVE_SUPERSEDED", value_parser = BoolishValueParser::new())]
+    superseded: bool,
+    #[command(flatten)]
+    home: Home,
+}
+
+#[derive(Args)]
+pub(crate) struct RestoreArgs {
+    /// The file that `calve backup` wrote
     file: PathBuf,
     #[command(flatten)]
     home: Home,
@@ -63,14 +74,16 @@ fn storage(io: &Handle) -> Storage {
     Storage::new(StorageOptions::from_env(), io.clone())
 }
 
-pub(crate) async fn backup(BackupArgs { file, home }: BackupArgs, io: Handle) -> Result<()> {
+pub(crate) async fn backup(BackupArgs { file, superseded, home }: BackupArgs, io: Handle) -> Result<()> {
     let store = home.store(&io, false).await?;
-    let BackupSummary { warehouse, records } = calve_catalog::back_up(&*store, home.warehouse(), &file).await?;
+    let storage = (!superseded).then(|| storage(&io));
+    let BackupSummary { warehouse, records } =
+        calve_catalog::back_up(&*store, storage.as_ref(), home.warehouse(), &file).await?;
     note(format_args!("saved {records} records of the catalog of {} in {}", redact(&warehouse), file.display()));
     Ok(())
 }
 
-pub(crate) async fn restore(BackupArgs { file, home }: BackupArgs, io: Handle) -> Result<()> {
+pub(crate) async fn restore(RestoreArgs { file, home }: RestoreArgs, io: Handle) -> Result<()> {
     let store = home.store(&io, true).await?;
     let restored = calve_catalog::restore(&*store, &storage(&io), home.warehouse(), &file).await?;
     let (warehouse, records) = (redact(&restored.warehouse), restored.records);

@@ -42,7 +42,7 @@ def measure(setting: Setting, numbers: Sequence[int], limit: int) -> list[Figure
         @contextmanager
         def cluster() -> Iterator[list[calve.Server]]:
             worker: list[str | Path] = ["worker", "--threads", str(max(1, setting.threads // 2))]
-            commands = [["coordinator", "--warehouse", warehouse], worker, worker]
+            commands: list[list[str | Path]] = [["coordinator", "--warehouse", warehouse], worker, worker]
             with ExitStack() as stack:
                 servers = [
                     stack.enter_context(calve.server(*each, "--etcd", etcd, *limited, log=setting.scratch / f"{n}.log"))

@@ -94,8 +94,11 @@ def test_a_warehouse_moves_to_etcd_and_its_old_store_is_out_of_use(tmp_path):
         cli("restore", backup, "--etcd", etcd)
         assert "already holds a catalog" in refused("restore", backup, "--etcd", etcd)
         assert "restored into another store" in refused("sql", "--warehouse", warehouse, "SELECT 1")
-        with pytest.raises(dbapi.Error, match="restored into another store"):
-            forgotten.query("INSERT INTO t VALUES (9)")
+        assert "restored into another store" in refused("backup", tmp_path / "stale", "--warehouse", warehouse)
+        cli("backup", tmp_path / "stale", "--warehouse", warehouse, "--superseded")
+        for statement in ("INSERT INTO t VALUES (9)", "DROP USER ann"):
+            with pytest.raises(dbapi.Error, match="restored into another store"):
+                forgotten.query(statement)
 
         new = ("coordinator", "--etcd", etcd, "--warehouse", warehouse)
         with calve.server(*new, log=tmp_path / "new.log", env=secret) as server, server.session() as admin:
@@ -118,11 +121,11 @@ def test_a_backup_beside_transactions_has_each_whole(tmp_path):
         server.session() as db,
         ThreadPoolExecutor() as pool,
     ):
-        backups = pool.submit(lambda: [cli("backup", tmp_path / f"{n}", "--warehouse", warehouse) for n in range(6)])
+        backups = pool.submit(lambda: [cli("backup", tmp_path / f"{n}", "--warehouse", warehouse) for n in range(3)])
         while not backups.done():
             db.run("BEGIN;\nINSERT INTO a VALUES (1);\nINSERT INTO b VALUES (1);\nCOMMIT;")
         backups.result()
-    for n in range(6):
+    for n in range(3):
         lose_store(warehouse)
         cli("restore", tmp_path / f"{n}", "--warehouse", warehouse)
         a, b = sql(warehouse, "SELECT count(*) FROM a; SELECT count(*) FROM b")

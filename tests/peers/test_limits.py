@@ -173,7 +173,7 @@ def test_joins_spill_and_what_cannot_fit_fails_alone(tmp_path):
 
         def too_large():
             with server.session() as other, pytest.raises(dbapi.Error, match="out of memory; raise --memory-limit"):
-                other.query("SELECT length(listagg(repeat(s, 2))) FROM a")
+                other.query("SELECT sum(length(a.s || b.s)) FROM a, b")
 
         assert db.rows(compare) == [(150000, 100000, 100000, 50000)]
         assert server.counter("calve_join_spilled_bytes_total") > 48 << 20
@@ -189,6 +189,8 @@ def test_joins_spill_and_what_cannot_fit_fails_alone(tmp_path):
             f"SELECT count(s), count(CASE WHEN total = (n - 1 - (n - 1) % 100) * 100 + 5050 THEN 1 END) FROM ({totals})"
         )
         assert db.rows(check.format("PARTITION BY n - 1 - (n - 1) % 100")) == [(100000, 100000)]
+        aligned = "SELECT s, count(*) OVER (PARTITION BY n - 1 - (n - 1) % 8192) AS size FROM a WHERE n <= 98304"
+        assert db.rows(f"SELECT min(size), max(size), count(s) FROM ({aligned})") == [(8192, 8192, 98304)]
         with pytest.raises(dbapi.Error, match="a window function's partition"):
             db.query(check.format(""))
 

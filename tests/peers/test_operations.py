@@ -13,7 +13,8 @@ import grpc
 import job_client
 import pytest
 from adbc_driver_flightsql import dbapi
-from raw_flight import field
+from pyarrow import flight
+from raw_flight import field, packed
 
 from harness import calve, services
 from waiting import until
@@ -146,22 +147,21 @@ def test_a_job_is_cancelled_in_sql(nodes, modules, sources):
 
 def test_a_result_outlasts_a_drain_and_breaks_with_a_kill(nodes):
     coordinator, workers = nodes.coordinator("--drain-timeout", "600"), [nodes.worker("--drain-timeout", "600")]
-    db = nodes.session(coordinator)
-    db.query("CREATE TABLE t AS SELECT value AS n FROM generate_series(1, 200000)")
+    calve.cli("sql", "--url", coordinator.url, "CREATE TABLE t AS SELECT value AS n FROM generate_series(1, 200000)")
     # More than all the buffers on its way hold.
-    query = "SELECT n, repeat(md5(n::STRING), 40) FROM t WHERE n <= 200000 AND n % 1000000 > 0"
-    query = f"SELECT * FROM ({query} UNION ALL {query.replace('40', '1')})"
+    query = packed(
+        "CommandStatementQuery", field(1, "SELECT max(n), repeat(md5(n::STRING), 40) AS s FROM t GROUP BY s")
+    )
 
     def read(interrupt):
-        with db.connection.cursor() as cursor:
-            cursor.execute(query)
-            batches = cursor.fetch_record_batch()
-            first = batches.read_next_batch()
+        with flight.connect(coordinator.url) as client:
+            rows = client.do_get(client.get_flight_info(flight.FlightDescriptor.for_command(query)).endpoints[0].ticket)
+            first = rows.read_chunk().data
             assert workers[-1].counter("calve_worker_tasks") > 0
             interrupt()
-            return first.num_rows + sum(batch.num_rows for batch in batches)
+            return first.num_rows + sum(chunk.data.num_rows for chunk in rows)
 
-    with pytest.raises((dbapi.Error, OSError), match="the connection to a worker broke"):
+    with pytest.raises(flight.FlightUnavailableError, match="the connection to a worker broke"):
         read(workers[-1].process.kill)
     workers.append(nodes.worker("--drain-timeout", "600"))
 
@@ -170,7 +170,7 @@ def test_a_result_outlasts_a_drain_and_breaks_with_a_kill(nodes):
             server.process.terminate()
         until(lambda: fetch(f"{workers[-1].http}/readyz") == (503, "this process is stopping\n"))
 
-    assert read(drain) == 400000
+    assert read(drain) == 200000
     assert (workers[-1].process.wait(), coordinator.process.wait()) == (0, 0)
 
 

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::partition;
+use arrow::compute::{concat_batches, partition};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::common::{Result, internal_datafusion_err};
@@ -73,9 +73,12 @@ impl Slices {
                 break;
             };
             self.memory.try_grow(counter.count_batch(&batch))?;
+            if batch.num_rows() == 0 {
+                continue;
+            }
             rows += batch.num_rows();
-            let cut = if rows >= SLICE_ROWS { self.last_partition(&batch)? } else { 0 };
-            if cut > 0 {
+            let cut = if rows >= SLICE_ROWS { self.last_partition(batches.last(), &batch)? } else { None };
+            if let Some(cut) = cut {
                 self.carried = Some(batch.slice(cut, batch.num_rows() - cut));
                 batches.push(batch.slice(0, cut));
                 break;
@@ -85,12 +88,22 @@ impl Slices {
         Ok((!batches.is_empty()).then_some(batches))
     }
 
-    /// The row at which the batch's last partition starts.
-    fn last_partition(&self, batch: &RecordBatch) -> Result<usize> {
+    /// The row at which the batch's last partition starts, unless that began before it.
+    fn last_partition(&self, previous: Option<&RecordBatch>, batch: &RecordBatch) -> Result<Option<usize>> {
+        let start = |rows: &RecordBatch| {
+            let keys = self.keys.iter().map(|key| key.evaluate(rows)?.into_array(rows.num_rows()));
+            Result::<_>::Ok(partition(&keys.collect::<Result<Vec<_>>>()?)?.ranges().last().map_or(0, |rows| rows.start))
+        };
         if self.keys.is_empty() {
-            return Ok(0);
+            return Ok(None);
         }
-        let keys = self.keys.iter().map(|key| key.evaluate(batch)?.into_array(batch.num_rows()));
-        Ok(partition(&keys.collect::<Result<Vec<_>>>()?)?.ranges().last().map_or(0, |rows| rows.start))
+        Ok(match (start(batch)?, previous) {
+            (0, None) => None,
+            (0, Some(previous)) => {
+                let seam = [previous.slice(previous.num_rows() - 1, 1), batch.slice(0, 1)];
+                (start(&concat_batches(batch.schema_ref(), &seam)?)? > 0).then_some(0)
+            }
+            (start, _) => Some(start),
+        })
     }
 }

@@ -41,11 +41,12 @@ pub struct FileInfo {
     pub location: String,
     pub size: u64,
     pub modified_ms: i64,
+    pub etag: Option<String>,
 }
 
 impl FileInfo {
     fn new(location: String, meta: &ObjectMeta) -> Self {
-        Self { location, size: meta.size, modified_ms: meta.last_modified.timestamp_millis() }
+        Self { location, size: meta.size, modified_ms: meta.last_modified.timestamp_millis(), etag: meta.e_tag.clone() }
     }
 }
 

@@ -123,7 +123,7 @@ async fn removes_only_within_the_warehouse_of_the_callers_marker() {
 
     let staged = || calve_storage::Removal::Folder(format!("{warehouse}/staged"));
     let restored = Marker { epoch: 1, ..marker.clone() };
-    assert!(matches!(storage.remove(&warehouse, &restored, staged()).await, Err(Error::WrongWarehouse { .. })));
+    assert!(matches!(storage.remove(&warehouse, &restored, staged()).await, Err(Error::Superseded { .. })));
     let both = calve_storage::Removal::Files(vec![inside.clone(), outside.clone()]);
     assert!(matches!(storage.remove(&warehouse, &marker, both).await, Err(Error::Denied { .. })));
     assert!(storage.head(&inside).await.is_ok() && storage.head(&outside).await.is_ok());

@@ -150,7 +150,7 @@ pub(crate) async fn root_of(store: &dyn Store, at: Option<Revision>) -> Result<p
     Ok(root.filter(|root| !root.warehouse.is_empty()).ok_or_else(|| BackupError::NoCatalog(format!("{store:?}")))?)
 }
 
-fn marker_of(root: &pb::CatalogRoot) -> Marker {
+pub(crate) fn marker_of(root: &pb::CatalogRoot) -> Marker {
     Marker { catalog_id: root.catalog_id.clone(), epoch: root.epoch }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
@@ -11,16 +11,17 @@ use calve_proto::store::SessionToken;
 use calve_sql::Session;
 use calve_store::Store;
 use futures::TryStreamExt;
-use http::header::{AUTHORIZATION, COOKIE, SET_COOKIE};
+use http::header::{AUTHORIZATION, COOKIE, SET_COOKIE, USER_AGENT};
 use http::{HeaderMap, HeaderValue};
-use tonic::Status;
 use tonic::service::Routes;
+use tonic::{Code, Status};
 use uuid::Uuid;
 
 use crate::session::{self, DriverTransaction, RENEWAL_INTERVAL, Sessions, Stored};
 use crate::status::OrStatus;
 
 const COOKIE_NAME: &str = "arrow_flight_session_id";
+const MAX_UNCHECKED_BYTES: usize = 64 << 10;
 
 pub(crate) struct Gate {
     authenticator: Arc<Authenticator>,
@@ -34,12 +35,21 @@ pub(crate) struct Caller {
     pub(crate) driver_transaction: Option<DriverTransaction>,
     session_id: String,
     stored: Option<Stored>,
+    /// Whether the client will not come back in this session, so that a change to it would be lost.
+    is_forgotten: bool,
     gate: Arc<Gate>,
 }
 
+/// In place of a [`Caller`], on a call that was let through though the store could not say who makes it.
+#[derive(Clone)]
+struct Unchecked(Status);
+
 impl Caller {
     pub(crate) fn of<T>(request: &tonic::Request<T>) -> Result<Self, Status> {
-        request.extensions().get().cloned().ok_or_else(|| Status::internal("the call was not authenticated"))
+        request.extensions().get().cloned().ok_or_else(|| match request.extensions().get() {
+            Some(Unchecked(status)) => status.clone(),
+            None => Status::internal("the call was not authenticated"),
+        })
     }
 
     /// Makes `session` what later calls see, on every coordinator.
@@ -50,6 +60,10 @@ impl Caller {
     pub(crate) async fn save_with(&self, session: &Session, driver: Option<DriverTransaction>) -> Result<(), Status> {
         if *session == self.session && driver == self.driver_transaction {
             return Ok(());
+        }
+        if self.is_forgotten {
+            let text = "this connection has no session, since the server was unavailable as it was made; connect again";
+            return Err(Status::failed_precondition(text));
         }
         self.gate.sessions.save(&self.session_id, self.stored, Some(session::to_state(session)), driver).await
     }
@@ -90,7 +104,8 @@ impl Gate {
         let mut hand_back = token.session_id.is_empty();
         let mut token = self.follow_cookie(headers, &token)?.unwrap_or(token);
         let (age, mut found) = (self.authenticator.age(&token), None);
-        if token.session_id.is_empty() {
+        let is_new = token.session_id.is_empty();
+        if is_new {
             (token.session_id, token.issued_at) = (Uuid::new_v4().simple().to_string(), self.authenticator.now());
         } else {
             found = self.sessions.load(&token.session_id, age).await?;
@@ -103,18 +118,29 @@ impl Gate {
             None => (Session::new(principal), None),
         };
         let driver_transaction = stored.and_then(|stored| stored.driver_transaction);
+        let session_id = token.session_id.clone();
         let caller =
-            Caller { session, driver_transaction, session_id: token.session_id.clone(), stored, gate: self.clone() };
+            Caller { session, driver_transaction, session_id, stored, is_forgotten: is_new, gate: self.clone() };
         Ok((caller, hand_back.then_some(token)))
     }
 }
 
 async fn pass(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
     let (mut parts, body) = request.into_parts();
-    let (caller, token) = match gate.admit(&parts.headers).await {
+    let method = parts.uri.path().strip_prefix("/arrow.flight.protocol.FlightService/");
+    let (mut caller, token) = match gate.admit(&parts.headers).await {
         Ok(admitted) => admitted,
+        // The client may be fetching the row count of a write that has been committed, and must not hear "failed".
+        Err(outage) if outage.code() == Code::Unavailable && method == Some("DoGet") => {
+            let Ok(ticket) = to_bytes(body, MAX_UNCHECKED_BYTES).await else { return outage.into_http() };
+            parts.extensions.insert(Unchecked(outage));
+            return next.run(Request::from_parts(parts, ticket.into())).await;
+        }
         Err(refusal) => return refusal.into_http(),
     };
+    // ADBC ignores the failure of the call that should open its session, and takes no token from an upload.
+    let is_adbc = parts.headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"ADBC"));
+    caller.is_forgotten &= is_adbc && method == Some("DoPut");
     parts.extensions.insert(caller);
     let mut response = next.run(Request::from_parts(parts, fail_when_cancelled(body))).await;
     if let Some(token) = token.map(|token| gate.authenticator.sign(&token)) {
@@ -146,7 +172,6 @@ mod tests {
     use calve_identity::Options;
     use calve_storage::Storage;
     use calve_store::SqliteStore;
-    use tonic::Code;
     use tonic::codec::Codec;
 
     use super::*;

@@ -136,6 +136,7 @@ impl Engine {
         let recording = self.catalog.start_recording(&mut traced.principal, INTERFACE, &statement.text);
         let describe = async move {
             let session = &traced;
+            let _listed = self.running.enter(session, &statement.text);
             let _attendance = self.attend_to(session, statement).await?;
             let (schema, parameters) = match statement.kind.as_ref() {
                 Kind::Query(query) => select::describe(self, session, query, count, parameters).await?,

@@ -1,6 +1,7 @@
 //! Workers join by writing a record under a lease, and leave when the lease ends.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use calve_proto::store::WorkerRecord;
@@ -39,18 +40,26 @@ impl Member {
 pub struct Directory {
     store: Arc<dyn Store>,
     entries: watch::Receiver<Vec<Entry>>,
+    has_had_any: Arc<AtomicBool>,
 }
 
 impl Directory {
     pub async fn watch(store: Arc<dyn Store>) -> Result<Self> {
         let entries = calve_store::watch(Arc::clone(&store), PREFIX, &Handle::current()).await?;
-        Ok(Self { store, entries })
+        Ok(Self { store, entries, has_had_any: Arc::default() })
     }
 
     /// The workers as last heard of, at no cost unless there are none: one may have joined a moment ago.
     pub async fn members(&self) -> Result<Vec<Member>> {
         let known = members(&self.entries.borrow())?;
-        if known.is_empty() { self.current_members().await } else { Ok(known) }
+        let known = if known.is_empty() { self.current_members().await? } else { known };
+        self.has_had_any.fetch_or(!known.is_empty(), Ordering::Relaxed);
+        Ok(known)
+    }
+
+    /// Whether a statement has ever found a worker here.
+    pub fn has_had_any(&self) -> bool {
+        self.has_had_any.load(Ordering::Relaxed)
     }
 
     pub fn count(&self) -> usize {

@@ -85,9 +85,11 @@ impl Join {
         let schema = self.planned.schema();
         let joined = if self.keeps_order() {
             let columns: Vec<_> = (0..schema.fields().len()).collect();
-            let order = PhysicalSortExpr::new_default(Arc::new(Column::new(PLACE, columns.len())));
+            // The matches of one row stay in the order of the build side, which the optimizer counts on too.
+            let order =
+                [0, 1].map(|at| PhysicalSortExpr::new_default(Arc::new(Column::new(PLACE, columns.len() + at))));
             let unsorted = rows(&with_place(&schema), Arc::clone(self).passes(left, numbered(right)));
-            let sorted = SortExec::new([order].into(), StandIn::of_stream(unsorted));
+            let sorted = SortExec::new(order.into(), StandIn::of_stream(numbered(unsorted)));
             let sorted = sorted.execute(0, Arc::clone(&self.context))?;
             rows(&schema, sorted.map(move |batch| Ok(batch?.project(&columns)?)))
         } else {

@@ -117,7 +117,7 @@ async fn nulls_and_odd_floats_match_as_they_do_in_memory() {
 #[tokio::test]
 async fn a_sort_beneath_the_join_still_holds_above_it() {
     for (kind, columns) in
-        [(JoinType::Inner, vec![4]), (JoinType::RightSemi, vec![0]), (JoinType::RightMark, vec![4, 0])]
+        [(JoinType::Inner, vec![4, 2]), (JoinType::RightSemi, vec![0]), (JoinType::RightMark, vec![4, 0])]
     {
         for fetch in [None, Some(100)] {
             let make = || {

@@ -15,7 +15,7 @@ use calve_store::{
 use futures::{Stream, TryStreamExt, stream};
 
 use self::file::{BackupReader, BackupWriter};
-use crate::catalog::{MARKER_TRUST, is_same_place, root_of};
+use crate::catalog::{MARKER_TRUST, is_same_place, marker_of, root_of};
 use crate::records::{ROOT, ROOT_KEY};
 use crate::{CatalogOptions, Result};
 
@@ -33,8 +33,8 @@ pub enum BackupError {
     #[error("cannot restore {path}: {cause}")]
     Unreadable { path: String, cause: String },
     #[error(
-        "{0} already holds a catalog, and a restore overwrites none; restore into an empty etcd or another \
-         --etcd-prefix, or move the embedded store's files out of the warehouse first"
+        "{0} already holds a catalog, and a restore overwrites none; to go back to the backup for good, restore it into \
+         an empty etcd or another --etcd-prefix, or move the embedded store's files out of the warehouse first"
     )]
     StoreInUse(String),
     #[error("the catalog is that of the warehouse {recorded}, not {given}; tables name their files by full path")]
@@ -73,10 +73,23 @@ async fn check_warehouse(recorded: &str, given: Option<&str>) -> Result<()> {
 }
 
 /// It only reads the store, so others may go on using that. It blocks on the file.
-pub async fn back_up(store: &dyn Store, warehouse: Option<&str>, path: &Path) -> Result<BackupSummary> {
+/// With `storage` it refuses a store that a restore has superseded, whose backup would bring back a frozen catalog.
+pub async fn back_up(
+    store: &dyn Store,
+    storage: Option<&Storage>,
+    warehouse: Option<&str>,
+    path: &Path,
+) -> Result<BackupSummary> {
     let revision = store.revision().await?;
     let root = root_of(store, Some(revision)).await?;
     check_warehouse(&root.warehouse, warehouse).await?;
+    if let Some(storage) = storage {
+        match Marker::verify(storage, &root.warehouse, &marker_of(&root)).await {
+            Err(error @ calve_storage::Error::Superseded { .. }) => return Err(error.into()),
+            Err(error) => tracing::warn!(%error, "cannot tell whether this store is still the warehouse's"),
+            Ok(()) => {}
+        }
+    }
 
     let mut writer = BackupWriter::create(path, &root, (CatalogOptions::default().clock)())?;
     let (mut entries, mut records) = (lasting(store, revision), 0);
@@ -107,6 +120,9 @@ pub async fn restore(
     }
 
     let mut batch = Batch::begin(store).await?;
+    if epoch < found.epoch {
+        tracing::warn!("this backup is older than the warehouse's last restore; what was committed since is not in it");
+    }
     let (mut reader, mut records) = (BackupReader::open(path)?, 0);
     while let Some(pb::BackupEntry { key, value }) = reader.next()? {
         records += 1;

@@ -125,6 +125,7 @@ impl Batch<'_> {
             produced.push(next);
         }
 
+        self.catalog.check_in_use().await?;
         let results: Vec<Committed> = commits.iter().map(|commit| result(commit, &produced)).collect();
         let mut receipts = Txn::default();
         for (commit, result) in commits.iter().zip(&results) {

@@ -67,7 +67,6 @@ impl Catalog {
     }
 
     async fn submit_and_settle(self: Arc<Self>, principal: Principal, commit: Commit) -> Result<Committed> {
-        self.check_in_use().await?;
         self.sweep_tokens_when_due();
         let token = commit.token;
         let Failure { error, in_doubt } = match queue::submit(&self, principal, commit).await {

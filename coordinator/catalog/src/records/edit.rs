@@ -119,6 +119,10 @@ impl Catalog {
             txn.compares.push(Compare::Absent(token.key()));
             txn.ops.push(Op::put(token.key(), TOKEN.encode(&pb::TokenOutcome { committed: true, tables: Vec::new() })));
             self.sweep_tokens_when_due();
+            // A grant must be revocable while the warehouse is away.
+            if let Err(error @ Error::Storage(calve_storage::Error::Superseded { .. })) = self.check_in_use().await {
+                return Err(error);
+            }
             match send(&**self.store(), txn).await? {
                 Sent::Applied => return Ok(value),
                 Sent::Rejected => {}

@@ -141,10 +141,11 @@ impl FlightSql {
 
     fn get(&self, request: Request<Ticket>) -> BoxFuture<'_, Result<Response<Replies<FlightData>>>> {
         Box::pin(async move {
-            let caller = Caller::of(&request)?;
+            let caller = Caller::of(&request);
             Ok(Response::new(match command(&request.get_ref().ticket)? {
-                Command::TicketStatementQuery(ticket) => self.fetch(&caller, handle::read_ticket(&ticket)?).await?,
+                Command::TicketStatementQuery(ticket) => self.fetch(caller, handle::read_ticket(&ticket)?).await?,
                 other => {
+                    let caller = caller?;
                     let session = self.session_for_metadata(&caller).await?;
                     let _attendance = self.engine.attend(&session).await.or_status()?;
                     encode::batch(metadata::rows(self.engine.catalog(), &session.principal, other).await?)

@@ -8,7 +8,7 @@ use arrow::datatypes::Schema;
 use arrow_flight::sql::Command;
 use arrow_flight::{FlightData, FlightInfo};
 use calve_proto::store::statement_ticket::{IssuedToken, Merged, Query, Result as Ticket};
-use calve_sql::{Control, Counts, Description, Outcome, Statement};
+use calve_sql::{Control, Counts, Description, Outcome, Session, Statement};
 use futures::{StreamExt, TryStreamExt};
 use tonic::Status;
 use uuid::Uuid;
@@ -73,12 +73,15 @@ impl FlightSql {
     /// Runs a statement to its end, and gives its message and the ticket that holds its outcome.
     async fn run(&self, caller: &Caller, statement: &Statement, bound: Bound) -> Result<(String, Ticket)> {
         let mut session = transaction::session(caller, bound.transaction)?;
+        let before = session.clone();
         let outcome = self.engine.execute(&mut session, statement, bound.parameters.as_ref()).await.or_status();
+        let is_as_before = Session { commit_failed: session.commit_failed, ..before } == session;
         match transaction::save(caller, bound.transaction, session).await {
             // An error would have the client run again what it has just committed.
             Err(status) if statement.control() == Some(Control::Commit) => {
                 tracing::warn!(%status, "a session is left in a transaction that has ended");
             }
+            Err(status) if is_as_before => tracing::warn!(%status, "a session still remembers a failed COMMIT"),
             saved => saved?,
         }
         match outcome? {
@@ -98,11 +101,13 @@ impl FlightSql {
         }
     }
 
-    pub(super) async fn fetch(&self, caller: &Caller, ticket: Ticket) -> Result<Replies<FlightData>> {
+    /// An outcome is in its ticket, so showing it needs no caller.
+    pub(super) async fn fetch(&self, caller: Result<Caller>, ticket: Ticket) -> Result<Replies<FlightData>> {
         let query = match ticket {
             Ticket::Query(query) => query,
             outcome => return outcome_row(&outcome).map(encode::batch),
         };
+        let caller = caller?;
         let bound = Bound::from_handle(query.statement.unwrap_or_default())?;
         let statement = self.engine.parse(&caller.session, &bound.sql).or_status()?;
         let not_a_query = || invalid("the ticket holds a statement that is not a query");

@@ -2,6 +2,7 @@
 //!
 //! A commit is none of them. So a statement that fails as cancelled or timed out has changed nothing.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
@@ -49,6 +50,8 @@ struct Unsent {
     batches: Option<Batches>,
     /// When the client last took a batch, unless it is waiting for the next.
     taken: Option<Instant>,
+    /// The slot that it gave up meanwhile, and must have again to go on.
+    yielded: Option<Lane>,
 }
 
 impl Activity {
@@ -112,10 +115,14 @@ impl Activity {
         if self.slot.lock().as_ref().is_some_and(|slot| slot.lane >= lane) {
             return Ok(());
         }
+        self.queue(lane, self.may_be_refused).await
+    }
+
+    async fn queue(&self, lane: Lane, may_be_refused: bool) -> Result<()> {
         self.release();
         self.is_queued.store(true, Ordering::Relaxed);
-        let admitted = self.unless_stopped(self.admission.admit(lane, self.may_be_refused));
-        let admitted = match self.queued_timeout {
+        let admitted = self.unless_stopped(self.admission.admit(lane, may_be_refused));
+        let admitted = match self.queued_timeout.filter(|_| may_be_refused) {
             None => admitted.await,
             Some(most) => tokio::time::timeout(most, admitted).await.unwrap_or_else(|_| {
                 Err(Error::Busy(format!("the statement was still queued after {} seconds", most.as_secs())))
@@ -132,9 +139,21 @@ impl Activity {
 
     /// The statement's result, which ends in an error if it is stopped.
     pub(crate) fn send(self: &Arc<Self>, batches: Batches) -> Batches {
-        *self.result.lock() = Unsent { batches: Some(batches), taken: Some(Instant::now()) };
-        let this = Arc::clone(self);
-        stream::poll_fn(move |context| this.poll_result(context)).boxed()
+        *self.result.lock() = Unsent { batches: Some(batches), taken: Some(Instant::now()), yielded: None };
+        let next = async |this: Arc<Self>| {
+            if let Some(lane) = this.resume() {
+                this.queue(lane, false).await?;
+            }
+            let batch = poll_fn(|context| this.poll_result(context)).await.transpose()?;
+            Ok(batch.map(|batch| (batch, this)))
+        };
+        stream::try_unfold(Arc::clone(self), next).boxed()
+    }
+
+    fn resume(&self) -> Option<Lane> {
+        let mut result = self.result.lock();
+        result.taken = None;
+        result.yielded.take()
     }
 
     fn poll_result(&self, context: &mut Context<'_>) -> Poll<Option<Result<RecordBatch>>> {
@@ -158,8 +177,10 @@ impl Activity {
         if is_stopped {
             result.batches = None;
         }
-        if is_stopped || taken.elapsed() >= UNREAD {
-            self.release();
+        if (is_stopped || taken.elapsed() >= UNREAD)
+            && let Some(slot) = self.slot.lock().take()
+        {
+            result.yielded = Some(slot.lane);
         }
     }
 

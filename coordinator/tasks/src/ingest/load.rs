@@ -100,7 +100,7 @@ async fn authorize_sources(catalog: &Catalog, session: &Session, input: &JobInpu
 
 /// Without `input`, the job's own is read from its staging folder.
 pub(crate) async fn run(engine: &Arc<Engine>, session: &Session, input: Option<JobInput>, claim: &Claim) -> Result<()> {
-    let mut patience = Patience::new(claim, engine);
+    let patience = Patience { claim, engine };
     let input = match input {
         Some(input) => input,
         None => patience.insist(|| claim.staging.read_input().boxed()).await?,

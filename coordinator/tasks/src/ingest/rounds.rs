@@ -60,15 +60,17 @@ impl<'a> Rounds<'a> {
         });
         let file_size = properties::target_file_size(&target.write_properties()).map_err(calve_sql::Error::from)?;
         let per_thread = (file_size as u64).saturating_mul(FILES_PER_THREAD).max(LEAST_BYTES_PER_THREAD);
-        loop {
+        // So little is one round, and not worth a checkpoint.
+        let is_small = tasks.iter().map(weight).sum::<u64>() < LEAST_BYTES_PER_THREAD;
+        while !tasks.is_empty() {
             let threads = engine.total_threads(session).await?;
             let rest = tasks.split_off(round_length(&tasks, threads, per_thread));
             let (digests, before) = (tasks.iter().map(digest).collect(), Progress::of(&files));
             report(before);
             let written = engine.write_files(session, target, tasks, &|progress| report(before + progress)).await?;
-            if rest.is_empty() {
+            if is_small && rest.is_empty() {
                 files.extend(written);
-                return Ok(files);
+                break;
             }
             let checkpoint = JobCheckpoint {
                 previous: self.claim.checkpoint(self.number),
@@ -78,10 +80,13 @@ impl<'a> Rounds<'a> {
                 files: written.iter().map(DataFile::to_bytes).collect(),
             };
             self.claim.note_checkpoint(self.number, self.claim.staging.put(CHECKPOINT.encode(&checkpoint)).await?);
-            self.claim.check_not_leaving()?;
             files.extend(written);
             tasks = rest;
+            if !tasks.is_empty() {
+                self.claim.check_not_leaving()?;
+            }
         }
+        Ok(files)
     }
 
     /// The files of earlier runs and the tasks that they leave, unless the table or a source has changed since.
@@ -107,6 +112,10 @@ impl<'a> Rounds<'a> {
     }
 }
 
+fn weight(task: &FileTask) -> u64 {
+    task.end.saturating_sub(task.start)
+}
+
 fn digest(task: &FileTask) -> Vec<u8> {
     Sha256::digest(task.encode_to_vec()).to_vec()
 }
@@ -119,8 +128,7 @@ fn layout_of(target: &Target) -> Vec<u8> {
 
 /// How many tasks from the front make a round: enough for every thread, and all if little would be left.
 fn round_length(tasks: &[FileTask], threads: usize, per_thread: u64) -> usize {
-    let (weight, wanted) =
-        (|task: &FileTask| task.end.saturating_sub(task.start), per_thread.saturating_mul(threads as u64));
+    let wanted = per_thread.saturating_mul(threads as u64);
     let mut bytes = 0;
     let is_enough = |(at, task)| {
         bytes += weight(task);

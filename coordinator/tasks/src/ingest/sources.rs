@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 
+use calve_proto::plan::SourceFile;
 use calve_proto::store::JobInput;
 use calve_proto::v1::ReadOptions;
 use calve_storage::{FileInfo, Storage, local_path, redact};
@@ -35,9 +36,13 @@ pub(super) async fn find(storage: &Storage, staging: &Staging, input: &JobInput)
     let mut seen = HashSet::new();
     for source in input.sources.iter().filter(|source| local_path(source).is_none()) {
         if source.starts_with("s3://") {
-            for FileInfo { location, size, .. } in in_bucket(storage, source).await? {
+            for FileInfo { location, size, etag, .. } in in_bucket(storage, source).await? {
                 if seen.insert(location.clone()) {
-                    sources.push(Source { file: describe(&location, &options)?, location, size });
+                    sources.push(Source {
+                        file: SourceFile { etag, ..describe(&location, &options)? },
+                        location,
+                        size,
+                    });
                 }
             }
         } else if seen.insert(source.clone()) {
