@@ -13,8 +13,8 @@ import harness.duck
 from faults import recovery
 from faults.client import Client
 from faults.history import TABLES, TOTAL, Failure, History, Outcome, Write
-from faults.waiting import until
 from harness.services import S3
+from harness.waiting import until
 
 Rows = list[tuple[Any, ...]]
 _SNAPSHOTS_IN_A_QUERY = 8

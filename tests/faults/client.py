@@ -10,9 +10,9 @@ import pyarrow as pa
 from faults import jobs, rest
 from faults.history import TABLES, TOTAL, Failure, History, Kind, Outcome, Write
 from faults.sql import Session
-from faults.waiting import until
 from harness.process import PATIENCE_SECONDS
 from harness.services import S3
+from harness.waiting import until
 
 # How often a call is made that the manual says is safe to repeat.
 _TRIES = 3

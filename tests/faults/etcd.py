@@ -8,8 +8,8 @@ import grpc
 
 from faults import wire
 from faults.node import Node, reserved_address
-from faults.waiting import until
 from harness.process import Command, find
+from harness.waiting import until
 
 # By default gRPC would stay away from a restarted member for much longer than it was down.
 _CHANNEL = [

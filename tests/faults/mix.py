@@ -11,8 +11,8 @@ from faults.audit import check_read
 from faults.client import Client
 from faults.crew import Crew
 from faults.history import Failure, History, Kind
-from faults.waiting import until
 from harness.calve import Cluster, Server
+from harness.waiting import until
 
 _NUMBERS = 100_000
 

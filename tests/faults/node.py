@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from faults.waiting import until
 from harness.process import PATIENCE_SECONDS, Command, environment
+from harness.waiting import until
 
 
 @contextmanager

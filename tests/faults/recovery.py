@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from faults.client import Client
 from faults.cluster import Calve, Cluster
 from faults.history import Failure, History, Kind, Outcome, Write
-from faults.waiting import until
+from harness.waiting import until
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from faults.history import Failure, History, Kind, Outcome
 from faults.nemesis import Nemesis
 from faults.recovery import client_of, create_tables, wait_for_workers, write_until_acknowledged
 from faults.report import Report
-from faults.waiting import until
 from faults.workload import Workload
+from harness.waiting import until
 
 _STORM_SECONDS = 25
 # For each storm, each kind of write must be acknowledged this often.

@@ -11,8 +11,8 @@ from pathlib import Path
 from faults import audit, report
 from faults.levels import Level
 from faults.mix import Mix
-from faults.waiting import until
 from harness import calve
+from harness.waiting import until
 
 
 def soak(folder: Path, clients: int, seconds: float, warm_up: float, rest: float) -> list[str]:

@@ -4,9 +4,8 @@ import base64
 import json
 import subprocess
 import tempfile
-import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any
 from harness import calve
 from harness.disk import Disk, Part, Step, Tree
 from harness.process import PATIENCE_SECONDS, environment
+from harness.waiting import until
 
 Keys = dict[bytes, bytes]
 
@@ -57,11 +57,17 @@ class Embedded:
             command: list[str | Path] = [calve.binary(), "sql", *target, "--format=json", script]
             client = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=out, stderr=err, env=environment(env))
             try:
-                wait_until(lambda: client.poll() is not None or self.disk.crash() is not None, f"the end of {script}")
+                until(
+                    f"the end of {script}",
+                    lambda: client.poll() is not None or self.disk.crash() is not None,
+                    pause=0.004,
+                )
                 code, crash = client.poll(), self.disk.crash()
                 if crash is not None and crash.action == "sent":
                     token = crash.detail.encode()
-                    wait_until(lambda: any(key.endswith(token) for key in self.keys()), f"{crash.detail} in etcd")
+                    until(
+                        f"{crash.detail} in etcd", lambda: any(key.endswith(token) for key in self.keys()), pause=0.004
+                    )
             finally:
                 client.kill()
                 client.wait()
@@ -118,11 +124,3 @@ def _text(data: bytes) -> str:
 
 
 _EVERY_KEY = {"key": _text(b"\0"), "range_end": _text(b"\0")}
-
-
-def wait_until(is_done: Callable[[], bool], what: str, seconds: float = PATIENCE_SECONDS) -> None:
-    deadline = time.monotonic() + seconds
-    while not is_done():
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"waited in vain for {what}")
-        time.sleep(0.004)

@@ -19,7 +19,8 @@ import pytest
 from adbc_driver_flightsql import dbapi
 
 from harness import calve, disk, services
-from harness.machine import Clustered, Embedded, Image, wait_until
+from harness.machine import Clustered, Embedded, Image
+from harness.waiting import until
 from people import new_name
 from readers import PyIceberg
 
@@ -266,7 +267,7 @@ def full_disk(served, db, *parts, under=""):
         assert ids(db) == ROWS
     assert ids(db) == ROWS
     # A failed statement's tasks may still be cleaning up.
-    wait_until(lambda: not served.leftovers(), "half-written files to go", seconds=60)
+    until("half-written files to go", lambda: not served.leftovers(), seconds=60)
 
 
 # With room for the files and none for the store, it is the commit itself that fails.

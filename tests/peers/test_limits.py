@@ -12,8 +12,8 @@ from adbc_driver_flightsql import dbapi
 
 from harness import calve
 from harness.process import environment
+from harness.waiting import until
 from people import PASSWORD, new_name
-from waiting import until
 
 # Each runs for hours, and gives no row before its end.
 ENDLESS = "SELECT sum(value % 7) FROM generate_series(1, 1000000000000)"
@@ -56,7 +56,7 @@ def test_a_full_queue_is_busy_and_bulk_work_keeps_no_short_statement_waiting(tmp
                 stack.enter_context(running(server, statement))
                 gauge = f"calve_statements_{state}"
                 before = len([row for row in queries(db) if row["query_text"] != statement]) // 2
-                until(lambda: server.counter(gauge) == before + 1)  # noqa: B023
+                until("the slot or the place in the queue", lambda: server.counter(gauge) == before + 1)  # noqa: B023
 
         fill(bulk)
         with pytest.raises(dbapi.Error, match=r"the server is busy: its queue for bulk .*ResourceExhausted"):
@@ -74,13 +74,13 @@ def test_a_full_queue_is_busy_and_bulk_work_keeps_no_short_statement_waiting(tmp
 
         [waiting] = [row for row in queries(db) if (row["state"], row["query_text"]) == ("queued", ENDLESS)]
         db.query(f"CANCEL QUERY '{waiting['query_id']}'")
-        until(lambda: len(queries(db)) == 3)
+        until("the cancelled query to go", lambda: len(queries(db)) == 3)
         db.query("SET statement_queued_timeout_in_seconds = 1")
         with pytest.raises(dbapi.Error, match="still queued after 1 seconds"):
             db.query("SELECT n FROM small")
         for row in queries(db):
             db.query(f"SELECT SYSTEM$CANCEL_QUERY('{row['query_id']}')")
-        until(lambda: not queries(db))
+        until("the queries to end", lambda: not queries(db))
         assert db.rows("SELECT n FROM small") == [(1,)]
 
 
@@ -102,9 +102,9 @@ def test_an_unread_result_is_held_back_and_gives_up_its_slot_and_then_times_out(
             server, "SELECT value, repeat('x', 500) FROM generate_series(1, 1000000000)", CALVE_FORMAT="csv"
         ) as slow,
     ):
-        until(lambda: server.counter("calve_statements_running") == 1)
+        until("the query to start", lambda: server.counter("calve_statements_running") == 1)
         assert db.rows("SELECT count(*) FROM generate_series(1, 3)") == [(3,)]
-        until(lambda: not queries(db))
+        until("the queries to end", lambda: not queries(db))
         output, errors = slow.communicate()
         assert slow.returncode == 1
         assert "timeout of 12 seconds" in errors
@@ -122,10 +122,10 @@ def test_a_stopped_query_frees_the_workers(cluster, cluster_db, tmp_path, how):
 
     cluster_db.query(TABLE)
     with running(cluster.coordinator, ENDLESS_ON_WORKERS, cluster_db.database) as client:
-        until(lambda: total("calve_worker_tasks") and total("calve_memory_reserved_bytes"))
+        until("the workers to be busy", lambda: total("calve_worker_tasks") and total("calve_memory_reserved_bytes"))
         if how != "disconnect":
             with cluster.second_coordinator(tmp_path / "log") as other, other.session() as operator:
-                [query] = until(lambda: queries(operator))
+                [query] = until("the query to be listed", lambda: queries(operator))
                 assert query["query_text"] == ENDLESS_ON_WORKERS
                 operator.query(f"CANCEL QUERY '{query['query_id']}'")
                 assert "the statement was cancelled" in client.communicate()[1]
@@ -133,9 +133,9 @@ def test_a_stopped_query_frees_the_workers(cluster, cluster_db, tmp_path, how):
                 f"SELECT execution_status FROM information_schema.query_history WHERE query_id = '{query['query_id']}'"
             )
             assert cluster_db.rows(status) == [("cancelled",)]
-    until(lambda: total("calve_worker_tasks") == 0)
+    until("the stages to end", lambda: total("calve_worker_tasks") == 0)
     ticks = [cpu_ticks()]
-    until(lambda: ticks.append(cpu_ticks()) or (len(ticks) > 5 and ticks[-1] - ticks[-5] < 3))
+    until("the workers to be idle", lambda: ticks.append(cpu_ticks()) or (len(ticks) > 5 and ticks[-1] - ticks[-5] < 3))
 
 
 def test_only_its_user_or_an_admin_sees_or_cancels_a_query(guarded):
@@ -149,7 +149,9 @@ def test_only_its_user_or_an_admin_sees_or_cancels_a_query(guarded):
                 guarded.sign_in(ann, PASSWORD) as own,
                 guarded.sign_in(bob, PASSWORD) as other,
             ):
-                [query] = until(lambda: [row for row in queries(own) if row["query_text"] == ENDLESS])
+                [query] = until(
+                    "the query to be listed", lambda: [row for row in queries(own) if row["query_text"] == ENDLESS]
+                )
                 assert query["query_id"] in [row["query_id"] for row in queries(admin, ann)]
                 assert queries(other) == []
                 cancel = f"CANCEL QUERY '{query['query_id']}'"
@@ -183,20 +185,23 @@ def test_joins_spill_and_what_cannot_fit_fails_alone(tmp_path):
                 assert db.rows("SELECT max(n) FROM b WHERE n % 7 = 0") == [(149996,)]
             failing.result()
 
-        # Each partition fits, and all of them together would not.
-        totals = "SELECT max(s) OVER ({0}) AS s, sum(n) OVER ({0}) AS total, n FROM a"
-        check = (
-            f"SELECT count(s), count(CASE WHEN total = (n - 1 - (n - 1) % 100) * 100 + 5050 THEN 1 END) FROM ({totals})"
-        )
-        assert db.rows(check.format("PARTITION BY n - 1 - (n - 1) % 100")) == [(100000, 100000)]
-        aligned = "SELECT s, count(*) OVER (PARTITION BY n - 1 - (n - 1) % 8192) AS size FROM a WHERE n <= 98304"
-        assert db.rows(f"SELECT min(size), max(size), count(s) FROM ({aligned})") == [(8192, 8192, 98304)]
-        with pytest.raises(dbapi.Error, match="a window function's partition"):
-            db.query(check.format(""))
-
         db.query(
             "MERGE INTO a USING b ON a.n = b.n WHEN MATCHED AND a.s = b.s AND b.n % 2 = 0 THEN DELETE"
             " WHEN NOT MATCHED THEN INSERT VALUES (b.n, b.s)"
         )
         assert db.rows(compare) == [(150000, 125000, 100000, 75000)]
-        until(lambda: server.counter("calve_memory_reserved_bytes") == 0)
+        until("the memory to be free", lambda: server.counter("calve_memory_reserved_bytes") == 0)
+
+
+def test_a_window_function_needs_memory_for_one_partition(tmp_path):
+    def run(statement):
+        options = ("--warehouse", tmp_path, "--memory-limit", "32MiB", "--threads", "1", "--format", "csv")
+        return calve.cli("sql", *options, statement, check=False)
+
+    rows = "SELECT value AS n, md5(value::STRING) || repeat('x', 100) AS s FROM generate_series(0, 294911)"
+    run(f"CREATE TABLE a AS {rows}")
+    sizes = "SELECT min(size), max(size), count(s) FROM (SELECT s, count(*) OVER ({}) AS size FROM a)"
+    # Partitions that end within batches, and with them.
+    for size in (96, 8192):
+        assert run(sizes.format(f"PARTITION BY n - n % {size}")).stdout.split()[-1] == f"{size},{size},294912"
+    assert "out of memory; raise --memory-limit (a window function's partition" in run(sizes.format("")).stderr

@@ -17,7 +17,7 @@ from pyarrow import flight
 from raw_flight import field, packed
 
 from harness import calve, services
-from waiting import until
+from harness.waiting import until
 
 FILES, ROWS = 32, 4000
 
@@ -168,7 +168,7 @@ def test_a_result_outlasts_a_drain_and_breaks_with_a_kill(nodes):
     def drain():
         for server in (workers[-1], coordinator):
             server.process.terminate()
-        until(lambda: fetch(f"{workers[-1].http}/readyz") == (503, "this process is stopping\n"))
+        until("the drain to start", lambda: fetch(f"{workers[-1].http}/readyz") == (503, "this process is stopping\n"))
 
     assert read(drain) == 200000
     assert (workers[-1].process.wait(), coordinator.process.wait()) == (0, 0)
@@ -203,10 +203,10 @@ def test_readiness_follows_the_warehouse(nodes):
     nodes.session(servers[0]).query("CREATE TABLE t AS SELECT 1 AS n")
     nodes.warehouse.rename(nodes.folder / "away")
     for server in servers:
-        until(lambda: fetch(f"{server.http}/readyz") == (503, "the warehouse is unavailable\n"))  # noqa: B023
+        until("the probe to fail", lambda: fetch(f"{server.http}/readyz") == (503, "the warehouse is unavailable\n"))  # noqa: B023
         assert fetch(f"{server.http}/healthz")[0] == 200
     (nodes.folder / "away").rename(nodes.warehouse)
-    until(lambda: all(fetch(f"{server.http}/readyz")[0] == 200 for server in servers))
+    until("the probes to pass", lambda: all(fetch(f"{server.http}/readyz")[0] == 200 for server in servers))
 
 
 def test_one_id_leads_through_history_logs_and_traces(nodes):

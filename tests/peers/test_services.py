@@ -12,8 +12,8 @@ from faults import cluster as clusters
 from faults.history import Failure, History, Kind, Outcome
 from faults.s3_proxy import Mishap
 from faults.sql import Session
-from faults.waiting import until
 from harness.process import PATIENCE_SECONDS
+from harness.waiting import until
 from people import new_name
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a restarted server's port is held in Linux's way")

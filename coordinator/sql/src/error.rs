@@ -157,6 +157,8 @@ fn describe(error: &DataFusionError) -> String {
         DataFusionError::Shared(inner) => describe(inner),
         DataFusionError::Diagnostic(_, inner) => describe(inner),
         DataFusionError::Collection(errors) => errors.first().map(describe).unwrap_or_default(),
+        // The context names settings of DataFusion, which users do not have.
+        DataFusionError::Context(context, inner) if context.contains("'datafusion.") => describe(inner),
         // Of the contexts, only Calve's own speak to users; the others name a rule of the optimizer.
         DataFusionError::Context(context, inner) if context.contains(' ') && !context.starts_with("Optimizer rule") => {
             format!("{context}: {}", describe(inner))

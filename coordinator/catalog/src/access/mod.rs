@@ -50,7 +50,7 @@ impl AccessError {
     }
 }
 
-fn invalid<T>(reason: impl ToString) -> crate::Result<T> {
+pub(crate) fn invalid<T>(reason: impl ToString) -> crate::Result<T> {
     Err(AccessError::Invalid(reason.to_string()).into())
 }
 

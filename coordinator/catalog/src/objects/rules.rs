@@ -8,9 +8,9 @@ use itertools::Itertools;
 
 use super::tree::{Newcomer, holder_of, put};
 use super::{checked_comment, new_object};
-use crate::access::{Guard, user_of};
+use crate::access::{Guard, invalid, user_of};
 use crate::records::{Edit, object_key};
-use crate::{AccessError, Catalog, CreateMode, Error, ObjectKind, ObjectPath, Principal, Privileges, Result};
+use crate::{Catalog, CreateMode, Error, ObjectKind, ObjectPath, Principal, Privileges, Result};
 
 const MOST_BYTES: usize = 128 << 10;
 
@@ -34,10 +34,6 @@ pub enum RuleChange {
         replaces: bool,
     },
     UnsetMask(ObjectPath),
-}
-
-fn invalid<T>(reason: String) -> Result<T> {
-    Err(AccessError::Invalid(reason).into())
 }
 
 fn save(edit: &mut Edit, object: &pb::CatalogObject) -> Result<()> {
