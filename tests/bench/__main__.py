@@ -7,13 +7,13 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import catalog, changes, deletes, limits, loading, queries
+from bench import catalog, changes, deletes, limits, loading, queries, stopping
 from bench.report import print_figures
 from bench.setting import Setting
 from harness import calve, tpch
 from harness.process import TOOLS
 
-PARTS = ["queries", "load", "memory", "deletes", "changes", "catalog"]
+PARTS = ["queries", "load", "memory", "deletes", "changes", "catalog", "stopping"]
 # It needs a scale of 10 or more.
 ON_REQUEST = ["limits"]
 QUERIES = range(1, 23)
@@ -60,6 +60,8 @@ def main() -> None:
             figures.extend(changes.measure(setting, args.scale))
         if "catalog" in args.parts:
             figures.extend(catalog.measure(setting))
+        if "stopping" in args.parts:
+            figures.extend(stopping.measure(setting))
         if "limits" in args.parts:
             figures.extend(limits.measure(setting, args.queries, args.memory << 20))
     print_figures(figures)

@@ -112,6 +112,19 @@ class Server:
             session.query(f"USE {database}")
             yield session
 
+    @contextmanager
+    def running(self, statement: str, database: str = "main", **env: str) -> Iterator[subprocess.Popen[str]]:
+        """Runs a statement, on the workers if there are any, in a client that is killed at the end of the block."""
+        script = f"USE {database}; SET distribute = 'always'; {statement}"
+        command: list[str | Path] = [binary(), "sql", "--url", self.url, script]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment(env)
+        ) as client:
+            try:
+                yield client
+            finally:
+                client.kill()
+
     def counter(self, name: str) -> float:
         """A counter of `/metrics`, summed over its labels."""
         without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -1,9 +1,8 @@
 """Admission, timeouts, cancelling, and memory."""
 
 import os
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,7 +10,6 @@ import pytest
 from adbc_driver_flightsql import dbapi
 
 from harness import calve
-from harness.process import environment
 from harness.waiting import until
 from people import PASSWORD, new_name
 
@@ -23,19 +21,6 @@ TABLE = "CREATE TABLE t PARTITION BY (BUCKET(4, n)) AS SELECT value AS n FROM ge
 
 def queries(db, user=None):
     return [row for row in db.query("SHOW QUERIES").to_pylist() if user in (None, row["user_name"])]
-
-
-@contextmanager
-def running(server, statement, database="main", **env):
-    """Runs a statement in a client of its own, which is killed at the end of the block."""
-    command = [calve.binary(), "sql", "--url", server.url, f"USE {database}; SET distribute = 'always'; {statement}"]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment(env)
-    ) as client:
-        try:
-            yield client
-        finally:
-            client.kill()
 
 
 def test_a_full_queue_is_busy_and_bulk_work_keeps_no_short_statement_waiting(tmp_path):
@@ -53,7 +38,7 @@ def test_a_full_queue_is_busy_and_bulk_work_keeps_no_short_statement_waiting(tmp
 
         def fill(statement):
             for state in ("running", "queued"):
-                stack.enter_context(running(server, statement))
+                stack.enter_context(server.running(statement))
                 gauge = f"calve_statements_{state}"
                 before = len([row for row in queries(db) if row["query_text"] != statement]) // 2
                 until("the slot or the place in the queue", lambda: server.counter(gauge) == before + 1)  # noqa: B023
@@ -98,8 +83,8 @@ def test_an_unread_result_is_held_back_and_gives_up_its_slot_and_then_times_out(
     with (
         calve.server("serve", "--warehouse", tmp_path / "w", *options, log=tmp_path / "log") as server,
         server.session() as db,
-        running(
-            server, "SELECT value, repeat('x', 500) FROM generate_series(1, 1000000000)", CALVE_FORMAT="csv"
+        server.running(
+            "SELECT value, repeat('x', 500) FROM generate_series(1, 1000000000)", CALVE_FORMAT="csv"
         ) as slow,
     ):
         until("the query to start", lambda: server.counter("calve_statements_running") == 1)
@@ -121,7 +106,7 @@ def test_a_stopped_query_frees_the_workers(cluster, cluster_db, tmp_path, how):
         return sum(int(stat[13]) for stat in stats)
 
     cluster_db.query(TABLE)
-    with running(cluster.coordinator, ENDLESS_ON_WORKERS, cluster_db.database) as client:
+    with cluster.coordinator.running(ENDLESS_ON_WORKERS, cluster_db.database) as client:
         until("the workers to be busy", lambda: total("calve_worker_tasks") and total("calve_memory_reserved_bytes"))
         if how != "disconnect":
             with cluster.second_coordinator(tmp_path / "log") as other, other.session() as operator:
@@ -145,7 +130,7 @@ def test_only_its_user_or_an_admin_sees_or_cancels_a_query(guarded):
             admin.query(f"CREATE USER {user} PASSWORD = '{PASSWORD}'")
         for canceller in (ann, "admin"):
             with (
-                running(guarded, ENDLESS, CALVE_USER=ann, CALVE_PASSWORD=PASSWORD) as client,
+                guarded.running(ENDLESS, CALVE_USER=ann, CALVE_PASSWORD=PASSWORD) as client,
                 guarded.sign_in(ann, PASSWORD) as own,
                 guarded.sign_in(bob, PASSWORD) as other,
             ):

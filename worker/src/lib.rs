@@ -15,6 +15,7 @@ mod runtime;
 pub mod scan;
 mod seal;
 pub mod source;
+mod spill;
 mod stand_in;
 pub mod trace;
 mod window;

@@ -15,6 +15,7 @@ use crate::cluster::Channels;
 use crate::codec::Codec;
 use crate::memory::Shares;
 use crate::scan::Footers;
+use crate::spill::SpillFolder;
 use crate::{Outage, functions};
 
 #[derive(Debug, Clone)]
@@ -34,17 +35,27 @@ pub struct Runtime {
     without_limit: Arc<RuntimeEnv>,
     footers: Footers,
     channels: Channels,
+    _spill_folder: Option<Arc<SpillFolder>>,
 }
 
 impl Runtime {
     pub fn new(storage: Storage, limits: Limits) -> Result<Self> {
         let mut env = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(Shares::new(limits.memory_limit)));
         let footers = Footers::new((limits.memory_limit / 16).min(256 << 20));
-        if let Some(folder) = &limits.spill_dir {
-            env = env.with_temp_file_path(folder);
+        let spill_folder = limits.spill_dir.as_deref().map(SpillFolder::claim).transpose()?.map(Arc::new);
+        if let Some(folder) = &spill_folder {
+            env = env.with_temp_file_path(folder.path());
         }
         let (env, without_limit) = (env.build_arc()?, RuntimeEnvBuilder::new().build_arc()?);
-        Ok(Self { storage, limits, env, without_limit, footers, channels: Channels::default() })
+        Ok(Self {
+            storage,
+            limits,
+            env,
+            without_limit,
+            footers,
+            channels: Channels::default(),
+            _spill_folder: spill_folder,
+        })
     }
 
     /// The runtime of the process that executes a plan.
