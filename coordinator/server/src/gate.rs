@@ -119,8 +119,9 @@ impl Gate {
         };
         let driver_transaction = stored.and_then(|stored| stored.driver_transaction);
         let session_id = token.session_id.clone();
-        let caller =
-            Caller { session, driver_transaction, session_id, stored, is_forgotten: is_new, gate: self.clone() };
+        // ADBC ignores the failure of the call that should open its session.
+        let is_forgotten = is_new && headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"ADBC"));
+        let caller = Caller { session, driver_transaction, session_id, stored, is_forgotten, gate: self.clone() };
         Ok((caller, hand_back.then_some(token)))
     }
 }
@@ -138,9 +139,8 @@ async fn pass(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Re
         }
         Err(refusal) => return refusal.into_http(),
     };
-    // ADBC ignores the failure of the call that should open its session, and takes no token from an upload.
-    let is_adbc = parts.headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"ADBC"));
-    caller.is_forgotten &= is_adbc && method == Some("DoPut");
+    // ADBC takes a token from any later call but an upload.
+    caller.is_forgotten &= method == Some("DoPut");
     parts.extensions.insert(caller);
     let mut response = next.run(Request::from_parts(parts, fail_when_cancelled(body))).await;
     if let Some(token) = token.map(|token| gate.authenticator.sign(&token)) {
