@@ -84,6 +84,8 @@ pub(crate) enum Usage {
     EtcdWithoutTls,
     #[error("give both --etcd-user and a password in CALVE_ETCD_PASSWORD or CALVE_ETCD_PASSWORD_FILE, or neither")]
     HalfAnEtcdUser,
+    #[error("--etcd-prefix {given} overlaps the catalog at {other}; no prefix may start with another")]
+    NestedPrefix { given: String, other: String },
     #[error("--user needs a password in CALVE_PASSWORD or CALVE_PASSWORD_FILE")]
     NoPassword,
     #[error("{0} is empty; give it a value, or unset it")]

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use calve_catalog::ROOT_KEY;
 use calve_store::{EtcdOptions, EtcdStore, Store};
 use clap::Args;
 use tokio::runtime::Handle;
@@ -63,8 +64,14 @@ impl Etcd {
             (None, None) => None,
             _ => return Err(Usage::HalfAnEtcdUser.into()),
         };
-        let options = EtcdOptions { prefix: self.etcd_prefix, tls: has_tls.then_some(tls), user };
+        let options = EtcdOptions { prefix: self.etcd_prefix.clone(), tls: has_tls.then_some(tls), user };
         let connected = io.spawn(async move { EtcdStore::connect_with(&self.etcd, options).await });
-        Ok(Arc::new(connected.await.map_err(calve_catalog::Error::from)??))
+        let store = connected.await.map_err(calve_catalog::Error::from)??;
+        if store.get(ROOT_KEY, None).await?.is_none()
+            && let Some(other) = store.overlapping_prefix(ROOT_KEY).await?
+        {
+            return Err(Usage::NestedPrefix { given: self.etcd_prefix, other }.into());
+        }
+        Ok(Arc::new(store))
     }
 }

@@ -17,7 +17,7 @@ mod tls;
 use std::ffi::OsString;
 use std::{process, thread};
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::error::{Error, Result};
@@ -94,7 +94,7 @@ impl Command {
 }
 
 fn main() {
-    let command = Command::parse_from(std::env::args_os().map(not_a_flag));
+    let command = parse().unwrap_or_else(|error| error.exit());
 
     // The command has this thread to itself, so it may block on the terminal without holding up a runtime.
     let thread = thread::Builder::new().name("calve".into()).stack_size(STACK_BYTES).spawn(move || {
@@ -113,6 +113,15 @@ fn main() {
     };
     output::note(format_args!("error: {error}"));
     process::exit(if matches!(error, Error::Usage(_)) { 2 } else { 1 });
+}
+
+fn parse() -> Result<Command, clap::Error> {
+    let mut parser = Command::command();
+    let matches = parser.try_get_matches_from_mut(std::env::args_os().map(not_a_flag))?;
+    if let Some(("backup" | "restore" | "check", matches)) = matches.subcommand() {
+        care::check_store_is_clear(matches)?;
+    }
+    Command::from_arg_matches(&matches).map_err(|error| error.format(&mut parser))
 }
 
 /// A script may open with a `--` comment. No flag has a line break in it.

@@ -170,6 +170,9 @@ pub(crate) async fn worker(args: WorkerArgs, io: Handle) -> Result<()> {
     let address = args.advertise.unwrap_or_else(|| listeners.grpc_address.to_string());
     let runtime = args.resources.runtime(&io)?;
     let (store, key) = args.cluster.join(&runtime, &io).await?;
+    if store.get(calve_catalog::ROOT_KEY, None).await?.is_none() {
+        note(format_args!("calve: warning: {store:?} holds no catalog yet; is --etcd-prefix the coordinators'?"));
+    }
     let (stop, service) = (args.drain.listen()?, Service::new(runtime.clone()));
     let registration =
         Registration::start(store.clone(), address, listeners.has_tls(), args.resources.threads(), io).await?;

@@ -3,7 +3,9 @@
 use std::io::{Write, stdout};
 use std::sync::Arc;
 
-use calve_catalog::{Catalog, Ident, Named, Principal, Privileges, SchemaPath, TablePath, View};
+use calve_catalog::{
+    Catalog, Ident, Named, ObjectKind, ObjectPath, Principal, Privileges, Relation, SchemaPath, TablePath, View,
+};
 use calve_iceberg::{DataFile, FileFormat};
 use calve_sql::Session;
 use calve_storage::{Storage, redact};
@@ -21,7 +23,7 @@ const READ_AT_ONCE: usize = 2;
 
 #[derive(Args)]
 pub(crate) struct CheckArgs {
-    /// The tables to check [default: all but the external ones]
+    /// The tables and views to check [default: all but the external ones]
     #[arg(value_name = "TABLE")]
     tables: Vec<String>,
     /// Also decode every page of every Parquet file
@@ -47,8 +49,12 @@ pub(crate) async fn check(args: CheckArgs, io: Handle) -> Result<()> {
             let _ = writeln!(stdout(), "{}", printable(&format!("{path}: {fault}")));
         };
         // A check can outlast the history that the store keeps.
-        let table = match catalog.view(&session.principal).await?.table_for(path, Privileges::ANY).await {
-            Ok(table) => table,
+        let table = match catalog.view(&session.principal).await?.relation(path, Privileges::ANY).await {
+            Ok(Relation::Table(table)) => table,
+            Ok(Relation::View(_)) => {
+                files += 1;
+                continue;
+            }
             Err(calve_catalog::Error::NotFound(_)) if args.tables.is_empty() => continue,
             Err(error @ calve_catalog::Error::NotFound(_)) => return Err(error.into()),
             Err(error) => {
@@ -67,7 +73,7 @@ pub(crate) async fn check(args: CheckArgs, io: Handle) -> Result<()> {
         };
         catalog.walk_files(&table, visit).await;
     }
-    let summary = format!("checked {files} files of {} tables", paths.len());
+    let summary = format!("checked {files} files of {} tables and views", paths.len());
     if faults > 0 {
         return Err(Error::Faults { summary, faults });
     }
@@ -81,7 +87,8 @@ async fn all_tables(view: &View) -> Result<Vec<TablePath>> {
         for schema in view.schemas(&database).await? {
             let schema = SchemaPath { database: database.clone(), schema: Ident::exact(schema.name) };
             let own = view.tables(&schema).await?.into_iter().filter(|info| info.external.is_none());
-            paths.extend(own.map(|info| schema.table(Ident::exact(info.name))));
+            let views = view.list(&ObjectPath::Schema(schema.clone()), ObjectKind::View).await?;
+            paths.extend(own.chain(views).map(|info| schema.table(Ident::exact(info.name))));
         }
     }
     Ok(paths)

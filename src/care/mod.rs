@@ -9,8 +9,10 @@ use calve_catalog::{BackupError, BackupSummary};
 use calve_storage::{Storage, StorageOptions, redact};
 use calve_store::{SqliteStore, Store};
 pub(crate) use check::{CheckArgs, check};
-use clap::Args;
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args};
 use tokio::runtime::Handle;
 
 use crate::error::Result;
@@ -45,6 +47,18 @@ struct Home {
     warehouse: Option<String>,
     #[command(flatten)]
     etcd: Etcd,
+}
+
+/// A typed folder beside `CALVE_ETCD` could mean either store, and a restore into the wrong one fences off the other.
+pub(crate) fn check_store_is_clear(matches: &ArgMatches) -> Result<(), clap::Error> {
+    let is_folder = matches.get_one::<String>("warehouse").is_some_and(|it| store_file(it).is_ok());
+    let sources = ["warehouse", "etcd"].map(|id| matches.value_source(id));
+    if is_folder && sources == [Some(ValueSource::CommandLine), Some(ValueSource::EnvVariable)] {
+        let text = "--warehouse names a folder while CALVE_ETCD is set; \
+                    type --etcd for the catalog in etcd, or unset the variable for the folder's own\n";
+        return Err(clap::Error::raw(ErrorKind::ArgumentConflict, text));
+    }
+    Ok(())
 }
 
 impl Home {

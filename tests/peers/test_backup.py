@@ -91,12 +91,16 @@ def test_a_warehouse_moves_to_etcd_and_its_old_store_is_out_of_use(tmp_path):
         calve.server("worker", "--etcd", etcd, log=tmp_path / "worker.log"),
     ):
         cli("backup", backup, "--warehouse", warehouse)
+        unclear = cli("restore", backup, "--warehouse", warehouse, env={"CALVE_ETCD": etcd}, check=False)
+        assert (unclear.returncode, "type --etcd" in unclear.stderr) == (2, True)
         cli("restore", backup, "--etcd", etcd)
+        nested = cli("restore", backup, "--etcd", etcd, "--etcd-prefix", "/calve/staging", check=False)
+        assert "/calve/staging/ overlaps the catalog at /calve/" in nested.stderr
         assert "already holds a catalog" in refused("restore", backup, "--etcd", etcd)
         assert "restored into another store" in refused("sql", "--warehouse", warehouse, "SELECT 1")
         assert "restored into another store" in refused("backup", tmp_path / "stale", "--warehouse", warehouse)
         cli("backup", tmp_path / "stale", "--warehouse", warehouse, "--superseded")
-        for statement in ("INSERT INTO t VALUES (9)", "DROP USER ann"):
+        for statement in ("INSERT INTO t VALUES (9)", "DROP USER ann", "SELECT n FROM t"):
             with pytest.raises(dbapi.Error, match="restored into another store"):
                 forgotten.query(statement)
 
@@ -136,8 +140,8 @@ def test_check_names_each_file_that_is_missing_or_damaged(tmp_path):
     warehouse = tmp_path / "w"
     names = ["sound", "missing", "short", "footer", "page", "manifest", "old"]
     script = "".join(f"CREATE TABLE {name} AS SELECT value AS n FROM generate_series(1, 5000);" for name in names)
-    sql(warehouse, script + "TRUNCATE TABLE old")
-    assert "of 7 tables, and found no fault" in cli("check", "--warehouse", warehouse, "--deep").stderr
+    sql(warehouse, script + "TRUNCATE TABLE old; CREATE VIEW seen AS SELECT 1 AS n")
+    assert "of 8 tables and views, and found no fault" in cli("check", "--warehouse", warehouse, "--deep").stderr
 
     def file(name, pattern="data/*.parquet"):
         [found] = warehouse.glob(f"main/public/{name}*/{pattern}")
@@ -150,7 +154,8 @@ def test_check_names_each_file_that_is_missing_or_damaged(tmp_path):
 
     damaged = {name: file(name) for name in ["missing", "short", "footer", "page", "old"]}
     damaged["manifest"] = file("manifest", "metadata/*-m*.avro")
-    for name in ["missing", "old", "manifest"]:
+    damaged["seen"] = file("seen", "metadata/*.json")
+    for name in ["missing", "old", "manifest", "seen"]:
         damaged[name].unlink()
     damaged["short"].write_bytes(damaged["short"].read_bytes()[:-1])
     overwrite(damaged["footer"], -40)

@@ -82,6 +82,9 @@ def test_two_catalogs_share_an_etcd_and_outlast_their_tokens(etcd, tmp_path):
         a.query("CREATE TABLE t AS SELECT 1 AS n")
         assert a.rows("SELECT n FROM t") == [(1,)]
         assert b.rows("SHOW TABLES") == b.rows("SHOW WORKERS") == []
+        outer = flags(etcd | {"--etcd-prefix": "/teams"})
+        done = calve.cli("check", *outer, env={"CALVE_ETCD_PASSWORD": SECRET}, check=False)
+        assert "/teams/ overlaps the catalog at /teams/a/" in done.stderr
 
 
 @pytest.mark.parametrize(

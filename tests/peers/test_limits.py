@@ -1,5 +1,6 @@
 """Admission, timeouts, cancelling, and memory."""
 
+import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -190,3 +191,21 @@ def test_a_window_function_needs_memory_for_one_partition(tmp_path):
     for size in (96, 8192):
         assert run(sizes.format(f"PARTITION BY n - n % {size}")).stdout.split()[-1] == f"{size},{size},294912"
     assert "out of memory; raise --memory-limit (a window function's partition" in run(sizes.format("")).stderr
+
+
+@pytest.mark.parametrize("mebibytes", [32, 48, 80, 112])
+def test_a_sort_of_text_fits_whether_or_not_it_spills(texts, mebibytes):
+    warehouse, expected = texts
+    options = ("--warehouse", warehouse, "--memory-limit", f"{mebibytes}MiB", "--threads", "2", "--format", "csv")
+    sort = "SELECT s FROM a ORDER BY s"
+    lines = calve.cli("sql", *options, f"{sort}; {sort} LIMIT 3 OFFSET 100000").stdout.split()
+    assert lines == ["s", *expected, "s", *expected[100_000:100_003]]
+
+
+@pytest.fixture(scope="module")
+def texts(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("texts")
+    values = [hashlib.sha384(str(n).encode()).hexdigest() for n in range(120_000)]
+    pq.write_table(pa.table({"s": values}), folder / "a.parquet", row_group_size=20_000)
+    calve.cli("ingest", "--warehouse", folder / "w", "--create", "a", folder / "a.parquet")
+    return folder / "w", sorted(values)

@@ -4,6 +4,7 @@
 
 pub mod cluster;
 mod codec;
+pub mod compact;
 pub mod functions;
 mod interrupt;
 mod join;
@@ -14,6 +15,7 @@ mod parquet_footer;
 mod runtime;
 pub mod scan;
 mod seal;
+mod sort;
 pub mod source;
 mod spill;
 mod stand_in;
@@ -32,6 +34,7 @@ use datafusion::error::DataFusionError;
 
 /// The last step for a plan that is about to run in this process. It can no longer be sent to another.
 pub fn ready_to_run(plan: stand_in::Plan) -> datafusion::common::Result<stand_in::Plan> {
+    let plan = sort::with_bounded_sorts(plan)?;
     interrupt::with_pauses(window::with_sliced_windows(join::with_spilling_joins(plan)?)?)
 }
 

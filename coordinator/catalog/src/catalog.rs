@@ -1,8 +1,8 @@
 //! Opens the catalog, and ties its store and its warehouse to each other on first use.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use calve_proto::store as pb;
@@ -59,6 +59,8 @@ pub struct Catalog {
     pub(crate) journal: Journal,
     pub(crate) last_sweep_ms: AtomicI64,
     marker_seen: Mutex<Instant>,
+    /// Once a commit or a probe has found this out, reads fail too: they would be stale.
+    pub(crate) superseded: OnceLock<calve_storage::Error>,
 }
 
 impl Catalog {
@@ -99,6 +101,7 @@ impl Catalog {
             journal: Journal::default(),
             last_sweep_ms: AtomicI64::new(0),
             marker_seen: Mutex::new(Instant::now()),
+            superseded: OnceLock::new(),
         }))
     }
 
@@ -121,7 +124,11 @@ impl Catalog {
 
     /// Whether the warehouse can be read, and still belongs to this store.
     pub async fn check_storage(&self) -> Result<()> {
-        Ok(Marker::verify(self.storage(), &self.warehouse, &self.marker).await?)
+        let verdict = Marker::verify(self.storage(), &self.warehouse, &self.marker).await;
+        if let Err(error @ calve_storage::Error::Superseded { .. }) = &verdict {
+            self.superseded.get_or_init(|| error.clone());
+        }
+        Ok(verdict?)
     }
 
     /// A process that was left running through a restore would go on committing to a store that nobody reads.

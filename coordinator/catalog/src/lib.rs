@@ -40,6 +40,7 @@ pub use objects::{
     CloneSource, CreateMode, Definition, FunctionError, NewView, ObjectId, ObjectInfo, Place, Relation, RuleChange,
     SavedView, StagedTable, Table, TableDefinition, View, ViewChange,
 };
+pub use records::ROOT_KEY;
 pub use scan::{DeleteSet, Fence, Paths, ScanCounts, ScanFile, ScanFilter, ScanPlan, TableState};
 pub use temporary::Reach;
 pub use token::{Settled, TOKEN_LIFETIME, Token};

@@ -9,9 +9,9 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, make_array};
+use arrow::array::{Array, RecordBatch, RecordBatchOptions};
 use arrow::compute::interleave;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
@@ -24,6 +24,7 @@ use datafusion::physical_plan::metrics::Count;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Rows, TABLE_BYTES_PER_ROW, rows};
+use crate::compact::compact_views;
 use crate::external;
 
 pub(super) const BUCKETS: usize = 64;
@@ -96,7 +97,8 @@ impl Buckets {
             .map(|column| batches.iter().map(|batch| batch.column(column).as_ref()).collect())
             .collect();
         for (bucket, places) in places.iter().enumerate().filter(|(_, places)| !places.is_empty()) {
-            let taken = columns.iter().map(|parts| compact(interleave(parts, places)?)).collect::<Result<_>>()?;
+            let taken = columns.iter().map(|parts| compact_views(interleave(parts, places)?));
+            let taken = taken.collect::<Result<_, _>>()?;
             let count = RecordBatchOptions::new().with_row_count(Some(places.len()));
             let mut writer = StreamWriter::try_new(Vec::new(), &self.schema)?;
             writer.write(&RecordBatch::try_new_with_options(Arc::clone(&self.schema), taken, &count)?)?;
@@ -150,21 +152,6 @@ impl Division {
     fn failed(&self, error: std::io::Error) -> DataFusionError {
         DataFusionError::IoError(error).context(format!("cannot spill a join to {}", self.folder.display()))
     }
-}
-
-/// A view that was picked from others still refers to all of their bytes, and each piece would be written with them.
-fn compact(array: ArrayRef) -> Result<ArrayRef> {
-    Ok(match array.data_type() {
-        DataType::Utf8View => Arc::new(array.as_string_view().gc()),
-        DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
-        nested if nested.is_nested() => {
-            let data = array.to_data();
-            let child = |child: &ArrayData| Ok(compact(make_array(child.clone()))?.to_data());
-            let children = data.child_data().iter().map(child).collect::<Result<_>>()?;
-            make_array(data.into_builder().child_data(children).build()?)
-        }
-        _ => array,
-    })
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

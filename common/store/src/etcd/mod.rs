@@ -31,6 +31,21 @@ impl EtcdStore {
         Ok(store)
     }
 
+    /// Another prefix that has `key`, and lies within this one or holds it. It lists all keys of this store.
+    pub async fn overlapping_prefix(&self, key: &str) -> Result<Option<String>> {
+        let outer = self.prefix.match_indices('/').map(|(end, _)| &self.prefix[..=end]);
+        for outer in outer.filter(|outer| (2..self.prefix.len()).contains(&outer.len())) {
+            // A user may be denied all that is outside the prefix.
+            let found = self.range([outer, key].concat().into(), GetOptions::new(), None).await;
+            if found.is_ok_and(|found| !found.kvs().is_empty()) {
+                return Ok(Some(outer.to_owned()));
+            }
+        }
+        let own = self.list_all("", None).await?.entries;
+        let inner = own.iter().find_map(|entry| entry.key.strip_suffix(key).filter(|inner| inner.ends_with('/')));
+        Ok(inner.map(|inner| format!("{}{inner}", self.prefix)))
+    }
+
     async fn range(&self, key: Vec<u8>, options: GetOptions, at: Option<Revision>) -> Result<GetResponse> {
         let options = match at {
             // To etcd these would mean the newest revision.

@@ -35,7 +35,10 @@ fn unwritable(path: &Path, cause: impl Display) -> BackupError {
 
 impl BackupWriter {
     pub(super) fn create(path: &Path, root: &CatalogRoot, created_ms: i64) -> Result<Self> {
-        let file = NamedTempFile::new_in(folder_of(path)).map_err(|error| unwritable(path, error.kind()))?;
+        let file = NamedTempFile::new_in(folder_of(path)).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => unwritable(path, "its folder does not exist"),
+            other => unwritable(path, other),
+        })?;
         let mut writer = Self { path: path.to_owned(), file: BufWriter::new(file), hash: blake3::Hasher::new() };
         let CatalogRoot { catalog_id, epoch, warehouse } = root.clone();
         writer.write(MAGIC)?;

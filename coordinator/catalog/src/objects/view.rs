@@ -43,6 +43,9 @@ pub(super) struct Shared {
 
 impl Catalog {
     pub async fn view(self: &Arc<Self>, principal: &Principal) -> Result<View> {
+        if let Some(error) = self.superseded.get() {
+            return Err(error.clone().into());
+        }
         let _entered = self.readers.enter();
         let guard = Arc::new(self.guard_now(principal).await?);
         principal.trace.note_role(guard.rights.current_role());

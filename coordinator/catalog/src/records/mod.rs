@@ -12,7 +12,8 @@ pub(crate) use reader::Reader;
 use crate::ObjectKind;
 
 pub(crate) const PREFIX: &str = "catalog/";
-pub(crate) const ROOT_KEY: &str = "catalog/root";
+/// A store has this key once it holds a catalog.
+pub const ROOT_KEY: &str = "catalog/root";
 pub(crate) const ACCOUNT_KEY: &str = "catalog/account";
 pub(crate) const TOKENS: &str = "catalog/tokens/";
 pub(crate) const READERS: &str = "catalog/readers/";

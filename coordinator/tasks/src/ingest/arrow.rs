@@ -2,14 +2,14 @@
 
 use std::fmt::Display;
 use std::pin::pin;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use calve_proto::store::StagedFile;
+use calve_worker::compact::{compact_views, used_bytes};
 use futures::{Stream, StreamExt};
 use sha2::{Digest, Sha256};
 use tokio::task::JoinSet;
@@ -86,25 +86,14 @@ impl Pieces<'_> {
 /// Cuts a batch into parts of about a piece each. Drivers send a whole table as one batch.
 fn split(batch: &RecordBatch) -> impl Iterator<Item = Result<RecordBatch, ArrowError>> {
     // Not the capacity of its buffers, which in a decoded message every column shares.
-    let size = |column: &ArrayRef| match column.data_type() {
-        DataType::Utf8View => column.as_string_view().total_buffer_bytes_used() + 16 * column.len(),
-        DataType::BinaryView => column.as_binary_view().total_buffer_bytes_used() + 16 * column.len(),
-        _ => column.to_data().get_slice_memory_size().unwrap_or(0),
-    };
-    let parts = batch.columns().iter().map(size).sum::<usize>().div_ceil(PIECE_BYTES).max(1);
+    let parts = batch.columns().iter().map(used_bytes).sum::<usize>().div_ceil(PIECE_BYTES).max(1);
     let rows = batch.num_rows();
     let step = rows.div_ceil(parts).max(1);
     (0..rows).step_by(step).map(move |offset| {
         if parts == 1 {
             return Ok(batch.clone());
         }
-        // A slice of views would be written with the bytes of all the other rows.
-        let own_bytes = |column: ArrayRef| match column.data_type() {
-            DataType::Utf8View => Arc::new(column.as_string_view().gc()) as ArrayRef,
-            DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
-            _ => column,
-        };
         let (schema, columns, _) = batch.slice(offset, step.min(rows - offset)).into_parts();
-        RecordBatch::try_new(schema, columns.into_iter().map(own_bytes).collect())
+        RecordBatch::try_new(schema, columns.into_iter().map(compact_views).collect::<Result<_, _>>()?)
     })
 }
