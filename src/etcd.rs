@@ -55,6 +55,7 @@ impl Etcd {
         if !has_tls && (self.etcd_ca.is_some() || self.etcd_cert.is_some()) {
             return Err(Usage::EtcdWithoutTls.into());
         }
+        let is_anonymous = has_tls && self.etcd_cert.is_none();
         let mut tls = trusting("--etcd-ca", self.etcd_ca.as_deref())?;
         if let Some((chain, key)) = self.etcd_cert.zip(self.etcd_key) {
             tls = tls.identity(Identity::from_pem(read_pem("--etcd-cert", &chain)?, read_pem("--etcd-key", &key)?));
@@ -66,7 +67,13 @@ impl Etcd {
         };
         let options = EtcdOptions { prefix: self.etcd_prefix.clone(), tls: has_tls.then_some(tls), user };
         let connected = io.spawn(async move { EtcdStore::connect_with(&self.etcd, options).await });
-        let store = connected.await.map_err(calve_catalog::Error::from)??;
+        let store = connected.await.map_err(calve_catalog::Error::from)?.map_err(|mut error| {
+            // In TLS 1.3, a server that refuses the client may close the connection before its alert is read.
+            if let (true, calve_store::Error::Unavailable { cause, .. }) = (is_anonymous, &mut error) {
+                cause.push_str("; if it asks clients for a certificate, give --etcd-cert");
+            }
+            error
+        })?;
         if store.get(ROOT_KEY, None).await?.is_none()
             && let Some(other) = store.overlapping_prefix(ROOT_KEY).await?
         {

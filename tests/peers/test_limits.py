@@ -135,9 +135,9 @@ def test_only_its_user_or_an_admin_sees_or_cancels_a_query(guarded):
                 guarded.sign_in(ann, PASSWORD) as own,
                 guarded.sign_in(bob, PASSWORD) as other,
             ):
-                [query] = until(
-                    "the query to be listed", lambda: [row for row in queries(own) if row["query_text"] == ENDLESS]
-                )
+                # Before that it is planned, under another id.
+                until("the query to have a slot", lambda: guarded.counter("calve_statements_running") == 1)
+                [query] = queries(own)
                 assert query["query_id"] in [row["query_id"] for row in queries(admin, ann)]
                 assert queries(other) == []
                 cancel = f"CANCEL QUERY '{query['query_id']}'"
@@ -145,6 +145,7 @@ def test_only_its_user_or_an_admin_sees_or_cancels_a_query(guarded):
                     other.query(cancel)
                 (own if canceller == ann else admin).query(cancel)
                 assert client.wait() == 1
+            until("the slot to be free", lambda: guarded.counter("calve_statements_running") == 0)
         with pytest.raises(dbapi.Error, match="is not running"):
             admin.query(cancel)
 
