@@ -190,9 +190,11 @@ def test_a_worker_of_another_release_is_passed_over_and_named(nodes):
     record = field(1, "worker") + field(2, 1) + field(3, field(1, "old:1") + field(3, "9.9.9") + field(5, 99))
     pair = {"key": b"/calve/workers/other", "value": record}
     fetch(f"{nodes.etcd}/v3/kv/put", json.dumps({k: base64.b64encode(v).decode() for k, v in pair.items()}).encode())
+    until("the worker to be listed", lambda: db.rows("SHOW WORKERS"))
     with pytest.raises(dbapi.Error, match=r"worker old:1 is Calve 9\.9\.9, with plans of version 99, and this is"):
         db.query("CREATE TABLE t AS SELECT 1 AS n")
     nodes.worker()
+    until("both to be listed", lambda: len(db.rows("SHOW WORKERS")) == 2)
     assert sorted(db.query("SHOW WORKERS")["state"].to_pylist()) == ["incompatible", "ready"]
     db.query("SET distribute = 'always'")
     assert db.rows("CREATE TABLE t AS SELECT 1 AS n") == [(1,)]
