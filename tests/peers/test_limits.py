@@ -120,6 +120,7 @@ def test_a_stopped_query_frees_the_workers(cluster, cluster_db, tmp_path, how):
             )
             assert cluster_db.rows(status) == [("cancelled",)]
     until("the stages to end", lambda: total("calve_worker_tasks") == 0)
+    until("their memory to be free", lambda: total("calve_memory_reserved_bytes") == 0)
     ticks = [cpu_ticks()]
     until("the workers to be idle", lambda: ticks.append(cpu_ticks()) or (len(ticks) > 5 and ticks[-1] - ticks[-5] < 3))
 

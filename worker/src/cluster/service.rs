@@ -12,18 +12,21 @@ use calve_storage::Marker;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::execution::SessionState;
 use datafusion_distributed::{
-    DistributedExt, Worker, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse, WorkerQueryContext,
+    DistributedExt, ExecuteTaskRequest, ProducerHead, TaskKey, Worker, WorkerPlanRewriteEvent,
+    WorkerPlanRewriteEventResponse, WorkerQueryContext,
 };
 use http::{HeaderMap, HeaderName, Request};
 use moka::sync::Cache;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::task::futures::TaskLocalFuture;
+use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic::server::NamedService;
 use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
+use uuid::Uuid;
 
 use super::ClusterKey;
 use super::guard::guard;
@@ -35,6 +38,7 @@ pub const PLAN_VERSION: u32 = 4;
 
 /// How long a worker trusts the marker that it last found.
 const RECHECK_MARKER: Duration = Duration::from_mins(1);
+const RELEASE_INTERVAL: Duration = Duration::from_millis(100);
 const CONTEXT: HeaderName = HeaderName::from_static("calve-context");
 
 /// The headers with which a coordinator sends a statement's stages.
@@ -66,6 +70,7 @@ impl Service {
     pub fn routes(self: &Arc<Self>, key: ClusterKey) -> Routes {
         let this = Arc::clone(self);
         let worker = Worker::from_session_builder(move |query| Arc::clone(&this).open(query));
+        tokio::spawn(release_ended_plans(worker.clone()));
         let server = worker.with_version(env!("CARGO_PKG_VERSION")).into_worker_server();
         Routes::new(InterceptedService::new(Followed(server, self.stages.clone()), move |request| key.check(request)))
     }
@@ -101,6 +106,23 @@ impl Service {
             Ok(WorkerPlanRewriteEventResponse::new(guard(ready_to_run(event.plan)?, &ended)?))
         };
         Ok(builder.with_distributed_worker_plan_rewrite_handler(prepare).build())
+    }
+}
+
+/// The library's cache lets go of an ended stage's plan, and the rows that it holds, only when the cache is next used.
+/// It has no call for that, so this keeps asking for a stage that does not exist.
+async fn release_ended_plans(worker: Worker) {
+    let mut ticks = tokio::time::interval(RELEASE_INTERVAL);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        let nothing = ExecuteTaskRequest {
+            task_key: TaskKey { query_id: Uuid::nil(), stage_id: 0, task_number: 0 },
+            target_partition_start: 0,
+            target_partition_end: 0,
+            producer_head: ProducerHead::None,
+        };
+        drop(tokio::time::timeout(RELEASE_INTERVAL, worker.execute_task(nothing)).await);
     }
 }
 
