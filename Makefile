@@ -46,6 +46,6 @@ lint:
 	cd tests && "$(TOOLS)/linters/bin/mypy" --python-executable "$(PEERS)"
 
 bench:
-	@scripts/tools.sh protoc java peers trino
+	@scripts/tools.sh protoc etcd minio java peers trino
 	$(CARGO) build --locked --release --bin calve
 	PYTHONPATH=tests CALVE_BIN="$(TARGET)/release/calve" "$(PEERS)" -m bench $(ARGS)

@@ -1,1 +1,1 @@
-"""Measures Calve beside DuckDB and DataFusion, on the same data in one run."""
+"""Measures Calve beside other engines, on the same data in one run."""

@@ -1,22 +1,67 @@
-"""Measures the program that CALVE_BIN names beside other engines. A wrong answer ends the run."""
+"""Measures the program that CALVE_BIN names beside other engines, and prints each ratio with its bar."""
 
 import argparse
 import os
 import platform
+import sys
 import tempfile
+import traceback
+from collections.abc import Callable
+from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
-from bench import catalog, changes, deletes, limits, loading, queries, stopping
-from bench.report import print_figures
+from bench import (
+    catalog,
+    changes,
+    chart,
+    cluster,
+    commits,
+    deletes,
+    fetching,
+    limits,
+    loading,
+    planning,
+    queries,
+    remote,
+    report,
+    stopping,
+)
+from bench.report import Figure
 from bench.setting import Setting
-from harness import calve, tpch
+from harness import calve
 from harness.process import TOOLS
 
-PARTS = ["queries", "load", "memory", "deletes", "changes", "catalog", "stopping"]
-# It needs a scale of 10 or more.
-ON_REQUEST = ["limits"]
-QUERIES = range(1, 23)
+Part = Callable[[Setting], list[Figure]]
+
+SPEED: dict[str, Part] = {
+    "tpch": queries.measure_tpch,
+    "tpch-large": queries.measure_large_tpch,
+    "trino": cluster.measure_beside_trino,
+    "cluster": cluster.measure_beside_serve,
+    "tpcds": queries.measure_tpcds,
+    "load": loading.measure_time,
+    "planning": planning.measure,
+    "planning-large": planning.measure_large,
+    "commits": commits.measure,
+    "fetch": fetching.measure,
+    "s3": remote.measure,
+    "scaling": cluster.measure_scaling,
+}
+PARTS: dict[str, Part] = {
+    **SPEED,
+    "memory": loading.measure_memory,
+    "deletes": deletes.measure,
+    "changes": changes.measure,
+    "catalog": catalog.measure,
+    "stopping": stopping.measure,
+    "limits": limits.measure,
+}
+GROUPS = {
+    "speed": list(SPEED),
+    "quick": [name for name in SPEED if name not in ("tpch-large", "trino", "planning-large")],
+}
 
 
 def positive(text: str) -> int:
@@ -28,44 +73,65 @@ def positive(text: str) -> int:
 def arguments() -> argparse.Namespace:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     parser = argparse.ArgumentParser("bench", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS + ON_REQUEST, default=PARTS, help="(all but limits)")
-    parser.add_argument("--queries", nargs="+", type=int, choices=QUERIES, default=QUERIES, metavar="N", help="(1-22)")
-    parser.add_argument("--runs", type=positive, default=3, help="warm runs of each statement, and loads (%(default)s)")
-    parser.add_argument("--scale", type=float, default=1, help="the TPC-H scale factor (%(default)s)")
-    parser.add_argument("--threads", type=positive, default=cores, help="for every engine (%(default)s)")
-    parser.add_argument("--data", type=Path, default=TOOLS.parent / "bench", help="keeps generated data (%(default)s)")
-    parser.add_argument("--patience", type=positive, default=60, help="seconds for DuckDB on deletes (%(default)s)")
-    parser.add_argument("--memory", type=positive, default=2048, help="the MiB of the part limits (%(default)s)")
+    add, names = parser.add_argument, [*GROUPS, *PARTS]
+    add("--parts", nargs="*", choices=names, default=["speed"], metavar="PART", help=f"{', '.join(names)} (speed)")
+    add("--queries", nargs="+", type=positive, default=[], metavar="N", help="of TPC-H or TPC-DS (all)")
+    add("--runs", type=positive, default=5, help="warm runs of each piece of work (%(default)s)")
+    add("--scale", type=float, default=1, help="of TPC-H and TPC-DS; tpch-large takes ten times it (%(default)s)")
+    add("--threads", type=positive, default=cores, help="for every engine (%(default)s)")
+    add("--commits", type=positive, default=10_000, help="that age a table; a run has a hundredth (%(default)s)")
+    add("--files", type=positive, default=100_000, help="to plan over; planning-large has ten times (%(default)s)")
+    add("--workers", type=positive, default=16, help="the most in the part scaling (%(default)s)")
+    add("--patience", type=positive, default=60, help="seconds for a query, for each unit of scale (%(default)s)")
+    add("--memory", type=positive, default=2048, help="the MiB of the part limits (%(default)s)")
+    add("--data", type=Path, default=TOOLS.parent / "bench", dest="kept", help="keeps generated data (%(default)s)")
+    add("--figures", type=Path, metavar="JSON", help="saves the figures, and keeps its own of the parts not run")
+    add("--chart", type=Path, metavar="SVG", help="draws the figures")
     return parser.parse_args()
 
 
-def main() -> None:
+def run(part: Part, args: argparse.Namespace) -> list[Figure]:
+    kept = args.kept.resolve()
+    kept.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="run-", dir=kept) as scratch:
+        options: dict[str, Any] = vars(args) | {"kept": kept, "scratch": Path(scratch), "queries": tuple(args.queries)}
+        return part(Setting(**{field.name: options[field.name] for field in fields(Setting)}))
+
+
+def main() -> int:
     args = arguments()
-    print(f"{calve.cli('--version').stdout.strip()}, DuckDB {version('duckdb')}, DataFusion {version('datafusion')}")
-    print(f"TPC-H SF{args.scale:g}, {args.threads} threads, {platform.system()} {platform.machine()}", flush=True)
-    folder = args.data.resolve()
-    data = tpch.generate(folder, args.scale)
-    figures = []
-    with tempfile.TemporaryDirectory(prefix="run-", dir=folder) as scratch:
-        setting = Setting(data, Path(scratch), args.threads, args.runs)
-        if "queries" in args.parts:
-            figures.append(queries.measure(setting, args.queries))
-        if "load" in args.parts:
-            figures.append(loading.measure_time(setting))
-        if "memory" in args.parts:
-            figures.append(loading.measure_memory(setting))
-        if "deletes" in args.parts:
-            figures.extend(deletes.measure(setting, args.scale, args.patience))
-        if "changes" in args.parts:
-            figures.extend(changes.measure(setting, args.scale))
-        if "catalog" in args.parts:
-            figures.extend(catalog.measure(setting))
-        if "stopping" in args.parts:
-            figures.extend(stopping.measure(setting))
-        if "limits" in args.parts:
-            figures.extend(limits.measure(setting, args.queries, args.memory << 20))
-    print_figures(figures)
+    wanted = {name for each in args.parts for name in GROUPS.get(each, [each])}
+    if wanted:
+        print(f"{calve.cli('--version').stdout.strip()}, DuckDB {version('duckdb')}, PyIceberg {version('pyiceberg')}")
+        print(f"{args.threads} threads, {platform.system()} {platform.machine()}", flush=True)
+
+    results = report.load(args.figures) if args.figures and args.figures.exists() else {}
+    failed = []
+    for name in filter(wanted.__contains__, PARTS):
+        results.pop(name, None)
+        # A run takes long, so one part's failure does not cost the others' figures.
+        try:
+            results[name] = run(PARTS[name], args)
+        except Exception:
+            traceback.print_exc()
+            failed.append(name)
+        if args.figures:
+            report.save(args.figures, results)
+
+    figures = [figure for name in PARTS for figure in results.get(name, [])]
+    report.print_figures(figures)
+    notes = {
+        "From an earlier run": [name for name in results if name not in wanted],
+        "Not measured": [name for name in SPEED if name not in results and name not in failed],
+        "FAILED": failed,
+    }
+    for note, names in notes.items():
+        if names:
+            print(f"\n{note}: {', '.join(names)}")
+    if args.chart:
+        args.chart.write_text(chart.draw(figures), encoding="utf-8")
+    return int(bool(failed) or any(figure.fault for figure in figures))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -4,15 +4,15 @@ import socket
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from urllib.parse import urlsplit
 
+from bench.planning import many_files
 from bench.report import Figure, print_table
 from bench.setting import Setting, WrongAnswerError
-from harness import calve, generator, rest
+from harness import calve, rest
+from harness.generator import crowd
 
 SNAPSHOTS = 100
-FILES, FILES_IN_A_MANIFEST = 100_000, 1_000
 CONNECTIONS, SECONDS = 8, 3
 PASSWORD = "for the benchmark"
 
@@ -75,19 +75,8 @@ def loads(setting: Setting, server: calve.Server, db: calve.Session, token: str)
 
 
 def plans(setting: Setting, server: calve.Server, token: str) -> Figure:
-    """Only the manifests are real. File `n` holds the value `n` of a column that is no partition."""
-    table = generator.Table(setting.scratch / "many-files", generator.column(1, "n", "long"))
-    model = table.data([(0,)])
-    for start in range(0, FILES, FILES_IN_A_MANIFEST):
-        files = []
-        for n in range(start, start + FILES_IN_A_MANIFEST):
-            bounds = {1: n.to_bytes(8, "little")}
-            metrics = {**model.metrics, "lower_bounds": bounds, "upper_bounds": bounds}
-            files.append(replace(model, path=model.path.with_name(f"{n}.parquet"), metrics=metrics))
-        table.commit(*files)
-    rest.Client(server).ok(
-        "POST namespaces/public/register", {"name": "many", "metadata-location": str(table.location)}
-    )
+    table = many_files(setting.kept, setting.files)
+    rest.register(server, {"many": table.location})
 
     def planner(mode: str) -> Callable[[int], float]:
         catalog = rest.pyiceberg(server, "main", token=token, **{"scan-planning-mode": mode})
@@ -95,18 +84,20 @@ def plans(setting: Setting, server: calve.Server, token: str) -> Figure:
 
         def seconds(n: int) -> float:
             start = time.perf_counter()
-            found = [task.file.file_path for task in loaded.scan(f"n = {n}").plan_files()]
+            found = [task.file.file_path for task in loaded.scan(f"id = {crowd.first_id(n)}").plan_files()]
             elapsed = time.perf_counter() - start
-            if [path.rsplit("/", 1)[1] for path in found] != [f"{n}.parquet"]:
+            if found != [str(crowd.path(table.location.parent.parent, n))]:
                 raise WrongAnswerError(f"planning on the {mode} gave {found}")
             return elapsed
 
         return seconds
 
-    times = {
-        mode: list(map(planner(mode), range(7, FILES, FILES // (setting.runs + 1)))) for mode in ("server", "client")
-    }
+    times = {mode: list(map(planner(mode), table.real[: 1 + setting.runs])) for mode in ("server", "client")}
     warm = {mode: statistics.median(each[1:]) for mode, each in times.items()}
     rows = [[mode, f"{each[0]:.4f}", f"{warm[mode]:.4f}"] for mode, each in times.items()]
-    print_table(f"PyIceberg finds one file of {FILES}, in seconds", ["Planned on the", "First", "Later"], rows)
-    return Figure(f"Plan a scan of {FILES} files", "time / that on the client", warm["server"] / warm["client"], 0.05)
+    print_table(
+        f"PyIceberg finds one file of {setting.files:,}, in seconds", ["Planned on the", "First", "Later"], rows
+    )
+    return Figure(
+        f"Plan a scan of {setting.files:,} files", "time / that on the client", warm["server"] / warm["client"], 0.05
+    )

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from bench.command import cost
 from bench.report import Figure, mebibytes, print_table
 from bench.setting import Setting, WrongAnswerError
-from harness import calve, spark, tpch, trino
+from harness import answers, calve, spark, tpch, trino
 
 # At scale factor 1.
 MERGED_ROWS = 100_000
@@ -68,13 +68,13 @@ class Tables:
         return max(self.lineitem.parent.glob("*.metadata.json"), key=lambda file: file.stat().st_mtime_ns)
 
 
-def measure(setting: Setting, scale: float) -> list[Figure]:
+def measure(setting: Setting) -> list[Figure]:
     columns = pq.read_schema(tpch.files(setting.data, "lineitem")[0]).names
     changes = _changes(columns)
     with setting.duckdb() as duck:
         duck.read_parquet(str(setting.data / "lineitem" / "*.parquet")).create_view("t")
-        tables = _load(setting, duck, round(MERGED_ROWS * scale))
-        expected = {name: _digest(duck, f"({change.result})") for name, change in changes.items()}
+        tables = _load(setting, duck, round(MERGED_ROWS * setting.scale))
+        expected = {name: answers.digest(duck, f"({change.result})") for name, change in changes.items()}
         figures = [_files_read(setting, tables, changes["MERGE"]), _memory(setting, tables, changes["MERGE"], duck)]
         times = {}
         # Spark comes last, because its Java process stays until ours ends.
@@ -139,10 +139,6 @@ def _local(location: str) -> Path:
     return Path(location.removeprefix("file://"))
 
 
-def _digest(duck: duckdb.DuckDBPyConnection, rows: str) -> object:
-    return duck.execute(f"SELECT count(*), sum(hash(*COLUMNS(*))) FROM {rows}").fetchone()
-
-
 def _time(
     engine: Engine, tables: Tables, change: Change, runs: int, duck: duckdb.DuckDBPyConnection, expected: object
 ) -> list[float]:
@@ -152,7 +148,7 @@ def _time(
         start = time.perf_counter()
         engine.run(statement)
         times.append(time.perf_counter() - start)
-        if run == runs and (found := _digest(duck, f"iceberg_scan('{tables.newest()}')")) != expected:
+        if run == runs and (found := answers.digest(duck, f"iceberg_scan('{tables.newest()}')")) != expected:
             raise WrongAnswerError(f"{engine.name}, {statement}: the count and checksum are {found}, not {expected}")
         engine.run(engine.rollback.format(tables.snapshot))
     return times
@@ -181,7 +177,7 @@ def _trino(setting: Setting, tables: Tables) -> Iterator[Engine]:
             return list(connection.cursor().execute(statement).fetchall())
 
         for name, file in {"lineitem": tables.lineitem, "source": tables.source}.items():
-            run(f"CALL system.register_table('peers', '{name}', 'file://{file.parent.parent}', '{file.name}')")
+            trino.register(connection, name, file)
         [[release]] = run("SELECT version()")
         rollback = "CALL system.rollback_to_snapshot('peers', 'lineitem', {})"
         yield Engine(f"Trino {release}", run, "lineitem", "source", rollback)

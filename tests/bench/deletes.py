@@ -4,7 +4,7 @@ import multiprocessing
 import shutil
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -18,7 +18,8 @@ from pyiceberg.typedef import TableVersion
 
 from bench.report import Figure, print_table
 from bench.setting import Setting, WrongAnswerError
-from harness import calve, tpch
+from bench.suites import Engine
+from harness import answers, calve, tpch
 from harness.generator import File, Table, column
 
 KEY = ["l_orderkey", "l_linenumber"]
@@ -36,12 +37,10 @@ KEYS_PER_FILE = 1000
 FILES_PER_MANIFEST = 100
 PLAIN, VECTORS, POSITIONS, FEW, MANY = TABLES = ("none", "vectors", "positions", "equality-500", "equality-5000")
 
-Engine = Callable[[str], pa.Table]
 
-
-def measure(setting: Setting, scale: float, patience: float) -> list[Figure]:
-    """DuckDB gets `patience` seconds for each run."""
-    folder = _generate(setting.data, max(1, round(KEYS_PER_FILE * scale)))
+def measure(setting: Setting) -> list[Figure]:
+    patience = setting.patience * max(1, setting.scale)
+    folder = _generate(setting.data, max(1, round(KEYS_PER_FILE * setting.scale)))
     with setting.duckdb() as duck:
         text = tpch.queries(duck)[1]
         expected = {name: _answer(duck, setting.data, folder / name, text) for name in TABLES}
@@ -92,7 +91,7 @@ def _time(
             start = time.perf_counter()
             answer = engine(text)
             times[name].append(time.perf_counter() - start)
-            if difference := tpch.difference(answer, expected[name]):
+            if difference := answers.difference(answer, expected[name]):
                 raise WrongAnswerError(f"{who}, deletes {name}: {difference}")
     return times
 

@@ -1,14 +1,14 @@
 """Work that is far larger than the memory limit, on `calve serve` and on a cluster: its answers and its peak memory."""
 
-import re
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from bench.queries import answers
+from bench import suites
 from bench.report import Figure, mebibytes, print_table
 from bench.setting import Setting, WrongAnswerError
 from harness import calve, services, tpch
@@ -22,12 +22,16 @@ ON_KEYS = " AND ".join(f"t.{key} = s.{key}" for key in KEYS)
 Work = Callable[[calve.Session], None]
 
 
-def measure(setting: Setting, numbers: Sequence[int], limit: int) -> list[Figure]:
+def measure(setting: Setting) -> list[Figure]:
+    with suites.suite(setting) as suite:
+        return _measure(setting, suite, setting.memory << 20)
+
+
+def _measure(setting: Setting, suite: suites.Suite, limit: int) -> list[Figure]:
     warehouse = setting.scratch / "limits"
     limited: list[str | Path] = ["--memory-limit", str(limit), "--spill-dir", setting.scratch / "spill"]
-    for table in tpch.TABLES:
-        calve.cli("ingest", *setting.calve_options(warehouse), *limited, "--create", table, setting.data / table)
-    works = {f"TPC-H, {len(numbers)} queries": _queries(setting, numbers), **_large_joins(setting, limit)}
+    works: dict[str, Work] = {suite.name: partial(_queries, suite), **_large_joins(setting, limit)}
+    suites.load(suite, *setting.calve_options(warehouse), *limited)
 
     @contextmanager
     def alone() -> Iterator[list[calve.Server]]:
@@ -38,22 +42,7 @@ def measure(setting: Setting, numbers: Sequence[int], limit: int) -> list[Figure
     with services.etcd(setting.scratch) as etcd:
         calve.cli("backup", setting.scratch / "backup", "--warehouse", warehouse)
         calve.cli("restore", setting.scratch / "backup", "--etcd", etcd)
-
-        @contextmanager
-        def cluster() -> Iterator[list[calve.Server]]:
-            worker: list[str | Path] = ["worker", "--threads", str(max(1, setting.threads // 2))]
-            commands: list[list[str | Path]] = [["coordinator", "--warehouse", warehouse], worker, worker]
-            with ExitStack() as stack:
-                servers = [
-                    stack.enter_context(calve.server(*each, "--etcd", etcd, *limited, log=setting.scratch / f"{n}.log"))
-                    for n, each in enumerate(commands)
-                ]
-                yield servers
-                # They leave the directory only if they are asked to stop.
-                for server in servers:
-                    server.process.terminate()
-                    server.process.wait()
-
+        cluster = partial(calve.nodes, etcd, warehouse, setting.scratch, 2, max(1, setting.threads // 2), *limited)
         rows += [_run(name, "two workers", cluster, work) for name, work in works.items()]
     print_table(
         f"With a memory limit of {mebibytes(limit)} MiB on each process",
@@ -74,25 +63,13 @@ def _run(
         work(session)
         seconds = time.perf_counter() - started
         spilled = sum(int(server.counter("calve_join_spilled_bytes_total")) for server in servers)
-        return name, on, seconds, spilled, max(map(_peak_memory, servers))
+        return name, on, seconds, spilled, max(server.peak_memory() for server in servers)
 
 
-def _peak_memory(server: calve.Server) -> int:
-    [kibibytes] = re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{server.process.pid}/status").read_text())
-    return int(kibibytes) * 1024
-
-
-def _queries(setting: Setting, numbers: Sequence[int]) -> Work:
-    with setting.duckdb() as duck:
-        texts = tpch.queries(duck)
-        expected = answers(duck, setting.data, {number: texts[number] for number in numbers})
-
-    def work(session: calve.Session) -> None:
-        for number in numbers:
-            if difference := tpch.difference(session.query(texts[number]), expected[number]):
-                raise WrongAnswerError(f"query {number}: {difference}")
-
-    return work
+def _queries(suite: suites.Suite, session: calve.Session) -> None:
+    for number, question in suite.questions.items():
+        if difference := question.difference(session.query(question.text)):
+            raise WrongAnswerError(f"query {number}: {difference}")
 
 
 def _large_joins(setting: Setting, limit: int) -> dict[str, Work]:

@@ -5,15 +5,31 @@ from pathlib import Path
 
 import duckdb
 
-from harness import duck
+from harness import duck, tpch
 
 
 @dataclass(frozen=True)
 class Setting:
-    data: Path
+    """The options that `--help` describes."""
+
+    # Holds generated data from run to run.
+    kept: Path
+    # Empty when a part starts.
     scratch: Path
+    scale: float
     threads: int
     runs: int
+    queries: tuple[int, ...]
+    commits: int
+    files: int
+    workers: int
+    patience: int
+    memory: int
+
+    @property
+    def data(self) -> Path:
+        """The files of TPC-H."""
+        return tpch.generate(self.kept, self.scale)
 
     def duckdb(self) -> duckdb.DuckDBPyConnection:
         connection = duck.connect(self.scratch / "duckdb")

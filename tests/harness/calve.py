@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import urllib.request
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ from adbc_driver_flightsql import dbapi
 
 from harness import services
 from harness.process import environment, service
+from harness.waiting import until
 
 
 def binary() -> Path:
@@ -135,6 +137,16 @@ class Server:
             raise LookupError(f"{self.http}/metrics has no {name}")
         return sum(values)
 
+    def cpu_seconds(self) -> float:
+        """Of all its threads so far. Like `peak_memory`, it needs Linux."""
+        user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    def peak_memory(self) -> int:
+        """The most bytes that were resident."""
+        [kibibytes] = re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{self.process.pid}/status").read_text())
+        return int(kibibytes) * 1024
+
 
 @contextmanager
 def server(*args: str | Path, log: Path, env: Mapping[str, str] | None = None) -> Iterator[Server]:
@@ -150,6 +162,35 @@ def server(*args: str | Path, log: Path, env: Mapping[str, str] | None = None) -
         url, web = ("grpc+tls", "https") if "--tls-cert" in args else ("grpc", "http")
         password = (env or {}).get("CALVE_ADMIN_PASSWORD")
         yield Server(f"{url}://127.0.0.1:{grpc}", f"{web}://127.0.0.1:{http}", log, running.process, password)
+
+
+@contextmanager
+def nodes(
+    etcd: str,
+    warehouse: str | Path,
+    logs: Path,
+    workers: int,
+    threads: int,
+    *options: str | Path,
+    env: Mapping[str, str] | None = None,
+) -> Iterator[list[Server]]:
+    """Runs a coordinator, which comes first, and workers, each with `threads` threads and `options`."""
+    coordinator: list[str | Path] = ["coordinator", "--warehouse", warehouse]
+    worker: list[str | Path] = ["worker"]
+    shared = ["--etcd", etcd, "--threads", str(threads), *options]
+    with ExitStack() as stack:
+        servers = [
+            stack.enter_context(server(*role, *shared, log=logs / f"node-{n}.log", env=env))
+            for n, role in enumerate([coordinator] + [worker] * workers)
+        ]
+        with servers[0].session() as session:
+            until("the workers to be listed", lambda: len(session.rows("SHOW WORKERS")) == workers)
+        yield servers
+        # Workers leave the list at once only if they are asked to stop.
+        for each in servers:
+            each.process.terminate()
+        for each in servers:
+            each.process.wait()
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,11 @@ def connect(folder: Path) -> duckdb.DuckDBPyConnection:
         }
     )
     for name in ("avro", "httpfs", "iceberg", "tpch"):
-        import_extension(name, con=connection)
-        connection.load_extension(name)
+        load(connection, name)
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     return connection
+
+
+def load(connection: duckdb.DuckDBPyConnection, extension: str) -> None:
+    import_extension(extension, con=connection)
+    connection.load_extension(extension)

@@ -1,6 +1,8 @@
 """Clients of Calve's REST catalog: bare HTTP, PyIceberg, Spark and DuckDB."""
 
 import uuid
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -34,6 +36,12 @@ class Client:
         if not response.ok:
             raise RuntimeError(f"{request} gave {response.status_code}: {response.text}")
         return response.json() if response.content else None
+
+
+def register(server: Server, locations: Mapping[str, str | Path]) -> None:
+    """Adds existing tables to `main.public`, each by its name and its metadata file."""
+    for name, location in locations.items():
+        Client(server).ok("POST namespaces/public/register", {"name": name, "metadata-location": str(location)})
 
 
 def pyiceberg(server: Server, database: str, **properties: str) -> RestCatalog:

@@ -62,5 +62,10 @@ def connect(
         yield client
 
 
+def register(connection: Any, name: str, metadata: Path) -> None:
+    call = f"CALL system.register_table('peers', '{name}', 'file://{metadata.parent.parent}', '{metadata.name}')"
+    connection.cursor().execute(call).fetchall()
+
+
 def _write_properties(path: Path, properties: dict[str, str]) -> None:
     path.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))

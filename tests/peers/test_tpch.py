@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import tpch
+from harness import answers, tpch
 from harness.calve import cli
 
 # Small, yet every query finds rows.
@@ -44,7 +44,7 @@ def assert_shared(amounts):
 def assert_answers(session, question):
     text, expected = question
     assert any(column.null_count < len(column) for column in expected.columns), "the scale is too small to tell"
-    assert tpch.difference(session.query(text), expected) is None
+    assert answers.difference(session.query(text), expected) is None
 
 
 @pytest.fixture(scope="module")

@@ -74,19 +74,9 @@ def write_manifest(
 ) -> dict[str, Any]:
     """Takes entries of one spec and kind of content, with their statuses. Gives what the manifest list says of them."""
     deletes = entries[0][1].file.content != DATA
-    header = {
-        "schema": spec.schema.model_dump_json(),
-        "partition-spec": json.dumps([each.model_dump() for each in spec.spec.fields]),
-        "partition-spec-id": str(spec.spec.spec_id),
-        "format-version": str(version),
-        "content": "deletes" if deletes else "data",
-    }
-    fields = data_file_with_partition(spec.type, version).fields
-    data_file = StructType(*(EQUALITY_IDS if each.name == EQUALITY_IDS.name else each for each in fields))
-    schema = manifest_entry_schema_with_data_file(version, data_file)
     names = [each.name for each in spec.spec.fields]
     records = [_record(status, entry, names) for status, entry in entries]
-    formats.write_avro(path, "manifest_entry", schema, records, header, block_records)
+    write_entries(path, version, spec, records, deletes=deletes, block_records=block_records)
 
     listed = {
         "manifest_path": str(path),
@@ -103,6 +93,28 @@ def write_manifest(
         counts = [entry.file.records for status, entry in entries if status == wanted]
         listed |= {f"{name}_files_count": len(counts), f"{name}_rows_count": sum(counts)}
     return listed
+
+
+def write_entries(
+    path: Path,
+    version: TableVersion,
+    spec: Spec,
+    records: Sequence[Mapping[str, Any]],
+    *,
+    deletes: bool,
+    block_records: int = formats.AVRO_BLOCK_RECORDS,
+) -> None:
+    header = {
+        "schema": spec.schema.model_dump_json(),
+        "partition-spec": json.dumps([each.model_dump() for each in spec.spec.fields]),
+        "partition-spec-id": str(spec.spec.spec_id),
+        "format-version": str(version),
+        "content": "deletes" if deletes else "data",
+    }
+    fields = data_file_with_partition(spec.type, version).fields
+    data_file = StructType(*(EQUALITY_IDS if each.name == EQUALITY_IDS.name else each for each in fields))
+    schema = manifest_entry_schema_with_data_file(version, data_file)
+    formats.write_avro(path, "manifest_entry", schema, records, header, block_records)
 
 
 def write_list(path: Path, version: TableVersion, manifests: Sequence[Mapping[str, Any]], block_records: int) -> None:
