@@ -17,6 +17,7 @@ mod semantics;
 mod session;
 mod statements;
 mod table;
+mod walk;
 
 pub use change::statement::Counts;
 pub use change::{Load, Replace};

@@ -5,12 +5,13 @@ use std::ops::{ControlFlow, Range};
 use calve_catalog::Ident;
 use datafusion::sql::sqlparser::ast::{
     self, Expr, Join, JoinConstraint, JoinOperator, LimitClause, OrderBy, OrderByKind, Query, SelectItem, SetExpr,
-    TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
+    TableFactor, TableWithJoins, Value, VisitorMut,
 };
 
 use super::{FILE, POSITION, RAW};
 use crate::parse::{Change, Rows, When, ident};
 use crate::query::syntax::{self, alias, derived, exact, table};
+use crate::walk::{visit_expressions, walk_mut};
 use crate::{Error, Result};
 
 /// A column that is true in the source's rows, and so null where a join found none.
@@ -102,7 +103,7 @@ impl<'a> Items<'a> {
 /// ORDER BY may stand for any item.
 pub(super) fn leak(query: &Query) -> Option<&'static str> {
     let mut places = 0;
-    let _: ControlFlow<()> = ast::visit_expressions(query, |part| {
+    let _: ControlFlow<()> = visit_expressions(query, |part| {
         let names = match part {
             Expr::Identifier(name) => std::slice::from_ref(name),
             Expr::CompoundIdentifier(names) => names,
@@ -169,7 +170,7 @@ pub(super) fn qualify(query: &mut Query, change: &Change, when: When, items: Ran
     let SetExpr::Select(select) = query.body.as_mut() else { return };
     let side = if when == When::NotMatched { source_name(change) } else { target_name(change) };
     for item in select.projection.iter_mut().take(items.end).skip(items.start) {
-        let _ = item.visit(&mut Qualifier { side: &side, columns, depth: 0 });
+        let _ = walk_mut(item, &mut Qualifier { side: &side, columns, depth: 0 });
     }
 }
 

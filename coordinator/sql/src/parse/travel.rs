@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use super::cursor::parser;
+use crate::walk::walk_mut;
 use crate::{Error, Result};
 
 /// The clauses that have no table yet, by where the name or alias before them starts.
@@ -49,7 +50,7 @@ impl Clauses {
     }
 
     pub(super) fn give_to(&mut self, part: &mut impl VisitMut) -> Result<()> {
-        if self.0.is_empty() { Ok(()) } else { part.visit(self).break_value().map_or(Ok(()), Err) }
+        if self.0.is_empty() { Ok(()) } else { walk_mut(part, self).break_value().map_or(Ok(()), Err) }
     }
 
     pub(super) fn after(&mut self, name: Location) -> Option<TableVersion> {

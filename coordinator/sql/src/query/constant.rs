@@ -8,10 +8,11 @@ use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, cast};
 use datafusion::physical_expr::create_physical_expr;
-use datafusion::sql::sqlparser::ast::{self, Value, visit_expressions};
+use datafusion::sql::sqlparser::ast::{self, Value};
 
 use super::provider::Provider;
 use super::{Planner, context, literals, sql_to_rel};
+use crate::walk::visit_expressions;
 use crate::{Error, Result, semantics};
 
 /// A value that is not null.

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use calve_iceberg::{Field, FormatVersion, reserved};
 use datafusion::sql::sqlparser::ast::{
     ExcludeSelectItem, Expr, Ident, JoinOperator, ObjectName, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, TableWithJoins, Visit, VisitorMut, visit_expressions,
+    SelectItemQualifiedWildcardKind, TableWithJoins, Visit, VisitorMut,
 };
 use itertools::Itertools;
 
@@ -18,6 +18,7 @@ use super::scope::{Relation, Scopes};
 use super::tables::Tables;
 use super::{flow, visit};
 use crate::parse::ident;
+use crate::walk::visit_expressions;
 use crate::{Error, Result};
 
 /// The hidden columns that a query names, by the number of the mention that has them.

@@ -8,10 +8,11 @@ use std::ops::ControlFlow;
 
 use arrow::datatypes::Fields;
 use datafusion::sql::sqlparser::ast::{
-    Distinct, Expr, Ident, OrderBy, OrderByKind, Query, Select, SelectItem, SetExpr, VisitMut, VisitorMut,
+    Distinct, Expr, Ident, OrderBy, OrderByKind, Query, Select, SelectItem, SetExpr, VisitorMut,
 };
 
 use crate::parse::ident;
+use crate::walk::walk_mut;
 
 /// One for each item of the outermost select list; none for an item that may stand for several columns.
 pub(super) struct Labels(Vec<Option<String>>);
@@ -38,7 +39,7 @@ pub(super) fn label(query: &mut Query) -> Labels {
 }
 
 pub(super) fn make_all_unique(query: &mut Query) {
-    let _ = query.visit(&mut Unique);
+    let _ = walk_mut(query, &mut Unique);
 }
 
 /// The select list that names a query's columns, if one does.

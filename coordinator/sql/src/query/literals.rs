@@ -4,13 +4,14 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     CastKind, DataType, ExactNumberInfo, Expr, FunctionArg, FunctionArguments, Query, SetExpr, TypedString,
-    UnaryOperator, Value, VisitMut, VisitorMut, visit_expressions_mut,
+    UnaryOperator, Value, VisitMut, VisitorMut,
 };
 use itertools::Itertools;
 
 use super::syntax::text_of;
 use crate::semantics::needs_nanos;
 use crate::session::UTC;
+use crate::walk::{visit_expressions_mut, walk_mut};
 
 pub(super) fn settle_types(syntax: &mut impl VisitMut, time_zone: &str) {
     let text = |text: &str| Expr::value(Value::SingleQuotedString(text.to_owned()));
@@ -70,7 +71,7 @@ pub(super) fn unquote_numbers(query: &mut Query) {
             ControlFlow::Continue(())
         }
     }
-    let _ = (query.with.visit(&mut Lists), query.body.visit(&mut Lists));
+    let _ = (walk_mut(&mut query.with, &mut Lists), walk_mut(&mut query.body, &mut Lists));
 }
 
 fn is_number(expr: &Expr) -> bool {

@@ -47,6 +47,8 @@ use nesting::Nesting;
 use provider::Provider;
 use tables::Tables;
 
+use crate::walk::walk_mut;
+
 pub(crate) use constant::plan_constant;
 pub(crate) use dialect::is_built_in;
 pub(crate) use dialect::routines::check as check_function;
@@ -223,7 +225,7 @@ fn context(types: Option<SchemaRef>) -> PlannerContext {
 
 /// Runs a visitor that stops at its first error.
 fn visit<V: ast::VisitorMut<Break = crate::Error>>(syntax: &mut impl VisitMut, visitor: &mut V) -> Result<()> {
-    VisitMut::visit(syntax, visitor).break_value().map_or(Ok(()), Err)
+    walk_mut(syntax, visitor).break_value().map_or(Ok(()), Err)
 }
 
 fn flow(result: Result<()>) -> std::ops::ControlFlow<crate::Error> {

@@ -4,10 +4,12 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::BinaryOperator::{And, Or};
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query, UnaryOperator, Value, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query, UnaryOperator, Value, VisitorMut};
+
+use crate::walk::walk_mut;
 
 pub(super) fn mend(query: &mut Query) {
-    let _ = query.visit(&mut Conditions);
+    let _ = walk_mut(query, &mut Conditions);
 }
 
 pub(super) fn is_misread(expr: &Expr) -> bool {

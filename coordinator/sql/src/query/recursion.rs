@@ -5,16 +5,17 @@ use std::ops::ControlFlow;
 
 use calve_catalog::ErrorKind;
 use datafusion::sql::sqlparser::ast::{
-    Cte, Ident, ObjectName, Query, SetExpr, SetOperator, Visit, VisitMut, VisitorMut, visit_relations,
+    Cte, Ident, ObjectName, Query, SetExpr, SetOperator, Visit, Visitor, VisitorMut,
 };
 
 use super::Planner;
 use crate::Result;
 use crate::parse::{Name, ident};
+use crate::walk::{walk, walk_mut};
 
 pub(super) async fn mark(planner: &Planner<'_>, query: &mut Query) -> Result<()> {
     let mut withs = Withs { candidates: Vec::new(), recursive: HashSet::new() };
-    let _ = VisitMut::visit(query, &mut withs);
+    let _ = walk_mut(query, &mut withs);
     for name in std::mem::take(&mut withs.candidates) {
         let path = planner.session.table(&Name(vec![ident(&name)]))?;
         match planner.view.table_info(&path).await {
@@ -26,7 +27,7 @@ pub(super) async fn mark(planner: &Planner<'_>, query: &mut Query) -> Result<()>
         }
     }
     if !withs.recursive.is_empty() {
-        let _ = VisitMut::visit(query, &mut withs);
+        let _ = walk_mut(query, &mut withs);
     }
     Ok(())
 }
@@ -37,12 +38,18 @@ struct Withs {
 }
 
 fn reads(syntax: &impl Visit, cte: &Cte) -> bool {
-    let is_own = |name: &ObjectName| match name.0.as_slice() {
-        [only] => only.as_ident().is_some_and(|only| ident(only).stored() == ident(&cte.alias.name).stored()),
-        _ => false,
-    };
-    visit_relations(syntax, |name| if is_own(name) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        .is_break()
+    struct Search(String);
+    impl Visitor for Search {
+        type Break = ();
+
+        fn pre_visit_relation(&mut self, name: &ObjectName) -> ControlFlow<()> {
+            match name.0.as_slice() {
+                [only] if only.as_ident().is_some_and(|only| ident(only).stored() == self.0) => ControlFlow::Break(()),
+                _ => ControlFlow::Continue(()),
+            }
+        }
+    }
+    walk(syntax, &mut Search(ident(&cte.alias.name).stored())).is_break()
 }
 
 fn has_step(cte: &Cte) -> bool {

@@ -3,11 +3,12 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Query, Value, visit_expressions_mut,
+    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Query, Value,
 };
 
 use crate::parse::ident;
 use crate::semantics::OF_COLUMNS;
+use crate::walk::visit_expressions_mut;
 
 pub(super) fn spell_out(query: &mut Query) {
     let _ = visit_expressions_mut(query, |expr| {

@@ -6,7 +6,6 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments,
     Ident, Query, Select, SetExpr, TableAlias, TableFactor, Value, Visit, VisitMut, Visitor, VisitorMut,
-    visit_expressions,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -14,6 +13,7 @@ use itertools::Itertools;
 
 use crate::parse::ident;
 use crate::query::{flow, survey, visit};
+use crate::walk::{visit_expressions, walk};
 use crate::{Error, Result};
 
 /// Limits on an expression that is written out more than once, which doubles it at each level of nesting.
@@ -99,7 +99,7 @@ pub(crate) fn check_size(syntax: &impl Visit) -> Result<()> {
             ControlFlow::Continue(())
         }
     }
-    syntax.visit(&mut Size { parts: 0, depth: 0 }).continue_value().ok_or_else(|| {
+    walk(syntax, &mut Size { parts: 0, depth: 0 }).continue_value().ok_or_else(|| {
         Error::TooLarge(format!(
             "an expression that is used several times has more than {MOST_COPIED_PARTS} parts or {MOST_COPIED_DEPTH} \
              levels, with its functions and aliases written out; compute it in a subquery"

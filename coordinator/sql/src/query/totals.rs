@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
-    FunctionArguments, NullTreatment, Query, Value, visit_expressions_mut,
+    FunctionArguments, NullTreatment, Query, Value,
 };
 use itertools::Itertools;
 
@@ -12,6 +12,7 @@ use super::flow;
 use super::syntax::{self, arguments_of, name_of, set_arguments};
 use crate::parse::ident;
 use crate::semantics::{COUNTED, QUALIFIER_SEPARATOR};
+use crate::walk::visit_expressions_mut;
 use crate::{Error, Result};
 
 pub(super) fn spell_out(query: &mut Query) -> Result<()> {

@@ -6,13 +6,14 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
-    JoinConstraint, JsonPathElem, Query, Select, UnaryOperator, Value, VisitMut, VisitorMut,
+    JoinConstraint, JsonPathElem, Query, Select, UnaryOperator, Value, VisitorMut,
 };
 use itertools::Itertools;
 
 use super::syntax::{arguments_of, call, name_of, number_of, set_arguments, text, text_of};
 use super::using::constraint;
 use crate::semantics::{AS_BOOLEAN, AS_DOUBLE, AS_STRING, STEP, TYPED};
+use crate::walk::walk_mut;
 
 /// The functions that take each variant among their arguments as one type.
 const ARGUMENTS: [(&str, &str); 2] = [
@@ -24,7 +25,7 @@ const ARGUMENTS: [(&str, &str); 2] = [
 ];
 
 pub(super) fn mark(query: &mut Query) {
-    let _ = query.visit(&mut Marker);
+    let _ = walk_mut(query, &mut Marker);
 }
 
 fn take(expr: &mut Expr) -> Expr {

@@ -4,9 +4,7 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use datafusion::execution::SessionState;
-use datafusion::sql::sqlparser::ast::{
-    Expr, Query, Select, SelectItem, TableFactor, VisitorMut, visit_expressions_mut,
-};
+use datafusion::sql::sqlparser::ast::{Expr, Query, Select, SelectItem, TableFactor, VisitorMut};
 use itertools::Itertools;
 
 use super::Budget;
@@ -16,6 +14,7 @@ use crate::query::scope::{Relation, Scope, Scopes, alias_of};
 use crate::query::syntax::{contains, exact, fold_path, is_subquery, is_volatile, name_of};
 use crate::query::tables::Tables;
 use crate::query::{flow, visit};
+use crate::walk::visit_expressions_mut;
 use crate::{Error, Result};
 
 pub(in crate::query) fn write_out(

@@ -3,9 +3,10 @@
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use datafusion::sql::sqlparser::ast::{Expr, Visit, visit_expressions};
+use datafusion::sql::sqlparser::ast::{Expr, Visit};
 
 use crate::query::syntax::check_copy;
+use crate::walk::visit_expressions;
 use crate::{Error, Result};
 
 const PARTS: usize = 10_000;

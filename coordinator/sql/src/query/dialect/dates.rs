@@ -3,14 +3,13 @@
 use std::ops::ControlFlow;
 
 use calve_worker::functions::DatePart;
-use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, VisitMut, visit_expressions_mut,
-};
+use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments, VisitMut};
 
 use super::expressions::typed;
 use super::spellings::{is_among, synonym};
 use crate::query::syntax::{self, call, name_of, number_of, text, text_of};
 use crate::semantics::needs_nanos;
+use crate::walk::visit_expressions_mut;
 use crate::{Error, Result};
 
 /// The functions that give the part of their own name.

@@ -3,12 +3,11 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Ident, Query, Value, Visit, Visitor, visit_expressions_mut,
-};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Ident, Query, Value, Visitor};
 
 use crate::query::flow;
 use crate::query::syntax::{arguments_of, check_copy, is_volatile, name_of};
+use crate::walk::{visit_expressions_mut, walk};
 use crate::{Error, Result, semantics};
 
 /// Unlike DataFusion's, it also computes the arguments that it does not need.
@@ -46,7 +45,7 @@ fn is_costly_twice(value: &Expr, is_level: fn(&Expr) -> bool) -> bool {
             ControlFlow::Continue(())
         }
     }
-    is_volatile(value) || value.visit(&mut Nesting { is_level, open: 0 }).is_break()
+    is_volatile(value) || walk(value, &mut Nesting { is_level, open: 0 }).is_break()
 }
 
 fn rewrite(expr: &mut Expr) -> Result<()> {

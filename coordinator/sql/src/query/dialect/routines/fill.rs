@@ -3,10 +3,7 @@
 use std::ops::ControlFlow;
 
 use datafusion::execution::SessionState;
-use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, Query, Select, TableFactor, Visit, VisitMut, Visitor, VisitorMut, visit_expressions,
-    visit_expressions_mut,
-};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, Select, TableFactor, Visit, VisitMut, Visitor, VisitorMut};
 use itertools::Itertools;
 
 use super::body::hole;
@@ -16,6 +13,7 @@ use crate::query::scope::Scopes;
 use crate::query::syntax::{self, arguments_of, contains, exact, fold_path, is_subquery, is_volatile, name_of};
 use crate::query::tables::Tables;
 use crate::query::{flow, visit};
+use crate::walk::{visit_expressions, visit_expressions_mut, walk};
 use crate::{Error, Result};
 
 pub(in crate::query) fn fill(query: &mut Query, tables: &Tables, state: &SessionState, budget: &Budget) -> Result<()> {
@@ -82,7 +80,7 @@ pub(super) fn has_aggregate(expr: &Expr, state: &SessionState) -> bool {
             }
         }
     }
-    expr.visit(&mut Search { state, depth: 0 }).is_break()
+    walk(expr, &mut Search { state, depth: 0 }).is_break()
 }
 
 /// Names each subquery in FROM, so that its columns can be told from those of a function's tables.
