@@ -35,13 +35,14 @@ const COUNTERS: [(&str, &str); 7] = [
     ("calve_etcd_failures_total", "Calls that an etcd member failed or did not answer."),
 ];
 
-const GAUGES: [(&str, &str); 10] = [
+const GAUGES: [(&str, &str); 11] = [
     ("calve_statements_running", "Plans that hold a slot, by lane."),
     ("calve_statements_queued", "Plans that wait for a slot, by lane."),
     ("calve_jobs_running", "Jobs that this process runs."),
     ("calve_workers", "Workers that this coordinator knows of."),
     ("calve_worker_tasks", "Stages that this worker runs."),
     ("calve_memory_reserved_bytes", "Memory that operators hold."),
+    ("calve_memory_cached_bytes", "Memory of the columns that are kept decoded."),
     ("calve_memory_limit_bytes", "Memory that they may hold."),
     ("calve_tasks", "Asynchronous tasks that are alive."),
     ("process_resident_memory_bytes", "Resident memory."),
@@ -143,6 +144,7 @@ impl Metrics {
 
     pub(crate) fn render(&self, runtime: &Runtime) -> String {
         gauge!("calve_memory_reserved_bytes").set(runtime.reserved_memory() as f64);
+        gauge!("calve_memory_cached_bytes").set(runtime.cached_memory() as f64);
         gauge!("calve_memory_limit_bytes").set(runtime.limits().memory_limit as f64);
         gauge!("calve_tasks").set(self.runtimes.iter().map(|it| it.metrics().num_alive_tasks()).sum::<usize>() as f64);
         if let Ok(own) = sysinfo::get_current_pid() {

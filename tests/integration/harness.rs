@@ -13,7 +13,7 @@ const READY: &str = "calve: listening on grpc://";
 
 /// `calve ARGS`, without the settings that could point it at the user's own data.
 pub(crate) fn calve(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_calve"));
+    let mut command = Command::new(std::env::var_os("CALVE_BIN").unwrap_or(env!("CARGO_BIN_EXE_calve").into()));
     for (name, _) in env::vars_os() {
         if ["AWS_", "CALVE_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -33,21 +32,17 @@ pub fn fail_when<T, E>(
 /// Makes the operators that multiply rows give way to other tasks. DataFusion yields only where a plan reads its input,
 /// which a cross join may not do for hours. Until then it could not be cancelled, and would have its thread to itself.
 pub(crate) fn with_pauses(plan: Plan) -> datafusion::common::Result<Plan> {
-    let wrap = |node: Plan| {
-        let multiplies = node.is::<CrossJoinExec>()
+    let multiplies = |node: &Plan| {
+        node.is::<CrossJoinExec>()
             || node.is::<NestedLoopJoinExec>()
             || node.is::<HashJoinExec>()
             || node.is::<UnnestExec>()
-            || node.is::<RecursiveQueryExec>();
-        if !multiplies {
-            return Ok(Transformed::no(node));
-        }
-        Ok(Transformed::yes(StandIn::around(node, |this, partition, context| {
-            let batches = pausing(this.node.execute(partition, context)?);
-            Ok(Box::pin(RecordBatchStreamAdapter::new(this.node.schema(), batches)))
-        })))
+            || node.is::<RecursiveQueryExec>()
     };
-    plan.transform_up(wrap).data()
+    StandIn::wherever(plan, multiplies, |this, partition, context| {
+        let batches = pausing(this.node.execute(partition, context)?);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(this.node.schema(), batches)))
+    })
 }
 
 fn pausing<T>(items: impl Stream<Item = T> + Unpin) -> impl Stream<Item = T> {

@@ -6,8 +6,10 @@ pub mod cluster;
 mod codec;
 pub mod compact;
 pub mod functions;
+pub mod integers;
 mod interrupt;
 mod join;
+mod keys;
 mod memory;
 mod outage;
 mod panic;
@@ -25,6 +27,7 @@ pub mod write;
 
 pub use cluster::{ClusterKey, Directory, Registration, Service};
 pub use interrupt::fail_when;
+pub use join::has_integer_keys;
 pub use outage::Outage;
 pub use panic::catch_panics;
 pub use runtime::{Limits, Runtime};

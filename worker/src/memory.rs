@@ -6,10 +6,13 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 
 use datafusion::common::{Result, human_readable_size, resources_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::scan::ColumnCache;
 
 /// The name of a join's build side. It can go to disk, but only while it is being gathered.
 pub(crate) const JOIN: &str = "a join";
@@ -23,6 +26,8 @@ pub(crate) fn least_join_share(limit: usize) -> usize {
 pub(crate) struct Shares {
     limit: usize,
     state: Mutex<State>,
+    /// Lives on what operators leave.
+    pub(crate) columns: Arc<ColumnCache>,
 }
 
 #[derive(Debug, Default)]
@@ -41,7 +46,12 @@ struct State {
 
 impl Shares {
     pub(crate) fn new(limit: usize) -> Self {
-        Self { limit, state: Mutex::default() }
+        Self { limit, state: Mutex::default(), columns: Arc::new(ColumnCache::new(limit)) }
+    }
+
+    fn change(&self, mut state: MutexGuard<State>, consumer: &MemoryConsumer, change: impl Fn(usize) -> usize) {
+        state.change(consumer, change);
+        self.columns.give_way_to(state.fixed + state.yielding);
     }
 }
 
@@ -83,11 +93,11 @@ impl MemoryPool for Shares {
     }
 
     fn grow(&self, reservation: &MemoryReservation, additional: usize) {
-        self.state.lock().change(reservation.consumer(), |held| held + additional);
+        self.change(self.state.lock(), reservation.consumer(), |held| held + additional);
     }
 
     fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
-        self.state.lock().change(reservation.consumer(), |held| held - shrink);
+        self.change(self.state.lock(), reservation.consumer(), |held| held - shrink);
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
@@ -109,7 +119,7 @@ impl MemoryPool for Shares {
         if consumer.can_spill() {
             state.merges.values_mut().for_each(|most| *most = (*most).max(reservation.size() + additional));
         }
-        state.change(consumer, |held| held + additional);
+        self.change(state, consumer, |held| held + additional);
         Ok(())
     }
 
@@ -131,8 +141,6 @@ impl fmt::Display for Shares {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use arrow::array::{Int64Array, RecordBatch};
     use datafusion::execution::runtime_env::RuntimeEnvBuilder;
     use datafusion::prelude::{SessionConfig, SessionContext, col};

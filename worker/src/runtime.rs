@@ -14,7 +14,7 @@ use datafusion_distributed::DistributedExt;
 use crate::cluster::Channels;
 use crate::codec::Codec;
 use crate::memory::Shares;
-use crate::scan::Footers;
+use crate::scan::{ColumnCache, Footers};
 use crate::spill::SpillFolder;
 use crate::{Outage, functions};
 
@@ -34,13 +34,16 @@ pub struct Runtime {
     env: Arc<RuntimeEnv>,
     without_limit: Arc<RuntimeEnv>,
     footers: Footers,
+    columns: Arc<ColumnCache>,
     channels: Channels,
     _spill_folder: Option<Arc<SpillFolder>>,
 }
 
 impl Runtime {
     pub fn new(storage: Storage, limits: Limits) -> Result<Self> {
-        let mut env = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(Shares::new(limits.memory_limit)));
+        let shares = Shares::new(limits.memory_limit);
+        let columns = Arc::clone(&shares.columns);
+        let mut env = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(shares));
         let footers = Footers::new((limits.memory_limit / 16).min(256 << 20));
         let spill_folder = limits.spill_dir.as_deref().map(SpillFolder::claim).transpose()?.map(Arc::new);
         if let Some(folder) = &spill_folder {
@@ -53,6 +56,7 @@ impl Runtime {
             env,
             without_limit,
             footers,
+            columns,
             channels: Channels::default(),
             _spill_folder: spill_folder,
         })
@@ -75,6 +79,11 @@ impl Runtime {
     /// The bytes that operators hold now.
     pub fn reserved_memory(&self) -> usize {
         self.env.memory_pool.reserved()
+    }
+
+    /// The bytes of the columns that are kept decoded.
+    pub fn cached_memory(&self) -> usize {
+        self.columns.bytes()
     }
 
     pub(crate) fn spill_dir(&self) -> PathBuf {
@@ -107,6 +116,10 @@ impl Runtime {
 
     pub(crate) fn footers(&self) -> &Footers {
         &self.footers
+    }
+
+    pub(crate) fn columns(&self) -> &Arc<ColumnCache> {
+        &self.columns
     }
 
     pub fn channels(&self) -> &Channels {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlan;
@@ -20,11 +19,7 @@ use crate::{Limits, Runtime};
 const KEPT_ROW_BYTES: usize = 2048;
 
 pub(crate) fn with_bounded_sorts(plan: Plan) -> Result<Plan> {
-    let bounded = |node: Plan| match node.is::<SortExec>() {
-        true => Ok(Transformed::yes(StandIn::around(node, execute))),
-        false => Ok(Transformed::no(node)),
-    };
-    plan.transform_up(bounded).data()
+    StandIn::wherever(plan, |node| node.is::<SortExec>(), execute)
 }
 
 fn execute(this: &StandIn, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::empty::EmptyExec;
@@ -34,6 +34,17 @@ impl StandIn {
         run: impl Fn(&Self, usize, Arc<TaskContext>) -> Result<SendableRecordBatchStream> + Send + Sync + 'static,
     ) -> Plan {
         Arc::new(Self { node, metrics: ExecutionPlanMetricsSet::new(), run: Arc::new(run), ready: Mutex::default() })
+    }
+
+    /// Stands in for each of the plan's nodes that `applies` picks.
+    pub(crate) fn wherever(
+        plan: Plan,
+        applies: impl Fn(&Plan) -> bool,
+        run: fn(&Self, usize, Arc<TaskContext>) -> Result<SendableRecordBatchStream>,
+    ) -> Result<Plan> {
+        let wrap =
+            |node| Ok(if applies(&node) { Transformed::yes(Self::around(node, run)) } else { Transformed::no(node) });
+        plan.transform_up(wrap).data()
     }
 
     /// Gives `streams` as the node's partitions, once.

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::{concat_batches, partition};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
@@ -24,11 +23,7 @@ use crate::stand_in::{Plan, RECOMPUTE, StandIn};
 const SLICE_ROWS: usize = 8192;
 
 pub(crate) fn with_sliced_windows(plan: Plan) -> Result<Plan> {
-    let sliced = |node: Plan| match node.is::<WindowAggExec>() {
-        true => Ok(Transformed::yes(StandIn::around(node, execute))),
-        false => Ok(Transformed::no(node)),
-    };
-    plan.transform_up(sliced).data()
+    StandIn::wherever(plan, |node| node.is::<WindowAggExec>(), execute)
 }
 
 fn execute(this: &StandIn, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {

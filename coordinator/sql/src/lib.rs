@@ -7,6 +7,7 @@ mod change;
 mod engine;
 mod error;
 mod inspect;
+mod optimize;
 mod parse;
 mod query;
 mod result;

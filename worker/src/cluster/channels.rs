@@ -45,11 +45,8 @@ impl Channels {
         let ask = async { self.get_worker_client_for_url(url).await?.get_worker_info(GetWorkerInfoRequest {}).await };
         matches!(tokio::time::timeout(2 * CONNECT_TIMEOUT, ask).await, Ok(Ok(_)))
     }
-}
 
-#[async_trait]
-impl ChannelResolver for Channels {
-    async fn get_worker_client_for_url(&self, url: &Url) -> Result<Box<dyn WorkerChannel>> {
+    pub(super) fn to(&self, url: &Url) -> Result<BoxCloneSyncChannel> {
         let (key, tls) = self.cluster.get().ok_or_else(|| internal_datafusion_err!("this process is in no cluster"))?;
         // Streams that wait for their consumer keep their part of the connection's window. Were that used up, the
         // streams that the consumer is waiting for would stall, so only each stream's own window is a limit.
@@ -78,6 +75,13 @@ impl ChannelResolver for Channels {
                 }))
             })
         });
-        Ok(create_worker_client(BoxCloneSyncChannel::new(counted)))
+        Ok(BoxCloneSyncChannel::new(counted))
+    }
+}
+
+#[async_trait]
+impl ChannelResolver for Channels {
+    async fn get_worker_client_for_url(&self, url: &Url) -> Result<Box<dyn WorkerChannel>> {
+        self.to(url).map(create_worker_client)
     }
 }

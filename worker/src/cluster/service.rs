@@ -8,6 +8,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
 use calve_proto::plan::Context;
+use calve_proto::plan::relay_server::RelayServer;
 use calve_storage::Marker;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::execution::SessionState;
@@ -30,11 +31,12 @@ use uuid::Uuid;
 
 use super::ClusterKey;
 use super::guard::guard;
+use super::relay::{Inbox, MOST_MESSAGE_BYTES, Relay};
 use super::stages::{ENDED, Stages};
 use crate::{Outage, Runtime, external, ready_to_run};
 
 /// Rises whenever a plan gains something that an older worker would ignore, as protocol buffers let it.
-pub const PLAN_VERSION: u32 = 4;
+pub const PLAN_VERSION: u32 = 5;
 
 /// How long a worker trusts the marker that it last found.
 const RECHECK_MARKER: Duration = Duration::from_mins(1);
@@ -58,13 +60,15 @@ pub struct Service {
     verified: Cache<String, Marker>,
     /// The warehouse of the newest plan, and the marker that belongs there.
     expected: Mutex<Option<(String, Marker)>>,
+    inbox: Inbox,
     pub stages: Stages,
 }
 
 impl Service {
     pub fn new(runtime: Runtime) -> Arc<Self> {
         let verified = Cache::builder().time_to_live(RECHECK_MARKER).build();
-        Arc::new(Self { runtime, verified, expected: Mutex::default(), stages: Stages::default() })
+        let inbox = Inbox::new((runtime.limits().memory_limit / 16).min(64 << 20));
+        Arc::new(Self { runtime, verified, inbox, expected: Mutex::default(), stages: Stages::default() })
     }
 
     pub fn routes(self: &Arc<Self>, key: ClusterKey) -> Routes {
@@ -72,7 +76,10 @@ impl Service {
         let worker = Worker::from_session_builder(move |query| Arc::clone(&this).open(query));
         tokio::spawn(release_ended_plans(worker.clone()));
         let server = worker.with_version(env!("CARGO_PKG_VERSION")).into_worker_server();
-        Routes::new(InterceptedService::new(Followed(server, self.stages.clone()), move |request| key.check(request)))
+        let relay = RelayServer::new(self.inbox.clone()).max_decoding_message_size(MOST_MESSAGE_BYTES);
+        let check = move |request| key.check(request);
+        Routes::new(InterceptedService::new(Followed(server, self.stages.clone()), check.clone()))
+            .add_service(InterceptedService::new(relay, check))
     }
 
     /// A worker learns of the warehouse from its first plan, and until then has none to check.
@@ -91,7 +98,8 @@ impl Service {
         }
 
         // A worker that sees another disk or bucket under the same name would write files that no one else can read.
-        let expected = (context.warehouse, Marker { catalog_id: context.catalog_id, epoch: context.epoch });
+        let expected =
+            (context.warehouse.clone(), Marker { catalog_id: context.catalog_id.clone(), epoch: context.epoch });
         if self.verified.get(&expected.0).as_ref() != Some(&expected.1) {
             *self.expected.lock() = Some(expected.clone());
             let verified = Marker::verify(self.runtime.storage(), &expected.0, &expected.1).await;
@@ -100,10 +108,12 @@ impl Service {
             self.verified.insert(expected.0, expected.1);
         }
 
-        let builder = self.runtime.configure(query.builder, &context.time_zone);
+        let mut builder = self.runtime.configure(query.builder, &context.time_zone);
+        let relay = Arc::new(Relay { context, inbox: self.inbox.clone(), channels: self.runtime.channels().clone() });
+        builder.config().get_or_insert_default().set_extension(Arc::clone(&relay));
         let ended = ENDED.try_with(CancellationToken::clone).unwrap_or_default();
         let prepare = move |event: WorkerPlanRewriteEvent| {
-            Ok(WorkerPlanRewriteEventResponse::new(guard(ready_to_run(event.plan)?, &ended)?))
+            Ok(WorkerPlanRewriteEventResponse::new(guard(ready_to_run(relay.with_waiting(event.plan)?)?, &ended)?))
         };
         Ok(builder.with_distributed_worker_plan_rewrite_handler(prepare).build())
     }

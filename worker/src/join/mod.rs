@@ -15,9 +15,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
-use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use datafusion::common::{DataFusionError, NullEquality, Result, internal_datafusion_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
@@ -30,22 +29,29 @@ use futures::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::sync::oneshot;
 
 use self::buckets::Buckets;
+use crate::cluster::Outbox;
+use crate::integers::is_integral;
 use crate::memory::JOIN;
 use crate::stand_in::{Plan, StandIn};
-use crate::{Runtime, external};
+use crate::{Runtime, external, keys};
 
 type Rows = SendableRecordBatchStream;
+type Held = (Vec<RecordBatch>, MemoryReservation);
 
 /// What a hash table takes for each row, when it is at its emptiest.
 const TABLE_BYTES_PER_ROW: usize = 44;
 
 pub(crate) fn with_spilling_joins(plan: Plan) -> Result<Plan> {
-    let spilling = |node: Plan| match node.downcast_ref::<HashJoinExec>() {
-        // NOT IN depends on a null anywhere on the other side, and so cannot be taken apart by key.
-        Some(join) if !join.null_aware => Ok(Transformed::yes(StandIn::around(node, execute))),
-        _ => Ok(Transformed::no(node)),
-    };
-    plan.transform_up(spilling).data()
+    // NOT IN depends on a null anywhere on the other side, and so cannot be taken apart by key.
+    StandIn::wherever(plan, |node| node.downcast_ref::<HashJoinExec>().is_some_and(|join| !join.null_aware), execute)
+}
+
+/// Whether the join's keys can be held as sets of numbers.
+pub fn has_integer_keys(join: &HashJoinExec) -> bool {
+    let (left, right) = (join.left().schema(), join.right().schema());
+    let mut types = join.on().iter().map(|(one, other)| one.data_type(&left).ok().zip(other.data_type(&right).ok()));
+    join.null_equality() == NullEquality::NullEqualsNothing
+        && types.all(|types| types.is_some_and(|(one, other)| one == other && is_integral(&one)))
 }
 
 fn execute(this: &StandIn, partition: usize, context: Arc<TaskContext>) -> Result<Rows> {
@@ -90,7 +96,8 @@ impl Join {
         let schema = self.planned.schema();
         // A stream that nobody wants any more is dropped, which tells the other partitions not to wait for it.
         let hand_out = |streams: Vec<Rows>| senders.into_iter().zip(streams).for_each(|(to, it)| _ = to.send(it));
-        let built = self.build(left, right).map_ok(hand_out).map_err(Arc::new).boxed().shared();
+        let outbox = Outbox::of(&self.planned, &self.context);
+        let built = self.build(left, right, outbox).map_ok(hand_out).map_err(Arc::new).boxed().shared();
         let once_built = |receiver: oneshot::Receiver<Rows>| {
             let stream = built.clone().map_err(DataFusionError::Shared).and_then(|()| receiver.map_err(external));
             rows(&schema, stream.try_flatten_stream())
@@ -98,7 +105,7 @@ impl Join {
         Ok(receivers.into_iter().map(once_built).collect())
     }
 
-    async fn build(self: Arc<Self>, left: Vec<Rows>, right: Vec<Rows>) -> Result<Vec<Rows>> {
+    async fn build(self: Arc<Self>, left: Vec<Rows>, right: Vec<Rows>, outbox: Option<Outbox>) -> Result<Vec<Rows>> {
         let (memory, overflowed) = (self.reserve(JOIN), Arc::new(AtomicBool::new(false)));
         let gather = |input| {
             let task = SpawnedTask::spawn(Arc::clone(&self).gather(input, memory.new_empty(), Arc::clone(&overflowed)));
@@ -112,7 +119,7 @@ impl Join {
                 Gathered::Spilled(buckets) => spilled.push(buckets),
             }
         }
-        if spilled.is_empty() { self.in_memory(held, right) } else { Ok(self.in_passes(spilled, right)) }
+        if spilled.is_empty() { self.in_memory(held, right, outbox) } else { Ok(self.in_passes(spilled, right)) }
     }
 
     async fn gather(
@@ -134,7 +141,13 @@ impl Join {
         Ok(Gathered::Held(batches, memory))
     }
 
-    fn in_memory(&self, left: Vec<(Vec<RecordBatch>, MemoryReservation)>, right: Vec<Rows>) -> Result<Vec<Rows>> {
+    fn in_memory(&self, left: Vec<Held>, right: Vec<Rows>, outbox: Option<Outbox>) -> Result<Vec<Rows>> {
+        let dynamic = self.planned.dynamic_expressions_produced().pop();
+        let dynamic = dynamic.and_then(|it| (it as Arc<dyn Any + Send + Sync>).downcast().ok());
+        let dynamic = match dynamic {
+            Some(filter) if !self.publish_keys(&filter, &left, outbox)? => Some(filter),
+            _ => None,
+        };
         let replay = |(batches, memory)| (self.replay(batches), Arc::new(memory));
         let (left, memory): (Vec<_>, Vec<_>) = left.into_iter().map(replay).unzip();
         let partitions = 0..right.len();
@@ -142,15 +155,37 @@ impl Join {
         let sides = sides.map(|(side, streams)| StandIn::giving(Arc::clone(side), streams));
         // With a state of its own, the hash table goes with the streams, though a worker may keep the plan longer.
         let mut join = self.planned.builder().reset_state().with_new_children(sides.into())?.build()?;
-        for filter in self.planned.dynamic_expressions_produced() {
-            if let Ok(filter) = (filter as Arc<dyn Any + Send + Sync>).downcast::<DynamicFilterPhysicalExpr>() {
-                join = join.with_dynamic_filter_expr(filter)?;
-            }
+        if let Some(filter) = dynamic {
+            join = join.with_dynamic_filter_expr(filter)?;
         }
         let run = |(partition, memory)| Ok(holding(join.execute(partition, Arc::clone(&self.unaccounted))?, memory));
         let streams = partitions.zip(memory.into_iter().cycle()).map(run).collect();
         self.show_metrics_of(&join);
         streams
+    }
+
+    /// Tells the scans beneath the probe side which keys have a match. Says whether it could.
+    fn publish_keys(
+        &self,
+        dynamic: &Arc<DynamicFilterPhysicalExpr>,
+        left: &[Held],
+        outbox: Option<Outbox>,
+    ) -> Result<bool> {
+        if !has_integer_keys(&self.planned) {
+            return Ok(false);
+        }
+        let batches = || left.iter().flat_map(|(batches, _)| batches);
+        let (built, probed): (Vec<_>, Vec<_>) = self.planned.on().iter().cloned().unzip();
+        let columns = built.iter().map(|key| batches().map(|it| key.evaluate(it)?.into_array(it.num_rows())).collect());
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        outbox.into_iter().for_each(|outbox| outbox.send(&columns));
+        let Some((condition, bytes)) = keys::condition(&probed, &self.planned.right().schema(), &columns)? else {
+            return Ok(false);
+        };
+        left.iter().take(1).for_each(|(_, memory)| memory.grow(bytes));
+        dynamic.update(condition)?;
+        dynamic.mark_complete();
+        Ok(true)
     }
 
     fn show_metrics_of(&self, join: &HashJoinExec) {

@@ -5,15 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use arrow::datatypes::Schema;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, internal_err};
-use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{DynamicFilterTracking, EquivalenceProperties, split_conjunction};
+use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
-use datafusion::physical_plan::filter_pushdown::{ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -23,11 +20,13 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
+use super::ahead::{read_ahead, resumed};
 use super::deletes::Deletes;
 use super::meter::Meter;
 use super::reader::Reader;
 use super::sieve::Sieve;
-use super::{Kept, Scan, tasks};
+use super::{Kept, Scan, bounds, tasks};
+use crate::Runtime;
 
 #[derive(Debug)]
 pub struct ScanExec {
@@ -63,7 +62,7 @@ impl ScanExec {
         let scan = Arc::new(scan);
         Self {
             deletes: Arc::new(Deletes::new(Arc::clone(&scan))),
-            sieve: Arc::new(Sieve::new(&scan.hints)),
+            sieve: Arc::new(Sieve::new(&scan.hints, Arc::clone(&scan.schema))),
             scan,
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             queue: Arc::new(queue),
@@ -80,6 +79,18 @@ impl ScanExec {
         let mut scan = Scan::clone(&self.scan);
         change(&mut scan);
         Arc::new(Self::new(scan))
+    }
+
+    /// A new node, if the scan can use any of these conditions.
+    pub fn with_hints(&self, hints: Vec<Arc<dyn PhysicalExpr>>) -> Option<Arc<dyn ExecutionPlan>> {
+        let hints = hints.into_iter().unique().collect_vec();
+        // A filter above a limit may not change which rows the limit lets through.
+        let is_usable = !hints.is_empty() && self.scan.limit.is_none() && self.scan.takes_hints;
+        let add = |scan: &mut Scan| {
+            scan.hints = hints;
+            scan.tasks = bounds::added(scan).map_or_else(|| Arc::clone(&scan.tasks), Arc::from);
+        };
+        is_usable.then(|| self.with(add))
     }
 }
 
@@ -111,23 +122,6 @@ impl ExecutionPlan for ScanExec {
         apply_expression_roots(&self.scan.hints, f)
     }
 
-    fn handle_child_pushdown_result(
-        &self,
-        _: FilterPushdownPhase,
-        pushed: ChildPushdownResult,
-        _: &ConfigOptions,
-    ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
-        let hints = pushed.parent_filters.iter().flat_map(|parent| split_conjunction(&parent.filter)).cloned();
-        let new =
-            hints.filter(|hint| !self.scan.hints.contains(hint) && is_sound(hint, &self.scan.schema)).collect_vec();
-        let unsupported = FilterPushdownPropagation::all_unsupported(pushed);
-        // A filter above a limit may not change which rows the limit lets through.
-        if new.is_empty() || self.scan.limit.is_some() || !self.scan.takes_hints {
-            return Ok(unsupported);
-        }
-        Ok(unsupported.with_updated_node(self.with(|scan| scan.hints.extend(new))))
-    }
-
     fn statistics_from_inputs(&self, _: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
         let mut statistics = Statistics::clone(&self.scan.statistics);
         if args.partition().is_some() && self.scan.partitions > 1 {
@@ -151,28 +145,18 @@ impl ExecutionPlan for ScanExec {
         }
         let meter = Meter::new(&self.metrics, partition);
         let (scan, sieve, output) = (Arc::clone(&self.scan), Arc::clone(&self.sieve), meter.clone());
-        let reader = Reader { scan, sieve, deletes: Arc::clone(&self.deletes), context, meter };
+        let ahead = scan.tasks_ahead(Runtime::of(&context)?.limits().memory_limit);
+        let reader = Reader { scan, sieve, deletes: Arc::clone(&self.deletes), context, meter, reads_ahead: ahead > 1 };
         let queue = Arc::clone(&self.queue);
         let packs = std::iter::from_fn(move || queue.packs.get(queue.next.fetch_add(1, Ordering::Relaxed)).cloned());
-        let batches = stream::iter(packs).flat_map(move |pack| {
+        let packs = stream::iter(packs).map(move |pack| {
             let files = reader.scan.tasks[pack].iter().map(|task| reader.clone().read(task.clone()).into_future());
             // Waiting for the first batch of each file at once hides the store's latency.
-            let opened = files.collect::<stream::FuturesOrdered<_>>();
-            opened.flat_map(|(first, rest)| {
-                let rest = if first.is_some() { rest } else { stream::empty().boxed() };
-                stream::iter(first).chain(rest)
-            })
+            files.collect::<stream::FuturesOrdered<_>>().flat_map(resumed).boxed()
         });
-        let batches = batches.inspect_ok(move |batch| output.produced(batch));
+        let batches = read_ahead(packs, ahead).inspect_ok(move |batch| output.produced(batch));
         Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches))))
     }
-}
-
-/// The filter that a join or a top-k makes does not compare as its source does: it tells -0.0 from 0.0, and puts the
-/// nulls within a nested value elsewhere.
-fn is_sound(hint: &Arc<dyn PhysicalExpr>, schema: &Schema) -> bool {
-    let differs = |part: &Arc<dyn PhysicalExpr>| part.data_type(schema).map(|it| it.is_floating() || it.is_nested());
-    !DynamicFilterTracking::classify(hint).contains_dynamic_filter() || hint.exists(differs).is_ok_and(|found| !found)
 }
 
 impl DisplayAs for ScanExec {

@@ -19,7 +19,7 @@ use itertools::Itertools;
 
 use super::columns::{FileColumns, POSITION, Wanted};
 use super::deletes::DeletedRows;
-use super::formats::{self, Object, ParquetFile, Run, Selection, Sequential};
+use super::formats::{self, Group, Object, OnDecoded, ParquetFile, Run, Selection, Sequential};
 use super::meter::Meter;
 use crate::{Runtime, catch_panics, external};
 
@@ -39,6 +39,9 @@ pub(super) struct Entry<'a> {
 pub(super) struct Rows {
     /// The row groups or stripes in this range.
     pub(super) bytes: Option<Range<u64>>,
+    /// Or these row groups of a Parquet file.
+    pub(super) groups: Option<Vec<Group>>,
+    pub(super) on_decoded: Option<OnDecoded>,
     pub(super) deleted: DeletedRows,
     /// Conditions on the wanted columns, by which rows may be left out.
     pub(super) hints: Vec<Arc<dyn PhysicalExpr>>,
@@ -60,34 +63,65 @@ pub(super) async fn read(
     context: &Arc<TaskContext>,
     meter: &Meter,
 ) -> Result<Batches> {
-    let object = object(context, entry.location, meter)?;
+    let object = || object(context, entry.location, meter);
     let file = match entry.format {
         TableFormat::Parquet => {
-            let (runtime, skips_pages) = (Runtime::of(context)?, !rows.hints.is_empty());
-            let footer = runtime.footers().get(entry.location, entry.edition, &object, skips_pages).await?;
-            return parquet(ParquetFile { object, footer }, &entry, &wanted, rows, context);
+            let file = open_parquet(&entry, !rows.hints.is_empty(), context, meter).await?;
+            return parquet(file, &wanted, rows, context);
         }
-        TableFormat::Avro => formats::avro::open(object).await?,
-        TableFormat::Orc => formats::orc::open(object).await?,
+        TableFormat::Avro => formats::avro::open(object()?).await?,
+        TableFormat::Orc => formats::orc::open(object()?).await?,
         TableFormat::Puffin => return exec_err!("its manifest gives Puffin as its format, which holds no rows"),
     };
     sequential(file, &entry, &wanted, rows, context)
 }
 
-fn parquet(
-    file: ParquetFile,
-    entry: &Entry,
-    wanted: &Wanted,
-    rows: Rows,
-    context: &Arc<TaskContext>,
-) -> Result<Batches> {
+pub(super) async fn open_parquet(
+    entry: &Entry<'_>,
+    skips_pages: bool,
+    context: &TaskContext,
+    meter: &Meter,
+) -> Result<ParquetFile> {
+    let object = object(context, entry.location, meter)?;
+    let footer = Runtime::of(context)?.footers().get(entry.location, entry.edition, &object, skips_pages).await?;
+    let file = ParquetFile { object, footer };
     agree(file.rows(), &entry.rows)?;
+    Ok(file)
+}
+
+/// Those of the row groups in which the statistics leave room for a row that meets the hints.
+pub(super) fn matching_groups(
+    file: &ParquetFile,
+    wanted: &Wanted,
+    hints: Vec<Arc<dyn PhysicalExpr>>,
+    groups: Vec<Group>,
+) -> Result<Vec<Group>> {
+    if hints.is_empty() {
+        return Ok(groups);
+    }
+    Ok(match in_file_terms(file, wanted, hints)? {
+        (columns, Some(hint)) => file.matching(groups, columns.decoded(), hint),
+        (_, None) => groups,
+    })
+}
+
+/// With the hints that the file can be pruned by, as one condition.
+fn in_file_terms(
+    file: &ParquetFile,
+    wanted: &Wanted,
+    hints: Vec<Arc<dyn PhysicalExpr>>,
+) -> Result<(FileColumns, Option<Arc<dyn PhysicalExpr>>)> {
     let columns =
         FileColumns::new(file.fields(), wanted, |column, stored, field| file.decoded_as(column, stored, field))?;
-    let hints: Vec<_> = rows.hints.into_iter().map(|hint| columns.in_file_terms(hint)).try_collect()?;
+    let hints: Vec<_> = hints.into_iter().map(|hint| columns.in_file_terms(hint)).try_collect()?;
     let is_usable = |hint: &_| collect_columns(hint).iter().all(|column| file.can_prune_by(column.index()));
-    let hint = conjunction_opt(hints.into_iter().filter(is_usable));
-    let (live, count) = file.live_rows(&rows.bytes.unwrap_or(0..u64::MAX), &rows.deleted);
+    Ok((columns, conjunction_opt(hints.into_iter().filter(is_usable))))
+}
+
+fn parquet(file: ParquetFile, wanted: &Wanted, rows: Rows, context: &Arc<TaskContext>) -> Result<Batches> {
+    let (columns, hint) = in_file_terms(&file, wanted, rows.hints)?;
+    let groups = rows.groups.unwrap_or_else(|| file.groups_in(&rows.bytes.unwrap_or(0..u64::MAX)));
+    let (live, count) = file.live_rows(&groups, &rows.deleted);
     let expected = (hint.is_none() && rows.limit.is_none()).then_some(count..=count);
     let selection = Selection {
         fields: columns.decoded().clone(),
@@ -96,6 +130,7 @@ fn parquet(
         hint,
         is_late: rows.is_late,
         limit: rows.limit,
+        on_decoded: rows.on_decoded,
     };
     let batches = counted(file.read(selection, Arc::clone(context))?, expected, RecordBatch::num_rows);
     Ok(batches.map(move |batch| columns.assemble(&batch?)).boxed())

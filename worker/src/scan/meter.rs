@@ -7,8 +7,10 @@ use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricB
 pub(super) struct Meter {
     rows: Count,
     bytes: Count,
+    tasks_skipped: Count,
     row_groups_kept: Count,
     row_groups_skipped: Count,
+    row_groups_cached: Count,
     pages_skipped: Count,
     delete_files: Count,
 }
@@ -19,8 +21,10 @@ impl Meter {
         Self {
             rows: MetricBuilder::new(metrics).output_rows(partition),
             bytes: counter("bytes_read"),
+            tasks_skipped: counter("tasks_skipped"),
             row_groups_kept: counter("row_groups_kept"),
             row_groups_skipped: counter("row_groups_skipped"),
+            row_groups_cached: counter("row_groups_cached"),
             pages_skipped: counter("pages_skipped"),
             delete_files: counter("delete_files_read"),
         }
@@ -28,6 +32,19 @@ impl Meter {
 
     pub(super) fn produced(&self, batch: &RecordBatch) {
         self.rows.add(batch.num_rows());
+    }
+
+    pub(super) fn task_skipped(&self) {
+        self.tasks_skipped.add(1);
+    }
+
+    pub(super) fn row_groups_skipped(&self, count: usize) {
+        self.row_groups_skipped.add(count);
+    }
+
+    pub(super) fn row_group_from_cache(&self) {
+        self.row_groups_kept.add(1);
+        self.row_groups_cached.add(1);
     }
 
     pub(super) fn delete_file_read(&self) {

@@ -1,12 +1,16 @@
 //! The one scan: file tasks become rows, on any number of threads and workers.
 
+mod ahead;
+mod bounds;
 mod columns;
 mod deletes;
 mod evolve;
 mod exec;
 mod file;
 mod formats;
+mod hot;
 mod meter;
+mod packed;
 mod reader;
 mod sieve;
 mod tasks;
@@ -23,9 +27,12 @@ use itertools::Itertools;
 
 use crate::external;
 
+pub use bounds::Manifests;
 pub use deletes::deleted_positions;
 pub use exec::ScanExec;
 pub(crate) use formats::Footers;
+pub(crate) use hot::ColumnCache;
+pub use sieve::may_fail;
 pub use tasks::{assign, recorded_path, split, task_size};
 
 /// What a scan reads, and how.
@@ -50,6 +57,7 @@ pub struct Scan {
     pub statistics: Arc<Statistics>,
     pub takes_hints: bool,
     pub kept: Vec<Kept>,
+    pub manifests: Option<Arc<dyn Manifests>>,
 }
 
 /// How many manifests, or files of one kind, planning kept and skipped.
@@ -80,6 +88,7 @@ impl Scan {
             limit: None,
             takes_hints: true,
             kept: Vec::new(),
+            manifests: None,
         })
     }
 
@@ -96,6 +105,17 @@ impl Scan {
 
     pub fn bytes(&self) -> u64 {
         self.tasks.iter().map(tasks::weight).sum()
+    }
+
+    /// How many tasks a stream may have begun. Each holds a row group of its file, and so does its next.
+    fn tasks_ahead(&self, memory_limit: usize) -> usize {
+        const MOST: u64 = 6;
+        let is_remote = self.tasks.first().is_some_and(|task| calve_storage::local_path(&task.location).is_none());
+        if !is_remote || self.origin == Origin::Source || self.limit.is_some() {
+            return 1;
+        }
+        let largest = self.tasks.iter().map(tasks::weight).fold(tasks::PACK_BYTES, u64::max);
+        (memory_limit as u64 / 16 / self.partitions.max(1) as u64 / largest).clamp(1, MOST) as usize
     }
 
     /// How many threads the scan can keep usefully busy.

@@ -1,9 +1,12 @@
 //! Turns one task into rows: a table's data file less its deletes, or a file that is being loaded.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
+use arrow::datatypes::SchemaRef;
+use calve_iceberg::Field;
 use calve_proto::plan::{FileTask, TableFile, file_task::Kind};
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::TaskContext;
@@ -12,11 +15,11 @@ use datafusion::physical_plan::PhysicalExpr;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::columns::Wanted;
-use super::deletes::{Deletes, KeyFilter};
+use super::deletes::{DeletedRows, Deletes, KeyFilter};
 use super::file::{self, Batches, Entry, Rows};
 use super::meter::Meter;
 use super::sieve::Sieve;
-use super::{Scan, sql_schema, tasks};
+use super::{Scan, bounds, hot, sql_schema, tasks};
 use crate::{Runtime, catch_panics, source};
 
 /// What the tasks of one stream share.
@@ -27,6 +30,7 @@ pub(super) struct Reader {
     pub(super) deletes: Arc<Deletes>,
     pub(super) context: Arc<TaskContext>,
     pub(super) meter: Meter,
+    pub(super) reads_ahead: bool,
 }
 
 impl Reader {
@@ -48,41 +52,74 @@ impl Reader {
     }
 
     async fn data(self, task: &FileTask, file: &TableFile) -> Result<Batches> {
+        if bounds::rule_out(file, &self.scan, &self.sieve)? {
+            self.deletes.release(file);
+            self.meter.task_skipped();
+            return Ok(stream::empty().boxed());
+        }
         let (deleted, keys) = self.deletes.of(task, file, &self.context, &self.meter).await?;
-        let late = self.sieve.while_decoding(self.scan.columns.len());
-        let rows = Rows {
-            // The recorded size may be stale, so a file's last task has no end.
-            bytes: Some(task.start..if task.end < task.size { task.end } else { u64::MAX }),
-            deleted,
-            hints: without_nans(late.as_ref().unwrap_or(&self.scan.hints), &self.scan, file),
-            is_late: late.is_some(),
-            limit: self.scan.limit.filter(|_| keys.is_empty()),
-        };
-        let (task, file) = (task.clone(), file.clone());
-        let location = task.location.clone();
-        let open = async move { self.live_rows(&task, &file, rows, keys).await };
-        Ok(file::named("data", &location, stream::once(open).try_flatten()).boxed())
+        // The keys of equality deletes are read too, whether or not the query asks for them.
+        let (mut fields, output) = (self.scan.columns.clone(), (0..self.scan.columns.len()).collect::<Vec<_>>());
+        let keys: Vec<_> = keys.into_iter().map(|filter| (filter.add_columns(&mut fields), filter)).collect();
+        let schema = if fields.len() == output.len() { Arc::clone(&self.scan.schema) } else { sql_schema(&fields)? };
+        let limit = self.scan.limit.filter(|_| keys.is_empty());
+        let data = DataFile { reader: self, task: task.clone(), file: file.clone(), fields, schema, deleted, limit };
+        let batches = stream::once(hot::read(data)).try_flatten();
+        let batches = batches.map(move |batch| without_deleted_keys(batch?, &keys, &output));
+        Ok(file::named("data", &task.location, batches).boxed())
+    }
+}
+
+/// What one task reads of a table's file.
+pub(super) struct DataFile {
+    pub(super) reader: Reader,
+    pub(super) task: FileTask,
+    pub(super) file: TableFile,
+    /// The scan's columns, and then any that only deletes need.
+    pub(super) fields: Vec<Field>,
+    pub(super) schema: SchemaRef,
+    pub(super) deleted: DeletedRows,
+    limit: Option<usize>,
+}
+
+impl DataFile {
+    pub(super) fn entry(&self) -> Entry<'_> {
+        // Counts are answered from manifests, so a file that disagrees with its own has no one right answer.
+        let rows = self.file.rows.map_or(0..=u64::MAX, |rows| rows..=rows);
+        Entry { location: &self.task.location, edition: self.file.edition, format: self.file.format(), rows }
     }
 
-    async fn live_rows(self, task: &FileTask, file: &TableFile, rows: Rows, keys: Vec<KeyFilter>) -> Result<Batches> {
-        let Self { scan, sieve, context, meter, .. } = self;
-        // The keys of equality deletes are read too, whether or not the query asks for them.
-        let mut fields = scan.columns.clone();
-        let keys: Vec<_> = keys.into_iter().map(|filter| (filter.add_columns(&mut fields), filter)).collect();
-        let schema = if fields.len() == scan.columns.len() { Arc::clone(&scan.schema) } else { sql_schema(&fields)? };
-        let data = Some((tasks::path(task, file), file));
-        let wanted = Wanted { fields: &fields, schema, mapping: scan.name_mapping.as_deref(), data };
-        // Counts are answered from manifests, so a file that disagrees with its own has no one right answer.
-        let recorded = file.rows.map_or(0..=u64::MAX, |rows| rows..=rows);
-        let entry = Entry { location: &task.location, edition: file.edition, format: file.format(), rows: recorded };
+    /// The recorded size may be stale, so a file's last task has no end.
+    pub(super) fn bytes(&self) -> Range<u64> {
+        self.task.start..if self.task.end < self.task.size { self.task.end } else { u64::MAX }
+    }
 
-        let is_late = rows.is_late;
-        let output: Vec<usize> = (0..scan.columns.len()).collect();
-        let batches = file::read(entry, wanted, rows, &context, &meter).await?.map(move |batch| {
-            let batch = if is_late { batch? } else { sieve.sift(batch?)? };
-            without_deleted_keys(batch, &keys, &output)
-        });
-        Ok(batches.boxed())
+    pub(super) fn wanted(&self) -> Wanted<'_> {
+        self.wanting(&self.fields, Arc::clone(&self.schema))
+    }
+
+    pub(super) fn wanting<'a>(&'a self, fields: &'a [Field], schema: SchemaRef) -> Wanted<'a> {
+        let data = Some((tasks::path(&self.task, &self.file), &self.file));
+        Wanted { fields, schema, mapping: self.reader.scan.name_mapping.as_deref(), data }
+    }
+
+    /// Reads from storage those of `rows` that are the task's, not deleted by position, and not ruled out by hints.
+    pub(super) async fn decode(&self, rows: Rows) -> Result<Batches> {
+        let Reader { scan, sieve, context, meter, .. } = &self.reader;
+        let (late, sieve) = (sieve.while_decoding()?, Arc::clone(sieve));
+        let (hints, is_late) = (self.without_nans(late.as_ref().unwrap_or(&scan.hints)), late.is_some());
+        let (bytes, deleted, limit) = (Some(self.bytes()), self.deleted.clone(), self.limit);
+        let rows = Rows { bytes, deleted, hints, is_late, limit, ..rows };
+        let batches = file::read(self.entry(), self.wanted(), rows, context, meter).await?;
+        Ok(if is_late { batches } else { batches.map(move |batch| sieve.sift(batch?)).boxed() })
+    }
+
+    /// Parquet's bounds leave NaN out, and DataFusion's pruning does not allow for that, so a column that may hold one
+    /// must not be pruned by.
+    pub(super) fn without_nans(&self, hints: &[Arc<dyn PhysicalExpr>]) -> Vec<Arc<dyn PhysicalExpr>> {
+        let maybe_nan = |index: usize| self.fields.get(index).is_none_or(|it| self.file.maybe_nan.contains(&it.id));
+        let is_safe = |hint: &&_| !collect_columns(hint).iter().any(|column| maybe_nan(column.index()));
+        hints.iter().filter(is_safe).cloned().collect()
     }
 }
 
@@ -92,11 +129,4 @@ fn without_deleted_keys(batch: RecordBatch, keys: &[(Vec<usize>, KeyFilter)], ou
         Some(live) => Ok(filter_record_batch(&batch.project(output)?, &BooleanArray::new(live?, None))?),
         None => Ok(batch),
     }
-}
-
-/// Parquet's bounds leave NaN out, and DataFusion's pruning does not allow for that, so a column that may hold one
-/// must not be pruned by.
-fn without_nans(hints: &[Arc<dyn PhysicalExpr>], scan: &Scan, file: &TableFile) -> Vec<Arc<dyn PhysicalExpr>> {
-    let maybe_nan = |index: usize| scan.columns.get(index).is_none_or(|field| file.maybe_nan.contains(&field.id));
-    hints.iter().filter(|hint| !collect_columns(hint).iter().any(|column| maybe_nan(column.index()))).cloned().collect()
 }

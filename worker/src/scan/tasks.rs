@@ -8,7 +8,7 @@ use calve_proto::plan::{FileTask, TableFile, file_task::Kind};
 
 /// Opening a file costs about as much as reading this many bytes.
 const OPEN_COST: u64 = 64 << 10;
-const PACK_BYTES: u64 = 2 << 20;
+pub(super) const PACK_BYTES: u64 = 2 << 20;
 const PACK_FILES: usize = 16;
 
 pub(super) fn weight(task: &FileTask) -> u64 {

@@ -28,7 +28,7 @@ use datafusion_distributed::{
 use url::Url;
 use uuid::Uuid;
 
-use super::Site;
+use super::{Site, relayed};
 use crate::Result;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -53,7 +53,6 @@ pub(super) async fn distribute(
         .with_distributed_scale_up_leaf_node_handler(share_scan)
         .with_distributed_route_tasks_handler(route_tasks)
         .with_distributed_metrics_collection(with_metrics)?
-        .with_distributed_passthrough_headers(context_headers(context)?)?
         .with_distributed_planner()
         .build();
     let staged = state.query_planner().create_physical_plan(&LogicalPlan::default(), &state).await?;
@@ -65,6 +64,12 @@ pub(super) async fn distribute(
         _ => staged,
     };
     let head = if only_gathers(&head) { head } else { on_a_worker(head)? };
+    let mut context = Context { relayed_filters: relayed::filters(&head)?, ..context.clone() };
+    if !context.relayed_filters.is_empty() {
+        context.attempt = Uuid::new_v4().to_string();
+        context.workers = site.workers().iter().map(|it| Ok(Site::url(it)?.into())).collect::<DfResult<_>>()?;
+    }
+    config.set_distributed_passthrough_headers(context_headers(&context)?)?;
     Ok(Arc::new(DistributedExec::new(head).with_metrics_collection(with_metrics)))
 }
 

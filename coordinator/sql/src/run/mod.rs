@@ -3,6 +3,7 @@
 mod distribute;
 mod portable;
 mod reads;
+mod relayed;
 mod site;
 mod subqueries;
 mod write;
@@ -140,6 +141,7 @@ impl<'a> Attempt<'a> {
             time_zone: self.session.time_zone().to_owned(),
             query_id: self.activity.id().to_owned(),
             trace: calve_worker::trace::context_of(&tracing::Span::current()),
+            ..Context::default()
         };
         let mut config = self.state.config().clone();
         let staged = distribute::distribute(Arc::clone(&plan), &mut config, &self.site, &context, with_metrics).await?;

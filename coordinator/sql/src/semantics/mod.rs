@@ -12,7 +12,6 @@ mod logic;
 mod maps;
 mod mistakes;
 mod nanoseconds;
-mod nested_keys;
 mod numbers;
 mod overflow;
 mod planners;
@@ -38,7 +37,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionConfig;
 
-use crate::seal;
+use crate::{optimize, seal};
 
 pub(crate) use assignment::assign_extension;
 pub(crate) use conversions::{as_wall_clock, with_seconds};
@@ -57,8 +56,6 @@ pub(crate) fn session_state(runtime: &Runtime, time_zone: &str) -> SessionState 
     let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
     let options = config.options_mut();
     options.sql_parser.parse_float_as_decimal = true;
-    // Sharing a build side of up to this size among all threads costs less than shuffling the other side.
-    options.optimizer.hash_join_single_partition_threshold = 32 << 20;
     // That filter allows for some of a query's aggregates only, and would skip rows that the others need.
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     // That rule fails on a column that is selected twice, and the scan reads whole columns anyway.
@@ -76,7 +73,7 @@ pub(crate) fn session_state(runtime: &Runtime, time_zone: &str) -> SessionState 
         .with_optimizer_rule(Arc::new(variants::sequence::NumberRows))
         .with_optimizer_rule(Arc::new(seal::PassHarmlessFilters))
         .with_query_planner(Arc::new(seal::Planner))
-        .with_physical_optimizer_rules(nested_keys::physical_rules());
+        .with_physical_optimizer_rules(optimize::physical_rules());
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(planners::Operators));
     runtime.configure(builder, time_zone).build()
 }

@@ -25,12 +25,14 @@ use crate::run::{Attempt, Site, route};
 use crate::{Engine, Result, Session, seal};
 
 /// Of the many figures that operators keep, those that tell a user where rows and time went.
-const FIGURES: [&str; 9] = [
+const FIGURES: [&str; 11] = [
     "output_rows",
     "elapsed_compute",
     "bytes_read",
+    "tasks_skipped",
     "row_groups_kept",
     "row_groups_skipped",
+    "row_groups_cached",
     "pages_skipped",
     "delete_files_read",
     "bytes_transferred",

@@ -194,6 +194,7 @@ impl TableProvider for Provider {
         scan.partitions = site.streams(&scan);
         scan.takes_hints = self.options.prune == Pruning::All;
         scan.limit = limit.filter(|_| filters.is_empty());
+        scan.manifests = Some(Arc::new(tasks::Planned { files: plan.files, schema: Schema::clone(&table.schema) }));
         Ok(Arc::new(ScanExec::new(scan)))
     }
 }

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use calve_catalog::{DeleteSet, ScanFile, ScanPlan, TableState};
-use calve_iceberg::{Field, FileFormat, IndexedFile, StructType, Transform, Type};
+use calve_iceberg::{ColumnStats, Field, FileFormat, IndexedFile, Schema, StructType, Transform, Type};
 use calve_proto::plan::{self as pb, FileTask, TableFile, TableFormat, file_task::Kind};
-use calve_worker::scan::{self, Scan};
+use calve_worker::scan::{self, Manifests, Scan};
 use datafusion::common::{Result, exec_datafusion_err};
 use itertools::Itertools;
 use roaring::RoaringTreemap;
@@ -34,6 +34,7 @@ pub(super) fn data(plan: &ScanPlan, table: &TableState, columns: &[Field], threa
             first_row_id: entry.first_row_id,
             partition: identity_values(file, table)?,
             deletes: file.deletes.clone(),
+            bounds: Vec::new(),
         };
         // The position of a row in an Avro file is known only by counting those before it.
         let task_size = if entry.format == FileFormat::Avro { u64::MAX } else { task_size };
@@ -46,6 +47,19 @@ pub(super) fn data(plan: &ScanPlan, table: &TableState, columns: &[Field], threa
         }));
     }
     Ok(tasks)
+}
+
+#[derive(Debug)]
+pub(super) struct Planned {
+    pub(super) files: Vec<ScanFile>,
+    pub(super) schema: Schema,
+}
+
+impl Manifests for Planned {
+    fn column(&self, field: &Field) -> HashMap<&str, ColumnStats> {
+        let stats = |file: &ScanFile| Some(file.index.column(&self.schema, field.id)?.stats(file.position));
+        self.files.iter().filter_map(|file| Some((file.file().path.as_str(), stats(file)?))).collect()
+    }
 }
 
 pub(super) fn deletes(set: &DeleteSet, table: &TableState) -> Result<pb::DeleteSet> {

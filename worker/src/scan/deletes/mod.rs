@@ -72,7 +72,8 @@ impl Deletes {
         context: &Arc<TaskContext>,
         meter: &Meter,
     ) -> Result<(DeletedRows, Vec<KeyFilter>)> {
-        let loads = file.deletes.iter().map(|&set| self.claim(set, context, meter)).collect::<Result<Vec<_>>>()?;
+        let loads = file.deletes.iter().map(|&set| self.load(set, context, meter)).collect::<Result<Vec<_>>>()?;
+        self.release(file);
         let (mut rows, mut keys) = (DeletedRows::default(), Vec::new());
         for loaded in try_join_all(loads).await.map_err(DataFusionError::Shared)? {
             match loaded {
@@ -83,7 +84,19 @@ impl Deletes {
         Ok((rows, keys))
     }
 
-    fn claim(&self, index: u32, context: &Arc<TaskContext>, meter: &Meter) -> Result<Load> {
+    /// A task will not ask for its file's sets, or not again.
+    pub(super) fn release(&self, file: &TableFile) {
+        let mut slots = self.slots.lock();
+        for set in &file.deletes {
+            let Some(slot) = slots.get_mut(set) else { continue };
+            slot.claims += 1;
+            if slot.claims == slot.tasks.len() {
+                slots.remove(set);
+            }
+        }
+    }
+
+    fn load(&self, index: u32, context: &Arc<TaskContext>, meter: &Meter) -> Result<Load> {
         let mut slots = self.slots.lock();
         let found = slots.get_mut(&index).zip(self.scan.deletes.get(index as usize));
         let (slot, set) = found.ok_or_else(|| internal_datafusion_err!("the scan lacks delete set {index}"))?;
@@ -91,12 +104,7 @@ impl Deletes {
             let loader = Loader { scan: Arc::clone(&self.scan), context: Arc::clone(context), meter: meter.clone() };
             loader.load(set.clone(), slot.tasks.clone()).map(|loaded| loaded.map_err(Arc::new)).boxed().shared()
         };
-        let load = slot.load.get_or_insert_with(start).clone();
-        slot.claims += 1;
-        if slot.claims == slot.tasks.len() {
-            slots.remove(&index);
-        }
-        Ok(load)
+        Ok(slot.load.get_or_insert_with(start).clone())
     }
 }
 

@@ -34,7 +34,7 @@ struct Target {
 }
 
 /// The deleted positions of one data file.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub(in crate::scan) struct DeletedRows(Vec<(Arc<Positions>, String)>);
 
 impl DeletedRows {

@@ -1,13 +1,16 @@
 //! What a Parquet file's footer says, read once for all the tasks and statements that open the file.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Fields, TimeUnit};
 use bytes::Bytes;
 use datafusion::common::{Result, exec_err};
+use futures::TryFutureExt;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use object_store::{GetOptions, GetRange, ObjectStoreExt};
+use parking_lot::Mutex;
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
@@ -58,16 +61,24 @@ impl Footers {
         with_page_index: bool,
     ) -> Result<Arc<Footer>> {
         let key = (location.to_owned(), edition);
+        // The page index lies just before the footer, and mostly comes with it.
+        let tail = Mutex::new(Bytes::new());
         let mut footer = match self.0.get(&key) {
             Some(footer) if footer.has_page_index || !with_page_index => return Ok(footer),
             Some(footer) => Arc::unwrap_or_clone(footer),
             None => {
-                let (metadata, size) = parquet_footer::read(|length| suffix(object, length)).await?;
+                let keeping = |length| suffix(object, length).inspect_ok(|(bytes, _)| *tail.lock() = bytes.clone());
+                let (metadata, size) = parquet_footer::read(keeping).await?;
                 Footer::new(metadata, size)?
             }
         };
         if with_page_index {
-            let fetch = |range| async move {
+            let tail = tail.into_inner();
+            let tail_start = footer.size.saturating_sub(tail.len() as u64);
+            let fetch = |range: Range<u64>| async move {
+                if range.start >= tail_start {
+                    return Ok(tail.slice((range.start - tail_start) as usize..(range.end - tail_start) as usize));
+                }
                 let bytes = object.store.get_range(&object.path, range).await?;
                 object.meter.read(bytes.len() as u64);
                 Ok(bytes)

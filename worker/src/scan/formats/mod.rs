@@ -18,7 +18,7 @@ use object_store::path::Path;
 
 use self::footer::Footer;
 pub(crate) use self::footer::Footers;
-pub(super) use self::parquet::{ParquetFile, Selection};
+pub(super) use self::parquet::{Group, OnDecoded, ParquetFile, Selection};
 use super::meter::Meter;
 
 /// A file in storage. Its size is not given, because the one in its manifest may be stale.

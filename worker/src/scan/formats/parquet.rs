@@ -12,7 +12,9 @@ use bytes::Bytes;
 use calve_iceberg::{Field, PrimitiveType};
 use datafusion::common::Result;
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, ParquetFileReaderFactory};
+use datafusion::datasource::physical_plan::parquet::{
+    ParquetAccessPlan, ParquetFileMetrics, ParquetFileReaderFactory, RowGroupAccessPlanFilter,
+};
 use datafusion::datasource::physical_plan::{FileScanConfigBuilder, FileSource, ParquetSource};
 use datafusion::datasource::source::DataSource;
 use datafusion::datasource::table_schema::TableSchema;
@@ -20,6 +22,7 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use datafusion::physical_plan::PhysicalExpr;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::future::BoxFuture;
@@ -44,6 +47,16 @@ pub(in crate::scan) struct ParquetFile {
     pub(in crate::scan) footer: Arc<Footer>,
 }
 
+#[derive(Debug, Clone)]
+pub(in crate::scan) struct Group {
+    pub(in crate::scan) index: usize,
+    /// Counted from the file's first row.
+    pub(in crate::scan) rows: Range<u64>,
+}
+
+/// Is told the index of each row group in which skipping pages saved less than half of the work.
+pub(in crate::scan) type OnDecoded = Arc<dyn Fn(usize) + Send + Sync>;
+
 /// What to take from a file. Columns are numbered as in the file, with the rows' positions after the last.
 pub(in crate::scan) struct Selection {
     /// From [`ParquetFile::decoded_as`], for each of the file's columns.
@@ -54,6 +67,7 @@ pub(in crate::scan) struct Selection {
     /// Whether the hint is applied row by row while decoding, and not only to statistics.
     pub(in crate::scan) is_late: bool,
     pub(in crate::scan) limit: Option<usize>,
+    pub(in crate::scan) on_decoded: Option<OnDecoded>,
 }
 
 impl ParquetFile {
@@ -81,17 +95,45 @@ impl ParquetFile {
         }
     }
 
-    /// The rows that are not deleted, in the row groups whose middle lies in `bytes`, and how many they are.
-    pub(in crate::scan) fn live_rows(&self, bytes: &Range<u64>, deleted: &DeletedRows) -> (ParquetAccessPlan, u64) {
-        let groups = self.footer.metadata.row_groups();
-        let mut plan = ParquetAccessPlan::new_none(groups.len());
-        let (mut next, mut total) = (0, 0);
-        for (index, group) in groups.iter().enumerate() {
+    /// The row groups whose middle lies in `bytes`.
+    pub(in crate::scan) fn groups_in(&self, bytes: &Range<u64>) -> Vec<Group> {
+        let (mut groups, mut next) = (Vec::new(), 0);
+        for (index, group) in self.footer.metadata.row_groups().iter().enumerate() {
             let rows = next..next + group.num_rows() as u64;
             next = rows.end;
-            if !bytes.contains(&middle(group)) {
-                continue;
+            if bytes.contains(&middle(group)) {
+                groups.push(Group { index, rows });
             }
+        }
+        groups
+    }
+
+    /// Those of the groups whose statistics do not rule out `hint`, a condition on these `fields`.
+    pub(in crate::scan) fn matching(
+        &self,
+        mut groups: Vec<Group>,
+        fields: &Fields,
+        hint: Arc<dyn PhysicalExpr>,
+    ) -> Vec<Group> {
+        let (metadata, schema) = (&self.footer.metadata, Arc::new(Schema::new(fields.clone())));
+        let Some(predicate) = PruningPredicateBuilder::new().with_file_schema(Arc::clone(&schema)).build(hint) else {
+            return groups;
+        };
+        let mut plan = ParquetAccessPlan::new_none(metadata.num_row_groups());
+        groups.iter().for_each(|group| plan.scan(group.index));
+        let mut filter = RowGroupAccessPlanFilter::new(plan);
+        let (stored, unshown) = (metadata.file_metadata().schema_descr(), ExecutionPlanMetricsSet::new());
+        let metrics = ParquetFileMetrics::new(0, "file", &unshown);
+        filter.prune_by_statistics(&schema, stored, metadata.row_groups(), &predicate, &metrics);
+        let plan = filter.build();
+        groups.retain(|group| plan.should_scan(group.index));
+        groups
+    }
+
+    /// The rows of these groups that are not deleted, and how many they are.
+    pub(in crate::scan) fn live_rows(&self, groups: &[Group], deleted: &DeletedRows) -> (ParquetAccessPlan, u64) {
+        let (mut plan, mut total) = (ParquetAccessPlan::new_none(self.footer.metadata.num_row_groups()), 0);
+        for Group { index, rows } in groups.iter().cloned() {
             let live = deleted.live(&rows);
             let count = live.as_ref().map_or(rows.end - rows.start, |live| live.count_set_bits() as u64);
             total += count;
@@ -108,7 +150,8 @@ impl ParquetFile {
         selection: Selection,
         context: Arc<TaskContext>,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let Selection { fields, columns, rows, hint, is_late, limit } = selection;
+        let Selection { fields, columns, rows, hint, is_late, limit, on_decoded } = selection;
+        let groups = rows.row_group_indexes();
         let has_positions = columns.last() == Some(&fields.len());
         let positions = has_positions.then(|| ArrowField::new(POSITION, DataType::Int64, false));
         let positions: Fields = positions.into_iter().map(|field| field.with_extension_type(RowNumber)).collect();
@@ -118,7 +161,7 @@ impl ParquetFile {
         file.arrow_schema = Some(Arc::clone(&schema));
         let meter = self.object.meter.clone();
         let mut source = ParquetSource::new(TableSchema::builder(schema).with_virtual_columns(positions).build())
-            .with_parquet_file_reader_factory(Arc::new(self));
+            .with_parquet_file_reader_factory(Arc::new(Fetcher { file: self, groups, on_decoded }));
         if let Some(hint) = hint {
             // A Bloom filter tells -0.0 from 0.0, which are equal.
             let is_float = |column: &Column| fields.get(column.index()).is_some_and(|it| it.data_type().is_floating());
@@ -151,7 +194,31 @@ fn middle(group: &RowGroupMetaData) -> u64 {
     edges.map_or(0, |(first, last)| first.midpoint(last))
 }
 
-impl ParquetFileReaderFactory for ParquetFile {
+/// Brings the reader the bytes that it asks for.
+#[derive(Clone)]
+struct Fetcher {
+    file: ParquetFile,
+    groups: Vec<usize>,
+    on_decoded: Option<OnDecoded>,
+}
+
+impl Fetcher {
+    /// The reader asks for one row group at a time.
+    fn note(&self, ranges: &[Range<u64>]) {
+        let Some(on_decoded) = &self.on_decoded else { return };
+        let asked: u64 = ranges.iter().map(|range| range.end - range.start).sum();
+        let is_asked =
+            |&(start, length): &(u64, u64)| ranges.iter().any(|it| (start..start + length).contains(&it.start));
+        for &group in &self.groups {
+            let chunks = self.file.footer.metadata.row_group(group).columns().iter().map(|chunk| chunk.byte_range());
+            if (1..=2 * asked).contains(&chunks.filter(is_asked).map(|(_, length)| length).sum()) {
+                return on_decoded(group);
+            }
+        }
+    }
+}
+
+impl ParquetFileReaderFactory for Fetcher {
     fn create_reader(
         &self,
         _: usize,
@@ -163,15 +230,17 @@ impl ParquetFileReaderFactory for ParquetFile {
     }
 }
 
-impl AsyncFileReader for ParquetFile {
+impl AsyncFileReader for Fetcher {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes, ParquetError>> {
         self.get_byte_ranges(vec![range]).map(|parts| Ok(parts?.pop().unwrap_or_default())).boxed()
     }
 
     fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
         async move {
-            let parts = self.object.store.get_ranges(&self.object.path, &ranges).await?;
-            self.object.meter.read(parts.iter().map(|part| part.len() as u64).sum());
+            let object = &self.file.object;
+            let parts = object.store.get_ranges(&object.path, &ranges).await?;
+            self.note(&ranges);
+            object.meter.read(parts.iter().map(|part| part.len() as u64).sum());
             if parts.iter().zip(&ranges).any(|(part, range)| range.start + part.len() as u64 != range.end) {
                 return Err(ParquetError::EOF("the file ends before the data that its footer lists".into()));
             }
@@ -184,12 +253,12 @@ impl AsyncFileReader for ParquetFile {
         &'a mut self,
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
-        futures::future::ok(Arc::clone(&self.footer.metadata)).boxed()
+        futures::future::ok(Arc::clone(&self.file.footer.metadata)).boxed()
     }
 }
 
-impl fmt::Debug for ParquetFile {
+impl fmt::Debug for Fetcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ParquetFile").field(&self.object.path).finish()
+        f.debug_tuple("Fetcher").field(&self.file.object.path).finish()
     }
 }
