@@ -178,9 +178,8 @@ def _trino(setting: Setting, tables: Tables) -> Iterator[Engine]:
 
         for name, file in {"lineitem": tables.lineitem, "source": tables.source}.items():
             trino.register(connection, name, file)
-        [[release]] = run("SELECT version()")
         rollback = "CALL system.rollback_to_snapshot('peers', 'lineitem', {})"
-        yield Engine(f"Trino {release}", run, "lineitem", "source", rollback)
+        yield Engine(f"Trino {trino.release(connection)}", run, "lineitem", "source", rollback)
 
 
 @contextmanager

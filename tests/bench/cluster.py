@@ -1,5 +1,6 @@
 """TPC-H on workers of one thread: two beside `calve serve` and beside Trino, and how more of them share the work."""
 
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -116,7 +117,8 @@ def _trino(setting: Setting, locations: Mapping[str, str]) -> Iterator[tuple[str
 
         def query(text: str) -> pa.Table:
             cursor = connection.cursor()
-            rows = cursor.execute(text).fetchall()
+            # DuckDB's text of query 15 groups by an alias, which Trino does not know there.
+            rows = cursor.execute(re.sub(r"GROUP BY\s+supplier_no", "GROUP BY l_suppkey", text)).fetchall()
             names = [column.name for column in cursor.description]
             return pa.table([[row[n] for row in rows] for n in range(len(names))], names=names)
 
@@ -124,4 +126,4 @@ def _trino(setting: Setting, locations: Mapping[str, str]) -> Iterator[tuple[str
             trino.register(connection, table, Path(location.removeprefix("file://")))
             # Trino orders joins by distinct counts, which it would have if it had written the tables.
             connection.cursor().execute(f"ANALYZE {table}").fetchall()
-        yield f"Trino {query('SELECT version()')[0][0]}", query
+        yield f"Trino {trino.release(connection)}", query

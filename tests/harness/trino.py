@@ -62,6 +62,11 @@ def connect(
         yield client
 
 
+def release(connection: Any) -> str:
+    [[version]] = connection.cursor().execute("SELECT version()").fetchall()
+    return str(version).partition("-")[0]
+
+
 def register(connection: Any, name: str, metadata: Path) -> None:
     call = f"CALL system.register_table('peers', '{name}', 'file://{metadata.parent.parent}', '{metadata.name}')"
     connection.cursor().execute(call).fetchall()
