@@ -7,7 +7,7 @@ from html import escape
 from bench.report import Figure, digits
 
 WIDTH, ROW, TOP, MARGIN = 900, 24, 62, 14
-MEASURES, CENTRE, RATIOS = 270, 610, 752
+MEASURES, CENTRE, RATIOS = 270, 606, 756
 # The axis is logarithmic, and ends at eight times either way.
 DOUBLINGS, DOUBLING = 3, 42
 # The background is its own, since a page's colours need not be those that the reader's system prefers.
@@ -36,7 +36,8 @@ def draw(figures: Sequence[Figure]) -> str:
     for step in range(-DOUBLINGS, DOUBLINGS + 1):
         x = CENTRE + step * DOUBLING
         parts.append(f'<path class="{"grid" if step else "bar"}" d="M{x} {TOP - 4}V{bottom}"/>')
-        parts.append(_text(x, TOP - 10, f"{2 ** abs(step)}×" if step else "bar", "quiet", "middle"))
+        times = f"{'≥' if abs(step) == DOUBLINGS else ''}{2 ** abs(step)}×"
+        parts.append(_text(x, TOP - 10, times if step else "bar", "quiet", "middle"))
     for n, figure in enumerate(figures):
         parts += _row(figure, TOP + n * ROW)
     return "\n".join([*parts, "</svg>\n"])
