@@ -41,6 +41,8 @@ pub(crate) enum Error {
     Faults { summary: String, faults: u64 },
     #[error("cannot use --spill-dir {folder}: {cause}")]
     SpillDir { folder: String, cause: io::Error },
+    #[error("cannot use --cache-dir {folder}: {cause}")]
+    CacheDir { folder: String, cause: io::Error },
     #[error("cannot connect to {url}: {}; check that `calve serve` or a coordinator listens there", root_cause(cause))]
     Connect { url: String, cause: tonic::transport::Error },
     #[error("{}", describe(.0))]

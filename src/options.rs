@@ -25,6 +25,7 @@ use crate::tls::Trust;
 
 pub(crate) const DEFAULT_WAREHOUSE: &str = "./warehouse";
 const STORE_FILE: &str = "calve-catalog.sqlite";
+const DEFAULT_CACHE: ByteSize = ByteSize::gib(10);
 const MIN_MEMORY: ByteSize = ByteSize::mib(16);
 /// The rest is for what operators do not account for: buffers of readers and writers, caches and the network.
 const DEFAULT_MEMORY_PERCENT: u64 = 60;
@@ -40,6 +41,12 @@ pub(crate) struct Resources {
     /// Where sorts, aggregates, joins and writers spill past the memory limit [default: the temporary folder]
     #[arg(long, env = "CALVE_SPILL_DIR", value_name = "DIR")]
     spill_dir: Option<PathBuf>,
+    /// A folder on a fast disk, in which to keep what is read from remote Parquet files [default: none]
+    #[arg(long, env = "CALVE_CACHE_DIR", value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+    /// The most to keep there [default: 10GiB]
+    #[arg(long, env = "CALVE_CACHE_SIZE", value_name = "SIZE", requires = "cache_dir")]
+    cache_size: Option<ByteSize>,
 }
 
 impl Resources {
@@ -55,7 +62,11 @@ impl Resources {
         let memory_limit = self.memory_limit.unwrap_or_else(default_memory).try_into().unwrap_or(usize::MAX);
         let limits = Limits { threads: self.threads(), memory_limit, spill_dir: self.spill_dir.clone() };
         let storage = Storage::new(StorageOptions::from_env(), io.clone());
-        Ok(Runtime::new(storage, limits).map_err(calve_sql::Error::from)?)
+        let runtime = Runtime::new(storage, limits).map_err(calve_sql::Error::from)?;
+        let Some(folder) = &self.cache_dir else { return Ok(runtime) };
+        let bytes = self.cache_size.unwrap_or(DEFAULT_CACHE).as_u64();
+        let cached = std::fs::create_dir_all(folder).and_then(|()| runtime.with_disk_cache(folder, bytes));
+        cached.map_err(|cause| Error::CacheDir { folder: folder.display().to_string(), cause })
     }
 }
 
@@ -158,7 +169,7 @@ impl FromArgMatches for Target {
             Some(_) if url_source == warehouse_source => {
                 Err(refuse("give either --url (CALVE_URL) or --warehouse (CALVE_WAREHOUSE), not both".into()))
             }
-            Some(url) => match ["threads", "memory_limit", "spill_dir"].into_iter().find(is_typed) {
+            Some(url) => match ["threads", "memory_limit", "spill_dir", "cache_dir"].into_iter().find(is_typed) {
                 Some(id) => {
                     Err(refuse(format!("--{} cannot be used with --url; give it to the server", id.replace('_', "-"))))
                 }

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from harness import calve
+from harness.waiting import until
 
 ROWS = 20_000
 # A column is kept at its second reading, so the third is the first without the file.
@@ -79,3 +80,29 @@ def test_the_cache_stays_within_half_of_the_limit_and_gives_way_to_a_sort(tmp_pa
         assert 6 << 20 < filled <= 8 << 20
         assert len(db.query(f"{rows} ORDER BY s")) == 50000
         assert server.counter("calve_memory_cached_bytes") < filled / 2
+
+
+def test_the_disk_cache_spares_remote_storage_stays_within_its_size_and_outlives_damage(tmp_path, cluster, cluster_db):
+    rows = "SELECT value % 12 AS part, [md5(value::STRING)] AS s FROM range(1200)"
+    cluster_db.query("CREATE TABLE small AS SELECT [value] AS a FROM range(1000)")
+    cluster_db.query(f"CREATE TABLE large PARTITION BY (part) AS {rows}")
+    small, large = (f"SELECT * FROM iceberg_scan('{cluster_db.metadata_location(it)}')" for it in ("small", "large"))
+    options = ("--warehouse", tmp_path / "warehouse", "--cache-dir", tmp_path / "cache", "--cache-size", "32KiB")
+
+    def files():
+        return [file for file in (tmp_path / "cache").rglob("*") if file.is_file()]
+
+    with calve.server("serve", *options, log=tmp_path / "log", env=cluster.s3.env) as server, server.session() as db:
+
+        def is_fetched():
+            before = server.counter("calve_scan_bytes_total")
+            assert sorted(db.rows(small)) == [([n],) for n in range(1000)]
+            return server.counter("calve_scan_bytes_total") > before
+
+        assert is_fetched()
+        until("the file to be kept", lambda: not is_fetched())
+        for file in files():
+            file.write_bytes(bytes(file.stat().st_size))
+        assert is_fetched()
+        assert len(db.query(large)) == 1200
+        until("the oldest ranges to go", lambda: len(files()) <= 8)

@@ -5,6 +5,7 @@
 pub mod cluster;
 mod codec;
 pub mod compact;
+mod folder;
 pub mod functions;
 pub mod integers;
 mod interrupt;
@@ -19,7 +20,6 @@ pub mod scan;
 mod seal;
 mod sort;
 pub mod source;
-mod spill;
 mod stand_in;
 pub mod trace;
 mod window;

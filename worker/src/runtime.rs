@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use calve_storage::Storage;
@@ -13,9 +13,9 @@ use datafusion_distributed::DistributedExt;
 
 use crate::cluster::Channels;
 use crate::codec::Codec;
+use crate::folder::OwnFolder;
 use crate::memory::Shares;
-use crate::scan::{ColumnCache, Footers};
-use crate::spill::SpillFolder;
+use crate::scan::{ColumnCache, DiskCache, Footers};
 use crate::{Outage, functions};
 
 #[derive(Debug, Clone)]
@@ -35,8 +35,9 @@ pub struct Runtime {
     without_limit: Arc<RuntimeEnv>,
     footers: Footers,
     columns: Arc<ColumnCache>,
+    pub(crate) disk_cache: Option<Arc<DiskCache>>,
     channels: Channels,
-    _spill_folder: Option<Arc<SpillFolder>>,
+    _spill_folder: Option<Arc<OwnFolder>>,
 }
 
 impl Runtime {
@@ -45,7 +46,8 @@ impl Runtime {
         let columns = Arc::clone(&shares.columns);
         let mut env = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(shares));
         let footers = Footers::new((limits.memory_limit / 16).min(256 << 20));
-        let spill_folder = limits.spill_dir.as_deref().map(SpillFolder::claim).transpose()?.map(Arc::new);
+        let spill_folder = limits.spill_dir.as_deref().map(|parent| OwnFolder::claim(parent, "calve-spill-"));
+        let spill_folder = spill_folder.transpose()?.map(Arc::new);
         if let Some(folder) = &spill_folder {
             env = env.with_temp_file_path(folder.path());
         }
@@ -57,9 +59,15 @@ impl Runtime {
             without_limit,
             footers,
             columns,
+            disk_cache: None,
             channels: Channels::default(),
             _spill_folder: spill_folder,
         })
+    }
+
+    /// Keeps up to so many bytes of remote files in `folder`.
+    pub fn with_disk_cache(self, folder: &Path, bytes: u64) -> io::Result<Self> {
+        Ok(Self { disk_cache: Some(Arc::new(DiskCache::new(folder, bytes)?)), ..self })
     }
 
     /// The runtime of the process that executes a plan.

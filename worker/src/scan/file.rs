@@ -83,8 +83,10 @@ pub(super) async fn open_parquet(
     meter: &Meter,
 ) -> Result<ParquetFile> {
     let object = object(context, entry.location, meter)?;
-    let footer = Runtime::of(context)?.footers().get(entry.location, entry.edition, &object, skips_pages).await?;
-    let file = ParquetFile { object, footer };
+    let runtime = Runtime::of(context)?;
+    let footer = runtime.footers().get(entry.location, entry.edition, &object, skips_pages).await?;
+    let disk = runtime.disk_cache.clone().filter(|_| calve_storage::local_path(entry.location).is_none());
+    let file = ParquetFile { object, footer, disk: disk.map(|disk| (disk, (entry.location.into(), entry.edition))) };
     agree(file.rows(), &entry.rows)?;
     Ok(file)
 }

@@ -4,6 +4,7 @@ mod ahead;
 mod bounds;
 mod columns;
 mod deletes;
+mod disk;
 mod evolve;
 mod exec;
 mod file;
@@ -29,6 +30,7 @@ use crate::external;
 
 pub use bounds::Manifests;
 pub use deletes::deleted_positions;
+pub(crate) use disk::DiskCache;
 pub use exec::ScanExec;
 pub(crate) use formats::Footers;
 pub(crate) use hot::ColumnCache;

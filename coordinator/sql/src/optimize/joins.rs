@@ -17,8 +17,8 @@ const ALWAYS_SHARED: f64 = (32 << 20) as f64;
 /// A larger one is shared, up to this size, where the other side has many times its rows.
 const MOST_SHARED: f64 = (128 << 20) as f64;
 const MANY_TIMES: f64 = 4.0;
-/// What a hash table adds to each row.
-const ROW_BYTES: f64 = 32.0;
+/// Putting a row into a hash table costs as much as copying this many bytes.
+const ROW_BYTES: f64 = 64.0;
 
 #[derive(Clone)]
 pub(super) struct Planned {

@@ -64,6 +64,9 @@ pub(super) async fn distribute(
         _ => staged,
     };
     let head = if only_gathers(&head) { head } else { on_a_worker(head)? };
+    if site.is_one_host() {
+        config.set_distributed_compression(None)?;
+    }
     let mut context = Context { relayed_filters: relayed::filters(&head)?, ..context.clone() };
     if !context.relayed_filters.is_empty() {
         context.attempt = Uuid::new_v4().to_string();

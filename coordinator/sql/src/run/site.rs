@@ -8,6 +8,7 @@ use calve_worker::cluster::Member;
 use calve_worker::scan::Scan;
 use datafusion::common::{Result, exec_datafusion_err, internal_datafusion_err};
 use datafusion::prelude::SessionConfig;
+use itertools::Itertools;
 use url::Url;
 
 use crate::Error;
@@ -55,6 +56,11 @@ impl Site {
         url.map_err(|error| {
             exec_datafusion_err!("a worker advertises {}, which is no address: {error}", worker.address)
         })
+    }
+
+    /// Whether rows between the workers cross no network, so that compressing them would only cost time.
+    pub(super) fn is_one_host(&self) -> bool {
+        self.workers.iter().map(|worker| worker.address.rsplit_once(':').map(|(host, _)| host)).all_equal()
     }
 
     pub(crate) fn total_threads(&self) -> usize {

@@ -37,6 +37,12 @@ fn column(files: &[ColumnStats], field: &Field, data_type: &DataType, rows: usiz
     let text = || rows.saturating_mul(16).saturating_add(sum(|file| file.size).unwrap_or(0).saturating_mul(3));
     let bytes = data_type.primitive_width().map_or_else(text, |width| rows.saturating_mul(width));
 
+    // Text takes about the bits for each row that it needs to tell its values apart, or fewer where it is sorted.
+    let distinct = |stored: usize| {
+        let values = (8.0 * stored as f64 / rows.max(1) as f64).exp2().max(3.0);
+        Precision::Inexact((values as usize).min(rows))
+    };
+
     // The planner reasons from bounds, and those of floats leave NaN out.
     let has_range = data_type.is_primitive() && !data_type.is_floating();
     let bound = |of: fn(&ColumnStats) -> Option<&Datum>, beats: fn(&Datum, &Datum) -> bool| {
@@ -49,6 +55,7 @@ fn column(files: &[ColumnStats], field: &Field, data_type: &DataType, rows: usiz
         min_value: bound(|file| file.lower.as_ref(), Datum::lt).map_or(Precision::Absent, Precision::Inexact),
         max_value: bound(|file| file.upper.as_ref(), Datum::gt).map_or(Precision::Absent, Precision::Inexact),
         byte_size: Precision::Inexact(bytes),
+        distinct_count: sum(|file| file.size).filter(|_| data_type.is_string()).map_or(Precision::Absent, distinct),
         ..ColumnStatistics::new_unknown()
     }
 }

@@ -39,12 +39,14 @@ use super::footer::in_microseconds;
 use super::{Footer, Object};
 use crate::scan::columns::POSITION;
 use crate::scan::deletes::DeletedRows;
+use crate::scan::disk::{DiskCache, FileId};
 use crate::scan::meter::FileMeter;
 
 #[derive(Clone)]
 pub(in crate::scan) struct ParquetFile {
     pub(in crate::scan) object: Object,
     pub(in crate::scan) footer: Arc<Footer>,
+    pub(in crate::scan) disk: Option<(Arc<DiskCache>, FileId)>,
 }
 
 #[derive(Debug, Clone)]
@@ -237,14 +239,12 @@ impl AsyncFileReader for Fetcher {
 
     fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
         async move {
-            let object = &self.file.object;
-            let parts = object.store.get_ranges(&object.path, &ranges).await?;
             self.note(&ranges);
-            object.meter.read(parts.iter().map(|part| part.len() as u64).sum());
-            if parts.iter().zip(&ranges).any(|(part, range)| range.start + part.len() as u64 != range.end) {
-                return Err(ParquetError::EOF("the file ends before the data that its footer lists".into()));
+            let object = self.file.object.clone();
+            match &self.file.disk {
+                Some((disk, file)) => disk.get(file, &ranges, move |missing| fetch(object, missing)).await,
+                None => fetch(object, ranges).await,
             }
-            Ok(parts)
         }
         .boxed()
     }
@@ -255,6 +255,15 @@ impl AsyncFileReader for Fetcher {
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
         futures::future::ok(Arc::clone(&self.file.footer.metadata)).boxed()
     }
+}
+
+async fn fetch(object: Object, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>, ParquetError> {
+    let parts = object.store.get_ranges(&object.path, &ranges).await?;
+    object.meter.read(parts.iter().map(|part| part.len() as u64).sum());
+    if parts.iter().zip(&ranges).any(|(part, range)| range.start + part.len() as u64 != range.end) {
+        return Err(ParquetError::EOF("the file ends before the data that its footer lists".into()));
+    }
+    Ok(parts)
 }
 
 impl fmt::Debug for Fetcher {

@@ -189,7 +189,7 @@ mod tests {
     #[test]
     fn operators_take_its_memory() {
         let cache = ColumnCache::new(LIMIT);
-        [(); 2].map(|()| scan(&cache, 1, 50));
+        assert_eq!([(); 2].map(|()| scan(&cache, 1, 50)), [0, 0]);
         cache.give_way_to(LIMIT / 4);
         assert!((LIMIT / 5..=LIMIT / 4).contains(&cache.bytes()));
         cache.give_way_to(LIMIT / 2);

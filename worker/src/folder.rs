@@ -1,4 +1,4 @@
-//! A process's own folder in a spill directory that others may share, and the removal of those that killed ones left.
+//! A process's own folder in a directory that others may share, and the removal of those that killed ones left.
 
 use std::fs::{self, File};
 use std::io;
@@ -6,27 +6,25 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-const PREFIX: &str = "calve-spill-";
-
 #[derive(Debug)]
-pub(crate) struct SpillFolder {
+pub(crate) struct OwnFolder {
     folder: TempDir,
     /// The system releases it however the process ends.
     _lock: File,
 }
 
-impl SpillFolder {
-    pub(crate) fn claim(parent: &Path) -> io::Result<Self> {
+impl OwnFolder {
+    pub(crate) fn claim(parent: &Path, prefix: &str) -> io::Result<Self> {
         for entry in fs::read_dir(parent)? {
             let entry = entry?;
-            if entry.file_name().to_string_lossy().starts_with(PREFIX)
+            if entry.file_name().to_string_lossy().starts_with(prefix)
                 && entry.file_type()?.is_dir()
                 && let Err(error) = remove_if_abandoned(&entry.path())
             {
                 tracing::debug!("left {} as it is: {error}", entry.path().display());
             }
         }
-        let folder = TempDir::with_prefix_in(PREFIX, parent)?;
+        let folder = TempDir::with_prefix_in(prefix, parent)?;
         let lock = File::open(folder.path())?;
         // On a file system without locks, no other process can take one and remove the folder.
         if let Err(error) = lock.lock() {
@@ -54,12 +52,12 @@ mod tests {
     #[test]
     fn only_what_a_dead_process_left_is_removed() {
         let parent = TempDir::new().unwrap();
-        let live = SpillFolder::claim(parent.path()).unwrap();
+        let live = OwnFolder::claim(parent.path(), "calve-spill-").unwrap();
         let [dead, foreign] = ["calve-spill-dead", "datafusion-other"].map(|name| parent.path().join(name));
         for folder in [live.path(), &dead, &foreign] {
             fs::create_dir_all(folder.join("sort")).unwrap();
         }
-        let _next = SpillFolder::claim(parent.path()).unwrap();
+        let _next = OwnFolder::claim(parent.path(), "calve-spill-").unwrap();
         assert_eq!([live.path(), &dead, &foreign].map(Path::exists), [true, false, true]);
     }
 }
