@@ -120,6 +120,10 @@ impl Columns {
         RecordBatch::try_new(self.schema.clone(), arrays.try_collect()?).map_err(|e| Error::malformed("the table", e))
     }
 
+    pub(super) fn empty(&self) -> RecordBatch {
+        RecordBatch::new_empty(self.schema.clone())
+    }
+
     fn absent(&self, index: usize, rows: usize) -> Result<ArrayRef> {
         let field = &self.fields[index];
         match &self.from_folders[index] {

@@ -4,6 +4,13 @@ use std::fmt;
 
 use calve_proto::plan::SourceFile;
 
+const CUT: &str = "the file cannot be read in parts, as one would start within a row";
+
+/// Whether a load may succeed if its files are [planned](super::plan) whole. Between processes an error loses its type.
+pub fn is_bad_cut(error: &impl fmt::Display) -> bool {
+    error.to_string().contains(CUT)
+}
+
 /// A problem, with as much of its place as is known.
 #[derive(Debug, thiserror::Error)]
 pub struct Error {
@@ -46,6 +53,8 @@ pub enum Problem {
     Deep,
     #[error("a quoted field that starts in this row is not closed properly; within quotes, write a quote as two")]
     Quote,
+    #[error("{CUT}")]
+    Cut,
     #[error("both {0:?} and {1:?} could separate the fields: pass --delimiter")]
     Delimiters(char, char),
     #[error(

@@ -23,7 +23,7 @@ use calve_storage::Storage;
 use datafusion::error::DataFusionError;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 pub use describe::{check_options, check_options_apply, describe};
-pub use error::{Error, Problem};
+pub use error::{Error, Problem, is_bad_cut};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 pub use infer::{Inference, Sample, sample};
@@ -57,10 +57,11 @@ pub struct Plan {
     pub rows: Option<u64>,
 }
 
-/// Splits a file into tasks. Only Parquet has more than one.
-pub async fn plan(storage: &Storage, source: &Source) -> Result<Plan> {
+/// Splits a file into tasks. Parquet has several, and so has CSV if it `cuts_text`.
+pub async fn plan(storage: &Storage, source: &Source, cuts_text: bool) -> Result<Plan> {
     match format(&source.file) {
         Format::Parquet => reading(&source.file, parquet::plan(storage, source)).await,
+        Format::Csv if cuts_text => Ok(Plan { tasks: text::parts::tasks(source), rows: None }),
         _ => Ok(Plan { tasks: vec![source.task(0, source.size, source.file.clone())], rows: None }),
     }
 }
@@ -92,13 +93,13 @@ pub async fn open(
     }
 
     // The other readers pull their bytes, so they get a thread, which ends when the stream is dropped.
-    let file = file.clone();
+    let (file, bytes) = (file.clone(), task.start..task.end);
     let mut stream = RecordBatchReceiverStreamBuilder::new(Arc::new(Schema::empty()), 1);
     let sender = stream.tx();
     stream.spawn_blocking(move || {
         let mut emit = |batch| sender.blocking_send(Ok(batch)).is_ok();
         let read = || match format(&file) {
-            Format::Csv => text::csv::read(object, &file, &columns, batch_size, &mut emit),
+            Format::Csv => text::csv::read(object, &file, bytes, &columns, batch_size, &mut emit),
             Format::Json => text::json::read(object, &file, &columns, batch_size, &mut emit),
             _ => ipc::read(object, &file, &columns, batch_size, &mut emit),
         };

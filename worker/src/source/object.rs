@@ -54,6 +54,16 @@ impl Object {
         Ok(self.io.block_on(self.ranges(format, &[range]))?.pop().unwrap_or_default())
     }
 
+    /// As if the file ended there.
+    pub(super) fn up_to(self, size: u64) -> Self {
+        Self { size, ..self }
+    }
+
+    /// Some of the bytes, as they are stored. Reading them blocks.
+    pub(super) fn blocking_part(self, bytes: Range<u64>) -> Box<dyn BufRead> {
+        Box::new(Reader { object: self.up_to(bytes.end), position: bytes.start, buffer: Bytes::new() })
+    }
+
     /// The content, decompressed. Reading it blocks.
     pub(super) fn blocking_reader(self, file: &SourceFile) -> Result<Box<dyn BufRead>> {
         let reader = Reader { object: self, position: 0, buffer: Bytes::new() };

@@ -94,7 +94,11 @@ fn try_convert(array: &ArrayRef, primitive: &PrimitiveType, to: &DataType) -> Re
     // An Arrow array may hold values that its type rules out.
     match to {
         DataType::Decimal128(digits, _) => {
-            converted.as_primitive::<Decimal128Type>().validate_decimal_precision(*digits)?;
+            let (decimals, limit) = (converted.as_primitive::<Decimal128Type>(), 10_u128.pow((*digits).into()));
+            // Arrow's check is much slower, but knows to pass over what lies beneath a null.
+            if decimals.values().iter().any(|value| value.unsigned_abs() >= limit) {
+                decimals.validate_decimal_precision(*digits)?;
+            }
         }
         DataType::Time64(_) => {
             let mut times = converted.as_primitive::<Time64MicrosecondType>().iter().flatten();

@@ -106,8 +106,10 @@ pub(crate) async fn run(engine: &Arc<Engine>, session: &Session, input: Option<J
         None => patience.insist(|| claim.staging.read_input().boxed()).await?,
     };
     let sources = patience.insist(|| list(engine.catalog(), session, &input, claim).boxed()).await?;
+    let mut cuts_text = true;
     loop {
-        match patience.insist(|| attempt(engine, session, &input, claim, sources.clone()).boxed()).await {
+        match patience.insist(|| attempt(engine, session, &input, claim, sources.clone(), cuts_text).boxed()).await {
+            Err(error) if cuts_text && source::is_bad_cut(&error) => cuts_text = false,
             // Someone else created a table meanwhile, with columns and a location of its own.
             Err(Error::Sql(calve_sql::Error::Catalog(calve_catalog::Error::AlreadyExists(_))))
             | Err(Error::Catalog(calve_catalog::Error::AlreadyExists(_)))
@@ -140,6 +142,7 @@ async fn attempt(
     input: &JobInput,
     claim: &Claim,
     sources: Vec<Vec<Source>>,
+    cuts_text: bool,
 ) -> Result<()> {
     let catalog = engine.catalog();
     let (mut loads, mut plans) = (Vec::<Load>::new(), Vec::new());
@@ -152,7 +155,7 @@ async fn attempt(
             return Err(Error::TableTwice(load.target().path().to_string()));
         }
         loads.push(load);
-        let (tasks, rows) = plan(catalog.storage(), &sources).await?;
+        let (tasks, rows) = plan(catalog.storage(), &sources, cuts_text).await?;
         plans.push((rounds, tasks, rows));
     }
     let source_rows = plans.iter().try_fold(0_u64, |sum, (_, _, rows)| sum.checked_add((*rows)?));
@@ -232,8 +235,8 @@ async fn infer(storage: &Storage, sources: &[Source], version: FormatVersion) ->
 }
 
 /// The tasks, and their rows if every file says how many it has.
-async fn plan(storage: &Storage, sources: &[Source]) -> Result<(Vec<FileTask>, Option<u64>)> {
-    let looks: Vec<_> = sources.iter().map(|file| source::plan(storage, file).boxed()).collect();
+async fn plan(storage: &Storage, sources: &[Source], cuts_text: bool) -> Result<(Vec<FileTask>, Option<u64>)> {
+    let looks: Vec<_> = sources.iter().map(|file| source::plan(storage, file, cuts_text).boxed()).collect();
     let plans: Vec<_> = stream::iter(looks).buffered(LOOKS_AT_ONCE).try_collect().await?;
     let rows = plans.iter().try_fold(0_u64, |rows, plan| rows.checked_add(plan.rows?));
     Ok((plans.into_iter().flat_map(|plan| plan.tasks).collect(), rows))

@@ -3,14 +3,16 @@
 use std::io::{BufRead, Cursor, Read};
 use std::ops::Range;
 
+use arrow::array::RecordBatch;
 use calve_iceberg::{Field, PrimitiveType};
 use calve_proto::plan::SourceFile;
 use itertools::Itertools;
 
 use super::dialect::{Dialect, HEAD_BYTES};
 use super::numbers::Number;
-use super::records::{Record, Records};
-use super::{BATCH_BYTES, Guess, Guesses, SAMPLE_ROWS, Spelling};
+use super::records::Records;
+use super::rows::{Record, Rows, Span};
+use super::{BATCH_BYTES, Guess, Guesses, SAMPLE_ROWS, Spelling, parts, trim};
 use crate::source::columns::{Columns, Names};
 use crate::source::error::{Place, quote};
 use crate::source::object::Object;
@@ -18,56 +20,126 @@ use crate::source::{Emit, Error, Problem, Result};
 
 const FORMAT: &str = "CSV";
 
+/// Reads the rows of a task, which is the whole file or one of its [`parts`].
 pub(in crate::source) fn read(
     object: Object,
     file: &SourceFile,
+    task: Range<u64>,
     columns: &Columns,
     batch_size: usize,
     emit: Emit,
 ) -> Result<()> {
-    let mut csv = Csv::open(object, file)?;
-    let mut names = match &csv.header {
-        Some(header) => header.clone(),
-        None => columns
-            .fields
-            .iter()
-            .take(csv.width)
-            .map(|field| field.name.clone())
-            .pad_using(csv.width, |_| String::new())
-            .collect(),
+    let open = |first_rows| Loader::new(Csv::open(object.clone(), file)?, columns, first_rows, batch_size);
+    // A later part needs the first rows only to tell what is wrong with the header.
+    let mut head = if task.start == 0 { open(batch_size) } else { open(0).or_else(|_| open(batch_size)) }?;
+    if task == (0..object.size) {
+        return head.read(emit);
+    }
+    let part = parts::resolve(&object, &task, head.csv.dialect.delimiter, head.csv.width)?;
+    let outcome = match part.start {
+        _ if part.is_empty() => Ok(()),
+        0 => Csv::open(object.clone().up_to(part.end), file).and_then(|csv| {
+            // The header may lie past the cut.
+            if csv.width == head.csv.width { head.go_on_with(csv)?.read(emit) } else { Err(Problem::Cut.into()) }
+        }),
+        _ => {
+            let csv = head.csv.resumed(object.clone().blocking_part(part.clone()));
+            head.go_on_with(csv).and_then(|loader| loader.read(emit))
+        }
     };
-    if names.is_empty() {
-        return Ok(());
+    match outcome {
+        // A part does not know its lines, nor whether its cuts are to blame.
+        Err(error) if !matches!(error.problem(), Problem::Storage(_) | Problem::Changed) => {
+            open(batch_size)?.check(part, emit)?;
+            Err(Problem::Cut.into())
+        }
+        outcome => outcome,
     }
-    if names[0].is_empty() && Names::new(&columns.fields).find(&default_name(0), "").is_ok() {
-        names[0] = default_name(0);
+}
+
+/// Turns a file's rows into batches of the table.
+struct Loader<'a> {
+    csv: Csv,
+    columns: &'a Columns,
+    batch_size: usize,
+    names: Vec<String>,
+    positions: Vec<Option<usize>>,
+    /// The next batch.
+    rows: Rows,
+}
+
+impl<'a> Loader<'a> {
+    fn new(mut csv: Csv, columns: &'a Columns, first_rows: usize, batch_size: usize) -> Result<Self> {
+        let mut names = match &csv.header {
+            Some(header) => header.clone(),
+            None => columns
+                .fields
+                .iter()
+                .take(csv.width)
+                .map(|field| field.name.clone())
+                .pad_using(csv.width, |_| String::new())
+                .collect(),
+        };
+        let (mut rows, mut positions) = (Rows::default(), Vec::new());
+        if let Some(first) = names.first_mut() {
+            if first.is_empty() && Names::new(&columns.fields).find(&default_name(0), "").is_ok() {
+                *first = default_name(0);
+            }
+            // Rows of another width are a better clue to a title or a wrong delimiter than unknown names are.
+            csv.fill(&mut rows, first_rows)?;
+            let advice = ". If this line is not the header, pass --skip-rows or --no-header";
+            let named = names.iter().map(String::as_str).enumerate().filter(|(_, name)| !name.is_empty());
+            positions = columns.positions(named, advice).map_err(|error| error.at(Place::Line(csv.first_line)))?;
+            csv.check_points(&columns.fields, &positions, &rows.records())?;
+        }
+        Ok(Self { csv, columns, batch_size, names, positions, rows })
     }
-    // Rows of another width are a better clue to a title or a wrong delimiter than unknown names are.
-    let mut rows = Vec::new();
-    csv.fill(&mut rows, batch_size)?;
-    let advice = ". If this line is not the header, pass --skip-rows or --no-header";
-    let named = names.iter().map(String::as_str).enumerate().filter(|(_, name)| !name.is_empty());
-    let positions = columns.positions(named, advice).map_err(|error| error.at(Place::Line(csv.first_line)))?;
-    csv.check_points(&columns.fields, &positions, &rows)?;
-    while !rows.is_empty() {
-        csv.check_unnamed(&names, &rows)?;
-        let arrays = columns.fields.iter().zip(&positions).map(|(field, position)| {
+
+    /// Takes its rows from another reader of the same file.
+    fn go_on_with(&mut self, csv: Csv) -> Result<&mut Self> {
+        self.csv = csv;
+        self.csv.fill(&mut self.rows, self.batch_size)?;
+        Ok(self)
+    }
+
+    fn read(&mut self, emit: Emit) -> Result<()> {
+        while !self.rows.is_empty() && emit(self.batch()?) {
+            self.csv.fill(&mut self.rows, self.batch_size)?;
+        }
+        Ok(())
+    }
+
+    /// Gives the first error in the rows up to the end of `part`. Of those before it, no values are parsed.
+    fn check(&mut self, part: Range<u64>, emit: Emit) -> Result<()> {
+        // An empty batch only asks whether anyone is still waiting.
+        while !self.rows.is_empty() && emit(self.columns.empty()) {
+            if self.csv.offset() > part.start {
+                self.batch()?;
+            }
+            if self.csv.offset() >= part.end {
+                break;
+            }
+            self.csv.fill(&mut self.rows, self.batch_size)?;
+        }
+        Ok(())
+    }
+
+    fn batch(&self) -> Result<RecordBatch> {
+        let (csv, rows) = (&self.csv, self.rows.records());
+        csv.check_unnamed(&self.names, &rows)?;
+        let arrays = self.columns.fields.iter().zip(&self.positions).map(|(field, position)| {
             let values = |position| rows.iter().map(|row| csv.value(row, position)).collect_vec();
             position.map(|position| csv.spelling.column(&values(position), field)).transpose()
         });
-        let batch = arrays.try_collect().and_then(|arrays| columns.assemble(arrays, rows.len()));
-        if !emit(batch.map_err(|error| error.locate(|index| Some(Place::Line(rows.get(index)?.line))))?) {
-            break;
-        }
-        csv.fill(&mut rows, batch_size)?;
+        let batch = arrays.try_collect().and_then(|arrays| self.columns.assemble(arrays, rows.len()));
+        batch.map_err(|error| error.locate(|index| Some(Place::Line(rows.get(index)?.line))))
     }
-    Ok(())
 }
 
 pub(in crate::source) fn guess(object: Object, file: &SourceFile) -> Result<Guesses> {
-    let mut csv = Csv::open(object, file)?;
-    let mut rows = Vec::new();
-    csv.fill(&mut rows, SAMPLE_ROWS)?;
+    let (mut csv, mut sample) = (Csv::open(object, file)?, Rows::default());
+    csv.fill(&mut sample, SAMPLE_ROWS)?;
+    let rows = sample.records();
     let guesses = (0..csv.width).map(|position| csv.guess(&rows, position)).collect_vec();
     let mut names = csv.header.clone().unwrap_or_else(|| (0..csv.width).map(default_name).collect());
     // Data frames write their index with no name.
@@ -98,18 +170,20 @@ struct Csv {
     spelling: Spelling,
     header: Option<Vec<String>>,
     /// A row that has been read but not handed out.
-    held: Option<Record>,
+    held: Rows,
     /// The blank lines above `held` that have yet to be handed out as nulls.
     blanks: Range<u64>,
     first_line: u64,
     /// The number of fields in the first row, and zero for an empty file.
     width: usize,
+    /// The bytes of the lines that were skipped.
+    skipped: u64,
 }
 
 impl Csv {
     fn open(object: Object, file: &SourceFile) -> Result<Self> {
         let options = file.options.clone().unwrap_or_default();
-        let mut input = super::open(object, file, FORMAT)?;
+        let mut input = super::open(object, file, FORMAT)?.take(u64::MAX);
         let io = |error| Error::of_io(FORMAT, error);
         let mut line = 1 + u64::from(options.skip_rows);
         let mut delimiter = options.delimiter.bytes().next();
@@ -123,16 +197,18 @@ impl Csv {
                 return Err(Problem::Option { option: "--skip-rows", reason: "leaves nothing of the file" }.into());
             }
         }
-        let mut head = Vec::new();
+        let (skipped, mut head) = (u64::MAX - input.limit(), Vec::new());
         input.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(io)?;
         let dialect = Dialect::of(&head, delimiter)?;
         let mut records = Records::new(Box::new(Cursor::new(head).chain(input)) as _, dialect.delimiter, line);
 
-        let mut first = Record::default();
+        let mut held = Rows::default();
         let width = loop {
-            if !records.read(&mut first)? {
+            held.clear();
+            if !records.read(&mut held)? {
                 break 0;
             }
+            let first = held.last();
             // A row of empty strings can be data, but not a header.
             if options.header == Some(false)
                 || first.fields().any(|(name, _)| !name.trim().is_empty())
@@ -141,26 +217,45 @@ impl Csv {
                 break first.len();
             }
         };
-        let first_line = first.line;
-        let (header, held) = match options.header {
-            Some(false) => (None, (width > 0).then_some(first)),
-            _ => (Some(first.fields().take(width).map(|(name, _)| name.trim().to_owned()).collect_vec()), None),
-        };
+        let first_line = held.last().line;
+        let header = (options.header != Some(false)).then(|| {
+            let names = held.last().fields().map(|(name, _)| name.trim().to_owned()).collect_vec();
+            held.clear();
+            names
+        });
         if header.iter().flatten().any(|name| name.contains('\0')) {
             return Err(Problem::NotUtf8.at(Place::Line(first_line)));
         }
         let spelling = Spelling::new(file, options.decimal_comma, options.thousands.chars().next());
-        Ok(Self { records, dialect, spelling, header, held, blanks: 0..0, first_line, width })
+        Ok(Self { records, dialect, spelling, header, held, blanks: 0..0, first_line, width, skipped })
     }
 
-    /// Reads the next row, and says whether there was one. In a file of one column a blank line is how a null is
+    /// A reader of later rows of the same file. Its lines are not the file's.
+    fn resumed(&self, input: Box<dyn BufRead>) -> Self {
+        Self {
+            records: Records::new(input, self.dialect.delimiter, 1),
+            spelling: self.spelling.clone(),
+            header: self.header.clone(),
+            held: Rows::default(),
+            blanks: 0..0,
+            ..*self
+        }
+    }
+
+    /// How much of the file has been read, not counting a byte-order mark.
+    fn offset(&self) -> u64 {
+        self.skipped + self.records.offset()
+    }
+
+    /// Adds the next row, and says whether there was one. In a file of one column a blank line is how a null is
     /// written, so it is a row if a value follows it.
-    fn next_row(&mut self, row: &mut Record) -> Result<bool> {
-        if self.held.is_none() {
+    fn next_row(&mut self, rows: &mut Rows) -> Result<bool> {
+        if self.held.is_empty() {
             let start = self.records.line();
-            if !self.records.read(row)? {
+            if !self.records.read(rows)? {
                 return Ok(false);
             }
+            let row = rows.last();
             if self.repeats_header(row) {
                 return Err(Problem::RepeatedHeader { header_line: self.first_line }.at(Place::Line(row.line)));
             }
@@ -168,40 +263,36 @@ impl Csv {
                 return Ok(true);
             }
             self.blanks = start..row.line;
-            self.held = Some(std::mem::take(row));
+            rows.move_last_to(&mut self.held);
         }
-        *row = self.blanks.next().map(Record::null).or_else(|| self.held.take()).unwrap_or_default();
+        match self.blanks.next() {
+            Some(line) => rows.push(line, "", &[Span::new(0..0, false)]),
+            None => self.held.move_last_to(rows),
+        }
         Ok(true)
     }
 
-    fn repeats_header(&self, row: &Record) -> bool {
+    fn repeats_header(&self, row: Record) -> bool {
         // The second of two joined files brings its byte order mark along.
-        let texts = row.fields().map(|(text, _)| text.trim_start_matches('\u{feff}').trim());
+        let texts = row.fields().map(|(text, _)| trim(text.trim_start_matches('\u{feff}')));
         self.header.as_ref().is_some_and(|header| texts.eq(header.iter().map(String::as_str)))
     }
 
     /// Replaces `rows` with the next ones.
-    fn fill(&mut self, rows: &mut Vec<Record>, limit: usize) -> Result<()> {
-        let (mut count, mut bytes) = (0, 0);
-        while count < limit && bytes < BATCH_BYTES {
-            if count == rows.len() {
-                rows.push(Record::default());
-            }
-            let row = &mut rows[count];
-            if !self.next_row(row)? {
-                break;
-            }
+    fn fill(&mut self, rows: &mut Rows, limit: usize) -> Result<()> {
+        rows.clear();
+        while rows.len() < limit && rows.bytes() < BATCH_BYTES && self.next_row(rows)? {
+            let row = rows.last();
             if row.len() != self.width {
                 let problem = Problem::FieldCount { found: row.len(), expected: self.width, above: row.line - 1 };
                 return Err(problem.at(Place::Line(row.line)));
             }
-            (count, bytes) = (count + 1, bytes + row.bytes());
         }
-        rows.truncate(count);
         Ok(())
     }
 
-    fn value<'a>(&self, row: &'a Record, position: usize) -> Option<&'a str> {
+    #[inline]
+    fn value<'a>(&self, row: &Record<'a>, position: usize) -> Option<&'a str> {
         let (text, quoted) = row.field(position);
         let text =
             if self.dialect.spaced && !quoted && position > 0 { text.strip_prefix(' ').unwrap_or(text) } else { text };

@@ -59,12 +59,13 @@ pub(super) fn is_ambiguous(text: &str) -> bool {
 }
 
 /// The common case, without the cost of a format string.
-fn iso_date(text: &str) -> Option<(NaiveDate, &str)> {
+#[inline]
+pub(super) fn iso_date(text: &str) -> Option<(NaiveDate, &str)> {
     let (date, rest) = text.split_at_checked(10)?;
-    let digit =
-        |(index, byte): (usize, u8)| if index == 4 || index == 7 { byte == b'-' } else { byte.is_ascii_digit() };
-    date.bytes().enumerate().all(digit).then_some(())?;
-    Some((NaiveDate::from_ymd_opt(date[..4].parse().ok()?, date[5..7].parse().ok()?, date[8..].parse().ok()?)?, rest))
+    let [a, b, c, d, b'-', e, f, b'-', g, h] = *date.as_bytes() else { return None };
+    let digits = [a, b, c, d, e, f, g, h].map(|byte| u32::from(byte.wrapping_sub(b'0')));
+    let [a, b, c, d, e, f, g, h] = Some(digits).filter(|digits| digits.iter().all(|digit| *digit < 10))?;
+    Some((NaiveDate::from_ymd_opt((a * 1000 + b * 100 + c * 10 + d) as i32, e * 10 + f, g * 10 + h)?, rest))
 }
 
 fn date_as<'a>(text: &'a str, format: &str) -> Option<(NaiveDate, &'a str)> {

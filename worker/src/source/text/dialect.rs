@@ -2,13 +2,15 @@
 
 use itertools::Itertools;
 
-use super::records::{Record, Records};
+use super::records::Records;
+use super::rows::{Record, Rows};
 use crate::source::{Problem, Result};
 
 /// How much of a file is looked at.
 pub(super) const HEAD_BYTES: u64 = 256 << 10;
 const HEAD_ROWS: usize = 100;
 
+#[derive(Clone, Copy)]
 pub(super) struct Dialect {
     pub(super) delimiter: u8,
     /// A space follows every delimiter, and so is no part of the values.
@@ -18,7 +20,7 @@ pub(super) struct Dialect {
 impl Dialect {
     pub(super) fn of(head: &[u8], delimiter: Option<u8>) -> Result<Self> {
         let delimiter = delimiter.map_or_else(|| recognize(head), Ok)?;
-        let spaced = first_rows(head, delimiter).iter().enumerate().all(|(index, row)| {
+        let spaced = first_rows(head, delimiter).records().iter().enumerate().all(|(index, row)| {
             let mut fields = row.fields().skip(1);
             let is_spaced = |(text, quoted): (&str, bool)| text.starts_with(' ') || quoted || text.is_empty();
             if index == 0 {
@@ -34,7 +36,7 @@ impl Dialect {
 /// A wrong choice that gets past this is caught when a row has another number of fields than the header.
 fn recognize(head: &[u8]) -> Result<u8> {
     let score = |delimiter: u8| {
-        let widths = first_rows(head, delimiter).iter().map(Record::len).collect_vec();
+        let widths = first_rows(head, delimiter).records().iter().map(Record::len).collect_vec();
         let first = widths.first().copied().unwrap_or(1);
         let split = widths.iter().filter(|width| **width > 1).count();
         let even = if first > 1 { widths.iter().filter(|width| **width == first).count() } else { 0 };
@@ -53,13 +55,10 @@ fn recognize(head: &[u8]) -> Result<u8> {
 }
 
 /// The rows up to the first that this delimiter cannot make sense of.
-fn first_rows(head: &[u8], delimiter: u8) -> Vec<Record> {
-    let mut records = Records::new(head, delimiter, 1);
-    let next = || {
-        let mut record = Record::default();
-        records.read(&mut record).ok()?.then_some(record)
-    };
-    std::iter::from_fn(next).take(HEAD_ROWS).collect()
+fn first_rows(head: &[u8], delimiter: u8) -> Rows {
+    let (mut records, mut rows) = (Records::new(head, delimiter, 1), Rows::default());
+    while rows.len() < HEAD_ROWS && records.read(&mut rows).unwrap_or(false) {}
+    rows
 }
 
 #[cfg(test)]

@@ -7,7 +7,9 @@ mod guess;
 pub(super) mod json;
 mod nested;
 mod numbers;
+pub(super) mod parts;
 mod records;
+mod rows;
 mod values;
 
 use std::io::BufRead;
@@ -27,6 +29,13 @@ const BATCH_BYTES: usize = 8 << 20;
 
 /// Types are guessed from this many rows of each file, or from one batch's worth of text if that is less.
 const SAMPLE_ROWS: usize = 20_000;
+
+/// As `str::trim`, and quick where there is nothing to trim.
+#[inline]
+fn trim(text: &str) -> &str {
+    let is_visible = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
+    if is_visible(text.as_bytes().first()) && is_visible(text.as_bytes().last()) { text } else { text.trim() }
+}
 
 /// The file's text, after any byte-order mark.
 fn open(object: Object, file: &SourceFile, format: &'static str) -> Result<Box<dyn BufRead>> {

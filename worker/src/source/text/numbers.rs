@@ -58,6 +58,58 @@ fn unusual_negative(text: &str) -> Option<&str> {
     text.strip_prefix('\u{2212}').or_else(|| accounted().filter(|amount| amount.contains(['.', ','])))
 }
 
+/// The usual kind of number, such as `-12.50`: few digits, no exponent and no leading zero. It has one reading.
+pub(super) struct Short {
+    digits: i64,
+    scale: u8,
+    is_negative: bool,
+}
+
+impl Short {
+    /// A double holds any whole number of this many digits.
+    const LONGEST: usize = f64::DIGITS as usize;
+    const POWERS: [i64; Self::LONGEST] = {
+        let (mut powers, mut exponent) = ([1; Self::LONGEST], 1);
+        while exponent < Self::LONGEST {
+            powers[exponent] = powers[exponent - 1] * 10;
+            exponent += 1;
+        }
+        powers
+    };
+
+    #[inline]
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let is_negative = text.starts_with('-');
+        let bytes = &text.as_bytes()[usize::from(is_negative)..];
+        if bytes.len() > Self::LONGEST || !matches!(bytes, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.', ..]) {
+            return None;
+        }
+        let (mut digits, mut scale) = (0, 0);
+        for (index, &byte) in bytes.iter().enumerate() {
+            match byte {
+                b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
+                b'.' if scale == 0 && index + 1 < bytes.len() => scale = (bytes.len() - index - 1) as u8,
+                _ => return None,
+            }
+        }
+        Some(Self { digits, scale, is_negative })
+    }
+
+    /// The number times ten to the power of `scale`, if that takes only a few zeros.
+    #[inline]
+    pub(super) fn scaled(&self, scale: u8) -> Option<i128> {
+        let power = Self::POWERS.get(usize::from(scale.checked_sub(self.scale)?))?;
+        Some(i128::from(if self.is_negative { -self.digits } else { self.digits }) * i128::from(*power))
+    }
+
+    /// Both sides of the division are exact, so its result is the nearest double.
+    #[inline]
+    pub(super) fn double(&self) -> f64 {
+        let size = self.digits as f64 / Self::POWERS[usize::from(self.scale)] as f64;
+        if self.is_negative { -size } else { size }
+    }
+}
+
 /// The parts of `-12.50e3`.
 pub(super) struct Number<'a> {
     text: &'a str,
@@ -144,6 +196,24 @@ mod tests {
             assert_eq!(Number::parse(text).unwrap().scaled(scale), scaled, "{text}");
         }
         assert!(["", ".", "-", "1e", "1_0", "0x1", "1.2.3"].iter().all(|text| Number::parse(text).is_none()));
+    }
+
+    #[test]
+    fn short_numbers_are_read_as_any_other() {
+        let mut digits = 1_u64;
+        for round in 0..20_000 {
+            digits = digits.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            let (whole, fraction) = (digits % 10_u64.pow(round % 8), (digits >> 32) % 10_u64.pow(round % 7));
+            let text = format!("{}{whole}.{fraction:03}", ["", "-"][round as usize % 3 % 2]);
+            for text in [&text[..], text.split('.').next().unwrap()] {
+                let (short, number) = (Short::parse(text).unwrap(), Number::parse(text).unwrap());
+                assert_eq!(short.double().to_bits(), text.parse::<f64>().unwrap().to_bits(), "{text}");
+                assert_eq!(short.scaled(9), number.scaled(9), "{text}");
+                assert!(number.fits_double() && !number.is_code(), "{text}");
+            }
+        }
+        let others = ["", "-", "007", "-01", "+1", "1.", ".5", "1.2.3", "1e3", "1,5", "1234567890123456"];
+        assert!(others.iter().all(|text| Short::parse(text).is_none()));
     }
 
     #[test]

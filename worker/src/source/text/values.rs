@@ -3,26 +3,28 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryViewArray, BooleanArray, Date32Array, Decimal128Array, FixedSizeBinaryArray, Float32Array,
-    Float64Array, Int32Array, Int64Array, StringViewArray, Time64MicrosecondArray, TimestampMicrosecondArray,
-    TimestampNanosecondArray,
+    ArrayRef, ArrowPrimitiveType, BinaryViewArray, BooleanArray, FixedSizeBinaryArray, NullBufferBuilder,
+    PrimitiveArray, StringViewArray,
 };
-use arrow::datatypes::Date32Type;
+use arrow::datatypes::{
+    Date32Type, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type, Time64MicrosecondType,
+    TimestampMicrosecondType, TimestampNanosecondType,
+};
 use calve_iceberg::{Field, PrimitiveType};
 use calve_proto::plan::SourceFile;
 use chrono::NaiveTime;
 use itertools::Itertools;
 
 use super::dates::{self, Moment};
-use super::nested;
-use super::numbers::{Marks, Number};
+use super::numbers::{Marks, Number, Short};
+use super::{nested, trim};
 use crate::source::error::{Place, quote};
 use crate::source::{Error, Problem, Result};
 
 pub(super) const MARKS_ADVICE: &str = ": pass --decimal-comma or --thousands to say what its marks mean";
 
 /// How a file writes its values.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::source) struct Spelling {
     nulls: Vec<String>,
     date_format: Option<String>,
@@ -46,8 +48,9 @@ impl Spelling {
         }
     }
 
+    #[inline]
     pub(super) fn is_null(&self, text: &str) -> bool {
-        self.nulls.iter().any(|null| null == text.trim())
+        self.nulls.iter().any(|null| null == trim(text))
     }
 
     pub(super) fn moment(&self, text: &str) -> Option<Moment> {
@@ -68,29 +71,32 @@ impl Spelling {
         };
         Ok(match *primitive {
             T::Boolean => Arc::new(BooleanArray::from(cells.parse(boolean)?)),
-            T::Int => Arc::new(Int32Array::from(cells.parse(|text| self.whole(text)?.try_into().ok())?)),
-            T::Long => Arc::new(Int64Array::from(cells.parse(|text| self.whole(text))?)),
-            T::Float => Arc::new(Float32Array::from(cells.parse(|text| self.float(text))?)),
-            T::Double => Arc::new(Float64Array::from(cells.parse(|text| self.float(text))?)),
+            T::Int => Arc::new(cells.numbers::<Int32Type>(|text| self.whole(text)?.try_into().ok())?),
+            T::Long => Arc::new(cells.numbers::<Int64Type>(|text| self.whole(text))?),
+            T::Float => Arc::new(cells.numbers::<Float32Type>(|text| self.float(text))?),
+            T::Double => {
+                let double = |text: &str| self.short(text).map(|short| short.double()).or_else(|| self.float(text));
+                Arc::new(cells.numbers::<Float64Type>(double)?)
+            }
             T::Decimal { precision, scale } => {
                 let limit = 10_u128.pow(precision.into());
-                let fits = |value: &i128| value.unsigned_abs() < limit;
-                let values = cells.parse(|text| self.number(text, |number| number.scaled(scale)).filter(fits))?;
-                let values = Decimal128Array::from(values).with_precision_and_scale(precision, scale as i8);
+                let values = cells.numbers::<Decimal128Type>(|text| {
+                    let short = self.short(text).and_then(|short| short.scaled(scale));
+                    let value = short.or_else(|| self.number(text, |number| number.scaled(scale)));
+                    value.filter(|value| value.unsigned_abs() < limit)
+                })?;
+                let values = values.with_precision_and_scale(precision, scale as i8);
                 Arc::new(values.map_err(|error| Error::malformed("text", error))?)
             }
-            T::Date => Arc::new(Date32Array::from(cells.parse(|text| {
-                let at = self.moment(text)?.at;
-                (at.time() == NaiveTime::MIN).then(|| Date32Type::from_naive_date(at.date()))
-            })?)),
-            T::Time => Arc::new(Time64MicrosecondArray::from(cells.parse(|text| Some(dates::time(text)? / 1000))?)),
+            T::Date => Arc::new(cells.numbers::<Date32Type>(|text| self.date(text))?),
+            T::Time => Arc::new(cells.numbers::<Time64MicrosecondType>(|text| Some(dates::time(text)? / 1000))?),
             T::Timestamp | T::Timestamptz => {
-                let values = cells.parse(|text| Some(self.moment(text)?.at.and_utc().timestamp_micros()))?;
-                Arc::new(TimestampMicrosecondArray::from(values).with_timezone_opt(zone))
+                let micros = |text: &str| Some(self.moment(text)?.at.and_utc().timestamp_micros());
+                Arc::new(cells.numbers::<TimestampMicrosecondType>(micros)?.with_timezone_opt(zone))
             }
             T::TimestampNs | T::TimestamptzNs => {
-                let values = cells.parse(|text| self.moment(text)?.at.and_utc().timestamp_nanos_opt())?;
-                Arc::new(TimestampNanosecondArray::from(values).with_timezone_opt(zone))
+                let nanos = |text: &str| self.moment(text)?.at.and_utc().timestamp_nanos_opt();
+                Arc::new(cells.numbers::<TimestampNanosecondType>(nanos)?.with_timezone_opt(zone))
             }
             T::Uuid => Arc::new(fixed(cells.parse(|text| uuid::Uuid::try_parse(text).ok().map(Vec::from))?, 16)?),
             T::Fixed(length) => Arc::new(fixed(
@@ -106,12 +112,31 @@ impl Spelling {
         })
     }
 
+    #[inline]
+    fn short(&self, text: &str) -> Option<Short> {
+        Short::parse(text).filter(|_| !self.marks.are_given())
+    }
+
+    #[inline]
+    fn date(&self, text: &str) -> Option<i32> {
+        let date = match dates::iso_date(text) {
+            Some((date, "")) if self.date_format.is_none() => date,
+            _ => self.moment(text).filter(|moment| moment.at.time() == NaiveTime::MIN)?.at.date(),
+        };
+        Some(date.to_epoch_days())
+    }
+
     fn number<T>(&self, text: &str, convert: impl FnOnce(&Number) -> Option<T>) -> Option<T> {
         let plain = self.marks.plain(text)?;
         convert(&Number::parse(&plain).filter(|number| !(self.guessed_types && number.is_code()))?)
     }
 
+    #[inline]
     fn whole(&self, text: &str) -> Option<i64> {
+        self.short(text).and_then(|short| short.scaled(0)?.try_into().ok()).or_else(|| self.any_whole(text))
+    }
+
+    fn any_whole(&self, text: &str) -> Option<i64> {
         self.number(text, |number| (self.marks.are_given() || !number.may_be_grouped()).then(|| number.scaled(0))?)?
             .try_into()
             .ok()
@@ -180,12 +205,27 @@ impl Cells<'_> {
     fn parse<T>(&self, parse: impl Fn(&str) -> Option<T>) -> Result<Vec<Option<T>>> {
         let mut values = Vec::with_capacity(self.texts.len());
         for (row, text) in self.texts.iter().enumerate() {
-            let text = text.map(str::trim).filter(|text| !text.is_empty());
+            let text = text.map(trim).filter(|text| !text.is_empty());
             values.push(text.map(|text| parse(text).ok_or_else(|| self.invalid(row, text))).transpose()?);
         }
         Ok(values)
     }
 
+    /// The same, straight into an array.
+    fn numbers<T: ArrowPrimitiveType>(&self, parse: impl Fn(&str) -> Option<T::Native>) -> Result<PrimitiveArray<T>> {
+        let (mut values, mut nulls) = (Vec::with_capacity(self.texts.len()), NullBufferBuilder::new(self.texts.len()));
+        for (row, text) in self.texts.iter().enumerate() {
+            let text = trim(text.unwrap_or_default());
+            nulls.append(!text.is_empty());
+            values.push(match text {
+                "" => T::default_value(),
+                _ => parse(text).ok_or_else(|| self.invalid(row, text))?,
+            });
+        }
+        Ok(PrimitiveArray::new(values.into(), nulls.finish()))
+    }
+
+    #[cold]
     fn invalid(&self, row: usize, text: &str) -> Error {
         let Field { name, field_type, .. } = self.field;
         let advice = self.spelling.advice(text, field_type.as_primitive());
