@@ -15,6 +15,8 @@ pub const COMPRESSION_CODEC: &str = "write.parquet.compression-codec";
 pub const COMPRESSION_LEVEL: &str = "write.parquet.compression-level";
 pub const ROW_GROUP_SIZE: &str = "write.parquet.row-group-size-bytes";
 pub const PAGE_SIZE: &str = "write.parquet.page-size-bytes";
+pub const SHRED_VARIANTS: &str = "write.parquet.shred-variants";
+pub const SHREDDING_SAMPLE: &str = "write.parquet.variant-inference-buffer-size";
 pub const METRICS_DEFAULT: &str = "write.metadata.metrics.default";
 /// Followed by a column's dotted name.
 pub const METRICS_COLUMN_PREFIX: &str = "write.metadata.metrics.column.";
@@ -88,6 +90,7 @@ pub fn validate(properties: &Properties) -> Result<()> {
     parquet_compression(properties)?;
     row_group_size(properties)?;
     page_size(properties)?;
+    shredding_sample(properties)?;
     gzip_metadata(properties)?;
     previous_versions_max(properties)?;
     manifest_merge(properties)?;
@@ -117,6 +120,12 @@ pub fn row_group_size(properties: &Properties) -> Result<usize> {
 /// In bytes.
 pub fn page_size(properties: &Properties) -> Result<usize> {
     number(properties, PAGE_SIZE, 1, 1 << 20)
+}
+
+/// How many of a file's first rows decide how its variants are shredded, if they are.
+pub fn shredding_sample(properties: &Properties) -> Result<Option<usize>> {
+    let is_on = read(properties, SHRED_VARIANTS, "true or false", |text| text.parse().ok())?.unwrap_or(false);
+    Ok(Some(number(properties, SHREDDING_SAMPLE, 1, 1000)?).filter(|_| is_on))
 }
 
 /// The codec and level for data files. As in other engines, a codec without levels takes no notice of one.

@@ -85,7 +85,7 @@ async fn position_file(storage: Storage, layout: Arc<Layout>, deleted: Deleted) 
         layout.conform(&[paths.slice(0, some.len()), Arc::new(Int64Array::from(some)) as ArrayRef])
     };
     let mut batch = next()?;
-    let mut file = OpenFile::create(&layout, &storage, &[], &batch)?;
+    let mut file = OpenFile::create(&layout, &storage, &[], false)?;
     while batch.num_rows() > 0 {
         file.write(&batch).await?;
         batch = next()?;

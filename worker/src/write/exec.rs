@@ -8,6 +8,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_plan::common::spawn_buffered;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
@@ -19,6 +20,7 @@ use futures::TryStreamExt;
 use super::files::Files;
 use super::overflow::Overflow;
 use super::{Layout, report};
+use crate::Runtime;
 
 #[derive(Debug)]
 pub struct WriteExec {
@@ -121,9 +123,15 @@ impl ExecutionPlan for WriteExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let input = self.input.execute(partition, Arc::clone(&context))?;
+        let mut input = self.input.execute(partition, Arc::clone(&context))?;
+        let is_parallel = self.input.output_partitioning().partition_count() < Runtime::of(&context)?.limits().threads;
+        if is_parallel {
+            // The next batch is made while this one is encoded.
+            input = spawn_buffered(input, 1);
+        }
         let mut reports = RecordBatchReceiverStreamBuilder::new(self.schema(), 16);
-        let files = Files::new(Arc::clone(&self.layout), &context, reports.tx(), &self.metrics, partition)?;
+        let files =
+            Files::new(Arc::clone(&self.layout), &context, reports.tx(), &self.metrics, partition, is_parallel)?;
         reports.spawn(write(input, Arc::clone(&self.layout), files, context));
         Ok(reports.build())
     }

@@ -31,6 +31,8 @@ const REPORT_EVERY: Duration = Duration::from_millis(200);
 pub(super) struct Files {
     layout: Arc<Layout>,
     storage: Storage,
+    /// Whether there are threads to spare for encoding.
+    is_parallel: bool,
     target_size: usize,
     most_open: usize,
     most_memory: usize,
@@ -51,12 +53,14 @@ impl Files {
         reports: mpsc::Sender<Result<RecordBatch>>,
         metrics: &ExecutionPlanMetricsSet,
         partition: usize,
+        is_parallel: bool,
     ) -> Result<Self> {
         let runtime = Runtime::of(context)?;
         let most_memory = (runtime.limits().memory_limit / (4 * runtime.limits().threads.max(1))).min(MOST_MEMORY);
         let columns = layout.stored.flattened_fields().len().max(1);
         Ok(Self {
             storage: runtime.storage().clone(),
+            is_parallel,
             target_size: properties::target_file_size(&layout.properties).map_err(external)?,
             most_open: (most_memory / (columns * COLUMN_COST)).clamp(1, MOST_OPEN),
             most_memory,
@@ -97,7 +101,7 @@ impl Files {
         let mut file = match self.open.entry(group.key.clone()) {
             Entry::Occupied(file) => file,
             Entry::Vacant(slot) => {
-                slot.insert_entry(OpenFile::create(&self.layout, &self.storage, &group.partition, &rows)?)
+                slot.insert_entry(OpenFile::create(&self.layout, &self.storage, &group.partition, self.is_parallel)?)
             }
         };
         file.get_mut().write(&rows).await?;
@@ -130,11 +134,14 @@ impl Files {
         self.report_rows().await
     }
 
-    async fn close(&mut self, file: OpenFile) -> Result<()> {
-        // A file that is closing still holds its last row group.
+    async fn close(&mut self, mut file: OpenFile) -> Result<()> {
+        // A file that is closing holds its last row group, so a large one is left only its upload to finish.
         let is_small = file.memory() <= self.most_memory / MOST_CLOSING;
+        if !is_small {
+            file.end_row_group().await?;
+        }
         self.closing.spawn(file.finish());
-        self.wait_until_closing(if is_small { MOST_CLOSING } else { 0 }).await
+        self.wait_until_closing(if is_small { MOST_CLOSING } else { 1 }).await
     }
 
     /// Reports the files that have closed, and waits until at most `most` have not.

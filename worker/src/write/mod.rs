@@ -2,6 +2,7 @@
 
 mod change;
 mod deletes;
+mod encoder;
 mod exec;
 mod file;
 mod files;

@@ -13,6 +13,7 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::collect;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use super::{Layout, Report, Writers};
 use crate::{Limits, Runtime};
@@ -32,6 +33,16 @@ pub(super) fn table(location: &str, partitioned: bool, properties: &[(&str, &str
 
 /// Writes the values `0..rows`, each in partition `value % partitions`, from two streams.
 async fn write(table: &TableMetadata, rows: i32, partitions: i32, memory_limit: usize) -> Vec<DataFile> {
+    write_with(Writers::PerNode(2), table, rows, partitions, memory_limit).await
+}
+
+async fn write_with(
+    writers: Writers,
+    table: &TableMetadata,
+    rows: i32,
+    partitions: i32,
+    memory_limit: usize,
+) -> Vec<DataFile> {
     let storage = Storage::new(StorageOptions::default(), tokio::runtime::Handle::current());
     let runtime = Runtime::new(storage, Limits { threads: 2, memory_limit, spill_dir: None }).unwrap();
     let state = runtime.configure(SessionStateBuilder::new(), "UTC").build();
@@ -42,7 +53,7 @@ async fn write(table: &TableMetadata, rows: i32, partitions: i32, memory_limit: 
     };
     let streams = [0, 5000].map(|first| (first..rows).step_by(10_000).map(batch).collect::<Vec<_>>());
     let input = MemorySourceConfig::try_new_exec(&streams, streams[0][0].schema(), None).unwrap();
-    let plan = super::plan(input, Layout::of(table, table.properties().clone()).unwrap(), Writers::PerNode(2)).unwrap();
+    let plan = super::plan(input, Layout::of(table, table.properties().clone()).unwrap(), writers).unwrap();
     let (mut files, mut reported) = (Vec::new(), 0);
     for batch in collect(plan, state.task_ctx()).await.unwrap() {
         for report in Report::from_batch(&batch).unwrap() {
@@ -85,6 +96,45 @@ async fn files_roll_at_the_target_size() {
     assert!(files.len() >= 8, "{} files", files.len());
     assert!(files.iter().all(|file| file.size < 2 * 65536));
     assert!(read(&files).into_iter().eq(0..200_000));
+}
+
+fn footer(file: &DataFile) -> ParquetMetaData {
+    ParquetMetaDataReader::new().parse_and_finish(&std::fs::File::open(&file.path).unwrap()).unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_writer_on_two_threads_gives_up_a_dictionary_that_overflowed() {
+    let folder = tempfile::tempdir().unwrap();
+    let table = table(folder.path().to_str().unwrap(), false, &[]);
+    let mut files = Vec::new();
+    for distinct in [1000, 100_000] {
+        let layout = Layout::of(&table, Default::default()).unwrap();
+        let storage = Storage::new(StorageOptions::default(), tokio::runtime::Handle::current());
+        let mut file = super::file::OpenFile::create(&layout, &storage, &[], true).unwrap();
+        let values = Int32Array::from_iter_values(0..300_000);
+        // In pairs, so that the first rows do not look distinct.
+        let parts: Int32Array = values.unary(|value| value / 2 % distinct);
+        file.write(&layout.conform(&[Arc::new(parts), Arc::new(values)]).unwrap()).await.unwrap();
+        files.push(file.finish().await.unwrap());
+    }
+    let dictionaries = |file| -> Vec<bool> {
+        let footer = footer(file);
+        let chunks = footer.row_groups().iter().flat_map(|group| group.columns());
+        chunks.map(|chunk| chunk.dictionary_page_offset().is_some()).collect()
+    };
+    assert_eq!(dictionaries(&files[0]), [true, false, true, false]);
+    assert_eq!(dictionaries(&files[1]), [true, false, false, false]);
+    assert!(read(&files[1..]).into_iter().eq(0..300_000));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn row_groups_end_at_their_size() {
+    let folder = tempfile::tempdir().unwrap();
+    let table = table(folder.path().to_str().unwrap(), false, &[("write.parquet.row-group-size-bytes", "30000")]);
+    let files = write_with(Writers::One, &table, 60_000, 1, 1 << 30).await;
+    let rows: Vec<_> = footer(&files[0]).row_groups().iter().map(|group| group.num_rows()).collect();
+    assert!(files.len() == 1 && rows.len() >= 8 && rows.len() <= 12, "{rows:?}");
+    assert!(read(&files).into_iter().eq(0..60_000));
 }
 
 #[tokio::test(flavor = "multi_thread")]

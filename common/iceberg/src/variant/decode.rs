@@ -154,6 +154,11 @@ impl<'a> Variant<'a> {
         self.bytes
     }
 
+    /// The value that `bytes` start with, which come from within this one.
+    pub(crate) fn part(self, bytes: &'a [u8]) -> Result<Self> {
+        self.dictionary.value(bytes)
+    }
+
     pub fn decode(self) -> Result<Value<'a>> {
         let (&header, mut body) = self.bytes.split_first().ok_or_else(cut_short)?;
         let long = || fixed(body).map(i64::from_le_bytes);

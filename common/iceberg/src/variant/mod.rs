@@ -8,12 +8,14 @@ mod decode;
 mod encode;
 mod json;
 mod order;
+mod shape;
 
 pub use build::Builder;
 pub(crate) use decode::Dictionary;
 pub use decode::{Container, Value, Variant};
 pub(crate) use encode::ContainerBuilder;
 pub use encode::{EMPTY_METADATA, Encoded};
+pub(crate) use shape::{Kind, Shape};
 
 use crate::Error;
 
