@@ -25,8 +25,9 @@ use crate::error::{Error, Result};
 const SECONDS: [f64; 12] = [0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 10.0, 60.0, 600.0, 3600.0];
 
 /// These start at zero, so that a rate can be taken of the first increase.
-const COUNTERS: [(&str, &str); 8] = [
+const COUNTERS: [(&str, &str); 9] = [
     ("calve_scan_bytes_total", "Bytes read from data and source files."),
+    ("calve_scan_task_bytes_total", "Bytes of the files, or parts of them, that scans here were given."),
     ("calve_disk_cache_bytes_total", "Bytes of remote files that were read from the disk cache instead."),
     ("calve_written_bytes_total", "Bytes of finished data files."),
     ("calve_exchange_received_bytes_total", "Bytes that this process fetched from workers."),

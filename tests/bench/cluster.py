@@ -85,7 +85,7 @@ def measure_scaling(setting: Setting) -> list[Figure]:
 
 
 def _usage(server: calve.Server) -> list[float]:
-    counters = ("calve_scan_bytes_total", "calve_exchange_received_bytes_total")
+    counters = ("calve_scan_task_bytes_total", "calve_exchange_received_bytes_total")
     return [server.cpu_seconds(), *map(server.counter, counters)]
 
 

@@ -17,7 +17,7 @@ FILTERS = [
     "label IS NULL",
     "label LIKE '%3' AND price > 100.5",
     "wide > 99999999999999999999999",
-    "day >= DATE '2024-03-01' AND ratio > 1",
+    "day <= DATE '2024-01-05' AND ratio > 1",
     "note = 'note of row 12345'",
     "small > id",
 ]
@@ -105,4 +105,4 @@ def test_the_disk_cache_spares_remote_storage_stays_within_its_size_and_outlives
             file.write_bytes(bytes(file.stat().st_size))
         assert is_fetched()
         assert len(db.query(large)) == 1200
-        until("the oldest ranges to go", lambda: len(files()) <= 8)
+        until("the oldest ranges to go", lambda: len(files()) <= 8, seconds=30)

@@ -1,5 +1,6 @@
 """Position deletes, equality deletes and deletion vectors, with the specification's rules of scope."""
 
+import json
 import math
 import random
 from collections import Counter
@@ -9,6 +10,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+from harness.calve import cli
 from harness.generator import File, column, struct_of
 from places import plan_of, total
 from values import PRIMITIVES
@@ -275,7 +277,9 @@ def test_every_format_of_data_with_every_format_of_deletes(db, new_table, data_f
         ("id > 3210 AND k = 2", range(3212, 5000, 10)),
     ],
 )
-def test_positions_count_from_the_start_of_the_file_whatever_is_skipped(db, new_table, version, where, wanted):
+def test_positions_count_from_the_start_of_the_file_whatever_is_skipped(
+    db, new_table, tmp_path, version, where, wanted
+):
     table = new_table(ID, K, version=version)
     table.commit(table.data([(-1, -1)] * 5))
     layout = {"row_group_size": 1000, "max_rows_per_page": 100, "write_page_index": True}
@@ -283,13 +287,15 @@ def test_positions_count_from_the_start_of_the_file_whatever_is_skipped(db, new_
     table.commit(data)
     table.commit(*by_position(table, {data: range(0, 5000, 3)}), table.equality_deletes(["k"], [(9,)]))
     left = [n for n in wanted if n % 3 and n % 10 != 9]
-    query = f"SELECT id, _pos, _file FROM {table.scan} WHERE {where}"
-    assert sorted(db.rows(query)) == [(n, n, str(data.path)) for n in left]
-    if version == 3:
-        assert sorted(db.rows(f"SELECT _row_id FROM {table.scan} WHERE {where}")) == [(n + 5,) for n in left]
+    query = f"SELECT id, _pos, _file, {'_row_id' if version == 3 else 'id + 5'} FROM {table.scan} WHERE {where}"
+    expected = [(n, n, str(data.path), n + 5) for n in left]
     plan = plan_of(db, query, analyze=True)
     assert total(plan, r"row_groups_skipped=(\d+)") > 0
     assert total(plan, r"pages_skipped=(\d+)") > 0
+    # The server now keeps the columns decoded. A new process skips as it did.
+    assert sorted(db.rows(query)) == expected
+    alone = json.loads(cli("sql", "--warehouse", tmp_path / "own", "--format", "json", query).stdout)
+    assert sorted(tuple(row.values()) for row in alone) == expected
 
 
 @pytest.mark.parametrize(("row_groups", "offsets"), [(1, False), (7, False), (7, True)])

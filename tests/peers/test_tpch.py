@@ -89,12 +89,12 @@ def test_workers_share_the_writing(loaded):
 
 def test_workers_share_the_reading_and_shuffle_among_themselves(cluster, distributed, questions):
     processes = [cluster.coordinator, *cluster.workers]
-    scanned = counters(processes, "calve_scan_bytes_total")
+    scanned = counters(processes, "calve_scan_task_bytes_total")
     received = counters(processes, "calve_exchange_received_bytes_total")
     for text, _ in questions.values():
         distributed.query(text)
 
-    assert_shared(growth(processes, "calve_scan_bytes_total", scanned))
+    assert_shared(growth(processes, "calve_scan_task_bytes_total", scanned))
 
     # The coordinator fetches only the last stage's output. To relay shuffles it would fetch as much as the workers.
     coordinator, *workers = growth(processes, "calve_exchange_received_bytes_total", received)

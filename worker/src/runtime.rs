@@ -141,6 +141,8 @@ impl Runtime {
         config.set_extension(Arc::new(self.clone()));
         config.options_mut().execution.target_partitions = self.limits.threads.max(1);
         config.options_mut().execution.time_zone = Some(time_zone.to_owned());
+        // A join lists a few keys of text for its scans, though they arrive in an array with room for a whole batch.
+        config.options_mut().optimizer.hash_join_inlist_pushdown_max_size = 1 << 20;
         // The pool itself keeps room for a sort to merge.
         config.options_mut().execution.sort_spill_reservation_bytes = 0;
         let options = Arc::clone(config.options());

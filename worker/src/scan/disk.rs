@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::NamedTempFile;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
@@ -25,26 +25,27 @@ pub(super) type FileId = (Arc<str>, u64);
 
 pub(crate) struct DiskCache {
     folder: OwnFolder,
-    /// A file is removed when its entry is dropped.
-    entries: Cache<(FileId, Range<u64>), Arc<Entry>>,
+    entries: Cache<(FileId, Range<u64>), Entry>,
     waiting: Arc<Semaphore>,
 }
 
+#[derive(Clone)]
 struct Entry {
-    path: TempPath,
+    path: PathBuf,
     checksum: blake3::Hash,
 }
 
 impl DiskCache {
     pub(crate) fn new(parent: &Path, bytes: u64) -> io::Result<Self> {
-        let blocks = move |(_, range): &(FileId, Range<u64>), _: &Arc<Entry>| {
+        let blocks = move |(_, range): &(FileId, Range<u64>), _: &Entry| {
             let blocks = (range.end - range.start).max(bytes / MOST_ENTRIES).div_ceil(BLOCK_BYTES).max(1);
             u32::try_from(blocks).unwrap_or(u32::MAX)
         };
+        let remove = |_, entry: Entry, _| _ = std::fs::remove_file(entry.path);
         let entries = Cache::builder().max_capacity(bytes / BLOCK_BYTES).eviction_policy(EvictionPolicy::lru());
         let (folder, waiting) =
             (OwnFolder::claim(parent, "calve-cache-")?, Arc::new(Semaphore::new(MOST_WAITING_BYTES)));
-        Ok(Self { folder, entries: entries.weigher(blocks).build(), waiting })
+        Ok(Self { folder, entries: entries.weigher(blocks).eviction_listener(remove).build(), waiting })
     }
 
     /// The bytes of each range, from the disk or else through `fetch`. A file that is lost or damaged is fetched again.
@@ -76,9 +77,9 @@ impl DiskCache {
         let Ok(room) = Arc::clone(&self.waiting).try_acquire_many_owned(size) else { return };
         let this = Arc::clone(self);
         spawn_blocking(move || {
-            let write = |mut file: NamedTempFile| file.write_all(&bytes).map(|()| file.into_temp_path());
+            let write = |mut file: NamedTempFile| file.write_all(&bytes).and_then(|()| Ok(file.keep()?.1));
             match NamedTempFile::new_in(this.folder.path()).and_then(write) {
-                Ok(path) => this.entries.insert(key, Arc::new(Entry { path, checksum: blake3::hash(&bytes) })),
+                Ok(path) => this.entries.insert(key, Entry { path, checksum: blake3::hash(&bytes) }),
                 Err(error) => tracing::debug!("cannot write to {}: {error}", this.folder.path().display()),
             }
             this.entries.run_pending_tasks();

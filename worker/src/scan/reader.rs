@@ -36,6 +36,7 @@ pub(super) struct Reader {
 impl Reader {
     /// The rows of one task. Nothing is opened until the stream is polled.
     pub(super) fn read(self, task: FileTask) -> Batches {
+        metrics::counter!("calve_scan_task_bytes_total").increment(tasks::weight(&task));
         let open = async move {
             match &task.kind {
                 Some(Kind::Data(file)) => self.data(&task, file).await,
