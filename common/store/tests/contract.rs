@@ -5,9 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use calve_store::{
-    Compare, Entry, Error, EtcdStore, Lease, MAX_TXN_BYTES, MAX_TXN_OPS, Op, Outcome, Revision, SqliteStore, Store, Txn,
+    Compare, Entry, Error, EtcdStore, Lease, MAX_TXN_BYTES, MAX_TXN_OPS, Op, Outcome, RecentReads, Revision,
+    SqliteStore, Store, Txn,
 };
 use calve_tests::Etcd;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 use tokio::runtime::Handle;
 
 const HISTORY: Revision = 100;
@@ -76,6 +79,8 @@ macro_rules! contract {
 contract!(
     reads_see_one_revision_or_say_too_old,
     listings_are_paged_in_key_order_at_one_revision,
+    reads_that_wait_together_each_get_their_own_answer,
+    remembered_reads_are_those_of_the_store,
     a_transaction_is_all_or_nothing,
     concurrent_increments_lose_nothing,
     limits_are_those_of_etcd,
@@ -115,6 +120,45 @@ async fn listings_are_paged_in_key_order_at_one_revision(f: Fixture) {
         f.write((0..120).map(|i| Op::put(format!("many/{batch}/{i}"), ""))).await;
     }
     assert_eq!(f.store.list_all("many/", None).await.unwrap().entries.len(), 1200);
+}
+
+async fn reads_that_wait_together_each_get_their_own_answer(f: Fixture) {
+    let forgotten = f.write([Op::put("0", "forgotten")]).await;
+    f.forget_history().await;
+    let write = async |age: &str| f.write((0..100).map(|n| Op::put(n.to_string(), format!("{age} {n}")))).await;
+    let (old, new) = (write("old").await, write("new").await);
+    for has_failing in [false, true] {
+        let mut readers = tokio::task::JoinSet::new();
+        for (n, (age, at)) in (0..=100).flat_map(|n| [(n, ("old", Some(old))), (n, ("new", None))]) {
+            let store = f.store.clone();
+            readers.spawn(async move {
+                if has_failing && n % 10 == 0 {
+                    assert!(matches!(store.get("0", Some(forgotten)).await, Err(Error::TooOld { .. })));
+                }
+                let found = store.get(&n.to_string(), at).await.unwrap().map(|entry| entry.value);
+                assert_eq!(found, (n < 100).then(|| format!("{age} {n}").into()));
+                assert_eq!(store.revision().await.unwrap(), new);
+            });
+        }
+        readers.join_all().await;
+    }
+}
+
+async fn remembered_reads_are_those_of_the_store(f: Fixture) {
+    let (recent, mut random) = (RecentReads::new(f.store.clone()), StdRng::seed_from_u64(7));
+    let first = f.store.revision().await.unwrap();
+    for step in 0..HISTORY {
+        let key = random.random_range(0..3u8).to_string();
+        let (put, delete) = (Op::put(&key, step.to_string()), Op::delete(&key));
+        let ops = [vec![put], vec![delete.clone()], vec![delete, Op::put("other", "")], vec![Op::delete("absent")]];
+        let writer: &dyn Store = if random.random_bool(0.7) { &recent } else { &*f.other };
+        let _ = writer.commit(Txn::new([], ops[random.random_range(0..4usize)].clone())).await.unwrap();
+        let newest = recent.revision().await.unwrap();
+        for _ in 0..3 {
+            let (key, at) = (random.random_range(0..3u8).to_string(), first.max(newest - random.random_range(0..3)));
+            assert_eq!(recent.get(&key, Some(at)).await.unwrap(), f.other.get(&key, Some(at)).await.unwrap());
+        }
+    }
 }
 
 async fn a_transaction_is_all_or_nothing(f: Fixture) {

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 use std::{fmt, iter};
 
-use etcd_client::{Client, ConnectOptions};
+use etcd_client::{Client, ConnectOptions, GetOptions, GetResponse, ResponseHeader};
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
@@ -120,6 +120,33 @@ impl Members {
                 pause = (2 * pause).min(PATIENCE / 8);
             }
         }
+    }
+
+    /// Asks only the member that last answered.
+    pub(super) async fn try_once<T, F>(&self, call: impl Fn(Client) -> F) -> Option<T>
+    where
+        F: Future<Output = Result<T, etcd_client::Error>>,
+    {
+        self.ask(self.preferred.load(Ordering::Relaxed), None, call).await.ok()
+    }
+
+    pub(super) async fn range(&self, key: Vec<u8>, options: GetOptions, at: Option<Revision>) -> Result<GetResponse> {
+        let options = match at {
+            // To etcd these would mean the newest revision.
+            Some(revision @ ..=0) => return Err(Error::TooOld { revision }),
+            Some(revision) => options.with_revision(revision),
+            None => options,
+        };
+        self.call(Resend::Safe, at, |member| {
+            let (key, options) = (key.clone(), options.clone());
+            async move { member.kv_client().max_decoding_message_size(usize::MAX).get(key, Some(options)).await }
+        })
+        .await
+    }
+
+    pub(super) fn revision_of(&self, header: Option<&ResponseHeader>) -> Result<Revision> {
+        let missing = || Error::Corrupt { what: format!("an answer of {self}"), cause: "no header".into() };
+        header.map(ResponseHeader::revision).ok_or_else(missing)
     }
 
     async fn ask<T, F>(&self, index: usize, at: Option<Revision>, call: impl Fn(Client) -> F) -> Result<T, Failure>

@@ -1,12 +1,15 @@
 //! The store on an etcd cluster.
 
+mod lookups;
 mod members;
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use etcd_client::{Client, CompareOp, GetOptions, GetResponse, PutOptions, TxnOp, WatchOptions};
+use etcd_client::{Client, CompareOp, GetOptions, PutOptions, TxnOp, WatchOptions};
+use lookups::Lookups;
 pub use members::EtcdOptions;
 use members::{Members, Resend, root_cause};
 
@@ -14,7 +17,8 @@ use crate::store::key_range;
 use crate::{Entry, Error, LeaseId, Op, Outcome, Page, Result, Revision, Store, Txn};
 
 pub struct EtcdStore {
-    members: Members,
+    members: Arc<Members>,
+    lookups: Lookups,
     prefix: String,
 }
 
@@ -26,7 +30,8 @@ impl EtcdStore {
     /// Connections run on the runtime that calls this, which should be the I/O runtime.
     pub async fn connect_with(endpoints: &[impl AsRef<str>], options: EtcdOptions) -> Result<Self> {
         let endpoints: Vec<&str> = endpoints.iter().map(|endpoint| endpoint.as_ref().trim()).collect();
-        let store = Self { prefix: options.prefix.clone(), members: Members::new(&endpoints, options)? };
+        let (prefix, members) = (options.prefix.clone(), Arc::new(Members::new(&endpoints, options)?));
+        let store = Self { lookups: Lookups::start(members.clone()), members, prefix };
         store.revision().await?;
         Ok(store)
     }
@@ -36,7 +41,7 @@ impl EtcdStore {
         let outer = self.prefix.match_indices('/').map(|(end, _)| &self.prefix[..=end]);
         for outer in outer.filter(|outer| (2..self.prefix.len()).contains(&outer.len())) {
             // A user may be denied all that is outside the prefix.
-            let found = self.range([outer, key].concat().into(), GetOptions::new(), None).await;
+            let found = self.members.range([outer, key].concat().into(), GetOptions::new(), None).await;
             if found.is_ok_and(|found| !found.kvs().is_empty()) {
                 return Ok(Some(outer.to_owned()));
             }
@@ -44,26 +49,6 @@ impl EtcdStore {
         let own = self.list_all("", None).await?.entries;
         let inner = own.iter().find_map(|entry| entry.key.strip_suffix(key).filter(|inner| inner.ends_with('/')));
         Ok(inner.map(|inner| format!("{}{inner}", self.prefix)))
-    }
-
-    async fn range(&self, key: Vec<u8>, options: GetOptions, at: Option<Revision>) -> Result<GetResponse> {
-        let options = match at {
-            // To etcd these would mean the newest revision.
-            Some(revision @ ..=0) => return Err(Error::TooOld { revision }),
-            Some(revision) => options.with_revision(revision),
-            None => options,
-        };
-        self.members
-            .call(Resend::Safe, at, |member| {
-                let (key, options) = (key.clone(), options.clone());
-                async move { member.kv_client().max_decoding_message_size(usize::MAX).get(key, Some(options)).await }
-            })
-            .await
-    }
-
-    fn revision_of(&self, header: Option<&etcd_client::ResponseHeader>) -> Result<Revision> {
-        let missing = || Error::Corrupt { what: format!("an answer of {}", self.members), cause: "no header".into() };
-        header.map(etcd_client::ResponseHeader::revision).ok_or_else(missing)
     }
 
     fn key(&self, key: impl AsRef<[u8]>) -> Vec<u8> {
@@ -96,19 +81,19 @@ impl EtcdStore {
 #[async_trait]
 impl Store for EtcdStore {
     async fn revision(&self) -> Result<Revision> {
-        self.revision_of(self.range(self.key(""), GetOptions::new(), None).await?.header())
+        Ok(self.lookups.get(self.key(""), None).await?.0)
     }
 
     async fn get(&self, key: &str, at: Option<Revision>) -> Result<Option<Entry>> {
-        Ok(self.range(self.key(key), GetOptions::new(), at).await?.take_kvs().pop().map(|pair| self.entry(pair)))
+        Ok(self.lookups.get(self.key(key), at).await?.1.map(|pair| self.entry(pair)))
     }
 
     async fn list(&self, prefix: &str, after: Option<&str>, limit: usize, at: Option<Revision>) -> Result<Page> {
         let (start, end) = key_range(prefix, after);
         let limit = i64::try_from(limit.max(1)).unwrap_or(0);
         let options = GetOptions::new().with_range(self.key(end)).with_limit(limit);
-        let mut response = self.range(self.key(start), options, at).await?;
-        let revision = at.unwrap_or(self.revision_of(response.header())?);
+        let mut response = self.members.range(self.key(start), options, at).await?;
+        let revision = at.unwrap_or(self.members.revision_of(response.header())?);
         Ok(Page {
             more: response.more(),
             entries: response.take_kvs().into_iter().map(|pair| self.entry(pair)).collect(),
@@ -127,7 +112,7 @@ impl Store for EtcdStore {
             return Ok(Outcome::Rejected);
         }
         let unknown = |error: Error| self.members.unknown(error.to_string());
-        self.revision_of(response.header()).map(Outcome::Applied).map_err(unknown)
+        self.members.revision_of(response.header()).map(Outcome::Applied).map_err(unknown)
     }
 
     async fn grant(&self, ttl: Duration) -> Result<LeaseId> {
@@ -160,7 +145,7 @@ impl Store for EtcdStore {
         let open = |mut member: Client| async move { member.watch(self.key(prefix), Some(options.clone())).await };
         let mut stream = self.members.call(Resend::Safe, None, open).await?;
         // A compaction at exactly the next revision erases a deletion there without cancelling the watch.
-        self.range(self.key(""), GetOptions::new(), Some(after)).await?;
+        self.members.range(self.key(""), GetOptions::new(), Some(after)).await?;
         while let Some(response) =
             stream.message().await.map_err(|error| self.members.unavailable(root_cause(&error)))?
         {
