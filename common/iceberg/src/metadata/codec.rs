@@ -21,7 +21,7 @@ const MAX_JSON_BYTES: u64 = 1 << 30;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-struct Document {
+struct Document<S = Arc<Snapshot>> {
     format_version: FormatVersion,
     #[serde(skip_serializing_if = "Option::is_none")]
     table_uuid: Option<Uuid>,
@@ -47,7 +47,7 @@ struct Document {
     #[serde(skip_serializing_if = "Option::is_none")]
     next_row_id: Option<i64>,
     refs: Option<BTreeMap<String, SnapshotRef>>,
-    snapshots: Option<Vec<Arc<Snapshot>>>,
+    snapshots: Option<Vec<S>>,
     snapshot_log: Option<Vec<SnapshotLogEntry>>,
     metadata_log: Option<Vec<MetadataLogEntry>>,
     #[serde(flatten)]
@@ -74,7 +74,10 @@ impl TableMetadata {
 
     /// The metadata file, gzipped if `write.metadata.compression-codec` says so.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let json = serde_json::to_vec(&self.to_document()).map_err(Error::metadata)?;
+        let snapshots = self.texts.of(&self.snapshots).map_err(Error::metadata)?;
+        let mut json =
+            Vec::with_capacity((32 << 10) + snapshots.iter().map(|text| text.get().len() + 128).sum::<usize>());
+        serde_json::to_writer(&mut json, &self.to_document(snapshots)).map_err(Error::metadata)?;
         if !properties::gzip_metadata(&self.properties)? {
             return Ok(json);
         }
@@ -82,7 +85,7 @@ impl TableMetadata {
         encoder.write_all(&json).and_then(|()| encoder.finish()).map_err(Error::metadata)
     }
 
-    fn to_document(&self) -> Document {
+    fn to_document<S>(&self, snapshots: Vec<S>) -> Document<S> {
         let (v1, v3) = (self.format_version == FormatVersion::V1, self.format_version >= FormatVersion::V3);
         Document {
             format_version: self.format_version,
@@ -105,7 +108,7 @@ impl TableMetadata {
             current_snapshot_id: self.refs.get(MAIN_BRANCH).map(|main| main.snapshot_id).or((!v3).then_some(-1)),
             next_row_id: v3.then_some(self.next_row_id),
             refs: Some(self.refs.clone()),
-            snapshots: Some(self.snapshots.clone()),
+            snapshots: Some(snapshots),
             snapshot_log: Some(self.snapshot_log.clone()),
             metadata_log: Some(self.metadata_log.clone()),
             other: self.other.clone(),
@@ -128,7 +131,7 @@ pub(crate) fn expand(bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
 
 impl Serialize for TableMetadata {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.to_document().serialize(serializer)
+        self.to_document(self.snapshots.clone()).serialize(serializer)
     }
 }
 
@@ -197,6 +200,7 @@ impl Document {
             snapshot_log: self.snapshot_log.unwrap_or_default(),
             metadata_log: self.metadata_log.unwrap_or_default(),
             other: self.other,
+            texts: Default::default(),
         };
         check(&metadata)?;
         Ok(metadata)

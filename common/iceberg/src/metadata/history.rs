@@ -81,6 +81,7 @@ impl TableMetadata {
             refs: Default::default(),
             snapshot_log: Vec::new(),
             metadata_log: Vec::new(),
+            texts: Default::default(),
             ..self.clone()
         };
         fork.other.retain(|name, _| name != OF_COLUMNS && name != OF_PARTITIONS);

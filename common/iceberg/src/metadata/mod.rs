@@ -7,6 +7,7 @@ mod foreign;
 mod history;
 mod snapshot;
 mod statistics;
+mod texts;
 mod version;
 
 use std::collections::BTreeMap;
@@ -104,6 +105,7 @@ pub struct TableMetadata {
     snapshot_log: Vec<SnapshotLogEntry>,
     metadata_log: Vec<MetadataLogEntry>,
     other: OtherFields,
+    texts: texts::SnapshotTexts,
 }
 
 impl TableMetadata {
@@ -149,6 +151,7 @@ impl TableMetadata {
             snapshot_log: Vec::new(),
             metadata_log: Vec::new(),
             other: OtherFields::new(),
+            texts: Default::default(),
         })
     }
 

@@ -7,6 +7,9 @@ use crate::{
     EntryStatus, Error, ManifestContent, ManifestEntry, ManifestFile, NewManifest, Result, TableMetadata, properties,
 };
 
+/// A manifest of no more files than this is cheap to write again.
+const FEW_FILES: i64 = 256;
+
 /// Packs the manifests of each spec and content, oldest first, into groups of the target size. A full group is merged at once. The
 /// newest, which is still filling, waits until it and the `new` manifests reach the minimum count.
 pub(super) fn plan(
@@ -40,7 +43,20 @@ pub(super) fn plan(
             groups.push(group);
         }
     }
-    Ok(groups.into_iter().filter(|group| group.len() > 1).map(|g| g.into_iter().rev().cloned().collect()).collect())
+    let groups = groups.iter().map(|group| worth_merging(group)).filter(|group| group.len() > 1);
+    Ok(groups.map(|group| group.iter().rev().copied().cloned().collect()).collect())
+}
+
+/// Leaves out the oldest for as long as it has more files than all newer ones together. A file is then copied only
+/// when its manifest doubles, and not by every merge.
+fn worth_merging<'a, 'b>(mut group: &'a [&'b ManifestFile]) -> &'a [&'b ManifestFile] {
+    let files = |manifest: &ManifestFile| manifest.live_files().unwrap_or(0);
+    while let [oldest, newer @ ..] = group
+        && files(oldest) > newer.iter().map(|it| files(it)).fold(0, i64::saturating_add).max(FEW_FILES)
+    {
+        group = newer;
+    }
+    group
 }
 
 /// One manifest of the sources' live files, each as `restate` gives it. Reading has made explicit all that they

@@ -69,6 +69,17 @@ fn merging_keeps_every_file_as_it_was() {
 }
 
 #[test]
+fn a_large_manifest_is_merged_only_with_as_many_newer_files() {
+    let mut table = Table::plain(V2, &[("commit.manifest.min-count-to-merge", "4")]);
+    let mut sizes = Vec::new();
+    for (commit, files) in [300, 100, 100, 100, 100, 100, 1].into_iter().enumerate() {
+        table.append(&Vec::from_iter((0..files).map(|n| file(&format!("{commit}-{n}"), 1, vec![]))));
+        sizes.push(Vec::from_iter(table.manifests(MAIN_BRANCH).iter().map(|it| it.live_files().unwrap())));
+    }
+    assert_eq!(sizes[3..], [vec![100, 200, 300], vec![100, 600], vec![100, 100, 600], vec![1, 200, 600]]);
+}
+
+#[test]
 fn merging_follows_the_properties_and_never_mixes_specs() {
     for (name, value) in [("commit.manifest-merge.enabled", "false"), ("commit.manifest.target-size-bytes", "100")] {
         let mut table = Table::plain(V2, &[("commit.manifest.min-count-to-merge", "2"), (name, value)]);
