@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use calve_catalog::Catalog;
+use calve_catalog::{Catalog, CatalogOptions};
 use calve_sql::{Engine, EngineOptions};
 use calve_storage::{Storage, StorageOptions, local_path, normalize, redact};
-use calve_store::SqliteStore;
+use calve_store::{SqliteStore, Store};
 use calve_tasks::Desk;
 use calve_worker::{Directory, Limits, Runtime};
 use clap::builder::NonEmptyStringValueParser;
@@ -108,7 +108,7 @@ impl Embedded {
     pub(crate) async fn open_with(&self, io: &Handle, limits: calve_sql::Limits) -> Result<Arc<Engine>> {
         let (file, runtime) = (store_file(&self.warehouse)?, self.resources.runtime(io)?);
         let store = Arc::new(SqliteStore::open(file).await?);
-        let catalog = Catalog::open(store, runtime.storage().clone(), normalize(&self.warehouse)).await?;
+        let catalog = open_catalog(store, &runtime, normalize(&self.warehouse)).await?;
         Ok(engine(catalog, runtime, None, limits))
     }
 }
@@ -116,6 +116,13 @@ impl Embedded {
 pub(crate) fn store_file(warehouse: &str) -> Result<PathBuf> {
     let warehouse = normalize(warehouse);
     Ok(local_path(&warehouse).ok_or_else(|| Usage::WarehouseNotLocal(redact(&warehouse)))?.join(STORE_FILE))
+}
+
+/// A table whose manifests do not fit their cache has them read again by every query, so it grows with the memory.
+pub(crate) async fn open_catalog(store: Arc<dyn Store>, runtime: &Runtime, warehouse: String) -> Result<Arc<Catalog>> {
+    let mut options = CatalogOptions::default();
+    options.index_bytes = options.index_bytes.max(runtime.limits().memory_limit as u64 / 4);
+    Ok(Catalog::open_with(store, runtime.storage().clone(), warehouse, options).await?)
 }
 
 pub(crate) fn engine(

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use calve_catalog::Catalog;
 use calve_identity::{Authenticator, Oidc, Options};
 use calve_server::{Listeners, Monitor, rest_catalog};
 use calve_sql::{Engine, Limits};
@@ -18,7 +17,7 @@ use tokio::runtime::Handle;
 
 use crate::error::{Result, Usage};
 use crate::etcd::Etcd;
-use crate::options::{Embedded, Resources, engine, secret};
+use crate::options::{Embedded, Resources, engine, open_catalog, secret};
 use crate::output::note;
 use crate::remote::parse_address;
 use crate::stop::Drain;
@@ -145,7 +144,7 @@ pub(crate) async fn coordinator(args: CoordinatorArgs, io: Handle) -> Result<()>
     let open = async {
         let runtime = args.resources.runtime(&io)?;
         let (store, _) = args.cluster.join(&runtime, &io).await?;
-        let catalog = Catalog::open(store.clone(), runtime.storage().clone(), args.warehouse).await?;
+        let catalog = open_catalog(store.clone(), &runtime, args.warehouse).await?;
         Ok(engine(catalog, runtime, Some(Directory::watch(store).await?), limits))
     };
     args.doors.serve(open, &io).await

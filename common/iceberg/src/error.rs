@@ -72,6 +72,7 @@ impl Error {
         Self::Value { value: excerpt(&value.to_string()), expected: expected.to_string() }
     }
 
+    #[cold]
     pub(crate) fn manifest(reason: impl Display) -> Self {
         Self::CorruptManifest(reason.to_string())
     }

@@ -37,12 +37,19 @@ pub struct CatalogOptions {
     pub max_snapshots: usize,
     /// How often the oldest running statement is published.
     pub publish_interval: Duration,
+    /// The memory for the indexes of manifests.
+    pub index_bytes: u64,
 }
 
 impl Default for CatalogOptions {
     fn default() -> Self {
         let clock = || SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64);
-        Self { clock: Arc::new(clock), max_snapshots: 500, publish_interval: Duration::from_secs(30) }
+        Self {
+            clock: Arc::new(clock),
+            max_snapshots: 500,
+            publish_interval: Duration::from_secs(30),
+            index_bytes: 256 << 20,
+        }
     }
 }
 
@@ -94,8 +101,8 @@ impl Catalog {
             store,
             marker: marker_of(&root),
             warehouse: root.warehouse,
+            files: Files::new(storage, options.index_bytes),
             options,
-            files: Files::new(storage),
             parsed: Parsed::default(),
             queues: Queues::default(),
             journal: Journal::default(),

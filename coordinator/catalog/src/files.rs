@@ -15,6 +15,7 @@ use calve_storage::Storage;
 use futures::{StreamExt, TryStreamExt, stream};
 use moka::future::Cache;
 use moka::policy::EvictionPolicy;
+use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
@@ -24,7 +25,6 @@ pub(crate) const CONCURRENT_MANIFESTS: usize = 16;
 const METADATA_BYTES: u64 = 64 << 20;
 const VIEW_BYTES: u64 = 16 << 20;
 const LIST_BYTES: u64 = 32 << 20;
-const INDEX_BYTES: u64 = 256 << 20;
 
 /// Values with the bytes that they take.
 type Weighed<K, V> = Cache<K, (Arc<V>, usize)>;
@@ -36,6 +36,8 @@ pub(crate) struct Files {
     /// By the locations read, and the snapshot that they were checked against.
     lists: Weighed<(Uuid, Vec<String>, i64), Vec<ManifestFile>>,
     indexes: Weighed<IndexKey, ManifestIndex>,
+    /// One permit for each core. More threads would be no quicker, and each holds memory of its own.
+    indexing: Semaphore,
 }
 
 /// Where a manifest was read, since copies of a table record the same paths, and what its entries inherit. An upgrade
@@ -74,6 +76,19 @@ async fn cached<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static>(
     Ok(cache.try_get_with(key, weigh).await.map_err(Arc::unwrap_or_clone)?.0)
 }
 
+/// Decodes off the async runtime.
+async fn decoded<V: Send + 'static>(
+    location: &str,
+    bytes: Bytes,
+    decode: impl FnOnce(&[u8]) -> calve_iceberg::Result<V> + Send + 'static,
+) -> Result<V> {
+    spawn_blocking(move || decode(&bytes)).await?.map_err(|source| Error::file(location, source))
+}
+
+fn list_size(manifests: usize) -> usize {
+    512 * (manifests + 1)
+}
+
 /// An estimate. The file's size is no guide, since it may be compressed.
 pub(crate) fn metadata_size(metadata: &TableMetadata) -> usize {
     let fields: usize = metadata.schemas().iter().map(|schema| schema.highest_field_id().unsigned_abs() as usize).sum();
@@ -82,13 +97,14 @@ pub(crate) fn metadata_size(metadata: &TableMetadata) -> usize {
 }
 
 impl Files {
-    pub(crate) fn new(storage: Storage) -> Self {
+    pub(crate) fn new(storage: Storage, index_bytes: u64) -> Self {
         Self {
             storage,
             metadata: weighed(METADATA_BYTES),
             views: weighed(VIEW_BYTES),
             lists: weighed(LIST_BYTES),
-            indexes: weighed(INDEX_BYTES),
+            indexes: weighed(index_bytes),
+            indexing: Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)),
         }
     }
 
@@ -108,15 +124,13 @@ impl Files {
         Ok(self.storage.write_fresh(location, bytes).await?)
     }
 
-    /// Decodes off the async runtime.
     async fn load<V: Send + 'static>(
         &self,
         what: &'static str,
         location: &str,
         decode: impl FnOnce(&[u8]) -> calve_iceberg::Result<V> + Send + 'static,
     ) -> Result<V> {
-        let bytes = self.read(what, location).await?;
-        spawn_blocking(move || decode(&bytes)).await?.map_err(|source| Error::file(location, source))
+        decoded(location, self.read(what, location).await?, decode).await
     }
 
     pub(crate) async fn metadata(&self, location: &str) -> Result<Arc<TableMetadata>> {
@@ -132,6 +146,14 @@ impl Files {
     pub(crate) async fn remember_metadata(&self, location: String, metadata: Arc<TableMetadata>) {
         let size = metadata_size(&metadata);
         self.metadata.insert(location, (metadata, size)).await;
+    }
+
+    /// For a snapshot that this process has made, which the next commit will build on.
+    pub(crate) async fn remember_manifests(&self, metadata: &TableMetadata, snapshot_id: i64, list: Vec<ManifestFile>) {
+        if let Some(location) = metadata.snapshot(snapshot_id).and_then(|snapshot| snapshot.manifest_list.clone()) {
+            let size = list_size(list.len());
+            self.lists.insert((metadata.uuid(), vec![location], snapshot_id), (Arc::new(list), size)).await;
+        }
     }
 
     /// The manifests of a snapshot, checked against its summary.
@@ -159,7 +181,7 @@ impl Files {
             Err(Error::file(&suspects, calve_iceberg::Error::CorruptManifest(shortfall.to_string())))
         };
         cached(&self.lists, (metadata.uuid(), sources.clone(), snapshot.snapshot_id), load, |list| {
-            512 * (list.len() + 1)
+            list_size(list.len())
         })
         .await
     }
@@ -202,7 +224,9 @@ impl Files {
         let location = paths.locate(&manifest.path);
         let load = async {
             let (listed, spec) = (manifest.clone(), spec.clone());
-            self.load("manifest", &location, move |bytes| ManifestIndex::new(bytes, &listed, &spec)).await
+            let bytes = self.read("manifest", &location).await?;
+            let _core = self.indexing.acquire().await;
+            decoded(&location, bytes, move |bytes| ManifestIndex::new(bytes, &listed, &spec)).await
         };
         let ManifestFile { added_snapshot_id, sequence_number, first_row_id, .. } = *manifest;
         let key = IndexKey { table, location: location.to_string(), added_snapshot_id, sequence_number, first_row_id };

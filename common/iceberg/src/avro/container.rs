@@ -1,8 +1,11 @@
 //! Avro's container file: a header, then compressed blocks of records.
 
 use std::collections::HashMap;
+use std::io::{Read, Write};
 
 use apache_avro::Codec;
+use flate2::bufread::DeflateDecoder;
+use flate2::write::DeflateEncoder;
 
 use super::{Decoder, Encoder, Shape};
 use crate::error::excerpt;
@@ -12,6 +15,8 @@ const MAGIC: &[u8] = b"Obj\x01";
 const BLOCK_BYTES: usize = 256 << 10;
 /// Limits on what a file may expand to. Writers aim for manifests of 8 MiB, which hold some 100,000 records.
 const MAX_EXPANDED_BYTES: usize = 1 << 30;
+/// Also what `apache-avro` allows its codecs.
+const MAX_BLOCK_BYTES: u64 = 512 << 20;
 const MAX_RECORDS: u64 = 5_000_000;
 
 pub(crate) struct Container<'a> {
@@ -48,15 +53,14 @@ impl<'a> Container<'a> {
             "xz" => Codec::Xz(Default::default()),
             other => return Err(Error::Unsupported(format!("the Avro codec '{}'", excerpt(other)))),
         };
-        let (mut records, mut expanded) = (0u64, 0);
+        let (mut records, mut expanded, mut block) = (0u64, 0, Vec::new());
         while !self.blocks.is_empty() {
             let count = u64::try_from(self.blocks.varint()?).map_err(|_| Error::manifest("a count is negative"))?;
-            let mut block = self.blocks.length_prefixed()?.to_vec();
+            let stored = self.blocks.length_prefixed()?;
             if self.blocks.take(16)? != self.marker {
                 return Err(Error::manifest("a block does not end with the file's sync marker"));
             }
-            // The library limits how far a block may expand, to 512 MiB.
-            codec.decompress(&mut block).map_err(Error::manifest)?;
+            expand(codec, stored, &mut block)?;
             if count > block.len() as u64 {
                 return Err(Error::manifest(format!("a block of {} bytes claims {count} records", block.len())));
             }
@@ -72,6 +76,19 @@ impl<'a> Container<'a> {
             }
         }
         Ok(())
+    }
+}
+
+/// Nearly all manifests are deflated, which `flate2` undoes in half the time that `apache-avro` takes.
+fn expand(codec: Codec, stored: &[u8], block: &mut Vec<u8>) -> Result<()> {
+    block.clear();
+    if !matches!(codec, Codec::Deflate(_)) {
+        block.extend_from_slice(stored);
+        return codec.decompress(block).map_err(Error::manifest);
+    }
+    match DeflateDecoder::new(stored).take(MAX_BLOCK_BYTES).read_to_end(block).map_err(Error::manifest)? as u64 {
+        MAX_BLOCK_BYTES => Err(Error::manifest("a block expands to 512 MiB or more")),
+        _ => Ok(()),
     }
 }
 
@@ -111,8 +128,9 @@ impl ContainerWriter {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let mut block = std::mem::take(&mut self.block.output);
-        Codec::Deflate(Default::default()).compress(&mut block).map_err(Error::manifest)?;
+        let mut encoder = DeflateEncoder::new(Vec::new(), flate2::Compression::default());
+        let block = encoder.write_all(&self.block.output).and_then(|()| encoder.finish()).map_err(Error::manifest)?;
+        self.block.output.clear();
         self.file.long(std::mem::take(&mut self.records_in_block));
         self.file.bytes(block);
         self.file.raw(&self.marker);

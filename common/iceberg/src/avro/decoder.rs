@@ -8,6 +8,7 @@ pub(crate) struct Decoder<'a> {
     rest: &'a [u8],
 }
 
+#[cold]
 fn unexpected(expected: &str) -> Error {
     Error::manifest(format!("a field that should be {expected} has another Avro type"))
 }
@@ -21,6 +22,7 @@ impl<'a> Decoder<'a> {
         self.rest.is_empty()
     }
 
+    #[inline(always)]
     pub(crate) fn take(&mut self, length: usize) -> Result<&'a [u8]> {
         self.rest.split_off(..length).ok_or_else(|| Error::manifest("it ends in the middle of a value"))
     }
@@ -29,6 +31,7 @@ impl<'a> Decoder<'a> {
         self.take(N)?.try_into().map_err(Error::manifest)
     }
 
+    #[inline(always)]
     pub(crate) fn varint(&mut self) -> Result<i64> {
         let mut zigzag = 0u64;
         for (index, byte) in self.rest.iter().take(10).enumerate() {
@@ -41,18 +44,21 @@ impl<'a> Decoder<'a> {
         Err(Error::manifest("a number is cut short or too long"))
     }
 
+    #[inline(always)]
     pub(crate) fn length_prefixed(&mut self) -> Result<&'a [u8]> {
         let length = usize::try_from(self.varint()?).map_err(|_| Error::manifest("a length is negative"))?;
         self.take(length)
     }
 
     /// The shape of the next value: for a union, that of the branch taken.
+    #[inline(always)]
     fn branch<'s>(&mut self, shape: &'s Shape) -> Result<&'s Shape> {
         let Shape::Union(branches) = shape else { return Ok(shape) };
         let branch = usize::try_from(self.varint()?).ok().and_then(|index| branches.get(index));
         branch.ok_or_else(|| Error::manifest("a union has no such branch"))
     }
 
+    #[inline(always)]
     pub(crate) fn long(&mut self, shape: &Shape) -> Result<Option<i64>> {
         match self.branch(shape)? {
             Shape::Null => Ok(None),
@@ -61,6 +67,7 @@ impl<'a> Decoder<'a> {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn int(&mut self, shape: &Shape) -> Result<Option<i32>> {
         self.long(shape)?.map(i32::try_from).transpose().map_err(Error::manifest)
     }
@@ -73,6 +80,7 @@ impl<'a> Decoder<'a> {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn bytes(&mut self, shape: &Shape) -> Result<Option<&'a [u8]>> {
         match self.branch(shape)? {
             Shape::Null => Ok(None),

@@ -1,7 +1,7 @@
 //! As much of Avro as manifests need.
 //!
 //! `apache-avro` matches fields by name and drops Iceberg's attributes from the schemas it writes, so it supplies only
-//! the compression codecs. Here a file's schema is parsed once, and records are decoded by field id with no tree of
+//! the rarer compression codecs. Here a file's schema is parsed once, and records are decoded by field id with no tree of
 //! values in between.
 
 mod container;

@@ -2,11 +2,14 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use itertools::Itertools;
 
 use super::{ManifestContent, ManifestFile};
-use crate::{Error, ManifestIndex, Result, Snapshot};
+use crate::{Error, IndexedFile, ManifestIndex, Result, Snapshot};
 
 /// Files that a snapshot's summary counts and its manifests lack.
 ///
@@ -74,24 +77,64 @@ impl fmt::Display for Shortfall {
     }
 }
 
-/// Finds files that are live twice, in eight bytes for each file: the manifests need not stay in memory.
+/// The hashes of a manifest's live files.
+#[derive(Debug)]
+pub(crate) struct Identities {
+    /// In ascending order.
+    hashes: Vec<u64>,
+    /// The last check that these passed, or 0. Manifests with the same number are known to share no file.
+    check: AtomicU64,
+}
+
+impl Identities {
+    pub(crate) fn of(files: &[IndexedFile]) -> Arc<Self> {
+        let mut hashes: Vec<u64> = files.iter().map(IndexedFile::identity_hash).collect();
+        hashes.sort_unstable();
+        Arc::new(Self { hashes, check: AtomicU64::new(0) })
+    }
+}
+
+/// Finds files that are live twice, in eight bytes for each file: the manifests need not stay in memory. Those that do
+/// are not compared with each other again, so after a commit only what is new is.
 #[derive(Debug, Default)]
 pub struct LiveFiles {
-    hashes: Vec<u64>,
+    manifests: Vec<Arc<Identities>>,
 }
 
 impl LiveFiles {
     pub fn add(&mut self, index: &ManifestIndex) {
-        self.hashes.extend(index.identity_hashes());
+        self.manifests.push(index.identities().clone());
     }
 
     /// `None` if all files differ. Otherwise the same manifests must be shown to the result, which names the file.
-    pub fn suspects(mut self) -> Option<Suspects> {
-        // The stable sort merges the runs that are already in order.
-        self.hashes.sort();
-        let hashes: HashSet<u64> =
-            self.hashes.iter().tuple_windows().filter(|(a, b)| a == b).map(|(a, _)| *a).collect();
-        (!hashes.is_empty()).then_some(Suspects { hashes, seen: HashSet::new() })
+    pub fn suspects(self) -> Option<Suspects> {
+        static CHECKS: AtomicU64 = AtomicU64::new(1);
+        let checks = self.manifests.iter().map(|manifest| manifest.check.load(Relaxed)).collect_vec();
+        let passed = checks.iter().zip(&self.manifests).filter(|(check, _)| **check != 0);
+        let files_by_check = passed.map(|(check, it)| (*check, it.hashes.len())).into_grouping_map().sum();
+        let largest = files_by_check.into_iter().max_by_key(|(_, files)| *files).map(|(check, _)| check);
+
+        let (mut checked, mut seen, mut new) = (Vec::new(), HashSet::new(), Vec::<u64>::new());
+        for (manifest, check) in self.manifests.iter().zip(checks) {
+            match Some(check) == largest && seen.insert(Arc::as_ptr(manifest)) {
+                true => checked.push(&manifest.hashes),
+                false => new.extend(&manifest.hashes),
+            }
+        }
+        new.sort_unstable();
+        let mut hashes: HashSet<u64> = new.iter().tuple_windows().filter(|(a, b)| a == b).map(|(a, _)| *a).collect();
+        for old in checked {
+            let (fewer, more) = if old.len() < new.len() { (old, &new) } else { (&new, old) };
+            hashes.extend(fewer.iter().filter(|hash| more.binary_search(hash).is_ok()));
+        }
+        if !hashes.is_empty() {
+            return Some(Suspects { hashes, seen: HashSet::new() });
+        }
+        if !new.is_empty() {
+            let check = CHECKS.fetch_add(1, Relaxed);
+            self.manifests.iter().for_each(|manifest| manifest.check.store(check, Relaxed));
+        }
+        None
     }
 }
 

@@ -4,15 +4,18 @@ mod audit;
 mod avro_schema;
 mod data_file;
 mod list;
+mod metric_maps;
 mod read;
 mod wire;
 mod write;
 
+pub(crate) use audit::Identities;
 pub use audit::{LiveFiles, Shortfall, Suspects};
 pub use data_file::{ColumnMetrics, DataFile, FileContent, FileFormat, Metrics};
 pub use list::{read_manifest_list, write_manifest_list};
-pub(crate) use read::for_each_entry;
+pub(crate) use metric_maps::MetricMaps;
 pub use read::read_manifest;
+pub(crate) use read::{for_each_bare_entry, for_each_entry};
 pub(crate) use write::ManifestWriter;
 pub use write::{NewManifest, write_manifest};
 

@@ -1,10 +1,7 @@
 //! Reads manifests of any format version, by field id.
 
 use super::write::Tally;
-use super::{
-    ColumnMetrics, DataFile, EntryStatus, FileContent, FileFormat, ManifestContent, ManifestEntry, ManifestFile,
-    Metrics,
-};
+use super::{DataFile, EntryStatus, FileContent, FileFormat, ManifestContent, ManifestEntry, ManifestFile, MetricMaps};
 use crate::avro::{Container, Decoder, Shape};
 use crate::{Datum, Error, PartitionSpec, Result, TableMetadata};
 
@@ -25,15 +22,28 @@ pub(crate) fn for_each_entry(
     spec: &PartitionSpec,
     mut each: impl FnMut(ManifestEntry) -> Result<()>,
 ) -> Result<()> {
-    let (mut next_row_id, mut live) = (manifest.first_row_id, 0);
+    for_each_bare_entry(bytes, manifest, spec, |mut entry, maps| {
+        entry.file.metrics = maps.to_metrics();
+        each(entry)
+    })
+}
+
+/// The same, with each file's metrics beside it, where they need no memory of their own.
+pub(crate) fn for_each_bare_entry(
+    bytes: &[u8],
+    manifest: &ManifestFile,
+    spec: &PartitionSpec,
+    mut each: impl FnMut(ManifestEntry, &MetricMaps) -> Result<()>,
+) -> Result<()> {
+    let (mut next_row_id, mut live, mut maps) = (manifest.first_row_id, 0, MetricMaps::default());
     Container::open(bytes)?.for_each(|decoder, shape| {
-        let mut entry = decode_entry(decoder, shape, spec)?;
+        let mut entry = decode_entry(decoder, shape, spec, &mut maps)?;
         if (entry.file.content == FileContent::Data) != (manifest.content == ManifestContent::Data) {
             return Err(Error::manifest("it mixes data files and delete files"));
         }
         inherit(&mut entry, manifest, &mut next_row_id)?;
         live += i64::from(entry.is_live());
-        each(entry)
+        each(entry, &maps)
     })?;
     // An Avro file that is cut between two blocks is still well formed. One of the recorded length is whole. Any
     // other length proves little, since tools that rewrite paths leave it stale.
@@ -59,7 +69,7 @@ impl ManifestFile {
         let (path, length) = (path.into(), bytes.len() as i64);
         let manifest = Self { path, length, spec_id: spec.spec_id, added_snapshot_id: snapshot_id, ..Self::default() };
         let mut tally = Tally::default();
-        for_each_entry(bytes, &manifest, spec, |entry| tally.add(&entry))?;
+        for_each_bare_entry(bytes, &manifest, spec, |entry, _| tally.add(&entry))?;
         Ok(tally.describe(manifest))
     }
 }
@@ -83,14 +93,19 @@ fn inherit(entry: &mut ManifestEntry, manifest: &ManifestFile, next_row_id: &mut
     Ok(())
 }
 
-fn decode_entry(decoder: &mut Decoder, shape: &Shape, spec: &PartitionSpec) -> Result<ManifestEntry> {
+fn decode_entry(
+    decoder: &mut Decoder,
+    shape: &Shape,
+    spec: &PartitionSpec,
+    maps: &mut MetricMaps,
+) -> Result<ManifestEntry> {
     let (mut status, mut snapshot_id, mut sequence_number, mut file_sequence_number) = (None, None, None, None);
     let mut file = None;
     decoder.record(shape, |decoder, id, shape| {
         match id {
             0 => status = decoder.long(shape)?,
             1 => snapshot_id = decoder.long(shape)?,
-            2 => file = Some(decode_file(decoder, shape, spec)?),
+            2 => file = Some(decode_file(decoder, shape, spec, maps)?),
             3 => sequence_number = decoder.long(shape)?,
             4 => file_sequence_number = decoder.long(shape)?,
             _ => decoder.skip(shape)?,
@@ -106,26 +121,24 @@ fn decode_entry(decoder: &mut Decoder, shape: &Shape, spec: &PartitionSpec) -> R
     Ok(ManifestEntry { status, snapshot_id, sequence_number, file_sequence_number, file: present(file, "data_file")? })
 }
 
-pub(super) fn decode_file(decoder: &mut Decoder, shape: &Shape, spec: &PartitionSpec) -> Result<DataFile> {
+/// The metrics are left in `maps`.
+pub(super) fn decode_file(
+    decoder: &mut Decoder,
+    shape: &Shape,
+    spec: &PartitionSpec,
+    maps: &mut MetricMaps,
+) -> Result<DataFile> {
+    maps.clear();
     let mut file = DataFile { spec_id: spec.spec_id, ..DataFile::default() };
     let (mut path, mut format, mut record_count, mut size) = (None, None, None, None);
     let mut partition = Vec::new();
     decoder.record(shape, |decoder, id, shape| {
-        let metrics = &mut file.metrics;
-        let bound = |decoder: &mut Decoder, shape: &Shape| Ok(decoder.bytes(shape)?.map(Vec::from));
-        let count = |decoder: &mut Decoder, shape: &Shape| decoder.long(shape);
         match id {
             100 => path = decoder.string(shape)?,
             101 => format = decoder.string(shape)?,
             102 => decoder.record(shape, |decoder, id, shape| decoder.datum(shape).map(|v| partition.push((id, v))))?,
             103 => record_count = decoder.long(shape)?,
             104 => size = decoder.long(shape)?,
-            108 => decode_metric(decoder, shape, metrics, 117, count, |column| &mut column.size)?,
-            109 => decode_metric(decoder, shape, metrics, 119, count, |column| &mut column.value_count)?,
-            110 => decode_metric(decoder, shape, metrics, 121, count, |column| &mut column.null_count)?,
-            137 => decode_metric(decoder, shape, metrics, 138, count, |column| &mut column.nan_count)?,
-            125 => decode_metric(decoder, shape, metrics, 126, bound, |column| &mut column.lower_bound)?,
-            128 => decode_metric(decoder, shape, metrics, 129, bound, |column| &mut column.upper_bound)?,
             131 => refuse_encryption(decoder, shape)?,
             132 => decoder.array(shape, |decoder, shape| decoder.long(shape).map(|v| file.split_offsets.extend(v)))?,
             134 => {
@@ -142,7 +155,7 @@ pub(super) fn decode_file(decoder: &mut Decoder, shape: &Shape, spec: &Partition
             143 => file.referenced_data_file = decoder.string(shape)?.map(String::from),
             144 => file.content_offset = decoder.long(shape)?,
             145 => file.content_size = decoder.long(shape)?,
-            _ => decoder.skip(shape)?,
+            _ => maps.read(decoder, id, shape).unwrap_or_else(|| decoder.skip(shape))?,
         }
         Ok(())
     })?;
@@ -167,29 +180,6 @@ fn arrange(values: Vec<(i32, Option<Datum>)>, spec: &PartitionSpec) -> Result<Ve
         None if values.len() == spec.fields.len() => Ok(values.into_iter().map(|(_, value)| value).collect()),
         None => Err(Error::manifest(format!("its partition values do not fit partition spec {}", spec.spec_id))),
     }
-}
-
-/// Reads one map by field id into one member of each column's metrics.
-fn decode_metric<T>(
-    decoder: &mut Decoder,
-    shape: &Shape,
-    metrics: &mut Metrics,
-    key_id: i32,
-    read: impl Fn(&mut Decoder, &Shape) -> Result<Option<T>>,
-    member: impl Fn(&mut ColumnMetrics) -> &mut Option<T>,
-) -> Result<()> {
-    decoder.array(shape, |decoder, pair| {
-        let (mut key, mut value) = (None, None);
-        decoder.record(pair, |decoder, id, shape| match id {
-            _ if id == key_id => decoder.int(shape).map(|read| key = read),
-            _ if id == key_id + 1 => read(decoder, shape).map(|read| value = read),
-            _ => decoder.skip(shape),
-        })?;
-        if let Some(field_id) = key {
-            *member(metrics.entry(field_id)) = value;
-        }
-        Ok(())
-    })
 }
 
 pub(super) fn refuse_encryption(decoder: &mut Decoder, key_metadata: &Shape) -> Result<()> {

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use super::read::decode_file;
 use super::write::encode_file;
-use super::{DataFile, avro_schema};
+use super::{DataFile, MetricMaps, avro_schema};
 use crate::avro::{Decoder, Encoder, Shape};
 use crate::{Datum, Error, FormatVersion, PartitionSpec, PrimitiveType, Result};
 
@@ -60,7 +60,9 @@ impl DataFile {
             return Err(Error::Unsupported(format!("version {version} of the data file record, from a newer Calve,")));
         }
         let shape = SHAPE.as_ref().map_err(Error::manifest)?;
-        let mut file = decode_file(&mut decoder, shape, &PartitionSpec::unpartitioned())?;
+        let mut maps = MetricMaps::default();
+        let mut file = decode_file(&mut decoder, shape, &PartitionSpec::unpartitioned(), &mut maps)?;
+        file.metrics = maps.to_metrics();
         file.spec_id = decoder.varint()?.try_into().map_err(Error::manifest)?;
         decoder.blocks(|decoder| {
             file.partition.push(match (decoder.varint()?, decoder.length_prefixed()?) {

@@ -1,5 +1,6 @@
 //! Skipping the manifests and files that cannot hold a row that matches a filter.
 
+mod columns;
 mod evaluate;
 mod file;
 mod index;

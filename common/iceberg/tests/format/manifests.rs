@@ -227,3 +227,23 @@ fn ever_new_field_ids_do_not_blow_up_an_index() {
     let index = ManifestIndex::new(&table.objects[&manifest.path], manifest, table.metadata.default_spec()).unwrap();
     assert!(index.len() == 5_000 && index.memory_size() < 64 << 20, "{}", index.memory_size());
 }
+
+#[test]
+fn a_file_listed_twice_is_found_whichever_manifests_passed_before() {
+    let index = |paths: &[&str]| {
+        let mut table = Table::plain(V2, &[]);
+        table.append(&Vec::from_iter(paths.iter().map(|path| file(path, 1, vec![]))));
+        let manifest = &table.manifests(MAIN_BRANCH)[0];
+        ManifestIndex::new(&table.objects[&manifest.path], manifest, table.metadata.default_spec()).unwrap()
+    };
+    let differ = |indexes: &[&ManifestIndex]| {
+        let mut live = LiveFiles::default();
+        indexes.iter().for_each(|index| live.add(index));
+        live.suspects().is_none()
+    };
+    let (ab, c, a) = (index(&["a", "b"]), index(&["c"]), index(&["a"]));
+    for _ in 0..2 {
+        assert!(differ(&[&ab, &c]) && !differ(&[&ab, &c, &a]) && !differ(&[&ab, &c, &c]));
+        assert!(differ(&[&c, &a]) && !differ(&[&ab, &a]) && !differ(&[&ab, &c, &a]));
+    }
+}

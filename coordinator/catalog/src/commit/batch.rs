@@ -140,6 +140,9 @@ impl Batch<'_> {
         match sent {
             Sent::Applied => {
                 for next in produced {
+                    if let Some(id) = next.snapshot_id {
+                        self.catalog.files.remember_manifests(&next.metadata, id, next.manifests).await;
+                    }
                     self.catalog.files.remember_metadata(next.location, next.metadata).await;
                 }
                 self.members.drain(..).zip(results).for_each(|(member, result)| member.finish(Ok(result)));

@@ -45,6 +45,8 @@ pub(super) struct Produced {
     pub(super) metadata: Arc<TableMetadata>,
     pub(super) location: String,
     pub(super) snapshot_id: Option<i64>,
+    /// What the manifest list of that snapshot holds.
+    pub(super) manifests: Vec<ManifestFile>,
     /// What no other attempt can use.
     pub(super) attempt_files: Vec<String>,
 }
@@ -65,6 +67,7 @@ impl Producer {
                 metadata: base.metadata.clone(),
                 location,
                 snapshot_id: None,
+                manifests: vec![],
                 attempt_files: vec![],
             });
         }
@@ -119,8 +122,9 @@ impl Attempt {
             }
             self.appended = Some(Arc::new(Appended { snapshot_id, files }));
         }
+        let mut manifests = Vec::new();
         if let Some(appended) = self.appended.clone() {
-            self.add_snapshot(&metadata, &appended).await?;
+            manifests = self.add_snapshot(&metadata, &appended).await?;
             metadata = self.apply()?;
         }
         let snapshot_ids = self.excess_snapshots(&metadata);
@@ -148,6 +152,7 @@ impl Attempt {
             metadata: Arc::new(metadata),
             location,
             snapshot_id: self.appended.as_ref().map(|appended| appended.snapshot_id),
+            manifests,
             attempt_files: std::mem::take(&mut self.attempt_files),
         })
     }
@@ -176,7 +181,7 @@ impl Attempt {
         Ok(())
     }
 
-    async fn add_snapshot(&mut self, metadata: &TableMetadata, appended: &Appended) -> Result<()> {
+    async fn add_snapshot(&mut self, metadata: &TableMetadata, appended: &Appended) -> Result<Vec<ManifestFile>> {
         let (id, branch) = (appended.snapshot_id, self.branch.clone());
         // A snapshot that the base lacks is an empty one of this attempt.
         let parent = match metadata.snapshot_of_ref(&branch).and_then(|it| self.base.metadata.snapshot(it.snapshot_id))
@@ -202,13 +207,13 @@ impl Attempt {
         self.finish(metadata, id, draft)
     }
 
-    fn finish(&mut self, metadata: &TableMetadata, id: i64, draft: SnapshotDraft<'_>) -> Result<()> {
+    fn finish(&mut self, metadata: &TableMetadata, id: i64, draft: SnapshotDraft<'_>) -> Result<Vec<ManifestFile>> {
         let list = metadata.metadata_file_location(&format!("snap-{id}-{}.avro", Uuid::new_v4()));
         let snapshot = draft.finish(list.clone(), BTreeMap::new(), self.now_ms).map_err(|error| self.error(error))?;
         self.updates.extend(snapshot.change.updates);
         self.attempt_files.push(list.clone());
         self.unwritten.push((list, snapshot.manifest_list.into()));
-        Ok(())
+        Ok(snapshot.manifests)
     }
 
     async fn store(&mut self, manifest: NewManifest) -> Result<()> {

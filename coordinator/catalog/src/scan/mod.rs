@@ -13,7 +13,7 @@ pub use fence::Fence;
 use futures::{StreamExt, TryStreamExt, stream};
 pub use paths::Paths;
 pub use state::TableState;
-use tokio::task::spawn_blocking;
+use tokio::task::{spawn_blocking, yield_now};
 
 use crate::files::CONCURRENT_MANIFESTS;
 use crate::{Catalog, Error, Result};
@@ -151,6 +151,10 @@ impl<'a> Reading<'a> {
             total = total.saturating_add(index.len());
             self.live.add(&index);
             self.read.push(manifest);
+            // With every index at hand, nothing else here would let other work run.
+            if index.len() >= FEW_FILES {
+                yield_now().await;
+            }
         }
         Ok((files, total))
     }
