@@ -126,11 +126,8 @@ impl<'a> Attempt<'a> {
 
     /// Cuts a plan into stages for the workers, if there are any, it needs them, and it can be sent to them.
     pub(crate) async fn place(&self, plan: Arc<dyn ExecutionPlan>, with_metrics: bool) -> Result<Placed> {
-        let lane = Lane::of(&plan);
-        let placed = |plan, context| Placed { plan, context, lane, activity: Arc::clone(&self.activity) };
-        let here = || Ok(placed(ready_to_run(Arc::clone(&plan))?, self.state.task_ctx()));
         if self.engine.workers.is_none() {
-            return here();
+            return self.here(plan);
         }
         let (catalog, marker) = (&self.engine.catalog, self.engine.catalog.marker());
         let context = Context {
@@ -147,7 +144,15 @@ impl<'a> Attempt<'a> {
         let staged = distribute::distribute(Arc::clone(&plan), &mut config, &self.site, &context, with_metrics).await?;
         let context = Arc::new(TaskContext::from(&self.state).with_session_config(config));
         let is_sent = !Arc::ptr_eq(&staged, &plan) && portable::is_portable(&staged, &context)?;
-        if is_sent { Ok(placed(staged, context)) } else { here() }
+        if !is_sent {
+            return self.here(plan);
+        }
+        Ok(Placed { plan: staged, context, lane: Lane::of(&plan), activity: Arc::clone(&self.activity) })
+    }
+
+    fn here(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Placed> {
+        let (lane, activity) = (Lane::of(&plan), Arc::clone(&self.activity));
+        Ok(Placed { plan: ready_to_run(plan)?, context: self.state.task_ctx(), lane, activity })
     }
 }
 

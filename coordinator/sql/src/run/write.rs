@@ -28,6 +28,13 @@ pub(crate) enum Input {
     Files(Vec<FileTask>),
 }
 
+impl Input {
+    /// Whether the rows are at hand, and so few that sending them to a worker would cost more than writing them.
+    fn is_tiny(&self) -> bool {
+        matches!(self, Self::Values(rows) if rows.num_rows() <= 100 && rows.get_array_memory_size() <= 1 << 20)
+    }
+}
+
 /// How far a write has come. It starts again from nothing when the write does.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Progress {
@@ -86,7 +93,8 @@ pub(crate) fn write<'a>(
                 let rows = attempt.rows(layout, input).await?;
                 let writers = attempt.writers(&rows)?;
                 let plan = calve_worker::write::plan(rows, Arc::clone(layout), writers)?;
-                Writing { plan }.run(&attempt, progress, &mut |_| Ok(())).await
+                let stays_here = input.is_tiny() && !attempt.site.always_spread;
+                Writing { plan, stays_here }.run(&attempt, progress, &mut |_| Ok(())).await
             };
             match written.await {
                 Ok(files) => return Ok(files),
@@ -99,6 +107,7 @@ pub(crate) fn write<'a>(
 /// A plan that yields a writer's reports.
 pub(crate) struct Writing {
     pub(crate) plan: Arc<dyn ExecutionPlan>,
+    stays_here: bool,
 }
 
 impl Writing {
@@ -111,7 +120,8 @@ impl Writing {
     ) -> Result<Self> {
         let writers = attempt.writers(&rows)?;
         let change = Arc::new(ChangeExec::new(rows, Arc::clone(&layout), actions));
-        Ok(Self { plan: if change.writes() { calve_worker::write::plan(change, layout, writers)? } else { change } })
+        let plan = if change.writes() { calve_worker::write::plan(change, layout, writers)? } else { change };
+        Ok(Self { plan, stays_here: false })
     }
 
     pub(crate) async fn run(
@@ -120,7 +130,8 @@ impl Writing {
         report: &(dyn Fn(Progress) + Send + Sync),
         changed: &mut (dyn FnMut(Tally) -> Result<()> + Send),
     ) -> Result<Vec<DataFile>> {
-        let mut batches = attempt.place(self.plan, false).await?.start().await?;
+        let placed = if self.stays_here { attempt.here(self.plan)? } else { attempt.place(self.plan, false).await? };
+        let mut batches = placed.start().await?;
         let (mut files, mut progress) = (Vec::new(), Progress::default());
         while let Some(batch) = batches.try_next().await? {
             for step in Report::from_batch(&batch)? {
