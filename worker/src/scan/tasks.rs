@@ -89,21 +89,19 @@ pub fn assign(tasks: &[FileTask], workers: &[&str]) -> Vec<Vec<FileTask>> {
     let share = tasks.iter().map(cost).sum::<u64>() / workers.len().max(1) as u64;
     let most = share + share / 20;
     let mut largest_first: Vec<usize> = (0..tasks.len()).collect();
-    largest_first.sort_by_key(|&index| Reverse(cost(&tasks[index])));
+    largest_first.sort_by_cached_key(|&index| Reverse(cost(&tasks[index])));
 
+    let seeds: Vec<u64> = workers.iter().map(hash).collect();
     let mut loads = vec![0; workers.len()];
     let mut assigned = vec![Vec::new(); workers.len()];
     for index in largest_first {
         let task = &tasks[index];
-        let affinity = |&worker: &usize| {
-            let mut hasher = DefaultHasher::new();
-            (workers[worker], &task.location, task.start).hash(&mut hasher);
-            hasher.finish()
-        };
-        let with_room = (0..workers.len()).filter(|&worker| loads[worker] + cost(task) <= most);
+        let (cost, key) = (cost(task), hash((&task.location, task.start)));
+        let affinity = |&worker: &usize| mix(key ^ seeds[worker]);
+        let with_room = (0..workers.len()).filter(|&worker| loads[worker] + cost <= most);
         let least_loaded = || (0..workers.len()).min_by_key(|&worker| loads[worker]);
         if let Some(worker) = with_room.max_by_key(affinity).or_else(least_loaded) {
-            loads[worker] += cost(task);
+            loads[worker] += cost;
             assigned[worker].push(index);
         }
     }
@@ -112,6 +110,19 @@ pub fn assign(tasks: &[FileTask], workers: &[&str]) -> Vec<Vec<FileTask>> {
         indexes.into_iter().map(|index| tasks[index].clone()).collect()
     };
     assigned.into_iter().map(in_order).collect()
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Makes each bit depend on all. It runs for every pair of a task and a worker, where a whole hash is too slow.
+fn mix(bits: u64) -> u64 {
+    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+    let bits = bits.wrapping_mul(ODD);
+    (bits ^ (bits >> 32)).wrapping_mul(ODD)
 }
 
 #[cfg(test)]

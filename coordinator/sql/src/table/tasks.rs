@@ -12,14 +12,17 @@ use itertools::Itertools;
 use roaring::RoaringTreemap;
 use serde_json::Value;
 
+/// With so many for each thread, cutting files smaller evens out nothing, and only costs the coordinator memory.
+const ENOUGH_TASKS: u64 = 256;
+
 pub(super) fn data(plan: &ScanPlan, table: &TableState, columns: &[Field], threads: usize) -> Result<Vec<FileTask>> {
     let bytes = plan.files.iter().map(|file| file.file().size as u64).fold(0, u64::saturating_add);
-    let task_size = scan::task_size(bytes, threads);
+    let task_size = scan::task_size(bytes, threads).max(bytes / (threads.max(1) as u64 * ENOUGH_TASKS));
     let keys = |file: &ScanFile| {
         let has_key = |&set: &u32| plan.deletes.get(set as usize).is_some_and(|set| !set.equality_ids.is_empty());
         file.deletes.iter().copied().filter(has_key).collect_vec()
     };
-    let mut tasks = Vec::new();
+    let mut tasks = Vec::with_capacity(plan.files.len());
     // Files with the same equality deletes are read together, so that workers hold few partitions' keys at a time.
     for file in plan.files.iter().sorted_by_cached_key(|file| keys(file)) {
         let (entry, size) = (file.file(), file.file().size as u64);
