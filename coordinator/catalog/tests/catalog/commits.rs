@@ -39,6 +39,9 @@ async fn queued(f: &Fixture, table: &Table, commits: Vec<Commit>) -> Vec<Result<
     held.reached().await;
     let waiting: Vec<_> = commits.into_iter().map(|commit| start(&f.catalog, commit)).collect();
     let_tasks_run().await;
+    // Each reads the store before it queues, and the same reads made after theirs end after theirs.
+    f.catalog.view(&admin()).await.unwrap();
+    let_tasks_run().await;
     drop(held);
     first.await.unwrap().unwrap();
     try_join_all(waiting).await.unwrap().into_iter().map(|result| Ok(result?.tables[0].snapshot_id)).collect()
