@@ -133,8 +133,9 @@ fn place(key: i64, least: i64, shift: Option<u32>) -> (usize, u64) {
     match shift {
         None => ((offset / 64) as usize, 1 << (offset % 64)),
         Some(shift) => {
-            let hash = offset.wrapping_mul(MIX);
-            ((hash >> shift) as usize, 1 << ((hash >> 20) % 64) | 1 << ((hash >> 26) % 64))
+            let product = u128::from(offset) * u128::from(MIX);
+            let hash = product as u64 ^ (product >> 64) as u64;
+            ((hash >> shift) as usize, 1 << (hash % 64) | 1 << (hash / 64 % 64))
         }
     }
 }
