@@ -19,7 +19,7 @@ FILTERS = [
     "wide > 99999999999999999999999",
     "day <= DATE '2024-01-05' AND ratio > 1",
     "note = 'note of row 12345'",
-    "small > id",
+    "small = id",
 ]
 
 

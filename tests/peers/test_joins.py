@@ -105,6 +105,8 @@ def query(rng):
 def test_random_joins_give_duckdbs_answers(loaded, duck, tables, seed):
     rng, with_rows = random.Random(seed), 0
     with duck.cursor() as cursor:
+        # With it, DuckDB at times applies a join's keys beneath a LIMIT.
+        cursor.execute("PRAGMA disable_optimizer")
         for name, data in tables.items():
             cursor.from_arrow(data).create_view("arrow_rows")
             cursor.execute(f"CREATE TEMP TABLE {name} AS FROM arrow_rows")

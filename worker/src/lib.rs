@@ -5,6 +5,7 @@
 pub mod cluster;
 mod codec;
 pub mod compact;
+pub mod expressions;
 mod folder;
 pub mod functions;
 pub mod integers;

@@ -4,15 +4,16 @@
 //! Each task of the join sends the keys that it has to every worker. Keys that are late or lost only cost time.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arrow::array::{ArrayRef, Int64Array};
 use arrow::datatypes::Schema;
 use calve_proto::plan::relay_client::RelayClient;
 use calve_proto::plan::{Context, Delivered, KeyColumn, Keys, relay_server};
+use datafusion::common::Result;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, lit};
 use datafusion::physical_plan::filter::FilterExec;
@@ -20,11 +21,12 @@ use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use datafusion_distributed::DistributedTaskContext;
-use futures::future::{join_all, try_join_all};
-use futures::{FutureExt, TryFutureExt};
+use futures::FutureExt;
+use futures::future::join_all;
 use itertools::Itertools;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
@@ -38,7 +40,7 @@ use crate::stand_in::{Plan, StandIn};
 /// More keys than this, over all tasks and columns, are not sent.
 const MOST_KEYS: usize = 1 << 20;
 pub(super) const MOST_MESSAGE_BYTES: usize = MOST_KEYS * 10 + 1024;
-/// A scan goes ahead without the keys after so long.
+/// A scan goes ahead after so long, and uses the keys from when they come.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Each part's columns of keys. A part with no columns had too many.
@@ -48,26 +50,44 @@ struct Parts {
     arrived: HashMap<u32, Vec<ArrayRef>>,
 }
 
-/// The keys that have reached this worker, by attempt and filter. Some arrive before the stage that needs them.
+type Key = (String, u64);
+type Mailbox = watch::Sender<Parts>;
+
+/// The keys that have reached this worker, by attempt and filter.
 #[derive(Clone)]
-pub(super) struct Inbox(Cache<(String, u64), watch::Sender<Parts>>);
+pub(super) struct Inbox {
+    /// Some arrive before the stage that needs them, or where there is none.
+    recent: Cache<Key, Arc<Mailbox>>,
+    /// These stay for as long as a stage waits.
+    awaited: Arc<Mutex<HashMap<Key, Weak<Mailbox>>>>,
+}
 
 impl Inbox {
     pub(super) fn new(bytes: usize) -> Self {
-        let weight = |_: &_, parts: &watch::Sender<Parts>| {
+        let weight = |_: &_, parts: &Arc<Mailbox>| {
             let held: usize = parts.borrow().arrived.values().flatten().map(|it| it.get_array_memory_size()).sum();
             u32::try_from(held + 256).unwrap_or(u32::MAX)
         };
         let cache = Cache::builder().max_capacity(bytes as u64).eviction_policy(EvictionPolicy::lru());
-        Self(cache.weigher(weight).time_to_live(PATIENCE * 2).build())
+        Self { recent: cache.weigher(weight).time_to_live(PATIENCE).build(), awaited: Arc::default() }
+    }
+
+    fn mailbox(&self, key: &Key) -> Arc<Mailbox> {
+        let mut awaited = self.awaited.lock();
+        awaited.retain(|_, mailbox| mailbox.strong_count() > 0);
+        let known = awaited.get(key).and_then(Weak::upgrade);
+        let mailbox = known.unwrap_or_else(|| self.recent.get_with_by_ref(key, Arc::default));
+        awaited.insert(key.clone(), Arc::downgrade(&mailbox));
+        mailbox
     }
 
     /// All keys, column by column, unless there are too many.
     async fn wait(&self, attempt: String, filter: u64) -> Option<Vec<Vec<ArrayRef>>> {
-        let mut parts = self.0.get_with((attempt, filter), Default::default).subscribe();
+        let mailbox = self.mailbox(&(attempt, filter));
+        let mut parts = mailbox.subscribe();
         let has_too_many = |parts: &Parts| parts.arrived.values().any(Vec::is_empty);
         let is_settled = |parts: &Parts| has_too_many(parts) || (1..=parts.arrived.len()).contains(&parts.expected);
-        let parts = tokio::time::timeout(PATIENCE, parts.wait_for(is_settled)).await.ok()?.ok()?;
+        let parts = parts.wait_for(is_settled).await.ok()?;
         let width = parts.arrived.values().map(Vec::len).all_equal_value().ok().filter(|&width| width > 0)?;
         Some((0..width).map(|column| parts.arrived.values().map(|part| Arc::clone(&part[column])).collect()).collect())
     }
@@ -79,13 +99,13 @@ impl relay_server::Relay for Inbox {
         let Keys { attempt, filter, part, parts, columns } = request.into_inner();
         let columns = columns.into_iter().map(|column| Arc::new(Int64Array::from(column.numbers)) as _).collect();
         let key = (attempt, filter);
-        let known = self.0.get_with_by_ref(&key, Default::default);
+        let known = self.mailbox(&key);
         known.send_modify(|known| {
             known.expected = parts as usize;
             known.arrived.insert(part, columns);
         });
         // Only this has it weighed again.
-        self.0.insert(key, known);
+        self.recent.insert(key, known);
         Ok(Response::new(Delivered {}))
     }
 }
@@ -141,11 +161,12 @@ impl Relay {
 
     fn after_keys(self: &Arc<Self>, node: Plan, filters: Vec<(u64, Arc<DynamicFilterPhysicalExpr>)>) -> Plan {
         let (this, schema) = (Arc::clone(self), node.schema());
-        let filled = async move { try_join_all(filters.iter().map(|(id, it)| this.fill(*id, it, &schema))).await };
-        let filled = filled.map_ok(drop).map_err(Arc::new).boxed().shared();
+        let fill = async move { drop(join_all(filters.iter().map(|(id, it)| this.fill(*id, it, &schema))).await) };
+        // Begun now, so that keys which come long before the scan starts are not missed. It ends with the plan.
+        let filled = SpawnedTask::spawn(fill).map(drop).boxed().shared();
         StandIn::around(node, move |this, partition, context| {
-            let batches = this.node.execute(partition, context)?;
-            let batches = filled.clone().map_ok(|()| batches).map_err(DataFusionError::Shared).try_flatten_stream();
+            let (batches, filled) = (this.node.execute(partition, context)?, filled.clone());
+            let batches = async move { tokio::time::timeout(PATIENCE, filled).map(|_| batches).await }.flatten_stream();
             Ok(Box::pin(RecordBatchStreamAdapter::new(this.node.schema(), batches)))
         })
     }

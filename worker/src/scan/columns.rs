@@ -120,7 +120,7 @@ fn evident_mapping(stored: &Fields, wanted: &[Field]) -> Option<NameMapping> {
     Some(NameMapping(mapping))
 }
 
-pub(super) fn substitute(expr: Expr, replacement: impl Fn(&Column) -> Option<Expr>) -> Result<Expr> {
+fn substitute(expr: Expr, replacement: impl Fn(&Column) -> Option<Expr>) -> Result<Expr> {
     expr.transform_up(|expr| {
         let Some(column) = expr.downcast_ref::<Column>() else { return Ok(Transformed::no(expr)) };
         Ok(Transformed::yes(replacement(column).ok_or_else(|| internal_datafusion_err!("{column} is not read"))?))

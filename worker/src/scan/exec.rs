@@ -27,6 +27,7 @@ use super::reader::Reader;
 use super::sieve::Sieve;
 use super::{Kept, Scan, bounds, tasks};
 use crate::Runtime;
+use crate::expressions::casts_keep_order;
 
 #[derive(Debug)]
 pub struct ScanExec {
@@ -83,7 +84,7 @@ impl ScanExec {
 
     /// A new node, if the scan can use any of these conditions.
     pub fn with_hints(&self, hints: Vec<Arc<dyn PhysicalExpr>>) -> Option<Arc<dyn ExecutionPlan>> {
-        let hints = hints.into_iter().unique().collect_vec();
+        let hints = hints.into_iter().filter(|hint| casts_keep_order(hint, &self.scan.schema)).unique().collect_vec();
         // A filter above a limit may not change which rows the limit lets through.
         let is_usable = !hints.is_empty() && self.scan.limit.is_none() && self.scan.takes_hints;
         let add = |scan: &mut Scan| {

@@ -34,7 +34,6 @@ pub(crate) use disk::DiskCache;
 pub use exec::ScanExec;
 pub(crate) use formats::Footers;
 pub(crate) use hot::ColumnCache;
-pub use sieve::may_fail;
 pub use tasks::{assign, recorded_path, split, task_size};
 
 /// What a scan reads, and how.

@@ -1,6 +1,6 @@
 //! Puts the table that changes on the side of a join that is streamed.
 //!
-//! DataFusion keeps a join's left input in memory, and swaps the two only where it can estimate both.
+//! A join keeps its left input in memory, and the two are swapped only where estimates speak for it.
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{JoinType, Result};

@@ -10,13 +10,16 @@ use datafusion::physical_plan::joins::utils::{JoinFilter, build_join_schema};
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::work_table::WorkTableExec;
 use itertools::Itertools;
 
 use super::selectivity::selectivity;
-use super::{Expr, Plan, index_of};
+use super::{Expr, Plan, index_of, projected};
 
 /// For an input that does not say, such as a file that is being loaded.
 const UNKNOWN_ROWS: f64 = 10_000.0;
+/// For one step of a recursive query, which is better built anew each time than the table that it is joined with.
+const STEP_ROWS: usize = 100;
 const TEXT_BYTES: f64 = 32.0;
 
 #[derive(Debug, Clone)]
@@ -90,6 +93,7 @@ impl Estimate {
     fn of_leaf(plan: &Plan) -> Self {
         let statistics = StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new()).ok();
         let known_rows = statistics.as_ref().and_then(|it| it.num_rows.get_value().copied());
+        let known_rows = if plan.is::<WorkTableExec>() { Some(STEP_ROWS) } else { known_rows };
         let (rows, schema) = (known_rows.map_or(UNKNOWN_ROWS, |rows| rows.max(1) as f64), plan.schema());
         let values = |(index, field): (usize, &std::sync::Arc<Field>)| {
             let known = statistics.as_ref().and_then(|it| it.column_statistics.get(index));
@@ -191,11 +195,4 @@ pub(super) fn pairs_per_match(keys: &[(Values, Values)]) -> f64 {
     let rows = |side: fn(&(Values, Values)) -> f64| keys.iter().map(side).fold(1.0, f64::max);
     let most = rows(|keys| keys.0.origin_rows).min(rows(|keys| keys.1.origin_rows));
     each.clone().product::<f64>().min(most).max(each.fold(1.0, f64::max))
-}
-
-fn projected(all: Vec<Values>, projection: Option<&[usize]>) -> Vec<Values> {
-    match projection {
-        Some(indexes) => indexes.iter().map(|&index| all[index]).collect(),
-        None => all,
-    }
 }

@@ -6,7 +6,8 @@
 
 use std::sync::Arc;
 
-use calve_worker::scan::{ScanExec, may_fail};
+use calve_worker::expressions::{may_fail, rewritten};
+use calve_worker::scan::ScanExec;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{JoinSide, JoinType, Result};
 use datafusion::physical_expr::expressions::{CastExpr, DynamicFilterPhysicalExpr, lit};
@@ -28,7 +29,7 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
 use itertools::Itertools;
 
-use super::{Expr, Plan, column, index_of, rewritten};
+use super::{Expr, Plan, column, index_of, projected};
 
 #[derive(Clone)]
 pub(super) struct Hint {
@@ -189,11 +190,4 @@ fn through_join(plan: &Plan, side: usize, kind: &JoinType, on: &[(Expr, Expr)]) 
         Some(Arc::clone(pair[side])).filter(|key| is_exact(key, inputs[side]))
     };
     columns.into_iter().map(|column| source(column.side, column.index)).collect()
-}
-
-fn projected(all: Vec<Option<Expr>>, projection: Option<&[usize]>) -> Vec<Option<Expr>> {
-    match projection {
-        Some(indexes) => indexes.iter().map(|&index| all.get(index)?.clone()).collect(),
-        None => all,
-    }
 }

@@ -10,7 +10,6 @@ mod selectivity;
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -59,17 +58,9 @@ fn index_of(expr: &Expr) -> Option<usize> {
     expr.downcast_ref().map(Column::index)
 }
 
-/// The expression with each column replaced, by its index, unless one has no replacement.
-fn rewritten(expr: &Expr, replacement: &dyn Fn(usize) -> Option<Expr>) -> Option<Expr> {
-    let mut is_whole = true;
-    let replaced = Arc::clone(expr).transform_up(|part| {
-        Ok(match index_of(&part).map(replacement) {
-            Some(Some(other)) => Transformed::yes(other),
-            found => {
-                is_whole &= found.is_none();
-                Transformed::no(part)
-            }
-        })
-    });
-    replaced.data().ok().filter(|_| is_whole)
+fn projected<T: Clone>(all: Vec<T>, projection: Option<&[usize]>) -> Vec<T> {
+    match projection {
+        Some(indexes) => indexes.iter().map_while(|&index| all.get(index).cloned()).collect(),
+        None => all,
+    }
 }

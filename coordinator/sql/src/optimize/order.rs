@@ -34,20 +34,17 @@ impl Graph {
     pub(super) fn best(&self) -> Option<Rc<Tree>> {
         let leaf = |(index, &rows): (usize, _)| Rc::new(Tree { inputs: 1 << index, sides: None, rows, cost: 0.0 });
         let mut trees: Vec<Rc<Tree>> = self.rows.iter().enumerate().map(leaf).collect();
-        loop {
-            if let Some(best) = (trees.len() <= MOST_SEARCHED).then(|| self.search(&trees)).flatten() {
-                return Some(best);
-            }
-            // Inputs that no key connects are joined last.
+        while trees.len() > MOST_SEARCHED {
             let joins = trees.iter().tuple_combinations().map(|(one, other)| self.join(one, other));
             let (_, next) = joins.min_by(|a, b| b.0.cmp(&a.0).then(a.1.rows.total_cmp(&b.1.rows)))?;
             trees.retain(|tree| tree.inputs & next.inputs == 0);
             trees.push(Rc::new(next));
         }
+        self.search(&trees, false).or_else(|| self.search(&trees, true))
     }
 
-    /// The best tree for each subset, from those of its halves. Nothing if keys do not connect them all.
-    fn search(&self, trees: &[Rc<Tree>]) -> Option<Rc<Tree>> {
+    /// The best tree for each subset, from those of its halves. Without `may_cross`, conditions must connect them.
+    fn search(&self, trees: &[Rc<Tree>], may_cross: bool) -> Option<Rc<Tree>> {
         let mut best: Vec<Option<Rc<Tree>>> = vec![None; 1 << trees.len()];
         for set in 1..best.len() {
             if set.is_power_of_two() {
@@ -56,15 +53,15 @@ impl Graph {
             }
             let halves = std::iter::successors(Some((set - 1) & set), |&half| (half > 0).then(|| (half - 1) & set));
             let joins = halves.filter(|&half| half < set ^ half).filter_map(|half| {
-                let (has_keys, tree) = self.join(best[half].as_ref()?, best[set ^ half].as_ref()?);
-                has_keys.then_some(tree)
+                let (is_connected, tree) = self.join(best[half].as_ref()?, best[set ^ half].as_ref()?);
+                (is_connected || may_cross).then_some(tree)
             });
             best[set] = joins.min_by(|a, b| a.cost.total_cmp(&b.cost)).map(Rc::new);
         }
         best.pop()?
     }
 
-    /// Says too whether the join has keys.
+    /// Says too whether the join has a key or a condition.
     fn join(&self, one: &Rc<Tree>, other: &Rc<Tree>) -> (bool, Tree) {
         let key = |class: &[(Inputs, Values)], side: &Tree| {
             let keys = class.iter().filter(|(input, _)| input & side.inputs != 0).map(|&(_, values)| values);
@@ -77,6 +74,7 @@ impl Graph {
         let pairs = (one.rows * other.rows / pairs_per_match(&keys)).clamp(1.0, 1e30);
         let cost = one.cost + other.cost + BUILD * one.rows.min(other.rows) + PROBE * one.rows.max(other.rows) + pairs;
         let sides = Some([Rc::clone(one), Rc::clone(other)]);
-        (!keys.is_empty(), Tree { inputs, sides, rows: (pairs * share).max(1.0), cost })
+        let is_connected = !keys.is_empty() || self.conditions.iter().any(|(needs, _)| is_new(*needs));
+        (is_connected, Tree { inputs, sides, rows: (pairs * share).max(1.0), cost })
     }
 }

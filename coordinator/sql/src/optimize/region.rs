@@ -5,12 +5,12 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
-use calve_worker::scan::may_fail;
+use calve_worker::expressions::{may_fail, rewritten};
 use datafusion::common::{JoinSide, JoinType, NullEquality, Result, internal_datafusion_err};
 use datafusion::config::ConfigOptions;
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{Column, case, lit};
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_expr::{conjunction, split_conjunction};
+use datafusion::physical_expr::{conjunction_opt, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, HashJoinExecBuilder, NestedLoopJoinExec};
@@ -18,10 +18,10 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use itertools::Itertools;
 
 use super::estimate::Estimate;
-use super::joins::{Planned, with_sides};
+use super::joins::{Planned, mismatched_keys, with_sides};
 use super::order::{Graph, Inputs, Tree};
 use super::selectivity::selectivity;
-use super::{Expr, Plan, column, index_of, rewritten};
+use super::{Expr, Plan, column, index_of, projected};
 
 pub(super) struct Region {
     schema: SchemaRef,
@@ -49,6 +49,7 @@ fn as_inner_join(plan: &Plan) -> Option<InnerJoin<'_>> {
     let join = if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
         let is_free = |key: &Expr, side: &Plan| collect_columns(key).len() == 1 && !may_fail(key, &side.schema());
         let is_plain = *join.join_type() == JoinType::Inner
+            && mismatched_keys(join).is_none()
             && join.null_equality() == NullEquality::NullEqualsNothing
             && join.on().iter().all(|(left, right)| is_free(left, join.left()) && is_free(right, join.right()));
         is_plain.then(|| InnerJoin { on: join.on(), filter: join.filter(), projection: join.projection.as_deref() })
@@ -88,8 +89,7 @@ impl Region {
     fn add(&mut self, plan: &Plan) -> Option<Vec<usize>> {
         let has_room = self.joins + 1 < Inputs::BITS;
         if let Some((input, picked)) = as_picking(plan).filter(|_| has_room) {
-            let all = self.add(input)?;
-            return Some(picked.into_iter().map(|index| all[index]).collect());
+            return Some(projected(self.add(input)?, Some(&picked)));
         }
         let (first_leaf, first_column) = (self.leaves.len(), self.columns.len());
         let Some(join) = as_inner_join(plan).filter(|_| has_room) else {
@@ -120,8 +120,7 @@ impl Region {
                 }
             }
         }
-        let all = [left, right].concat();
-        Some(join.projection.map_or_else(|| all.clone(), |picked| picked.iter().map(|&index| all[index]).collect()))
+        Some(projected([left, right].concat(), join.projection))
     }
 
     fn numbered(&self, expr: &Expr, numbers: &[usize]) -> Option<Expr> {
@@ -188,7 +187,7 @@ impl Region {
         }
         let due = open.extract_if(.., |(needs, _)| *needs & !tree.inputs == 0).map(|(_, it)| it).collect_vec();
         let filter =
-            (!due.is_empty()).then(|| self.filter(&conjunction(due), &left_numbers, &right_numbers)).transpose()?;
+            (!due.is_empty()).then(|| self.filter(&self.all_of(due)?, &left_numbers, &right_numbers)).transpose()?;
 
         let open_classes =
             self.classes.iter().filter(|class| self.leaves_of(class.iter().map(|it| it.0)) & !tree.inputs != 0);
@@ -212,7 +211,7 @@ impl Region {
             }
         };
         let Planned { plan, estimate } = with_sides(plan, &[&left.estimate, &right.estimate], config)?;
-        let numbers = kept.map_or_else(|| all.clone(), |kept| kept.into_iter().map(|index| all[index]).collect());
+        let numbers = projected(all, kept.as_deref());
         Ok((Planned { plan, estimate: Estimate { rows: tree.rows, ..estimate } }, numbers))
     }
 
@@ -224,6 +223,15 @@ impl Region {
             keys.truncate(1);
         }
         keys
+    }
+
+    /// DataFusion's AND may try its right side on rows that its left has ruled out.
+    fn all_of(&self, conditions: Vec<Expr>) -> Result<Expr> {
+        let schema = Schema::new(self.columns.iter().map(|(_, field)| Arc::clone(field)).collect_vec());
+        let (risky, safe): (Vec<_>, Vec<_>) = conditions.into_iter().partition(|it| may_fail(it, &schema));
+        let mut steps = conjunction_opt(safe).into_iter().chain(risky);
+        let first = steps.next().unwrap_or_else(|| lit(true));
+        steps.try_fold(first, |earlier, next| case(None, vec![(earlier, next)], Some(lit(false))))
     }
 
     fn filter(&self, condition: &Expr, left: &[usize], right: &[usize]) -> Result<JoinFilter> {

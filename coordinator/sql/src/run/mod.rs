@@ -16,6 +16,7 @@ use calve_worker::{Outage, Runtime, catch_panics, fail_when, ready_to_run};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion_distributed::DistributedConfig;
 use futures::future::{BoxFuture, join_all};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
@@ -60,7 +61,11 @@ impl<'a> Attempt<'a> {
     fn at(engine: &'a Engine, session: &'a Session, mut state: SessionState, site: Site) -> Self {
         let site = Arc::new(site);
         state.config_mut().set_extension(Arc::clone(&site));
-        state.config_mut().options_mut().execution.target_partitions = site.streams_per_node();
+        let options = state.config_mut().options_mut();
+        options.execution.target_partitions = site.streams_per_node();
+        if let Ok(distributed) = DistributedConfig::from_config_options_mut(options) {
+            distributed.max_tasks_per_stage = site.workers().len();
+        }
         Self { engine, session, state, site, activity: engine.running.activity(session), number: 1, lost: Vec::new() }
     }
 

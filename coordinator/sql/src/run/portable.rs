@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use calve_worker::scan::ScanExec;
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::empty::EmptyExec;
@@ -50,7 +50,7 @@ fn loses_a_flag(window: &Arc<dyn WindowExpr>) -> bool {
 }
 
 /// Fails for operators that have no encoding, such as those of a recursive query, and for plans that nest more deeply
-/// than protocol buffers may.
+/// than protocol buffers may. And for a window whose sort leaves out a key that an earlier stage has made constant.
 fn round_trip(stage: &Plan, context: &TaskContext) -> Result<()> {
     let alone = Arc::clone(stage).transform_down(|node| {
         let leaf = node.downcast_ref::<DistributedLeafExec>().map_or(&node, DistributedLeafExec::original);
@@ -65,5 +65,10 @@ fn round_trip(stage: &Plan, context: &TaskContext) -> Result<()> {
     });
     let codec = DistributedCodec::new_combined_with_user(context.session_config());
     let bytes = physical_plan_to_bytes_with_extension_codec(alone.data()?, &codec)?;
-    physical_plan_from_bytes_with_extension_codec(&bytes, context, &codec).map(drop)
+    let check_window = |node: &Plan| {
+        node.downcast_ref().map(BoundedWindowAggExec::partition_by_sort_keys).transpose()?;
+        node.downcast_ref().map(WindowAggExec::partition_by_sort_keys).transpose()?;
+        Ok(TreeNodeRecursion::Continue)
+    };
+    physical_plan_from_bytes_with_extension_codec(&bytes, context, &codec)?.apply(check_window).map(drop)
 }

@@ -56,8 +56,6 @@ pub(crate) fn session_state(runtime: &Runtime, time_zone: &str) -> SessionState 
     let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
     let options = config.options_mut();
     options.sql_parser.parse_float_as_decimal = true;
-    // That filter allows for some of a query's aggregates only, and would skip rows that the others need.
-    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     // That rule fails on a column that is selected twice, and the scan reads whole columns anyway.
     options.optimizer.enable_leaf_expression_pushdown = false;
 

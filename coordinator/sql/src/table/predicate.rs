@@ -6,6 +6,7 @@
 use arrow::datatypes::DataType;
 use calve_iceberg::arrow::sql_field;
 use calve_iceberg::{Datum, Field, Op, Predicate, PrimitiveType, Schema, Type};
+use calve_worker::expressions::is_total;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr::{Between, Cast, InList, Like};
@@ -28,7 +29,7 @@ pub(crate) fn not_matching(filter: &Expr, schema: &Schema) -> Predicate {
 /// Whether a filter converts or computes, and so could fail on some row.
 pub(super) fn may_fail(filter: &Expr) -> bool {
     let computes = |part: &Expr| match part {
-        Expr::BinaryExpr(BinaryExpr { op, .. }) => !op.is_logic_operator() && op.negate().is_none(),
+        Expr::BinaryExpr(BinaryExpr { op, right, .. }) => !is_total(*op, right.as_literal().is_some()),
         Expr::ScalarFunction(call) => call.name() != "get_field",
         other => matches!(other, Expr::Cast(_) | Expr::Negative(_) | Expr::HigherOrderFunction(_)),
     };

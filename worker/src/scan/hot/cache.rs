@@ -34,7 +34,7 @@ struct State {
     clock: u64,
     /// With the time of the last use.
     kept: LruCache<Key, (u64, Arc<Column>)>,
-    /// When columns that are not kept were last decoded. Nothing for those that are too large.
+    /// When columns that are not kept were last decoded. Nothing for those that are too large [`together`].
     readings: LruCache<Key, Option<u64>>,
 }
 
@@ -100,6 +100,9 @@ impl ColumnCache {
         let missing: Vec<_> = keys.iter().filter(|key| !state.kept.contains_key(key)).collect();
         let readings = missing.iter().filter_map(|key| state.readings.peek(key).copied()).collect::<Option<Vec<_>>>();
         let Some(readings) = readings.filter(|_| may_fill && !missing.is_empty()) else { return missing.is_empty() };
+        if state.readings.peek(&together(keys)) == Some(&None) {
+            return false;
+        }
         let has_room = self.bytes() + self.most_per_group() <= self.capacity();
         let idlest = state.kept.iter().next().map(|(_, (used, _))| used);
         let is_in_more_use = idlest.zip(readings.iter().min()).is_some_and(|(idlest, read)| idlest < read);
@@ -118,8 +121,8 @@ impl ColumnCache {
         }
     }
 
-    pub(super) fn note_too_large(&self, key: Key) {
-        self.state.lock().readings.insert(key, None);
+    pub(super) fn note_too_large(&self, keys: &[Key]) {
+        self.state.lock().readings.insert(together(keys), None);
     }
 
     pub(super) fn get(&self, key: &Key) -> Option<Arc<Column>> {
@@ -142,6 +145,11 @@ impl ColumnCache {
         state.kept.insert(key, (now, Arc::clone(&column)));
         column
     }
+}
+
+/// A key for a set of columns of one row group. That of a single column is its own.
+fn together(keys: &[Key]) -> Key {
+    keys.iter().fold((0, 0), |(sum, _), &(digest, group)| (sum.wrapping_add(digest), group))
 }
 
 #[cfg(test)]

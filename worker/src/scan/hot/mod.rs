@@ -175,8 +175,7 @@ impl Hot {
                 column.push(Packed::new(Arc::clone(array))?);
             }
             if filled.iter().map(|column| column.bytes).sum::<usize>() > self.cache.most_per_group() {
-                let largest = wanted.iter().zip(&filled).max_by_key(|(_, column)| column.bytes);
-                largest.into_iter().for_each(|(&index, _)| self.cache.note_too_large(keys[index]));
+                self.cache.note_too_large(&keys);
                 return Ok(false);
             }
             if !self.cache.make_room() {

@@ -3,7 +3,7 @@
 //! A filter that drops most rows saves making the other columns, and every operator between the scan and its source.
 //! One that drops few only costs, and which it is shows only as the query runs.
 
-mod test;
+mod condition;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -17,9 +17,8 @@ use datafusion::physical_plan::PhysicalExpr;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-pub(super) use self::test::Piece;
-pub use self::test::may_fail;
-use self::test::{Cost, Test, tests_of};
+pub(super) use self::condition::Piece;
+use self::condition::{Cost, Test, tests_of};
 use super::packed::Packed;
 use crate::integers::Picked;
 

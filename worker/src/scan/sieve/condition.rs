@@ -7,17 +7,16 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, InListExpr, Literal, NegativeExpr};
+use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, InListExpr, Literal};
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_expr::{ScalarFunctionExpr, conjunction, split_conjunction};
+use datafusion::physical_expr::{conjunction, split_conjunction};
 use datafusion::physical_plan::PhysicalExpr;
 use itertools::Itertools;
 
+use crate::expressions::{may_fail, rewritten, widens};
 use crate::integers::{Picked, is_integral, nearest, number};
 use crate::keys::{AmongKeys, KeySet};
-use crate::scan::columns::substitute;
 use crate::scan::packed::Packed;
 
 type Expr = Arc<dyn PhysicalExpr>;
@@ -58,10 +57,11 @@ pub(super) fn tests_of(hint: &Expr, schema: &Schema, is_dynamic: bool) -> Result
         let form = match within(&expr, schema) {
             Some(form) => form,
             None => {
-                let own = |column: &Column| {
-                    Some(Arc::new(Column::new(column.name(), columns.binary_search(&column.index()).ok()?)) as Expr)
+                let own = |index| {
+                    Some(Arc::new(Column::new(schema.field(index).name(), columns.binary_search(&index).ok()?)) as Expr)
                 };
-                Form::Other(substitute(Arc::clone(&expr), own)?, Arc::new(schema.project(&columns)?))
+                let Some(own) = rewritten(&expr, &own) else { continue };
+                Form::Other(own, Arc::new(schema.project(&columns)?))
             }
         };
         let test = Test { expr, columns, is_dynamic, passed: AtomicUsize::new(usize::MAX), form };
@@ -177,22 +177,4 @@ fn within(expr: &Expr, schema: &Schema) -> Option<Form> {
         _ => return None,
     };
     Some(Form::Within((nearest(least), nearest(most)), None))
-}
-
-fn widens(cast: &CastExpr, schema: &Schema) -> bool {
-    *cast.cast_type() == DataType::Int64 && cast.expr().data_type(schema).is_ok_and(|from| from == DataType::Int32)
-}
-
-/// Whether an expression could give an error for some values.
-pub fn may_fail(condition: &Expr, schema: &Schema) -> bool {
-    let fails = |expr: &Expr| {
-        let converts = expr.downcast_ref::<CastExpr>().is_some_and(|cast| !widens(cast, schema));
-        let computes = expr
-            .downcast_ref::<BinaryExpr>()
-            .is_some_and(|binary| !binary.op().is_logic_operator() && binary.op().negate().is_none());
-        // A join on several keys makes a struct of them.
-        let calls = expr.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| call.name() != "struct");
-        Ok(converts || computes || calls || expr.downcast_ref::<NegativeExpr>().is_some())
-    };
-    condition.exists(fails).unwrap_or(true)
 }
