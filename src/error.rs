@@ -49,6 +49,8 @@ pub(crate) enum Error {
     Remote(#[from] Status),
     #[error("the server's answer is malformed: {0}")]
     Protocol(FlightError),
+    #[error("`calve sql` does not fetch results from the workers; UNSET DIRECT_FETCH")]
+    DirectFetch,
     #[error(transparent)]
     Catalog(#[from] calve_catalog::Error),
     #[error(transparent)]

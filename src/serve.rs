@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use calve_identity::{Authenticator, Oidc, Options};
-use calve_server::{Listeners, Monitor, rest_catalog};
+use calve_server::{Listeners, Monitor, rest_catalog, serve_parts};
 use calve_sql::{Engine, Limits};
 use calve_storage::Sts;
 use calve_store::Store;
 use calve_tasks::Jobs;
+use calve_worker::cluster::Outlets;
 use calve_worker::{ClusterKey, Directory, Registration, Runtime, Service};
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use clap::{Args, value_parser};
@@ -172,7 +173,8 @@ pub(crate) async fn worker(args: WorkerArgs, io: Handle) -> Result<()> {
     if store.get(calve_catalog::ROOT_KEY, None).await?.is_none() {
         note(format_args!("calve: warning: {store:?} holds no catalog yet; is --etcd-prefix the coordinators'?"));
     }
-    let (stop, service) = (args.drain.listen()?, Service::new(runtime.clone()));
+    let outlets = Outlets::new(&key, format!("grpc+{}://{address}", if listeners.has_tls() { "tls" } else { "tcp" }));
+    let (stop, service) = (args.drain.listen()?, Service::new(runtime.clone(), outlets.clone()));
     let registration =
         Registration::start(store.clone(), address, listeners.has_tls(), args.resources.threads(), io).await?;
     let checked = service.clone();
@@ -193,7 +195,7 @@ pub(crate) async fn worker(args: WorkerArgs, io: Handle) -> Result<()> {
         registration.leave().await;
         service.stages.finished().await;
     };
-    stop.run(listeners.serve(service.routes(key), monitor.routes(), drained).err_into()).await
+    stop.run(listeners.serve(serve_parts(service.routes(key), outlets), monitor.routes(), drained).err_into()).await
 }
 
 impl Doors {
@@ -247,12 +249,13 @@ impl Doors {
             stopping: asked.clone(),
         };
         let jobs = Jobs::start(engine.clone(), io.clone()).await?;
-        let grpc = calve_server::services(engine, jobs.clone(), authenticator).await?;
+        let grpc = calve_server::services(engine.clone(), jobs.clone(), authenticator).await?;
         announce(&listeners);
         let serving = async {
             let leave = asked.cancelled().map(|()| jobs.start_leaving());
             listeners.serve(grpc, monitor.routes().merge(rest), leave).await?;
             jobs.idle().await;
+            engine.idle().await;
             Ok(())
         };
         stop.run(serving).await?;

@@ -110,6 +110,7 @@ async fn execute_remotely(client: &mut FlightServiceClient<Channel>, sql: &str) 
         return Ok(Reply::Done(String::from_utf8_lossy(&info.app_metadata).into_owned()));
     }
     let ticket = match &info.endpoint[..] {
+        [first, ..] if !first.location.is_empty() => return Err(Error::DirectFetch),
         [only] => only.ticket.clone().unwrap_or_default(),
         _ => return Err(FlightError::protocol("a result must have one endpoint").into()),
     };

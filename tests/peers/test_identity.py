@@ -211,7 +211,10 @@ def test_tls_on_every_listener(tmp_path):
         with coordinator.connect(
             db_kwargs={"adbc.flight.sql.client_option.tls_root_certs": ca.read_text()}
         ) as connection:
-            assert calve.Session(connection, "main").rows("SELECT count(*) FROM t") == [(1000,)]
+            session = calve.Session(connection, "main")
+            assert session.rows("SELECT count(*) FROM t") == [(1000,)]
+            session.query("SET direct_fetch = true")
+            assert session.rows("SELECT sum(value) FROM t") == [(499500,)]
         api = rest.Client(coordinator)
         assert api.ok("GET namespaces", verify=ca)["namespaces"] == [["public"]]
         assert api.http.get(f"{workers[0].http}/healthz", verify=ca).text == "ok\n"

@@ -16,6 +16,7 @@ use datafusion_proto::physical_plan::{
 use datafusion_proto::protobuf::PhysicalExprNode;
 use prost::Message;
 
+use crate::cluster::DeliverExec;
 use crate::scan::{Scan, ScanExec};
 use crate::write::{ChangeExec, Layout, RouteExec, WriteExec};
 use crate::{SealExec, external};
@@ -51,6 +52,8 @@ impl PhysicalExtensionCodec for Codec {
             Kind::Write(pb::Write { layout: Some(write.layout().to_proto()?) })
         } else if let Some(change) = node.downcast_ref::<ChangeExec>() {
             Kind::Change(pb::Change { layout: Some(change.layout().to_proto()?), actions: change.actions().to_vec() })
+        } else if let Some(deliver) = node.downcast_ref::<DeliverExec>() {
+            Kind::Deliver(deliver.to_proto())
         } else if node.is::<SealExec>() {
             Kind::Seal(pb::Seal {})
         } else {
@@ -92,6 +95,7 @@ impl PhysicalExtensionCodec for Codec {
             (Some(Kind::Change(pb::Change { layout: Some(layout), actions })), [input]) => {
                 Arc::new(ChangeExec::new(Arc::clone(input), Layout::from_proto(layout)?, actions.into()))
             }
+            (Some(Kind::Deliver(node)), [input]) => Arc::new(DeliverExec::from_proto(Arc::clone(input), &node)?),
             (Some(Kind::Seal(_)), [input]) => Arc::new(SealExec(Arc::clone(input))),
             _ => return internal_err!("unknown plan node; do the coordinator and this worker have the same version?"),
         })

@@ -155,7 +155,8 @@ impl Runtime {
             }
         }
         scalars.extend(functions::scalars());
-        builder.aggregate_functions().get_or_insert_default().extend([functions::checked_sum(), functions::listagg()]);
+        let aggregates = [functions::checked_sum(), functions::listagg(), functions::theta_sketch()];
+        builder.aggregate_functions().get_or_insert_default().extend(aggregates);
         builder
             .with_runtime_env(Arc::clone(&self.env))
             .with_distributed_user_codec(Codec)

@@ -18,6 +18,8 @@ pub enum Error {
     CorruptPuffin(String),
     #[error("invalid deletion vector: {0}")]
     CorruptVector(String),
+    #[error("invalid theta sketch: {0}")]
+    CorruptSketch(String),
     /// A snapshot, time, branch or tag that the table does not have.
     #[error("{0}")]
     NoVersion(String),

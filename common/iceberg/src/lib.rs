@@ -15,6 +15,7 @@ mod prune;
 pub mod puffin;
 pub mod reserved;
 mod schema;
+mod sketch;
 mod snapshot;
 mod value;
 pub mod variant;
@@ -32,11 +33,13 @@ pub use manifest::{
     write_manifest, write_manifest_list,
 };
 pub use metadata::{
-    FormatVersion, MAIN_BRANCH, MetadataLogEntry, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef, StatisticsFile,
-    TableChange, TableMetadata, TableRequirement, TableUpdate, Version, parse_snapshot_id,
+    DistinctCount, FormatVersion, MAIN_BRANCH, MetadataLogEntry, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef,
+    StatisticsFile, TableChange, TableMetadata, TableRequirement, TableUpdate, Version, parse_snapshot_id,
 };
 pub use properties::Properties;
 pub use prune::{ColumnStats, IndexedColumn, IndexedFile, ManifestFilter, ManifestIndex, Op, Predicate, ScanFile};
+pub use prune::{Extent, data_file_name};
 pub use schema::{Field, ListType, MapType, MappedField, NameMapping, PrimitiveType, Schema, StructType, Type};
+pub use sketch::Sketch;
 pub use snapshot::{AddedFiles, FileDiff, FileKey, Footprint, NewSnapshot, SnapshotDraft};
 pub use value::Datum;

@@ -16,6 +16,7 @@ mod pins;
 mod readers;
 mod records;
 mod scan;
+mod statistics;
 mod temporary;
 mod token;
 mod transaction;

@@ -20,6 +20,7 @@ use calve_sql::Engine;
 use calve_tasks::Jobs;
 use tonic::service::Routes;
 
+pub use self::flight::serve_parts;
 pub use self::http::rest_catalog;
 pub use self::listen::{CONNECTION_WINDOW, Error, KEEP_ALIVE, Listeners, STREAM_WINDOW};
 pub use self::monitoring::Monitor;
@@ -44,7 +45,8 @@ pub async fn services(
             .register_encoded_file_descriptor_set(calve_proto::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let routes = Routes::new(FlightSql::service(engine, jobs.clone()).await?)
+    let routes = FlightSql::routes(engine, jobs.clone())
+        .await?
         .add_service(jobs::service(jobs))
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);

@@ -17,13 +17,13 @@ use crate::parse::Kind;
 use crate::running::Running;
 use crate::session::UTC;
 use crate::statements::{
-    access, alter, create_table, explain, functions, history, insert, objects, operations, rules, select, show,
-    transaction, views,
+    access, alter, analyze, create_table, explain, functions, history, insert, objects, operations, rules, select,
+    show, transaction, views,
 };
 use crate::{Control, Counts, Error, IssuedToken, JobDesk, Limits, Result, Rows, Session, Statement, semantics};
 
 /// What the history calls this door.
-const INTERFACE: &str = "sql";
+pub(crate) const INTERFACE: &str = "sql";
 
 pub struct Engine {
     pub(crate) catalog: Arc<Catalog>,
@@ -93,6 +93,11 @@ impl Engine {
     /// Fails if the server is too busy to take on a job, which is never turned away once it has started.
     pub fn check_room(&self) -> Result<()> {
         self.running.check_room()
+    }
+
+    /// Waits until no statement runs. One whose client fetches from the workers outlasts its call.
+    pub async fn idle(&self) {
+        self.running.idle().await;
     }
 
     /// Whether plans run on workers, which may not see this machine's files.
@@ -248,6 +253,7 @@ impl Engine {
                 }
                 Kind::CreateTable(statement) => create_table::run(self, session, statement, parameters).await,
                 Kind::Alter(statement) => alter::run(self, session, statement).await,
+                Kind::Analyze(statement) => analyze::run(self, session, statement).await,
                 Kind::Object(statement) => objects::run(self, session, statement).await,
                 Kind::Function(statement) => functions::run(self, session, statement).await,
                 Kind::History(statement) => history::run(self, session, statement).await,
@@ -298,7 +304,9 @@ fn followed<H: Send + 'static>(rows: Rows, recording: Recording, held: H) -> Row
 /// DataFusion's planner and kernels panic on some statements. That must fail the statement, and nothing else.
 ///
 /// The future's type is erased, or every caller would have the compiler prove again that all of it is `Send`.
-fn without_panics<'a, T: Send + 'a>(work: impl Future<Output = Result<T>> + Send + 'a) -> BoxFuture<'a, Result<T>> {
+pub(crate) fn without_panics<'a, T: Send + 'a>(
+    work: impl Future<Output = Result<T>> + Send + 'a,
+) -> BoxFuture<'a, Result<T>> {
     Box::pin(async move {
         let outcome = calve_worker::catch_panics(stream::once(Box::pin(work)).map(Ok)).into_future().await.0;
         outcome.unwrap_or_else(|| datafusion::common::internal_err!("a statement ended without an outcome"))?

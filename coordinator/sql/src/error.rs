@@ -82,6 +82,10 @@ pub enum Error {
     Busy(String),
     #[error(transparent)]
     Stopped(crate::Stop),
+    #[error(
+        "no part of the result was read for {0} seconds; raise DIRECT_FETCH_IDLE_TIMEOUT_IN_SECONDS if that is to be expected"
+    )]
+    Unread(u64),
     #[error("query {0} is not running; SHOW QUERIES lists those that are")]
     NotRunning(String),
     /// From a [`crate::JobDesk`].
@@ -122,7 +126,7 @@ impl Error {
             Self::NoWorker | Self::OtherRelease { .. } | Self::WorkerLost { .. } => ErrorKind::Unavailable,
             Self::Busy(_) => ErrorKind::Busy,
             Self::Stopped(crate::Stop::Cancelled) => ErrorKind::Cancelled,
-            Self::Stopped(crate::Stop::TimedOut(_)) => ErrorKind::TimedOut,
+            Self::Stopped(crate::Stop::TimedOut(_)) | Self::Unread(_) => ErrorKind::TimedOut,
             Self::NotRunning(_) => ErrorKind::NotFound,
             Self::Job { kind, .. } => *kind,
             Self::Query(_) if self.outage().is_some() => ErrorKind::Unavailable,

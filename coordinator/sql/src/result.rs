@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{
+    Array, ArrayRef, AsArray, ByteView, MAX_INLINE_VIEW_LEN, RecordBatch, RecordBatchOptions, StringArray,
+    StringViewArray,
+};
+use arrow::buffer::OffsetBuffer;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::error::ArrowError;
 use calve_catalog::{TablePath, View};
 use calve_iceberg::arrow::{is_variant, variant_field};
 use calve_iceberg::geometry::Space;
@@ -69,10 +74,38 @@ fn plain_type(data_type: &DataType) -> DataType {
     }
 }
 
-pub(crate) fn present(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+/// A plan's batch, in the types of the schema that its client was promised.
+pub fn present(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let columns = batch.columns().iter().zip(schema.fields());
-    let columns = columns.map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
+    let columns = columns.map(|(column, field)| match (column.as_string_view_opt(), field.data_type()) {
+        (Some(views), DataType::Utf8) => without_views(views),
+        (_, plain) => cast_with_options(column, plain, &strict),
+    });
     let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns.collect::<Result<_, _>>()?, &rows)?)
+}
+
+/// Arrow's cast calls `memcpy` for each value, which for short text is most of the work of sending it.
+fn without_views(text: &StringViewArray) -> Result<ArrayRef, ArrowError> {
+    let lengths = text.views().iter().map(|view| *view as u32 as usize);
+    let most = lengths.sum::<usize>();
+    if i32::try_from(most).is_err() {
+        return Err(ArrowError::OffsetOverflowError(most));
+    }
+    let (mut bytes, mut offsets) = (Vec::with_capacity(most + size_of::<u128>()), vec![0; text.len() + 1]);
+    for ((row, &view), end) in text.views().iter().enumerate().zip(&mut offsets[1..]) {
+        let (start, ByteView { length, buffer_index, offset, .. }) = (bytes.len(), ByteView::from(view));
+        match length {
+            _ if text.is_null(row) => (),
+            ..=MAX_INLINE_VIEW_LEN => {
+                bytes.extend_from_slice(&(view >> u32::BITS).to_le_bytes());
+                bytes.truncate(start + length as usize);
+            }
+            _ => bytes
+                .extend_from_slice(&text.data_buffers()[buffer_index as usize][offset as usize..][..length as usize]),
+        }
+        *end = bytes.len() as i32;
+    }
+    Ok(Arc::new(StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), text.nulls().cloned())?))
 }

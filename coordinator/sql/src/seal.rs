@@ -155,13 +155,15 @@ impl OptimizerRule for PassHarmlessFilters {
     }
 }
 
-/// DataFusion's planner, which also knows seals.
+/// DataFusion's planner, which also knows seals, and what manifests can answer.
 #[derive(Debug)]
 pub(crate) struct Planner;
 
 #[async_trait]
 impl QueryPlanner for Planner {
     async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+        let answered = crate::table::answer_from_manifests(plan, session).await?;
+        let plan = answered.as_ref().unwrap_or(plan);
         DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(Self)]).create_physical_plan(plan, session).await
     }
 }

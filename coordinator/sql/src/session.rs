@@ -63,11 +63,28 @@ const DISTRIBUTE: Setting = Setting {
     },
 };
 
+const DIRECT_FETCH: Setting = Setting {
+    name: "direct_fetch",
+    default: "false",
+    description: "Whether a Flight SQL client fetches the results of queries from the workers, and not the coordinator",
+    check: check_flag,
+};
+
+const FETCH_TIMEOUT: Setting = Setting {
+    name: "direct_fetch_idle_timeout_in_seconds",
+    default: "60",
+    description: "How long such a result may go without being read before its query fails",
+    check: |seconds| match seconds.parse::<u32>() {
+        Ok(seconds @ 1..=3600) => Ok(seconds.to_string()),
+        _ => Err("give a whole number from 1 to 3600"),
+    },
+};
+
 const PRUNING: Setting = Setting {
     name: "pruning",
     default: "true",
     description: "Whether scans skip the files, row groups and pages that a filter rules out",
-    check: |flag| flag.to_lowercase().parse::<bool>().map(|flag| flag.to_string()).map_err(|_| "give TRUE or FALSE"),
+    check: check_flag,
 };
 
 const IDLE_TIMEOUT: Setting = Setting {
@@ -94,6 +111,10 @@ const QUEUED_TIMEOUT: Setting = Setting {
     check: check_timeout,
 };
 
+fn check_flag(flag: &str) -> Result<String, &'static str> {
+    flag.to_lowercase().parse::<bool>().map(|flag| flag.to_string()).map_err(|_| "give TRUE or FALSE")
+}
+
 fn check_timeout(seconds: &str) -> Result<String, &'static str> {
     match seconds.parse::<u32>() {
         Ok(seconds @ 0..=604_800) => Ok(seconds.to_string()),
@@ -101,8 +122,17 @@ fn check_timeout(seconds: &str) -> Result<String, &'static str> {
     }
 }
 
-pub(crate) const SETTINGS: [Setting; 7] =
-    [BRANCH, DISTRIBUTE, PRUNING, QUEUED_TIMEOUT, STATEMENT_TIMEOUT, TIMEZONE, IDLE_TIMEOUT];
+pub(crate) const SETTINGS: [Setting; 9] = [
+    BRANCH,
+    DIRECT_FETCH,
+    FETCH_TIMEOUT,
+    DISTRIBUTE,
+    PRUNING,
+    QUEUED_TIMEOUT,
+    STATEMENT_TIMEOUT,
+    TIMEZONE,
+    IDLE_TIMEOUT,
+];
 
 /// How Arrow's types spell UTC throughout Calve.
 pub(crate) const UTC: &str = "+00:00";
@@ -199,6 +229,11 @@ impl Session {
 
     pub(crate) fn always_distributes(&self) -> bool {
         self.get(&DISTRIBUTE) == "always"
+    }
+
+    /// If the client fetches from the workers, how long a result waits for it.
+    pub(crate) fn direct_fetch(&self) -> Option<Duration> {
+        self.seconds(&FETCH_TIMEOUT).filter(|_| self.get(&DIRECT_FETCH) != DIRECT_FETCH.default)
     }
 
     pub(crate) fn prunes(&self) -> bool {

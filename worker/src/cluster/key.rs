@@ -15,6 +15,11 @@ impl ClusterKey {
         Ok(Self(blake3::hash(&shared_secret(store, &RECORD, CLUSTER_SECRET).await?)))
     }
 
+    /// A key for another purpose, which tells nothing of this one.
+    pub(super) fn derive(&self, purpose: &str) -> [u8; blake3::KEY_LEN] {
+        blake3::derive_key(purpose, self.0.as_bytes())
+    }
+
     pub(super) fn add_to(&self, headers: &mut HeaderMap) {
         if let Ok(mut value) = HeaderValue::from_str(&self.0.to_hex()) {
             value.set_sensitive(true);

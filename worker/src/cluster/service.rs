@@ -29,10 +29,10 @@ use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 use uuid::Uuid;
 
-use super::ClusterKey;
 use super::guard::guard;
 use super::relay::{Inbox, MOST_MESSAGE_BYTES, Relay};
 use super::stages::{ENDED, Stages};
+use super::{ClusterKey, Outlets};
 use crate::{Outage, Runtime, external, ready_to_run};
 
 /// Rises whenever a plan gains something that an older worker would ignore, as protocol buffers let it.
@@ -61,14 +61,15 @@ pub struct Service {
     /// The warehouse of the newest plan, and the marker that belongs there.
     expected: Mutex<Option<(String, Marker)>>,
     inbox: Inbox,
+    outlets: Arc<Outlets>,
     pub stages: Stages,
 }
 
 impl Service {
-    pub fn new(runtime: Runtime) -> Arc<Self> {
+    pub fn new(runtime: Runtime, outlets: Arc<Outlets>) -> Arc<Self> {
         let verified = Cache::builder().time_to_live(RECHECK_MARKER).build();
         let inbox = Inbox::new((runtime.limits().memory_limit / 16).min(64 << 20));
-        Arc::new(Self { runtime, verified, inbox, expected: Mutex::default(), stages: Stages::default() })
+        Arc::new(Self { runtime, verified, inbox, outlets, expected: Mutex::default(), stages: Stages::default() })
     }
 
     pub fn routes(self: &Arc<Self>, key: ClusterKey) -> Routes {
@@ -111,6 +112,7 @@ impl Service {
         let mut builder = self.runtime.configure(query.builder, &context.time_zone);
         let relay = Arc::new(Relay { context, inbox: self.inbox.clone(), channels: self.runtime.channels().clone() });
         builder.config().get_or_insert_default().set_extension(Arc::clone(&relay));
+        builder.config().get_or_insert_default().set_extension(Arc::clone(&self.outlets));
         let ended = ENDED.try_with(CancellationToken::clone).unwrap_or_default();
         let prepare = move |event: WorkerPlanRewriteEvent| {
             Ok(WorkerPlanRewriteEventResponse::new(guard(ready_to_run(relay.with_waiting(event.plan)?)?, &ended)?))

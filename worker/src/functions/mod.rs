@@ -10,6 +10,7 @@ mod instant;
 mod kernel;
 mod partition;
 mod single;
+mod sketch;
 mod sum;
 mod uuid;
 mod variant;
@@ -30,6 +31,7 @@ pub use geometry::{Measure, cast_to_space, geometry_to_text, reads_geometry, wkb
 pub use instant::instant;
 pub use partition::{partition_key, partition_of};
 pub use single::at_most_one;
+pub use sketch::theta_sketch;
 pub use sum::checked_sum;
 pub use uuid::{is_uuid, to_uuid, uuid_field, uuid_to_text};
 pub use variant::{Step, VariantFunction, is_cast_from_variant, on_variant_array, parse_path, takes_variants};

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
-use calve_iceberg::puffin::VectorFile;
+use calve_iceberg::puffin::PuffinFile;
 use calve_iceberg::{DataFile, FileContent, FileFormat};
 use calve_storage::Storage;
 use datafusion::common::runtime::SpawnedTask;
@@ -40,7 +40,7 @@ pub async fn vectors(
     table: &Layout,
     mut deleted: impl Stream<Item = Result<Deleted>> + Unpin,
 ) -> Result<Vec<DataFile>> {
-    let (mut written, mut puffin, mut entries) = (Vec::new(), VectorFile::default(), Vec::new());
+    let (mut written, mut puffin, mut entries) = (Vec::new(), PuffinFile::default(), Vec::new());
     loop {
         let next = deleted.try_next().await?;
         if !entries.is_empty() && (next.is_none() || puffin.len() >= PUFFIN_BYTES) {
@@ -52,7 +52,7 @@ pub async fn vectors(
         }
         let Some(mut next) = next else { return Ok(written) };
         next.positions.optimize();
-        let blob = puffin.add(next.data_file(), &next.positions);
+        let blob = puffin.add_vector(next.data_file(), &next.positions);
         entries.push(DataFile {
             content: FileContent::PositionDeletes,
             format: FileFormat::Puffin,

@@ -10,7 +10,6 @@ use calve_storage::{Storage, Upload};
 use datafusion::common::{DataFusionError, Result};
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
-use uuid::Uuid;
 
 use super::Layout;
 use super::encoder::Encoder;
@@ -42,7 +41,7 @@ impl OpenFile {
         is_parallel: bool,
     ) -> Result<Self> {
         // The name is new on every attempt, so a task that is run again cannot touch the files of its first run.
-        let name = format!("{}.parquet", Uuid::now_v7());
+        let name = calve_iceberg::data_file_name();
         let folder = layout.spec.partition_path(&layout.schema, partition);
         let parts = [layout.location.trim_end_matches('/'), "data", &folder, &name];
         let location = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/");

@@ -19,7 +19,7 @@ pub use change::{TableChange, TableRequirement, TableUpdate};
 pub(crate) use codec::expand;
 use serde::{Deserialize, Serialize};
 pub use snapshot::{MAIN_BRANCH, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef, parse_snapshot_id};
-pub use statistics::StatisticsFile;
+pub use statistics::{DistinctCount, StatisticsFile};
 use uuid::Uuid;
 pub use version::Version;
 

@@ -2,6 +2,7 @@
 
 mod columns;
 mod evaluate;
+mod extent;
 mod file;
 mod index;
 mod project;
@@ -9,6 +10,7 @@ mod stats;
 mod summaries;
 
 pub(crate) use evaluate::Domain;
+pub use extent::{Extent, data_file_name};
 pub use file::{IndexedFile, ScanFile};
 pub use index::{IndexedColumn, ManifestIndex};
 pub use stats::ColumnStats;

@@ -123,8 +123,8 @@ fn a_footer_that_misleads_is_refused() {
 #[test]
 fn written_vectors_lie_where_the_footer_says() {
     let vectors = [("a", RoaringTreemap::from_iter([1, 5, 1 << 33])), ("b", RoaringTreemap::from_iter(0..100_000))];
-    let mut writer = puffin::VectorFile::default();
-    let ranges = vectors.each_ref().map(|(path, positions)| writer.add(path, positions));
+    let mut writer = puffin::PuffinFile::default();
+    let ranges = vectors.each_ref().map(|(path, positions)| writer.add_vector(path, positions));
     let file = writer.finish();
     let bytes = |range: &std::ops::Range<u64>| &file[range.start as usize..range.end as usize];
     assert_eq!(bytes(&ranges[0]), blob(&bitmaps(2, &[(0, &[1, 5]), (2, &[0])])));

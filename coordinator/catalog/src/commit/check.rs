@@ -76,6 +76,9 @@ pub(super) fn against(change: &TableChange, base: &Base) -> Result<()> {
             TableUpdate::SetSnapshotRef { ref_name, .. } | TableUpdate::RemoveSnapshotRef { ref_name } => {
                 (planned.refs().get(ref_name) != current.refs().get(ref_name)).then_some("branch or tag")
             }
+            TableUpdate::SetStatistics { statistics } => {
+                current.snapshot(statistics.snapshot_id).is_none().then_some("history")
+            }
             // The others use ids that follow from the definition which they were planned against.
             _ => (!same_definition(planned, current)).then_some("definition"),
         };

@@ -237,8 +237,8 @@ impl Attempt {
     }
 
     fn excess_snapshots(&self, metadata: &TableMetadata) -> Vec<i64> {
-        let held: HashSet<i64> =
-            metadata.retained_by_refs(self.now_ms).chain(self.base.pinned.iter().copied()).collect();
+        let retained = metadata.retained_by_refs(self.now_ms).chain(metadata.retained_for_statistics());
+        let held: HashSet<i64> = retained.chain(self.base.pinned.iter().copied()).collect();
         let candidates = metadata.snapshots().iter().map(|snapshot| Candidate {
             id: snapshot.snapshot_id,
             timestamp_ms: snapshot.timestamp_ms,

@@ -39,6 +39,13 @@ impl Catalog {
             }
         }
         written(table, &base, next)?;
+        // The commit makes a new snapshot in place of the transaction's own.
+        if next
+            .column_statistics()
+            .any(|it| next.snapshot(it.snapshot_id).is_some() && base.snapshot(it.snapshot_id).is_none())
+        {
+            return Err(unsupported(table, "changing rows and then analyzing them"));
+        }
         edit.moved.insert(table.id.to_string(), table.base_at(from));
         Ok(())
     }
@@ -49,6 +56,9 @@ impl Catalog {
         let written = written(&base, &base.metadata, &own)?;
         let mut updates = definition(&base.metadata, &own);
         updates.extend(references(&base.metadata, &own, written.as_ref()));
+        let known: Vec<_> = base.metadata.column_statistics().collect();
+        let analyzed = own.column_statistics().filter(|file| !known.contains(file));
+        updates.extend(analyzed.map(|statistics| TableUpdate::SetStatistics { statistics }));
         let Some(Written { branch, onto, .. }) = written else { return Ok(TableChange::alter(base, updates)) };
 
         let (name, version) = (base.path().to_string(), Version::Ref(branch.to_owned()));

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use calve_catalog::{CatalogOptions, CreateMode, Error, TableDefinition};
-use calve_iceberg::{Predicate, RefKind, SnapshotRef, TableUpdate};
+use arrow::array::Int32Array;
+use calve_catalog::{CatalogOptions, Commit, CreateMode, Error, TableDefinition, Token};
+use calve_iceberg::{Predicate, RefKind, Sketch, SnapshotRef, TableUpdate};
 
 use crate::fixture::*;
 
@@ -76,6 +77,37 @@ async fn thinning_keeps_pins_and_tags_and_all_rows() {
     assert_eq!(metadata.snapshot_log().iter().map(|entry| entry.snapshot_id).collect::<Vec<_>>(), ids[9..]);
     assert_eq!(f.files("t").await.len(), 13);
     assert!(matches!(f.other.set_pin(&admin(), &table, "late", Some(ids[3])).await, Err(Error::NoSnapshot { .. })));
+}
+
+#[tokio::test]
+async fn thinning_keeps_the_newest_statistics_within_reach() {
+    let f = Fixture::with(None, CatalogOptions { max_snapshots: 4, ..Default::default() }).await;
+    let table = f.create("t").await;
+    let analysis = async |values: i32| {
+        let (table, mut sketch) = (f.table("t").await.unwrap(), Sketch::new().unwrap());
+        sketch.add(&Int32Array::from_iter_values(0..values)).unwrap();
+        let (head, sketches) = (table.metadata.current_snapshot().unwrap(), [(1, sketch.to_bytes().unwrap())]);
+        let change = f.catalog.write_statistics(&table, head.snapshot_id, head, &sketches).await.unwrap();
+        Commit::new(Token::random(), vec![change])
+    };
+    let add = async |names: std::ops::Range<usize>| {
+        for name in names {
+            commit(&f.catalog, append(&table, &name.to_string())).await.unwrap();
+        }
+    };
+    for (round, values) in [3, 5].into_iter().enumerate() {
+        add(20 * round..20 * round + 2).await;
+        commit(&f.catalog, analysis(values).await).await.unwrap();
+        add(20 * round + 2..20 * round + 3).await;
+        let late = analysis(99).await;
+        add(20 * round + 3..20 * round + 10).await;
+        assert!(commit(&f.catalog, late).await.unwrap_err().is_conflict());
+
+        let metadata = f.table("t").await.unwrap().metadata;
+        let counts = metadata.distinct_counts(metadata.current_snapshot().unwrap().snapshot_id);
+        assert_eq!((counts[&1].values, metadata.snapshots().len()), (values as u64, 4));
+        assert_eq!(metadata.column_statistics().count(), 1);
+    }
 }
 
 #[tokio::test]

@@ -38,8 +38,12 @@ impl Cancellations {
         let ticket = info.endpoint.first().and_then(|endpoint| endpoint.ticket.as_ref());
         let ticket = ticket.ok_or_else(|| invalid("the FlightInfo to cancel has no ticket"))?;
         let Command::TicketStatementQuery(ticket) = command(&ticket.ticket)? else { return Ok(false) };
-        let statement_ticket::Result::Query(query) = handle::read_ticket(&ticket)? else { return Ok(false) };
-        let id = Uuid::parse_str(&query.id).map_err(|_| invalid("the ticket is not from Calve"))?;
+        let id = match handle::read_ticket(&ticket)? {
+            statement_ticket::Result::Query(query) => query.id,
+            statement_ticket::Result::Part(part) => part.id,
+            _ => return Ok(false),
+        };
+        let id = Uuid::parse_str(&id).map_err(|_| invalid("the ticket is not from Calve"))?;
         let lease = self.store.grant(LIFETIME).await.or_status()?;
         let put = Op::put_leased(format!("{PREFIX}{id}"), RECORD.encode(&CancellationRecord {}), lease);
         self.store.commit(Txn::new([], [put])).await.or_status().map(|_| true)

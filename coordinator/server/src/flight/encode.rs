@@ -1,15 +1,19 @@
-//! Turns results into Flight messages that fit gRPC's default limit of 4 MiB.
+//! Turns results into Flight messages that fit gRPC's default limit of 4 MiB, without copying their columns.
 //!
 //! arrow-flight's encoder cuts a batch into equal numbers of rows, which a run of wide values defeats. It also
-//! rewrites some types, after which the streamed schema is not the promised one.
+//! rewrites some types, after which the streamed schema is not the promised one. And it copies each batch into one
+//! buffer, which gRPC's own encoder copies again.
 
 use arrow::array::{Array, RecordBatch};
-use arrow::datatypes::Schema;
+use arrow::buffer::Buffer;
+use arrow::datatypes::{Schema, SchemaRef};
 use arrow::error::ArrowError;
-use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions};
+use arrow::ipc::writer::{IpcWriteOptions, StreamEncoder};
 use arrow_flight::{FlightData, IpcMessage, SchemaAsIpc};
-use bytes::Bytes;
+use bytes::{BufMut, Bytes, BytesMut};
 use futures::stream::{self, Stream, StreamExt, TryStreamExt};
+use prost::Message as _;
+use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::{Replies, Result};
 use crate::status::OrStatus;
@@ -17,26 +21,34 @@ use crate::status::OrStatus;
 pub(super) const TARGET_BYTES: usize = 2 << 20;
 /// A larger message is halved, down to a single row.
 const MAX_BYTES: usize = 3 << 20;
+/// A smaller buffer is quicker to copy than to send by itself.
+const SHARED_FROM_BYTES: usize = 8 << 10;
+/// The number of `FlightData.data_body`.
+const BODY_FIELD: u32 = 1000;
+
+/// A `FlightData` as gRPC frames it, in pieces.
+pub(super) type Message = Vec<Bytes>;
 
 pub(super) fn schema(schema: &Schema) -> Result<Bytes> {
     IpcMessage::try_from(SchemaAsIpc::new(schema, &IpcWriteOptions::default())).map(|message| message.0).or_status()
 }
 
-pub(super) fn batch(batch: RecordBatch) -> Replies<FlightData> {
-    batches(&batch.schema(), stream::iter([Ok(batch)]))
+pub(super) fn batch(batch: RecordBatch) -> Result<Replies<Message>> {
+    batches(batch.schema(), stream::iter([Ok(batch)]))
 }
 
 /// The batches hold no dictionaries.
 pub(super) fn batches(
-    schema: &Schema,
+    schema: SchemaRef,
     batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
-) -> Replies<FlightData> {
-    let header = FlightData::from(SchemaAsIpc::new(schema, &IpcWriteOptions::default()));
-    let messages = batches.map_ok(|batch| {
-        let mut pending = estimate_pieces(&batch);
-        stream::iter(std::iter::from_fn(move || next_message(&mut pending).or_status().transpose()))
-    });
-    stream::iter([Ok(header)]).chain(messages.try_flatten()).boxed()
+) -> Result<Replies<Message>> {
+    let header = FlightData::from(SchemaAsIpc::new(&schema, &IpcWriteOptions::default()));
+    let mut encoder = StreamEncoder::try_new(&schema).or_status()?;
+    // It puts the schema before its first batch.
+    encoder.encode(&RecordBatch::new_empty(schema)).or_status()?;
+    let messages = batches.map(move |batch| messages(&mut encoder, &batch?).or_status());
+    let messages = messages.map_ok(|messages| stream::iter(messages).map(Ok)).try_flatten();
+    Ok(stream::iter([frame(&header, Vec::new()).or_status()]).chain(messages).boxed())
 }
 
 /// Slices that will fit if the rows are about equally wide, the last one first.
@@ -48,16 +60,65 @@ fn estimate_pieces(batch: &RecordBatch) -> Vec<RecordBatch> {
     (0..rows).step_by(step).rev().map(|start| batch.slice(start, step.min(rows - start))).collect()
 }
 
-fn next_message(pending: &mut Vec<RecordBatch>) -> Result<Option<FlightData>, ArrowError> {
+fn messages(encoder: &mut StreamEncoder, batch: &RecordBatch) -> Result<Vec<Message>, ArrowError> {
+    let (mut pending, mut messages) = (estimate_pieces(batch), Vec::new());
     while let Some(piece) = pending.pop() {
-        let (mut dictionaries, mut context) = (DictionaryTracker::new(false), IpcWriteContext::default());
-        let (_, encoded) =
-            IpcDataGenerator::default().encode(&piece, &mut dictionaries, &IpcWriteOptions::default(), &mut context)?;
-        let rows = piece.num_rows();
-        if rows == 1 || encoded.ipc_message.len() + encoded.arrow_data.len() <= MAX_BYTES {
-            return Ok(Some(encoded.into()));
+        let (rows, buffers) = (piece.num_rows(), encoder.encode(&piece)?);
+        if rows == 1 || length(&buffers) <= MAX_BYTES {
+            let (header, body) = split(buffers)?;
+            messages.push(frame(&FlightData::new().with_data_header(header), body)?);
+        } else {
+            pending.extend([piece.slice(rows / 2, rows - rows / 2), piece.slice(0, rows / 2)]);
         }
-        pending.extend([piece.slice(rows / 2, rows - rows / 2), piece.slice(0, rows / 2)]);
     }
-    Ok(None)
+    Ok(messages)
+}
+
+fn length(buffers: &[Buffer]) -> usize {
+    buffers.iter().map(Buffer::len).sum()
+}
+
+/// In a stream, a message is a marker, the length of its header, that header, and its body. Flight wants the last two.
+fn split(buffers: Vec<Buffer>) -> Result<(Vec<u8>, Vec<Buffer>), ArrowError> {
+    let (mut buffers, mut start) = (buffers.into_iter(), Vec::new());
+    while let Some(buffer) = buffers.next() {
+        start.extend_from_slice(&buffer);
+        if let [0xff, 0xff, 0xff, 0xff, a, b, c, d, header @ ..] = &start[..]
+            && header.len() == u32::from_le_bytes([*a, *b, *c, *d]) as usize
+        {
+            return Ok((header.to_vec(), buffers.collect()));
+        }
+    }
+    Err(ArrowError::IpcError("an encoded batch has no header of its own".to_owned()))
+}
+
+fn frame(header: &FlightData, body: Vec<Buffer>) -> Result<Message, ArrowError> {
+    struct Shared(Buffer);
+    impl AsRef<[u8]> for Shared {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+
+    let (mut fields, body_length) = (header.encode_to_vec(), length(&body));
+    if body_length > 0 {
+        encode_key(BODY_FIELD, WireType::LengthDelimited, &mut fields);
+        encode_varint(body_length as u64, &mut fields);
+    }
+    let too_large = |_| ArrowError::IpcError("a row is larger than the 4 GiB that gRPC can send".to_owned());
+    let (mut pieces, mut copied) = (Vec::new(), BytesMut::new());
+    // Not compressed.
+    copied.put_u8(0);
+    copied.put_u32(u32::try_from(fields.len() + body_length).map_err(too_large)?);
+    copied.put_slice(&fields);
+    for buffer in body {
+        if buffer.len() < SHARED_FROM_BYTES {
+            copied.put_slice(&buffer);
+        } else {
+            pieces.extend([copied.split().freeze(), Bytes::from_owner(Shared(buffer))]);
+        }
+    }
+    pieces.push(copied.freeze());
+    pieces.retain(|piece| !piece.is_empty());
+    Ok(pieces)
 }

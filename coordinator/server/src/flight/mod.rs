@@ -5,11 +5,13 @@
 mod actions;
 mod cancel;
 pub(crate) mod decode;
+mod download;
 mod encode;
 mod handle;
 mod ingest;
 mod metadata;
 mod options;
+mod parts;
 mod resolve;
 mod sql_info;
 mod statement;
@@ -29,10 +31,12 @@ use calve_tasks::Jobs;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream, StreamExt};
 use prost::Message;
+use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
 use self::cancel::Cancellations;
 use self::handle::Bound;
+pub use self::parts::serve_parts;
 use crate::status::{OrStatus, invalid, unsupported};
 use crate::{Caller, MAX_MESSAGE_BYTES};
 
@@ -46,13 +50,12 @@ pub(crate) struct FlightSql {
 }
 
 impl FlightSql {
-    pub(crate) async fn service(
-        engine: Arc<Engine>,
-        jobs: Arc<Jobs>,
-    ) -> Result<FlightServiceServer<Self>, calve_store::Error> {
+    pub(crate) async fn routes(engine: Arc<Engine>, jobs: Arc<Jobs>) -> Result<Routes, calve_store::Error> {
         let catalog = engine.catalog();
         let cancellations = Cancellations::watch(catalog.store().clone(), catalog.storage().io()).await?;
-        Ok(FlightServiceServer::new(Self { engine, jobs, cancellations }).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        let this = Arc::new(Self { engine, jobs, cancellations });
+        let service = FlightServiceServer::from_arc(this.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        Ok(download::add_route(Routes::new(service), MAX_MESSAGE_BYTES, move |request| this.clone().get(request)))
     }
 }
 
@@ -84,8 +87,8 @@ impl FlightService for FlightSql {
         self.schema(request).await
     }
 
-    async fn do_get(&self, request: Request<Ticket>) -> Result<Response<Self::DoGetStream>> {
-        self.get(request).await
+    async fn do_get(&self, _: Request<Ticket>) -> Result<Response<Self::DoGetStream>> {
+        Err(Status::internal("DoGet has a route of its own"))
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Result<Response<Self::DoPutStream>> {
@@ -139,18 +142,18 @@ impl FlightSql {
         })
     }
 
-    fn get(&self, request: Request<Ticket>) -> BoxFuture<'_, Result<Response<Replies<FlightData>>>> {
+    fn get(self: Arc<Self>, request: Request<Ticket>) -> download::Download {
         Box::pin(async move {
             let caller = Caller::of(&request);
-            Ok(Response::new(match command(&request.get_ref().ticket)? {
-                Command::TicketStatementQuery(ticket) => self.fetch(caller, handle::read_ticket(&ticket)?).await?,
+            match command(&request.get_ref().ticket)? {
+                Command::TicketStatementQuery(ticket) => self.fetch(caller, handle::read_ticket(&ticket)?).await,
                 other => {
                     let caller = caller?;
                     let session = self.session_for_metadata(&caller).await?;
                     let _attendance = self.engine.attend(&session).await.or_status()?;
                     encode::batch(metadata::rows(self.engine.catalog(), &session.principal, other).await?)
                 }
-            }))
+            }
         })
     }
 

@@ -1,18 +1,19 @@
-//! Runs statements. A query runs when its rows are fetched. Anything else runs once, when it is submitted, because
-//! drivers send it through the query path too and may fetch its result never or twice.
+//! Runs statements. A query runs when its rows are fetched, unless that is to be from the workers. Anything else runs once,
+//! when it is submitted, because drivers send it through the query path too and may fetch its result never or twice.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::Schema;
+use arrow_flight::FlightInfo;
 use arrow_flight::sql::Command;
-use arrow_flight::{FlightData, FlightInfo};
 use calve_proto::store::statement_ticket::{IssuedToken, Merged, Query, Result as Ticket};
 use calve_sql::{Control, Counts, Description, Outcome, Session, Statement};
 use futures::{StreamExt, TryStreamExt};
 use tonic::Status;
 use uuid::Uuid;
 
+use super::encode::Message;
 use super::handle::{Bound, write_ticket};
 use super::{FlightSql, Replies, Result, encode, flight_info, transaction};
 use crate::status::{OrStatus, invalid};
@@ -46,6 +47,9 @@ impl FlightSql {
         let statement = self.engine.parse(&caller.session, &bound.sql).or_status()?;
         if statement.returns_rows() {
             let (session, parameters) = (transaction::session(caller, bound.transaction)?, bound.parameters.as_ref());
+            if let Some(delivery) = self.engine.deliver(&session, &statement, parameters).await.or_status()? {
+                return self.hand_out(delivery);
+            }
             let schema = self.engine.describe(&session, &statement, parameters).await.or_status()?.schema;
             let store = self.engine.catalog().store();
             let query = Query {
@@ -102,10 +106,15 @@ impl FlightSql {
     }
 
     /// An outcome is in its ticket, so showing it needs no caller.
-    pub(super) async fn fetch(&self, caller: Result<Caller>, ticket: Ticket) -> Result<Replies<FlightData>> {
+    pub(super) async fn fetch(&self, caller: Result<Caller>, ticket: Ticket) -> Result<Replies<Message>> {
         let query = match ticket {
             Ticket::Query(query) => query,
-            outcome => return outcome_row(&outcome).map(encode::batch),
+            Ticket::Part(_) => {
+                return Err(invalid(
+                    "the ticket is for the worker that its endpoint names; fetch it there, or UNSET DIRECT_FETCH",
+                ));
+            }
+            outcome => return encode::batch(outcome_row(&outcome)?),
         };
         let caller = caller?;
         let bound = Bound::from_handle(query.statement.unwrap_or_default())?;
@@ -125,7 +134,7 @@ impl FlightSql {
         if digest(&rows.schema)? != query.schema_digest {
             return Err(Status::aborted("a table's columns changed before the query was fetched; run it again"));
         }
-        let messages = encode::batches(&rows.schema, rows.batches.map(OrStatus::or_status));
+        let messages = encode::batches(rows.schema, rows.batches.map(OrStatus::or_status))?;
         Ok(self.cancellations.until_cancelled(&query.id, messages))
     }
 }
@@ -140,7 +149,7 @@ fn rows_affected(outcome: &Ticket) -> Option<i64> {
         Ticket::Merged(Merged { inserted, updated, deleted }) => {
             Some(inserted.wrapping_add(updated).wrapping_add(deleted).cast_signed())
         }
-        Ticket::Query(_) | Ticket::Status(_) | Ticket::IssuedToken(_) => None,
+        Ticket::Query(_) | Ticket::Part(_) | Ticket::Status(_) | Ticket::IssuedToken(_) => None,
     }
 }
 
@@ -157,7 +166,7 @@ fn outcome_row(outcome: &Ticket) -> Result<RecordBatch> {
         Ticket::IssuedToken(IssuedToken { name, secret }) => {
             return calve_sql::IssuedToken { name: name.clone(), secret: secret.clone() }.to_row().or_status();
         }
-        Ticket::Query(_) | Ticket::RowsAffected(_) => (),
+        Ticket::Query(_) | Ticket::Part(_) | Ticket::RowsAffected(_) => (),
     }
     RecordBatch::try_from_iter(columns).or_status()
 }

@@ -1,6 +1,6 @@
 //! Finds the files that a DELETE covers whole, which are dropped unread.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use calve_catalog::{ScanFile, ScanPlan, TableState};
@@ -36,12 +36,9 @@ impl Files {
             return Ok(Self::default());
         }
         let plan = planner.engine.catalog.plan_scan(table, calve_catalog::ScanFilter::Live(&selected)).await?;
-        let (mut whole, mut may_spare) = (Self::default(), HashMap::new());
-        for file in &plan.files {
-            let may_spare = may_spare
-                .entry(Arc::as_ptr(&file.index) as usize)
-                .or_insert_with(|| file.index.select(&spared, &table.schema, &file.spec));
-            if may_spare.binary_search(&file.position).is_err() {
+        let mut whole = Self::default();
+        for (file, matches) in plan.files.iter().zip(table::matches_whole(&plan.files, &spared, &table.schema)) {
+            if matches {
                 whole.files.push(file.clone());
                 if let Some(rows) = live_rows(file, &plan) {
                     whole.unread.insert(file.file().path.clone());

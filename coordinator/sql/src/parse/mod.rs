@@ -3,6 +3,7 @@
 mod access;
 mod alter;
 mod alter_columns;
+mod analyze;
 mod cancel;
 mod change;
 mod comments;
@@ -39,6 +40,7 @@ use cursor::Cursor;
 pub(crate) use access::{AccessStatement, Granted, Securable, UserAction};
 pub(crate) use alter::{Alter, AlterTable, TableAction};
 pub(crate) use alter_columns::{ColumnChange, ColumnStep, Place};
+pub(crate) use analyze::Analyze;
 pub(crate) use cancel::Cancel;
 pub(crate) use change::{Action, Change, Clause, Insert, Rows, When, is_default};
 pub(crate) use external::{external, options_text};
@@ -79,6 +81,7 @@ pub(crate) enum Kind {
     ExplainChange(Box<Change>),
     CreateTable(CreateTable),
     Alter(Alter),
+    Analyze(Analyze),
     Object(ObjectStatement),
     Function(Box<FunctionStatement>),
     History(Box<History>),
@@ -127,7 +130,7 @@ impl Statement {
 }
 
 /// Statements that other systems have, so that they are refused by name rather than as bad syntax.
-const UNSUPPORTED: &[&str] = &["CALL", "COPY", "LIST", "PUT", "REMOVE", "ANALYZE"];
+const UNSUPPORTED: &[&str] = &["CALL", "COPY", "LIST", "PUT", "REMOVE"];
 
 fn statement(cursor: &mut Cursor) -> Result<Kind> {
     if let Some(change) = change::change(cursor)? {
@@ -174,6 +177,8 @@ fn statement(cursor: &mut Cursor) -> Result<Kind> {
         objects::settings(cursor, false)
     } else if cursor.accept("ALTER") {
         alter::alter(cursor)
+    } else if cursor.accept("ANALYZE") {
+        analyze::analyze(cursor).map(Kind::Analyze)
     } else if cursor.accept("COMMENT") {
         alter::comment(cursor)
     } else if cursor.accept("UNDROP") {

@@ -22,6 +22,7 @@ pub(crate) enum Subject {
     ExternalTables(Scope),
     Columns(Name),
     Properties(Name),
+    Statistics(Name),
     CreateTable(Name),
     Parameters(Holder),
     Workers,
@@ -143,6 +144,13 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
     }
     if cursor.accept("TBLPROPERTIES") {
         return Ok(Show { subject: Subject::Properties(cursor.name()?), like: None });
+    }
+    if cursor.accept("STATS") {
+        cursor.expect("FOR")?;
+        if cursor.at_token(&Token::LParen) {
+            return Err(Error::unsupported("SHOW STATS FOR a query"));
+        }
+        return Ok(Show { subject: Subject::Statistics(cursor.name()?), like: None });
     }
     _ = cursor.accept("ICEBERG") || (cursor.at("USER FUNCTIONS") && cursor.accept("USER"));
     let is_external = cursor.at("EXTERNAL TABLES") && cursor.accept("EXTERNAL");

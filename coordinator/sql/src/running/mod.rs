@@ -98,6 +98,12 @@ impl Running {
         self.admission.check_room()
     }
 
+    pub(crate) async fn idle(&self) {
+        while !self.all().is_empty() {
+            tokio::time::sleep(TICK).await;
+        }
+    }
+
     fn find(&self, id: &str) -> Option<Arc<Activity>> {
         self.state.lock().statements.get(id).cloned()
     }

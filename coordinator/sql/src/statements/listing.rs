@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMillisecondArray};
+use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray, TimestampMillisecondArray};
 use arrow::datatypes::{Field, Schema};
 use calve_catalog::{
     Ident, ObjectInfo, ObjectKind, ObjectPath, Privileges, Relation, SavedView, SchemaPath, TablePath, View,
@@ -37,6 +37,11 @@ impl<'a, T> Listing<'a, T> {
 
     pub(super) fn number(self, name: &str, value: impl Fn(&T) -> Option<i64>) -> Self {
         let values: Int64Array = self.items.iter().map(value).collect();
+        self.column(name, Arc::new(values))
+    }
+
+    pub(super) fn fraction(self, name: &str, value: impl Fn(&T) -> Option<f64>) -> Self {
+        let values: Float64Array = self.items.iter().map(value).collect();
         self.column(name, Arc::new(values))
     }
 

@@ -2,9 +2,11 @@
 
 pub(crate) mod access;
 pub(crate) mod alter;
+pub(crate) mod analyze;
 pub(crate) mod create_table;
 mod defaults;
 pub(crate) mod definition;
+pub(crate) mod deliver;
 pub(crate) mod explain;
 pub(crate) mod functions;
 pub(crate) mod history;

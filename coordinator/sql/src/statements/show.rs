@@ -9,7 +9,7 @@ use calve_iceberg::{Field, PartitionSpec, Schema};
 use itertools::Itertools;
 
 use super::listing::{self, FoundSchema, FoundTable, Listing};
-use super::{access, definition, functions, operations, parameters, protection, views};
+use super::{access, analyze, definition, functions, operations, parameters, protection, views};
 use crate::parse::{Scope, Show, Subject, type_text};
 use crate::query::find_relation;
 use crate::session::UTC;
@@ -69,6 +69,7 @@ pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Resu
         .text("key", |(key, _)| key)
         .text("value", |(_, value)| value)
         .finish(),
+        Subject::Statistics(name) => analyze::show(engine, session, view, name).await,
         Subject::CreateTable(name) => {
             Listing::of(&[definition::of(&view, session, "TABLE", name).await?]).text("ddl", |text| text).finish()
         }

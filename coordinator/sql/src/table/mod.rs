@@ -1,5 +1,6 @@
 //! An Iceberg table as DataFusion's planner sees it: its filters prune files, and what is left becomes file tasks.
 
+mod answers;
 mod area;
 mod predicate;
 mod statistics;
@@ -28,7 +29,9 @@ use crate::run::{Reads, Site};
 use crate::session::UTC;
 use crate::{Error, Result};
 
-pub(crate) use predicate::{matching, not_matching};
+pub(crate) use answers::answer_from_manifests;
+pub(crate) use predicate::{matches_whole, matching, not_matching};
+pub(crate) use statistics::Estimates;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct ReadOptions {
@@ -115,7 +118,7 @@ pub(crate) fn scan(plan: &ScanPlan, table: &TableState, columns: Vec<Field>, thr
     Ok(scan)
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Provider {
     catalog: Arc<Catalog>,
     table: TableState,
@@ -186,7 +189,7 @@ impl TableProvider for Provider {
         if deletes_kept + deletes_skipped > 0 {
             scan.kept.push(Kept { what: "deletes", kept: deletes_kept, skipped: deletes_skipped });
         }
-        scan.statistics = Arc::new(statistics::of(&plan, &table.schema, &scan));
+        scan.statistics = Arc::new(statistics::of(&plan, table, &scan));
         if let Some(chosen) = &self.options.chosen {
             tasks::leave_out(&mut scan, &chosen.without)?;
             scan.statistics = Arc::new(Arc::unwrap_or_clone(scan.statistics).to_inexact());

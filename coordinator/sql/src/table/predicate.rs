@@ -3,9 +3,12 @@
 //! Negation is pushed down to the comparisons, so that a part with no translation can stand as "true" wherever it
 //! is: it then drops out of an AND, and makes a whole OR true.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
 use calve_iceberg::arrow::sql_field;
-use calve_iceberg::{Datum, Field, Op, Predicate, PrimitiveType, Schema, Type};
+use calve_iceberg::{Datum, Field, Op, Predicate, PrimitiveType, ScanFile, Schema, Type};
 use calve_worker::expressions::is_total;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
@@ -24,6 +27,23 @@ pub(crate) fn matching(filter: &Expr, schema: &Schema) -> Predicate {
 /// Holds for at least the rows where the filter is false or null. All rows match in a file that it rules out.
 pub(crate) fn not_matching(filter: &Expr, schema: &Schema) -> Predicate {
     Translator { schema, or_null: true }.any(filter, true)
+}
+
+/// For each file, whether its statistics rule out what [`not_matching`] gave.
+pub(crate) fn matches_whole(files: &[ScanFile], rejected: &Predicate, schema: &Schema) -> impl Iterator<Item = bool> {
+    let mut doubtful = HashMap::new();
+    files.iter().map(move |file| match rejected {
+        Predicate::False => true,
+        Predicate::True => false,
+        _ => {
+            let select = || file.index.select(rejected, schema, &file.spec);
+            doubtful
+                .entry(Arc::as_ptr(&file.index) as usize)
+                .or_insert_with(select)
+                .binary_search(&file.position)
+                .is_err()
+        }
+    })
 }
 
 /// Whether a filter converts or computes, and so could fail on some row.

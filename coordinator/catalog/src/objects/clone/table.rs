@@ -51,9 +51,9 @@ impl Cloning<'_> {
                 .remove_properties(vec![properties::MAX_SNAPSHOT_AGE.to_owned()]);
             fork = fork.apply(&change, None, fork.last_updated_ms()).map_err(fault)?;
         }
+        let mut files = Vec::from_iter(catalog.copy_statistics(&source, &mut fork).await?);
         let fork = Arc::new(fork);
 
-        let mut files = Vec::new();
         let own_list = fork.current_snapshot().and_then(|own| own.manifest_list.as_ref());
         if let Some((list, own)) = snapshot.as_ref().and_then(|it| it.manifest_list.as_ref()).zip(own_list) {
             catalog.files.write(own, catalog.files.read("manifest list", list).await?).await?;
