@@ -71,10 +71,28 @@ def test_queries_see_only_what_is_left(firm):
     assert "111" not in refusal(firm.clerk, "SELECT CAST(ssn AS DATE) FROM t")
 
 
+def test_no_value_lies_beneath_a_masks_null(firm):
+    firm.owner.run(f"""
+        CREATE TABLE u AS SELECT value % 2 = 0 AS open, 7000 + value AS pay, {{'n': 7000 + value}} AS more
+        FROM generate_series(1, 4);
+        CREATE SECURE VIEW v AS SELECT [CASE WHEN open THEN pay END] a, CASE WHEN open THEN more END b FROM u;
+        CREATE TABLE masked CLONE u;
+        CREATE MASKING POLICY some AS (n BIGINT, open BOOLEAN) RETURNS BIGINT -> CASE WHEN open THEN n END;
+        ALTER TABLE masked MODIFY COLUMN pay SET MASKING POLICY some USING (pay, open);
+        GRANT SELECT ON TABLE masked TO USER {firm.name};
+        GRANT SELECT ON VIEW v TO USER {firm.name};
+    """)
+    for column in firm.clerk.query("SELECT pay FROM masked").columns + firm.clerk.query("SELECT * FROM v").columns:
+        sent = b"".join(buffer for chunk in column.chunks for buffer in chunk.buffers() if buffer)
+        assert [n for n in range(7001, 7005) if n.to_bytes(8, "little") in sent] == [7002, 7004]
+
+
 def test_side_doors_are_shut(firm):
     for sql in (
         *(f'SELECT * FROM "t${name}"' for name in ("files", "manifests", "partitions", "snapshots")),
         "SELECT _file, _pos FROM t",
+        "SHOW STATS FOR t",
+        "ANALYZE t",
         "INSERT OVERWRITE INTO t VALUES (9, 'north', '9', 9)",
         "ALTER TABLE t EXECUTE rollback_to_timestamp('2100-01-01')",
         "ALTER TABLE t MODIFY COLUMN ssn UNSET MASKING POLICY",

@@ -4,11 +4,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::array::{ArrayData, MutableArrayData, RecordBatch, RecordBatchOptions, make_array};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
+use futures::StreamExt;
 
 /// Passes its input on. What makes it a seal is what it leaves out: by default a node lets no filter or projection by.
 #[derive(Debug)]
@@ -55,8 +58,33 @@ impl ExecutionPlan for SealExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        self.0.execute(partition, context)
+        let batches = self.0.execute(partition, context)?.map(|batch| {
+            let (schema, columns, rows) = batch?.into_parts();
+            let columns = columns.into_iter().map(|it| Ok(blanked(&it.to_data())?.map_or(it, make_array)));
+            let rows = RecordBatchOptions::new().with_row_count(Some(rows));
+            Ok(RecordBatch::try_new_with_options(schema, columns.collect::<Result<_>>()?, &rows)?)
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
+}
+
+/// A copy with nothing beneath its nulls, if it has any. A mask may only mark a value as null, and clients are sent
+/// whole buffers.
+fn blanked(data: &ArrayData) -> Result<Option<ArrayData>> {
+    let children = data.child_data().iter().map(blanked).collect::<Result<Vec<_>>>()?;
+    let mut changed = None;
+    if children.iter().any(Option::is_some) {
+        let children = children.into_iter().zip(data.child_data()).map(|(new, old)| new.unwrap_or_else(|| old.clone()));
+        changed = Some(data.clone().into_builder().child_data(children.collect()).build()?);
+    }
+    let Some(nulls) = data.nulls().filter(|nulls| nulls.null_count() > 0) else { return Ok(changed) };
+    let mut copy = MutableArrayData::new(vec![changed.as_ref().unwrap_or(data)], true, data.len());
+    for (start, end) in nulls.valid_slices() {
+        copy.try_extend_nulls(start - copy.len())?;
+        copy.try_extend(0, start, end)?;
+    }
+    copy.try_extend_nulls(data.len() - copy.len())?;
+    Ok(Some(copy.freeze()))
 }
 
 impl DisplayAs for SealExec {
