@@ -3,7 +3,7 @@
 
 use std::hash::Hash;
 use std::slice;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use calve_iceberg::view::ViewMetadata;
@@ -15,7 +15,7 @@ use calve_storage::Storage;
 use futures::{StreamExt, TryStreamExt, stream};
 use moka::future::Cache;
 use moka::policy::EvictionPolicy;
-use tokio::sync::Semaphore;
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
@@ -36,8 +36,6 @@ pub(crate) struct Files {
     /// By the locations read, and the snapshot that they were checked against.
     lists: Weighed<(Uuid, Vec<String>, i64), Vec<ManifestFile>>,
     indexes: Weighed<IndexKey, ManifestIndex>,
-    /// One permit for each core. More threads would be no quicker, and each holds memory of its own.
-    indexing: Semaphore,
 }
 
 /// Where a manifest was read, since copies of a table record the same paths, and what its entries inherit. An upgrade
@@ -76,13 +74,14 @@ async fn cached<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static>(
     Ok(cache.try_get_with(key, weigh).await.map_err(Arc::unwrap_or_clone)?.0)
 }
 
-/// Decodes off the async runtime.
-async fn decoded<V: Send + 'static>(
-    location: &str,
-    bytes: Bytes,
-    decode: impl FnOnce(&[u8]) -> calve_iceberg::Result<V> + Send + 'static,
-) -> Result<V> {
-    spawn_blocking(move || decode(&bytes)).await?.map_err(|source| Error::file(location, source))
+/// Threads for indexing, one for each core. More would be no quicker, and the allocator gives every thread that takes
+/// a turn some 20 MiB of its own.
+fn indexers() -> Handle {
+    static POOL: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Builder::new_current_thread().max_blocking_threads(cores).thread_name("calve-index").build()
+    });
+    POOL.as_ref().map_or_else(|_| Handle::current(), |pool| pool.handle().clone())
 }
 
 fn list_size(manifests: usize) -> usize {
@@ -104,7 +103,6 @@ impl Files {
             views: weighed(VIEW_BYTES),
             lists: weighed(LIST_BYTES),
             indexes: weighed(index_bytes),
-            indexing: Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)),
         }
     }
 
@@ -124,13 +122,15 @@ impl Files {
         Ok(self.storage.write_fresh(location, bytes).await?)
     }
 
+    /// Decodes off the async runtime.
     async fn load<V: Send + 'static>(
         &self,
         what: &'static str,
         location: &str,
         decode: impl FnOnce(&[u8]) -> calve_iceberg::Result<V> + Send + 'static,
     ) -> Result<V> {
-        decoded(location, self.read(what, location).await?, decode).await
+        let bytes = self.read(what, location).await?;
+        spawn_blocking(move || decode(&bytes)).await?.map_err(|source| Error::file(location, source))
     }
 
     pub(crate) async fn metadata(&self, location: &str) -> Result<Arc<TableMetadata>> {
@@ -225,8 +225,8 @@ impl Files {
         let load = async {
             let (listed, spec) = (manifest.clone(), spec.clone());
             let bytes = self.read("manifest", &location).await?;
-            let _core = self.indexing.acquire().await;
-            decoded(&location, bytes, move |bytes| ManifestIndex::new(bytes, &listed, &spec)).await
+            let index = indexers().spawn_blocking(move || ManifestIndex::new(&bytes, &listed, &spec)).await?;
+            index.map_err(|source| Error::file(&location, source))
         };
         let ManifestFile { added_snapshot_id, sequence_number, first_row_id, .. } = *manifest;
         let key = IndexKey { table, location: location.to_string(), added_snapshot_id, sequence_number, first_row_id };

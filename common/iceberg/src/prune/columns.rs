@@ -51,7 +51,7 @@ impl Numbers {
         Self { len, least, width, bytes: bytes.into() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&self, position: usize) -> i64 {
         if position >= self.len {
             return UNKNOWN;
@@ -82,7 +82,7 @@ impl Bounds {
         Self { starts: (lengths.width > 0).then(|| Numbers::new(starts.iter().copied())), lengths, bytes: bytes.into() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&self, position: usize) -> Option<&[u8]> {
         let length = usize::try_from(self.lengths.get(position)).ok()?;
         let start = self.starts.as_ref().map_or(position * length, |starts| starts.get(position) as usize);
@@ -146,7 +146,7 @@ impl ColumnsBuilder {
     }
 
     /// That of a field, for the file that is being pushed.
-    #[inline]
+    #[inline(always)]
     fn cell(&mut self, id: i32) -> Option<&mut Cell> {
         let next = if self.last + 1 < self.fields.len() { self.last + 1 } else { 0 };
         self.last = if self.fields.get(next).is_some_and(|field| field.0 == id) { next } else { self.position(id) };

@@ -100,6 +100,7 @@ fn head(bound: &Option<Datum>, prefix: &str) -> Option<Ordering> {
 }
 
 impl From<ColumnStats> for Domain {
+    #[inline(always)]
     fn from(stats: ColumnStats) -> Self {
         let special = stats.null_count.unwrap_or(0).checked_add(stats.nan_count.unwrap_or(0));
         let all_null = stats.value_count.is_some() && stats.value_count == stats.null_count;

@@ -128,7 +128,7 @@ pub struct IndexedColumn<'a> {
 
 impl IndexedColumn<'_> {
     /// The statistics of the file at a position in the index.
-    #[inline]
+    #[inline(always)]
     pub fn stats(&self, position: usize) -> ColumnStats {
         let Column { sizes, value_counts, null_counts, nan_counts, lower, upper } = self.column;
         let (lower, upper, value_count) = (lower.get(position), upper.get(position), value_counts.get(position));

@@ -22,7 +22,26 @@ pub struct ColumnStats {
 }
 
 /// Decodes a pair of recorded bounds, dropping what cannot be relied on.
+#[inline(always)]
 pub(super) fn trusted_bounds(
+    lower: Option<&[u8]>,
+    upper: Option<&[u8]>,
+    primitive: &PrimitiveType,
+) -> (Option<Datum>, Option<Datum>) {
+    use PrimitiveType as P;
+    // Most filters are on keys and times, and are tried on every file of a table.
+    let long = |bytes: Option<&[u8]>| Some(i64::from_le_bytes(bytes?.try_into().ok()?));
+    let int = |bytes: Option<&[u8]>| Some(i32::from_le_bytes(bytes?.try_into().ok()?));
+    match (primitive, long(lower).zip(long(upper)), int(lower).zip(int(upper))) {
+        (P::Long | P::Timestamp | P::Timestamptz, Some((a, b)), _) if a <= b => {
+            (Some(Datum::Long(a)), Some(Datum::Long(b)))
+        }
+        (P::Int | P::Date, _, Some((a, b))) if a <= b => (Some(Datum::Int(a)), Some(Datum::Int(b))),
+        _ => any_trusted_bounds(lower, upper, primitive),
+    }
+}
+
+fn any_trusted_bounds(
     lower: Option<&[u8]>,
     upper: Option<&[u8]>,
     primitive: &PrimitiveType,

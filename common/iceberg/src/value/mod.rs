@@ -106,6 +106,7 @@ fn one_nan(value: f64) -> f64 {
 }
 
 impl PartialOrd for Datum {
+    #[inline]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(match (self, other) {
             (Self::Boolean(a), Self::Boolean(b)) => a.cmp(b),
