@@ -38,6 +38,7 @@ impl PhysicalExtensionCodec for Codec {
             Kind::Scan(pb::Scan {
                 name: scan.name.clone(),
                 columns: serde_json::to_string(&scan.columns).map_err(external)?,
+                parts: serde_json::to_string(&*scan.parts).map_err(external)?,
                 tasks: scan.tasks.to_vec(),
                 partitions: scan.partitions as u32,
                 hints: hints.map(|hint| Ok(hint?.encode_to_vec())).collect::<Result<_>>()?,
@@ -73,7 +74,8 @@ impl PhysicalExtensionCodec for Codec {
             (Some(Kind::Scan(node)), []) => {
                 let origin = pb::Origin::try_from(node.origin).map_err(external)?;
                 let columns = serde_json::from_str(&node.columns).map_err(external)?;
-                let mut scan = Scan::new(node.name, origin, columns, node.tasks)?;
+                let parts = serde_json::from_str(&node.parts).map_err(external)?;
+                let mut scan = Scan::new(node.name, origin, columns, node.tasks)?.with_parts(parts)?;
                 scan.deletes = node.deletes.into();
                 scan.name_mapping =
                     node.name_mapping.as_deref().map(serde_json::from_str).transpose().map_err(external)?;

@@ -38,10 +38,13 @@ fn as_seal(plan: &LogicalPlan) -> Option<&Seal> {
     if let LogicalPlan::Extension(extension) = plan { extension.node.as_any().downcast_ref() } else { None }
 }
 
+pub(crate) fn is_seal(plan: &LogicalPlan) -> bool {
+    as_seal(plan).is_some()
+}
+
 pub(crate) fn has_seal(plan: &LogicalPlan) -> Result<bool> {
-    let stop_at_seal = |node: &LogicalPlan| {
-        Ok(if as_seal(node).is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    };
+    let stop_at_seal =
+        |node: &LogicalPlan| Ok(if is_seal(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
     Ok(plan.apply_with_subqueries(stop_at_seal)? == TreeNodeRecursion::Stop)
 }
 

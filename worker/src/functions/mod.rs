@@ -34,6 +34,7 @@ pub use single::at_most_one;
 pub use sketch::theta_sketch;
 pub use sum::checked_sum;
 pub use uuid::{is_uuid, to_uuid, uuid_field, uuid_to_text};
+pub(crate) use variant::follow;
 pub use variant::{Step, VariantFunction, is_cast_from_variant, on_variant_array, parse_path, takes_variants};
 pub use wall_clock::{wall_clock, without_zone};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Fields, SchemaRef};
-use calve_iceberg::arrow::{field_id, initial_default, with_mapped_ids};
+use calve_iceberg::arrow::{field_id, initial_default, sql_field, with_mapped_ids};
 use calve_iceberg::{Field, MappedField, NameMapping, Type, reserved};
 use calve_proto::plan::TableFile;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -17,6 +17,8 @@ use datafusion::physical_plan::PhysicalExpr;
 use itertools::Itertools;
 
 use super::evolve::Evolve;
+use super::formats::has_nanoseconds;
+use super::parts::{IsEmpty, Leaf, Needs, Part, Take, is_group};
 use crate::external;
 
 type Expr = Arc<dyn PhysicalExpr>;
@@ -27,15 +29,30 @@ pub(super) const POSITION: &str = "$position";
 /// The columns to get from a file.
 pub(super) struct Wanted<'a> {
     pub(super) fields: &'a [Field],
-    /// The same, as queries see them.
+    /// What some of the fields stand for.
+    pub(super) parts: &'a [Part],
+    /// The fields, as queries see them.
     pub(super) schema: SchemaRef,
     pub(super) mapping: Option<&'a NameMapping>,
     /// The path and entry of a data file. A delete file has none, and must itself hold all that is wanted.
     pub(super) data: Option<(&'a str, &'a TableFile)>,
 }
 
+impl<'a> Wanted<'a> {
+    pub(super) fn part(&self, field: &Field) -> Option<&'a Part> {
+        Part::behind(field, self.parts)
+    }
+
+    /// For each field, the table's column that it is, or is a part of.
+    fn columns(&self) -> impl Iterator<Item = &'a Field> {
+        self.fields.iter().map(|field| self.part(field).map_or(field, Part::column))
+    }
+}
+
 pub(super) struct FileColumns {
     decoded: Fields,
+    narrowed: Fields,
+    leaves: Vec<(usize, Leaf)>,
     needed: Vec<usize>,
     /// Each wanted column, from the file's.
     from_file: Vec<Expr>,
@@ -45,27 +62,33 @@ pub(super) struct FileColumns {
 }
 
 impl FileColumns {
-    /// `decoded_as` gives the type in which the format will decode one of the `stored` columns.
+    /// `decoded_as` gives the type in which the format will decode one of the `stored` columns. A format that can
+    /// leave out the fields of a struct gives `is_empty`.
     pub(super) fn new(
         stored: &Fields,
         wanted: &Wanted,
         decoded_as: impl Fn(usize, &DataType, &Field) -> DataType,
+        is_empty: Option<IsEmpty>,
     ) -> Result<Self> {
-        let evident = wanted.mapping.is_none().then(|| evident_mapping(stored, wanted.fields)).flatten();
+        let evident = wanted.mapping.is_none().then(|| evident_mapping(stored, wanted)).flatten();
         let mapped = with_mapped_ids(stored, wanted.mapping.or(evident.as_ref())).map_err(external)?;
-        let mut finder = Finder { by_id: HashMap::new(), stored: stored.to_vec(), mapped: mapped.to_vec(), wanted };
+        let mut finder =
+            Finder { by_id: HashMap::new(), whole: stored, stored: stored.to_vec(), mapped: mapped.to_vec(), wanted };
         for (index, id) in mapped.iter().enumerate().filter_map(|(index, field)| Some((index, field_id(field)?))) {
             if finder.by_id.insert(id, index).is_some() {
                 return exec_err!("two of its columns have the field id {id}");
             }
         }
-        for field in wanted.fields.iter().unique_by(|field| field.id) {
+        // Nanoseconds are decoded if any part of a column has them.
+        for field in wanted.columns().sorted_by_key(|field| !has_nanoseconds(field)).unique_by(|field| field.id) {
             let Some(&index) = finder.by_id.get(&field.id) else { continue };
             for column in [&mut finder.stored[index], &mut finder.mapped[index]] {
                 *column =
                     Arc::new(column.as_ref().clone().with_data_type(decoded_as(index, column.data_type(), field)));
             }
         }
+        let (decoded, leaves) = (finder.stored.clone().into(), finder.leaves());
+        is_empty.into_iter().for_each(|is_empty| finder.narrow(is_empty));
         let from_file = wanted.fields.iter().zip(wanted.schema.fields()).map(|(field, to)| finder.find(field, to));
         let from_file: Vec<Expr> = from_file.try_collect()?;
         let needed =
@@ -75,12 +98,30 @@ impl FileColumns {
             Some(Arc::new(Column::new(column.name(), index)) as Expr)
         };
         let from_batch = from_file.iter().map(|expr| substitute(Arc::clone(expr), in_batch)).try_collect()?;
-        Ok(Self { decoded: finder.stored.into(), needed, from_file, from_batch, schema: Arc::clone(&wanted.schema) })
+        Ok(Self {
+            decoded,
+            narrowed: finder.stored.into(),
+            leaves,
+            needed,
+            from_file,
+            from_batch,
+            schema: Arc::clone(&wanted.schema),
+        })
     }
 
     /// All of the file's columns, in the types in which they are to be decoded.
     pub(super) fn decoded(&self) -> &Fields {
         &self.decoded
+    }
+
+    /// The same, without what the wanted parts have no need of.
+    pub(super) fn narrowed(&self) -> &Fields {
+        &self.narrowed
+    }
+
+    /// The wanted parts that are leaves of the file, by their indexes.
+    pub(super) fn leaves(&self) -> &[(usize, Leaf)] {
+        &self.leaves
     }
 
     /// The columns to read, in order. One past the file's last stands for the rows' positions.
@@ -104,12 +145,12 @@ impl FileColumns {
 
 /// For a file with neither ids nor a mapping, which early migrations from Hive left. Java numbers its columns from 1,
 /// and other engines go by name. It is read only where the two agree.
-fn evident_mapping(stored: &Fields, wanted: &[Field]) -> Option<NameMapping> {
+fn evident_mapping(stored: &Fields, wanted: &Wanted) -> Option<NameMapping> {
     if stored.iter().any(|column| field_id(column).is_some()) {
         return None;
     }
     let mut mapping = Vec::new();
-    for field in wanted {
+    for field in wanted.columns() {
         let by_position = usize::try_from(field.id).ok()?.checked_sub(1).filter(|&index| index < stored.len());
         let by_name = stored.iter().position(|column| column.name().eq_ignore_ascii_case(&field.name));
         if by_position != by_name || (by_name.is_some() && field.field_type.as_primitive().is_none()) {
@@ -129,6 +170,8 @@ fn substitute(expr: Expr, replacement: impl Fn(&Column) -> Option<Expr>) -> Resu
 }
 
 struct Finder<'a> {
+    /// The file's columns as it has them, and as they are read.
+    whole: &'a Fields,
     stored: Vec<FieldRef>,
     /// The same columns, with the ids that the name mapping adds.
     mapped: Vec<FieldRef>,
@@ -137,7 +180,45 @@ struct Finder<'a> {
 }
 
 impl Finder<'_> {
+    fn leaves(&self) -> Vec<(usize, Leaf)> {
+        let leaf = |(position, field)| {
+            let part = self.wanted.part(field)?;
+            let index = *self.by_id.get(&part.column().id)?;
+            Some((position, Leaf::of(part, index, &self.mapped[index])?))
+        };
+        self.wanted.fields.iter().enumerate().filter_map(leaf).collect()
+    }
+
+    /// Cuts the columns of which parts are wanted down to what is wanted of them in all.
+    fn narrow(&mut self, is_empty: IsEmpty) {
+        let wanted = self.wanted;
+        for id in wanted.fields.iter().filter_map(|field| Some(wanted.part(field)?.column().id)).unique() {
+            let Some(&index) = self.by_id.get(&id) else { continue };
+            let (mut needs, stored) = (Needs::default(), &self.mapped[index]);
+            for (field, _) in wanted.fields.iter().zip(wanted.columns()).filter(|(_, column)| column.id == id) {
+                match wanted.part(field) {
+                    Some(part) => needs.add_part(stored, part, &|route| is_empty(&[&[index], route].concat())),
+                    None => needs.add_field(stored, field),
+                }
+            }
+            (self.stored[index], self.mapped[index]) = (needs.cut(&self.stored[index]), needs.cut(stored));
+        }
+    }
+
+    fn part(&self, part: &Part, to: &FieldRef) -> Result<Expr> {
+        let column = match self.by_id.get(&part.column().id).map(|&index| (index, &self.mapped[index])) {
+            Some((index, stored)) if part.is_of_variant() && is_group(self.whole[index].data_type()) => {
+                Arc::new(Column::new(stored.name(), index))
+            }
+            _ => self.find(part.column(), &Arc::new(sql_field(part.column()).map_err(external)?))?,
+        };
+        Ok(Arc::new(Take { column, part: part.clone(), output: Arc::clone(to) }))
+    }
+
     fn find(&self, field: &Field, to: &FieldRef) -> Result<Expr> {
+        if let Some(part) = self.wanted.part(field) {
+            return self.part(part, to);
+        }
         let Some((path, file)) = self.wanted.data else {
             return match self.by_id.get(&field.id) {
                 Some(&index) if holds(&self.mapped[index], field) => Ok(self.column(index, field, to)),

@@ -101,32 +101,57 @@ pub(super) fn matching_groups(
     if hints.is_empty() {
         return Ok(groups);
     }
-    Ok(match in_file_terms(file, wanted, hints)? {
-        (columns, Some(hint)) => file.matching(groups, columns.decoded(), hint),
-        (_, None) => groups,
+    let (columns, [own, on_parts]) = in_file_terms(file, wanted, hints)?;
+    let groups = matching_parts(file, wanted, &columns, on_parts, groups)?;
+    Ok(match own {
+        Some(hint) => file.matching(groups, columns.decoded(), hint),
+        None => groups,
     })
 }
 
-/// With the hints that the file can be pruned by, as one condition.
+fn matching_parts(
+    file: &ParquetFile,
+    wanted: &Wanted,
+    columns: &FileColumns,
+    hint: Hint,
+    groups: Vec<Group>,
+) -> Result<Vec<Group>> {
+    match hint.filter(|_| !columns.leaves().is_empty()) {
+        Some(hint) => file.matching_parts(groups, hint, &wanted.schema, columns.leaves()),
+        None => Ok(groups),
+    }
+}
+
+type Hint = Option<Arc<dyn PhysicalExpr>>;
+
+/// With the hints that the file's own columns can be pruned by, as one condition on those, and the hints on parts of
+/// nested columns, as they were.
 fn in_file_terms(
     file: &ParquetFile,
     wanted: &Wanted,
     hints: Vec<Arc<dyn PhysicalExpr>>,
-) -> Result<(FileColumns, Option<Arc<dyn PhysicalExpr>>)> {
-    let columns =
-        FileColumns::new(file.fields(), wanted, |column, stored, field| file.decoded_as(column, stored, field))?;
-    let hints: Vec<_> = hints.into_iter().map(|hint| columns.in_file_terms(hint)).try_collect()?;
+) -> Result<(FileColumns, [Hint; 2])> {
+    let decoded_as = |column, stored: &_, field: &_| file.decoded_as(column, stored, field);
+    let columns = FileColumns::new(file.fields(), wanted, decoded_as, Some(&|route| file.is_empty_at(route)))?;
+    let is_part = |index: usize| wanted.fields.get(index).is_some_and(|field| wanted.part(field).is_some());
+    let (on_parts, own): (Vec<_>, Vec<_>) =
+        hints.into_iter().partition(|hint| collect_columns(hint).iter().any(|column| is_part(column.index())));
+    let own: Vec<_> = own.into_iter().map(|hint| columns.in_file_terms(hint)).try_collect()?;
     let is_usable = |hint: &_| collect_columns(hint).iter().all(|column| file.can_prune_by(column.index()));
-    Ok((columns, conjunction_opt(hints.into_iter().filter(is_usable))))
+    Ok((columns, [conjunction_opt(own.into_iter().filter(is_usable)), conjunction_opt(on_parts)]))
 }
 
 fn parquet(file: ParquetFile, wanted: &Wanted, rows: Rows, context: &Arc<TaskContext>) -> Result<Batches> {
-    let (columns, hint) = in_file_terms(&file, wanted, rows.hints)?;
+    let (columns, [hint, on_parts]) = in_file_terms(&file, wanted, rows.hints)?;
     let groups = rows.groups.unwrap_or_else(|| file.groups_in(&rows.bytes.unwrap_or(0..u64::MAX)));
+    let before = groups.len();
+    let groups = matching_parts(&file, wanted, &columns, on_parts, groups)?;
+    file.object.meter.row_groups_skipped(before - groups.len());
     let (live, count) = file.live_rows(&groups, &rows.deleted);
     let expected = (hint.is_none() && rows.limit.is_none()).then_some(count..=count);
     let selection = Selection {
         fields: columns.decoded().clone(),
+        narrowed: columns.narrowed().clone(),
         columns: columns.needed().to_vec(),
         rows: live,
         hint,
@@ -150,7 +175,7 @@ fn sequential(
         Some(rows) => agree(rows, &entry.rows).map(|()| None)?,
         None => Some(entry.rows.clone()),
     };
-    let columns = FileColumns::new(file.fields(), wanted, |_, stored, _| stored.clone())?;
+    let columns = FileColumns::new(file.fields(), wanted, |_, stored, _| stored.clone(), None)?;
     let (stored, has_positions) = match columns.needed().split_last() {
         Some((&last, stored)) if last == file.fields().len() => (stored, true),
         _ => (columns.needed(), false),

@@ -12,6 +12,7 @@ mod formats;
 mod hot;
 mod meter;
 mod packed;
+mod parts;
 mod reader;
 mod sieve;
 mod tasks;
@@ -34,6 +35,7 @@ pub(crate) use disk::DiskCache;
 pub use exec::ScanExec;
 pub(crate) use formats::Footers;
 pub(crate) use hot::ColumnCache;
+pub use parts::{Form, Part};
 pub use tasks::{assign, recorded_path, split, task_size};
 
 /// What a scan reads, and how.
@@ -42,6 +44,8 @@ pub struct Scan {
     pub name: String,
     pub origin: Origin,
     pub columns: Vec<Field>,
+    /// What those of the columns stand for that are not the table's own.
+    pub parts: Arc<[Part]>,
     pub schema: SchemaRef,
     pub tasks: Arc<[FileTask]>,
     /// What the tasks refer to by index.
@@ -79,6 +83,7 @@ impl Scan {
             name,
             origin,
             columns,
+            parts: Arc::default(),
             statistics: Arc::new(Statistics::new_unknown(&schema)),
             schema,
             tasks: tasks.into(),
@@ -91,6 +96,23 @@ impl Scan {
             kept: Vec::new(),
             manifests: None,
         })
+    }
+
+    pub fn with_parts(mut self, parts: Vec<Part>) -> Result<Self> {
+        if !parts.is_empty() {
+            self.parts = parts.into();
+            self.schema = self.schema_of(&self.columns)?;
+        }
+        Ok(self)
+    }
+
+    /// Some of the scan's columns or the table's, as queries see them.
+    fn schema_of(&self, columns: &[Field]) -> Result<SchemaRef> {
+        let field = |column| match Part::behind(column, &self.parts) {
+            Some(part) => part.arrow_field(),
+            None => sql_field(column).map_err(external),
+        };
+        Ok(Arc::new(Schema::new(columns.iter().map(field).collect::<Result<Vec<_>>>()?)))
     }
 
     /// The delete sets, with those that none of the tasks lists left empty.

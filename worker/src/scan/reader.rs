@@ -19,7 +19,7 @@ use super::deletes::{DeletedRows, Deletes, KeyFilter};
 use super::file::{self, Batches, Entry, Rows};
 use super::meter::Meter;
 use super::sieve::Sieve;
-use super::{Scan, bounds, hot, sql_schema, tasks};
+use super::{Scan, bounds, hot, tasks};
 use crate::{Runtime, catch_panics, source};
 
 /// What the tasks of one stream share.
@@ -62,7 +62,8 @@ impl Reader {
         // The keys of equality deletes are read too, whether or not the query asks for them.
         let (mut fields, output) = (self.scan.columns.clone(), (0..self.scan.columns.len()).collect::<Vec<_>>());
         let keys: Vec<_> = keys.into_iter().map(|filter| (filter.add_columns(&mut fields), filter)).collect();
-        let schema = if fields.len() == output.len() { Arc::clone(&self.scan.schema) } else { sql_schema(&fields)? };
+        let schema =
+            if fields.len() == output.len() { Arc::clone(&self.scan.schema) } else { self.scan.schema_of(&fields)? };
         let limit = self.scan.limit.filter(|_| keys.is_empty());
         let data = DataFile { reader: self, task: task.clone(), file: file.clone(), fields, schema, deleted, limit };
         let batches = stream::once(hot::read(data)).try_flatten();
@@ -101,7 +102,13 @@ impl DataFile {
 
     pub(super) fn wanting<'a>(&'a self, fields: &'a [Field], schema: SchemaRef) -> Wanted<'a> {
         let data = Some((tasks::path(&self.task, &self.file), &self.file));
-        Wanted { fields, schema, mapping: self.reader.scan.name_mapping.as_deref(), data }
+        Wanted {
+            fields,
+            parts: &self.reader.scan.parts,
+            schema,
+            mapping: self.reader.scan.name_mapping.as_deref(),
+            data,
+        }
     }
 
     /// Reads from storage those of `rows` that are the task's, not deleted by position, and not ruled out by hints.

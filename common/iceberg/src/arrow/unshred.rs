@@ -18,7 +18,7 @@ use crate::variant::{ContainerBuilder, Dictionary, Value, invalid};
 
 /// `group` has the children `metadata`, `value` and `typed_value`, in any order, and may lack one of the last two.
 /// Every value is checked. One that is not shredded keeps its bytes.
-pub(super) fn unshred(group: &StructArray, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+pub fn unshred(group: &StructArray, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
     let metadata = binary(group, "metadata")?.ok_or_else(|| invalid("the file has no metadata for it"))?;
     let is_present = |row: &usize| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row));
     let values = match Shredded::new(group)? {

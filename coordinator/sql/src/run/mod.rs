@@ -115,7 +115,7 @@ impl<'a> Attempt<'a> {
 
     /// An open transaction learns here what is about to be read.
     pub(crate) async fn planned(&self, optimized: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let planner = self.state.query_planner();
+        let (planner, optimized) = (self.state.query_planner(), &crate::table::read_parts(optimized, &self.state)?);
         let plan =
             self.activity.unless_stopped(planner.create_physical_plan(optimized, &self.state).err_into()).await?;
         if self.session.principal.in_transaction() {

@@ -56,7 +56,7 @@ pub(crate) fn session_state(runtime: &Runtime, time_zone: &str) -> SessionState 
     let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
     let options = config.options_mut();
     options.sql_parser.parse_float_as_decimal = true;
-    // That rule fails on a column that is selected twice, and the scan reads whole columns anyway.
+    // That rule fails on a column that is selected twice, and `table::read_parts` does its work.
     options.optimizer.enable_leaf_expression_pushdown = false;
 
     let mut rules = Analyzer::new().rules;

@@ -2,6 +2,7 @@
 
 mod answers;
 mod area;
+mod parts;
 mod predicate;
 mod statistics;
 mod tasks;
@@ -9,12 +10,12 @@ mod tasks;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, SchemaBuilder, SchemaRef};
 use async_trait::async_trait;
 use calve_catalog::{Catalog, ScanCounts, ScanFilter, ScanPlan, Table, TableRead, TableState, Trace};
 use calve_iceberg::{Field, Predicate, Schema};
 use calve_proto::plan::Origin;
-use calve_worker::scan::{Kept, Scan, ScanExec};
+use calve_worker::scan::{Kept, Part, Scan, ScanExec};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result as DfResult, TableReference, plan_datafusion_err};
 use datafusion::datasource::{ViewTable, provider_as_source, source_as_provider};
@@ -30,6 +31,7 @@ use crate::session::UTC;
 use crate::{Error, Result};
 
 pub(crate) use answers::answer_from_manifests;
+pub(crate) use parts::read_parts;
 pub(crate) use predicate::{matches_whole, matching, not_matching};
 pub(crate) use statistics::Estimates;
 
@@ -85,7 +87,8 @@ pub(crate) fn provider(
     let schema = Arc::new(calve_iceberg::arrow::sql_schema(&shown)?);
     let name = TableReference::bare(table.name.as_str());
     let max_rows = options.max_rows;
-    let provider = Arc::new(Provider { catalog, table, shown, schema: Arc::clone(&schema), options });
+    let provider =
+        Arc::new(Provider { catalog, table, shown, parts: Vec::new(), schema: Arc::clone(&schema), options });
     if time_zone == UTC && max_rows.is_none() {
         return Ok(provider);
     }
@@ -124,11 +127,28 @@ struct Provider {
     table: TableState,
     /// The columns that the query may name.
     shown: Schema,
+    /// These come after them.
+    parts: Vec<Part>,
     schema: SchemaRef,
     options: ReadOptions,
 }
 
 impl Provider {
+    fn add_part(&mut self, part: Part) -> DfResult<()> {
+        let mut schema = SchemaBuilder::from(self.schema.as_ref());
+        schema.push(part.arrow_field()?);
+        self.schema = Arc::new(schema.finish());
+        self.parts.push(part);
+        Ok(())
+    }
+
+    fn column(&self, index: usize) -> Option<Field> {
+        match index.checked_sub(self.shown.fields().len()) {
+            Some(index) => Some(self.parts.get(index)?.field(index)),
+            None => self.shown.fields().get(index).cloned(),
+        }
+    }
+
     async fn plan(&self, state: &dyn Session, filters: &[Expr]) -> Result<ScanPlan> {
         let predicate = Predicate::and(filters.iter().map(|filter| matching(filter, &self.table.schema)));
         let plan = match self.options.prune {
@@ -172,14 +192,14 @@ impl TableProvider for Provider {
             None => self.plan(state, filters).await?,
         };
         let columns: Vec<Field> = match projection {
-            Some(indexes) => indexes.iter().filter_map(|&index| self.shown.fields().get(index).cloned()).collect(),
+            Some(indexes) => indexes.iter().filter_map(|&index| self.column(index)).collect(),
             None => self.shown.fields().to_vec(),
         };
 
         self.options
             .trace
             .note_scanned(plan.files.iter().map(|it| it.file().size.unsigned_abs()).fold(0, u64::saturating_add));
-        let mut scan = scan(&plan, table, columns, site.total_threads())?;
+        let mut scan = scan(&plan, table, columns, site.total_threads())?.with_parts(self.parts.clone())?;
         let ScanCounts { manifests_kept, manifests_skipped, files_kept, files_skipped, deletes_kept, deletes_skipped } =
             plan.counts;
         scan.kept = vec![

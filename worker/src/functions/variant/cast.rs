@@ -8,7 +8,8 @@ use arrow::array::{
     Array, ArrayRef, BinaryViewArray, BooleanArray, Decimal128Array, FixedSizeBinaryArray, Float64Array,
     StringViewArray,
 };
-use arrow::compute::{cast, parse_string_to_decimal_native};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{cast, is_null, parse_string_to_decimal_native};
 use arrow::datatypes::{DataType, Decimal128Type, DecimalType};
 use calve_iceberg::arrow::{Variants, is_variant};
 use calve_iceberg::variant::{Value, Variant};
@@ -35,6 +36,29 @@ pub(super) const TRY_CAST: Kernel = Kernel {
     run: |arguments, call| run(&arguments[0], call.return_type(), call, true),
     ..CAST
 };
+
+pub(super) const TYPED_OR_CAST: Kernel = Kernel {
+    name: "typed_or_cast",
+    takes: "a value and a variant",
+    types: |given| match given {
+        [to, from] if is_variant(from) && is_cast_from_variant(to) => Some((given.to_vec(), to.clone())),
+        _ => None,
+    },
+    run: |arguments, call| typed_or_cast(&arguments[0], &arguments[1], call, false),
+};
+pub(super) const TYPED_OR_TRY_CAST: Kernel = Kernel {
+    name: "typed_or_try_cast",
+    run: |arguments, call| typed_or_cast(&arguments[0], &arguments[1], call, true),
+    ..TYPED_OR_CAST
+};
+
+fn typed_or_cast(typed: &ArrayRef, rest: &ArrayRef, call: &ScalarFunctionArgs, is_try: bool) -> Result<ArrayRef> {
+    if rest.null_count() == rest.len() {
+        return Ok(Arc::clone(typed));
+    }
+    let others = run(rest, typed.data_type(), call, is_try)?;
+    Ok(if typed.null_count() == typed.len() { others } else { zip(&is_null(rest)?, typed, &others)? })
+}
 
 pub fn is_cast_from_variant(to: &DataType) -> bool {
     match to {

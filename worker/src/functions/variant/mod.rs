@@ -23,6 +23,7 @@ use crate::external;
 
 pub use arrays::on_variant_array;
 pub use cast::is_cast_from_variant;
+pub(crate) use path::follow;
 pub use path::{Step, parse_path};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,6 +37,9 @@ pub enum VariantFunction {
     /// Casts its first argument to the type of its second.
     Cast,
     TryCast,
+    /// Its first argument, which a scan gave in its type, or else the cast of its second.
+    TypedOrCast,
+    TypedOrTryCast,
     /// Bytes that compare as the variants do.
     Key,
     /// The same for a variant that has to be a number. JSON's null gives NULL.
@@ -59,7 +63,17 @@ use VariantFunction as F;
 
 fn kernels() -> impl Iterator<Item = Kernel> {
     let users = [F::Get, F::GetPath, F::ToJson, F::ParseJson, F::TryParseJson, F::ToVariant];
-    let planner = [F::Cast, F::TryCast, F::Key, F::NumberKey, F::FlattenRows, F::At, F::Position];
+    let planner = [
+        F::Cast,
+        F::TryCast,
+        F::TypedOrCast,
+        F::TypedOrTryCast,
+        F::Key,
+        F::NumberKey,
+        F::FlattenRows,
+        F::At,
+        F::Position,
+    ];
     users
         .into_iter()
         .chain(planner)
@@ -154,6 +168,8 @@ impl VariantFunction {
             },
             F::Cast => cast::CAST,
             F::TryCast => cast::TRY_CAST,
+            F::TypedOrCast => cast::TYPED_OR_CAST,
+            F::TypedOrTryCast => cast::TYPED_OR_TRY_CAST,
         }
     }
 }

@@ -4,9 +4,11 @@ use arrow::array::{ArrayRef, AsArray};
 use calve_iceberg::arrow::{Variants, to_variants};
 use calve_iceberg::variant::Variant;
 use datafusion::common::{Result, plan_datafusion_err};
+use serde::{Deserialize, Serialize};
 
 use crate::external;
 
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Step {
     Field(String),
     Element(usize),
@@ -68,7 +70,7 @@ pub(super) fn field_path(parent: &str, name: &str) -> String {
     }
 }
 
-pub(super) fn follow<'a>(whole: Variant<'a>, steps: &[Step]) -> calve_iceberg::Result<Option<Variant<'a>>> {
+pub(crate) fn follow<'a>(whole: Variant<'a>, steps: &[Step]) -> calve_iceberg::Result<Option<Variant<'a>>> {
     steps.iter().try_fold(Some(whole), |part, step| match (part, step) {
         (Some(part), Step::Field(name)) => part.field(name),
         (Some(part), Step::Element(index)) => part.element(*index),

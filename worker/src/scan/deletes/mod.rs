@@ -194,7 +194,7 @@ impl Loader {
         // Some writers record too few, and no answer is taken from that count.
         let rows = file.rows..=u64::MAX;
         let entry = Entry { location: &file.location, edition: file.edition, format: file.format(), rows };
-        let wanted = Wanted { fields, schema: sql_schema(fields)?, mapping, data: None };
+        let wanted = Wanted { fields, parts: &[], schema: sql_schema(fields)?, mapping, data: None };
         file::read(entry, wanted, Rows::default(), &self.context, &self.meter).await
     }
 }

@@ -3,6 +3,7 @@
 pub(super) mod avro;
 mod footer;
 mod input;
+mod leaves;
 pub(super) mod orc;
 mod parquet;
 
@@ -18,7 +19,7 @@ use object_store::path::Path;
 
 use self::footer::Footer;
 pub(crate) use self::footer::Footers;
-pub(super) use self::parquet::{Group, OnDecoded, ParquetFile, Selection};
+pub(super) use self::parquet::{Group, OnDecoded, ParquetFile, Selection, has_nanoseconds};
 use super::meter::Meter;
 
 /// A file in storage. Its size is not given, because the one in its manifest may be stale.

@@ -63,6 +63,8 @@ pub(in crate::scan) type OnDecoded = Arc<dyn Fn(usize) + Send + Sync>;
 pub(in crate::scan) struct Selection {
     /// From [`ParquetFile::decoded_as`], for each of the file's columns.
     pub(in crate::scan) fields: Fields,
+    /// The same, without the fields of structs that are not to be read.
+    pub(in crate::scan) narrowed: Fields,
     pub(in crate::scan) columns: Vec<usize>,
     pub(in crate::scan) rows: ParquetAccessPlan,
     pub(in crate::scan) hint: Option<Arc<dyn PhysicalExpr>>,
@@ -152,15 +154,15 @@ impl ParquetFile {
         selection: Selection,
         context: Arc<TaskContext>,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let Selection { fields, columns, rows, hint, is_late, limit, on_decoded } = selection;
+        let Selection { fields, narrowed, columns, rows, hint, is_late, limit, on_decoded } = selection;
         let groups = rows.row_group_indexes();
         let has_positions = columns.last() == Some(&fields.len());
         let positions = has_positions.then(|| ArrowField::new(POSITION, DataType::Int64, false));
         let positions: Fields = positions.into_iter().map(|field| field.with_extension_type(RowNumber)).collect();
-        let schema = Arc::new(Schema::new(fields.clone()));
+        let schema = Arc::new(Schema::new(narrowed));
 
         let mut file = PartitionedFile::new("file", self.footer.size).with_extension(rows);
-        file.arrow_schema = Some(Arc::clone(&schema));
+        file.arrow_schema = Some(Arc::new(Schema::new(fields.clone())));
         let meter = self.object.meter.clone();
         let mut source = ParquetSource::new(TableSchema::builder(schema).with_virtual_columns(positions).build())
             .with_parquet_file_reader_factory(Arc::new(Fetcher { file: self, groups, on_decoded }));
@@ -185,7 +187,7 @@ impl ParquetFile {
     }
 }
 
-fn has_nanoseconds(field: &Field) -> bool {
+pub(in crate::scan) fn has_nanoseconds(field: &Field) -> bool {
     matches!(field.field_type.as_primitive(), Some(PrimitiveType::TimestampNs | PrimitiveType::TimestamptzNs))
         || field.field_type.children().into_iter().any(has_nanoseconds)
 }

@@ -19,8 +19,8 @@ use super::ahead::read_ahead;
 use super::file::{self, Batches, Rows};
 use super::formats::{Group, ParquetFile};
 use super::packed::Packed;
+use super::parts::Part;
 use super::reader::{DataFile, Reader};
-use super::sql_schema;
 use crate::integers::Picked;
 use crate::{Runtime, external};
 
@@ -79,7 +79,11 @@ fn digests(data: &DataFile, batch_size: usize) -> Result<Vec<u128>> {
     serde_json::to_writer(&mut hasher, &file).map_err(external)?;
     let digest = |field| {
         let (mut hasher, mut digest) = (hasher.clone(), [0; 16]);
-        serde_json::to_writer(&mut hasher, field).map_err(external)?;
+        let written = match Part::behind(field, &data.reader.scan.parts) {
+            Some(part) => serde_json::to_writer(&mut hasher, &part.identity()),
+            None => serde_json::to_writer(&mut hasher, field),
+        };
+        written.map_err(external)?;
         hasher.finalize_xof().fill(&mut digest);
         Ok(u128::from_le_bytes(digest))
     };
@@ -159,7 +163,7 @@ impl Hot {
         let (data, keys) = (&self.data, self.keys(group.index));
         let fields = wanted.iter().map(|&index| data.fields[index].clone()).collect_vec();
         let rows = Rows { groups: Some(vec![group.clone()]), ..Rows::default() };
-        let wanted_fields = data.wanting(&fields, sql_schema(&fields)?);
+        let wanted_fields = data.wanting(&fields, data.reader.scan.schema_of(&fields)?);
         let mut batches =
             file::read(data.entry(), wanted_fields, rows, &data.reader.context, &data.reader.meter).await?;
 
