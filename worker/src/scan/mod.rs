@@ -35,7 +35,7 @@ pub(crate) use disk::DiskCache;
 pub use exec::ScanExec;
 pub(crate) use formats::Footers;
 pub(crate) use hot::ColumnCache;
-pub use parts::{Form, Part};
+pub use parts::{Form, Part, typed_values};
 pub use tasks::{assign, recorded_path, split, task_size};
 
 /// What a scan reads, and how.

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use calve_worker::expressions::{may_fail, rewritten};
-use calve_worker::scan::ScanExec;
+use calve_worker::scan::{ScanExec, typed_values};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{JoinSide, JoinType, Result};
 use datafusion::physical_expr::expressions::{CastExpr, DynamicFilterPhysicalExpr, lit};
@@ -136,7 +136,7 @@ fn sources(plan: &Plan, side: usize) -> Vec<Option<Expr>> {
     let same = || (0..input.schema().fields().len()).map(|index| Some(column(input, index))).collect_vec();
     let simple = |expr: &Expr| {
         let inner = expr.downcast_ref::<CastExpr>().map_or(expr, CastExpr::expr);
-        index_of(inner).map(|_| Arc::clone(expr))
+        (index_of(inner).is_some() || typed_values(inner).is_some()).then(|| Arc::clone(expr))
     };
     let windows = plan.downcast_ref().map(BoundedWindowAggExec::window_expr);
     if let Some(filter) = plan.downcast_ref::<FilterExec>() {

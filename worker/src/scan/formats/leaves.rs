@@ -9,15 +9,13 @@ use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, Result, ScalarValue};
-use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use datafusion::physical_plan::PhysicalExpr;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::file::metadata::RowGroupMetaData;
 
 use super::{Group, ParquetFile};
-use crate::functions::VariantFunction::{TypedOrCast, TypedOrTryCast};
-use crate::scan::parts::{Leaf, exactly};
+use crate::scan::parts::{Leaf, exactly, typed_values};
 
 impl ParquetFile {
     /// Whether the file has only nulls in the leaf at a route.
@@ -40,12 +38,7 @@ impl ParquetFile {
         });
         let known = Groups { groups: self.footer.metadata.row_groups(), bounds: bounds.collect() };
         // A row group has bounds only if there is nothing in it to cast.
-        let typed_only = |expr: Arc<dyn PhysicalExpr>| {
-            let call = expr.downcast_ref::<ScalarFunctionExpr>();
-            let call = call.filter(|call| [TypedOrCast.name(), TypedOrTryCast.name()].contains(&call.name()));
-            let typed = call.and_then(|call| call.args().first().cloned());
-            Ok(typed.map_or(Transformed::no(expr), Transformed::yes))
-        };
+        let typed_only = |expr| Ok(typed_values(&expr).map_or(Transformed::no(expr), Transformed::yes));
         let builder = PruningPredicateBuilder::new().with_file_schema(Arc::clone(schema));
         // What cannot be judged by bounds is left to the filter.
         if let Some(Ok(kept)) = builder.build(hint.transform_up(typed_only).data()?).map(|it| it.prune(&known)) {

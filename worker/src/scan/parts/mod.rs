@@ -17,6 +17,7 @@ use crate::functions::Step;
 
 pub(super) use leaves::{IsEmpty, Leaf, Needs};
 pub(super) use take::Take;
+pub use take::typed_values;
 pub(super) use variant::{exactly, is_group};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

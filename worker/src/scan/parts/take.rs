@@ -8,9 +8,17 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::logical_expr::ColumnarValue;
+use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_plan::PhysicalExpr;
 
 use super::{Part, Within, variant};
+use crate::functions::VariantFunction::{TypedOrCast, TypedOrTryCast};
+
+/// If the expression is the cast of a variant's path, the values that a scan gives it in their type.
+pub fn typed_values(expr: &Arc<dyn PhysicalExpr>) -> Option<Arc<dyn PhysicalExpr>> {
+    let call = expr.downcast_ref::<ScalarFunctionExpr>()?;
+    call.args().first().filter(|_| [TypedOrCast.name(), TypedOrTryCast.name()].contains(&call.name())).cloned()
+}
 
 #[derive(Debug, Clone)]
 pub(in crate::scan) struct Take {
