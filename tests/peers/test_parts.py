@@ -121,6 +121,8 @@ def test_fields_are_found_by_id_whatever_happened_to_the_struct(db):
     db.query("ALTER TABLE t ALTER COLUMN s.y TYPE BIGINT")
     assert db.rows("SELECT t.s.x FROM t ORDER BY id") == [(None,), (7,), (7,), (None,)]
     assert db.rows("SELECT id FROM t WHERE t.s.y = 5 AND t.s.x = 7") == [(2,)]
+    assert db.rows("SELECT count(*), max(id) FROM t WHERE t.s.y IS NOT NULL") == [(2, 2)]
+    assert db.rows("SELECT count(t.s.y), min(t.s.y) FROM t") == [(2, 1)]
     assert db.rows("SELECT s:o.z, s:m.k, s:v.a::INT, v:a::INT FROM t WHERE id < 3 ORDER BY id") == [
         (None, None, None, None),
         ("z", 3, 4, None),
