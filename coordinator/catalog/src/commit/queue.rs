@@ -3,16 +3,19 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use calve_store::{Compare, MAX_TXN_OPS, Op};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use super::{Commit, Committed, Failure, Target, batch, check};
 use crate::{Catalog, Error, ObjectId, Principal};
 
 /// Left for the table's own comparisons and writes in a batch's transaction.
 const TABLE_OPS: usize = 8;
+const MOST_GATHERING: Duration = Duration::from_millis(50);
 
 /// A table has an entry for exactly as long as a task is working through it.
 #[derive(Default)]
@@ -56,14 +59,27 @@ pub(super) async fn submit(catalog: &Arc<Catalog>, principal: Principal, commit:
 
 async fn work_through(catalog: Arc<Catalog>, table: ObjectId) {
     while let Some(members) = catalog.queues.next_batch(&table) {
+        let (answered, started) = (members.len(), Instant::now());
         // In a task of its own, so that a panic cannot leave the queue without a worker.
         if let Err(error) = tokio::spawn(batch::run(catalog.clone(), members)).await {
             tracing::error!(%error, %table, "a commit failed unexpectedly");
+        }
+        if answered > 1 {
+            catalog.queues.gather(&table, answered, (2 * started.elapsed()).min(MOST_GATHERING)).await;
         }
     }
 }
 
 impl Queues {
+    /// Writers that have just been answered mostly come back. One snapshot for all costs far less than one for each few.
+    async fn gather(&self, table: &ObjectId, answered: usize, patience: Duration) {
+        let waiting = || self.0.lock().get(table).map_or(0, VecDeque::len);
+        let (expected, started) = (waiting() + answered, Instant::now());
+        while waiting() < expected && started.elapsed() < patience {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+
     fn next_batch(&self, table: &ObjectId) -> Option<Vec<Pending>> {
         let mut queues = self.0.lock();
         let queue = queues.get_mut(table)?;
