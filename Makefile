@@ -2,6 +2,7 @@
 
 CARGO ?= cargo
 PROCESSES ?= 2
+CPU ?= $(if $(filter x86_64,$(shell uname -m)),x86-64-v3,generic)
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/calve
 TOOLS := $(CACHE)/tools
 export CARGO_TARGET_DIR ?= $(CACHE)/target
@@ -12,7 +13,7 @@ PEERS := $(TOOLS)/peers/bin/python
 RUFF := "$(TOOLS)/linters/bin/ruff" --config tests/pyproject.toml
 PYTEST := cd tests && CALVE_BIN="$(TARGET)/debug/calve" "$(PEERS)" -m pytest
 
-.PHONY: demo build test test-rust test-peers test-trino lint bench
+.PHONY: demo build release test test-rust test-peers test-trino lint bench
 .NOTPARALLEL:
 
 demo: build
@@ -22,6 +23,10 @@ demo: build
 build:
 	@scripts/tools.sh protoc
 	$(CARGO) build --locked --workspace --bin calve --examples
+
+release:
+	@scripts/tools.sh protoc
+	RUSTFLAGS="$(RUSTFLAGS) -C target-cpu=$(CPU)" $(CARGO) build --locked --release --bin calve
 
 test: test-rust test-peers
 
@@ -45,7 +50,6 @@ lint:
 	$(RUFF) check scripts tests
 	cd tests && "$(TOOLS)/linters/bin/mypy" --python-executable "$(PEERS)"
 
-bench:
-	@scripts/tools.sh protoc etcd minio java peers trino
-	$(CARGO) build --locked --release --bin calve
+bench: release
+	@scripts/tools.sh etcd minio java peers trino
 	PYTHONPATH=tests CALVE_BIN="$(TARGET)/release/calve" "$(PEERS)" -m bench $(ARGS)
