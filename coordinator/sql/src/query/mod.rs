@@ -135,7 +135,7 @@ impl<'a> Planner<'a> {
             }
             labels::make_all_unique(&mut query);
         }
-        if survey.has_misread_condition {
+        if survey.has_misread_operator {
             precedence::mend(&mut query);
         }
         calls::answer(self, &mut query, survey.calls).await?;

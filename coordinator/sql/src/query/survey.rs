@@ -22,7 +22,7 @@ pub(super) struct Survey {
     /// Whether the query itself defines a name that is not in lower case.
     pub(super) has_capitals: bool,
     pub(super) has_joins: bool,
-    pub(super) has_misread_condition: bool,
+    pub(super) has_misread_operator: bool,
     /// For each query that is open, the innermost last.
     ctes: Vec<Ctes>,
     locations: usize,
@@ -218,7 +218,7 @@ impl VisitorMut for Survey {
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         refuse([(matches!(expr, Expr::Collate { .. }), "COLLATE (compare UPPER or LOWER of the text)")])?;
         dots_to_subscripts(expr);
-        self.has_misread_condition |= super::precedence::is_misread(expr);
+        self.has_misread_operator |= super::precedence::is_misread(expr);
         flow(Call::of(expr).map(|call| self.calls.extend(call)))
     }
 }
