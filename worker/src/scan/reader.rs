@@ -114,7 +114,10 @@ impl DataFile {
     /// Reads from storage those of `rows` that are the task's, not deleted by position, and not ruled out by hints.
     pub(super) async fn decode(&self, rows: Rows) -> Result<Batches> {
         let Reader { scan, sieve, context, meter, .. } = &self.reader;
-        let (late, sieve) = (sieve.while_decoding()?, Arc::clone(sieve));
+        // Parquet's row filter sees only whole columns.
+        let is_part = |index: usize| self.fields.get(index).is_some_and(|it| self.wanted().part(it).is_some());
+        let on_parts = scan.hints.iter().flat_map(collect_columns).any(|column| is_part(column.index()));
+        let (late, sieve) = (sieve.while_decoding()?.filter(|_| !on_parts), Arc::clone(sieve));
         let (hints, is_late) = (self.without_nans(late.as_ref().unwrap_or(&scan.hints)), late.is_some());
         let (bytes, deleted, limit) = (Some(self.bytes()), self.deleted.clone(), self.limit);
         let rows = Rows { bytes, deleted, hints, is_late, limit, ..rows };

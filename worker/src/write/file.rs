@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use calve_iceberg::arrow::{Shredding, is_variant, without_unknown};
+use calve_iceberg::arrow::{Shredding, without_unknown};
 use calve_iceberg::metrics::{MetricsCollector, split_offsets};
 use calve_iceberg::{DataFile, Datum, FileFormat, properties};
 use calve_storage::{Storage, Upload};
@@ -13,6 +13,7 @@ use parquet::file::properties::WriterProperties;
 
 use super::Layout;
 use super::encoder::Encoder;
+use crate::compact::trimmed;
 use crate::external;
 
 /// Rows wait to be sampled only until they hold this much memory.
@@ -21,8 +22,6 @@ const SAMPLE_BYTES: usize = 16 << 20;
 pub(super) struct OpenFile {
     layout: Arc<Layout>,
     is_parallel: bool,
-    /// How many rows decide how variants are shredded. With none, they are not.
-    sample_rows: usize,
     /// Rows that have yet to be encoded.
     waiting: Vec<RecordBatch>,
     /// Made from the first rows.
@@ -45,14 +44,9 @@ impl OpenFile {
         let folder = layout.spec.partition_path(&layout.schema, partition);
         let parts = [layout.location.trim_end_matches('/'), "data", &folder, &name];
         let location = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/");
-        let has_variants = layout.stored.fields().iter().any(|field| is_variant(field.data_type()));
         Ok(Self {
             layout: Arc::clone(layout),
             is_parallel,
-            sample_rows: match has_variants {
-                true => properties::shredding_sample(&layout.properties).map_err(external)?.unwrap_or(0),
-                false => 0,
-            },
             waiting: Vec::new(),
             begun: None,
             upload: storage.upload(location.clone()).map_err(external)?,
@@ -70,9 +64,11 @@ impl OpenFile {
 
     pub(super) async fn write(&mut self, rows: &RecordBatch) -> Result<()> {
         self.metrics.update(rows);
-        self.waiting.push(without_unknown(rows).map_err(external)?);
+        let rows = without_unknown(rows).map_err(external)?;
+        let may_wait = self.begun.is_none() && rows.num_rows() < self.layout.sample_rows;
+        self.waiting.push(if may_wait { trimmed(rows)? } else { rows });
         let waiting_rows: usize = self.waiting.iter().map(RecordBatch::num_rows).sum();
-        if self.begun.is_some() || waiting_rows >= self.sample_rows || self.memory() >= SAMPLE_BYTES {
+        if self.begun.is_some() || waiting_rows >= self.layout.sample_rows || self.memory() >= SAMPLE_BYTES {
             self.encode().await?;
             self.send().await?;
         }
@@ -124,7 +120,7 @@ impl OpenFile {
             .set_compression(properties::parquet_compression(table).map_err(external)?)
             .set_data_page_size_limit(properties::page_size(table).map_err(external)?);
         let group_bytes = properties::row_group_size(table).map_err(external)?;
-        let shredding = Shredding::infer(&self.waiting, self.sample_rows).map_err(external)?;
+        let shredding = Shredding::infer(&self.waiting, self.layout.sample_rows).map_err(external)?;
         let none = || without_unknown(&RecordBatch::new_empty(Arc::clone(&self.layout.stored)));
         let sample = self.waiting.first().cloned().map_or_else(none, Ok).and_then(|rows| shredding.apply(&rows));
         Ok((shredding, Encoder::new(&sample.map_err(external)?, options, group_bytes, self.is_parallel)?))

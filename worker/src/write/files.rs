@@ -57,12 +57,11 @@ impl Files {
     ) -> Result<Self> {
         let runtime = Runtime::of(context)?;
         let most_memory = (runtime.limits().memory_limit / (4 * runtime.limits().threads.max(1))).min(MOST_MEMORY);
-        let columns = layout.stored.flattened_fields().len().max(1);
         Ok(Self {
             storage: runtime.storage().clone(),
             is_parallel,
             target_size: properties::target_file_size(&layout.properties).map_err(external)?,
-            most_open: (most_memory / (columns * COLUMN_COST)).clamp(1, MOST_OPEN),
+            most_open: (most_memory / (layout.most_file_columns() * COLUMN_COST)).clamp(1, MOST_OPEN),
             most_memory,
             memory: MemoryConsumer::new("table writer").register(context.memory_pool()),
             open: HashMap::new(),

@@ -6,8 +6,8 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{SortOptions, is_null, nullif, take_record_batch};
 use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
-use calve_iceberg::arrow::{conform, storage_schema};
-use calve_iceberg::properties::{METRICS_COLUMN_PREFIX, METRICS_DEFAULT};
+use calve_iceberg::arrow::{Shredding, conform, is_variant, storage_schema};
+use calve_iceberg::properties::{METRICS_COLUMN_PREFIX, METRICS_DEFAULT, shredding_sample};
 use calve_iceberg::{
     Datum, Field, NullOrder, PartitionSpec, Properties, Schema, SortDirection, SortOrder, TableMetadata, Transform,
     reserved,
@@ -25,6 +25,8 @@ pub struct Layout {
     pub(super) location: String,
     pub(super) properties: Properties,
     pub(super) stored: SchemaRef,
+    /// How many rows decide how a file's variants are shredded. With none, they are not.
+    pub(super) sample_rows: usize,
 }
 
 /// The rows of one batch that share a partition.
@@ -55,7 +57,17 @@ impl Layout {
         properties: Properties,
     ) -> Result<Arc<Self>> {
         let stored = Arc::new(storage_schema(&schema).map_err(external)?);
-        Ok(Arc::new(Self { schema, spec, order, location, properties, stored }))
+        let sample_rows = match stored.fields().iter().any(|field| is_variant(field.data_type())) {
+            true => shredding_sample(&properties).map_err(external)?.unwrap_or(0),
+            false => 0,
+        };
+        Ok(Arc::new(Self { schema, spec, order, location, properties, stored, sample_rows }))
+    }
+
+    /// How many columns a file may come to have.
+    pub(super) fn most_file_columns(&self) -> usize {
+        let shredded = self.stored.fields().iter().filter(|it| self.sample_rows > 0 && is_variant(it.data_type()));
+        self.stored.flattened_fields().len().max(1) + shredded.count() * Shredding::MOST_COLUMNS
     }
 
     /// `properties` are the table's, with what it inherits.

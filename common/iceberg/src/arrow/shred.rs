@@ -16,13 +16,16 @@ use super::convert::cast;
 use super::schema::{EXTENSION_NAME, UUID_EXTENSION};
 use super::variant::{Variants, is_variant};
 use crate::error::excerpt;
-use crate::variant::{ContainerBuilder, Kind, Shape, Value, Variant, invalid};
+use crate::variant::{ContainerBuilder, Kind, MOST_FIELDS, Shape, Value, Variant, invalid};
 use crate::{Error, Result};
 
 /// How one file shreds its top-level variant columns.
 pub struct Shredding(Vec<(usize, Shape)>);
 
 impl Shredding {
+    /// About the most columns that it adds for one variant: a typed and an encoded one for each field.
+    pub const MOST_COLUMNS: usize = 2 * MOST_FIELDS;
+
     /// Goes by the first `rows` of the batches.
     pub fn infer(batches: &[RecordBatch], rows: usize) -> Result<Self> {
         let mut shapes = Vec::new();

@@ -15,7 +15,7 @@ pub(crate) use decode::Dictionary;
 pub use decode::{Container, Value, Variant};
 pub(crate) use encode::ContainerBuilder;
 pub use encode::{EMPTY_METADATA, Encoded};
-pub(crate) use shape::{Kind, Shape};
+pub(crate) use shape::{Kind, MOST_FIELDS, Shape};
 
 use crate::Error;
 

@@ -11,7 +11,7 @@ use crate::Result;
 /// A field gets a column if one in this many variants has it.
 const RAREST: usize = 10;
 /// At all depths together.
-const MOST_FIELDS: usize = 100;
+pub(crate) const MOST_FIELDS: usize = 100;
 const MOST_DEPTH: usize = 8;
 const LONGEST_NAME: usize = 128;
 
