@@ -13,6 +13,7 @@ use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
@@ -24,6 +25,8 @@ type Expr = Arc<dyn PhysicalExpr>;
 pub(crate) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     let replace = |rule: Arc<dyn PhysicalOptimizerRule + Send + Sync>| match rule.name() {
         name if name == JoinSelection::new().name() => Some(Arc::new(Rule("joins", joins::arrange)) as _),
+        // It answers `count(DISTINCT a)` from a filter's estimate. Manifests answer what is certain.
+        name if name == AggregateStatistics::new().name() => None,
         name if name == FilterPushdown::new().name() => None,
         name if name == FilterPushdown::new_post_optimization().name() => {
             Some(Arc::new(Rule("hints", |plan, _| hints::hand_down(plan, Vec::new()))) as _)
