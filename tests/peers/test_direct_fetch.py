@@ -1,6 +1,5 @@
 """Clients that fetch the parts of a result straight from the workers."""
 
-import datetime as dt
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -88,8 +87,7 @@ def test_each_worker_serves_a_part(cluster, direct):
     mark, coordinator = new_name(), cluster.coordinator
     parts = partitions(direct, f"SELECT *, repeat(name, 100) AS long FROM t -- {mark}")
     assert sorted(map(worker_of, parts)) == sorted([address(worker.url)] for worker in cluster.workers)
-    expiry = endpoint(parts[0]).expiration_time.as_py() - dt.datetime.now(dt.UTC)
-    assert dt.timedelta(minutes=50) < expiry <= dt.timedelta(hours=1)
+    assert endpoint(parts[0]).expiration_time is None
     before = coordinator.counter("calve_exchange_received_bytes_total")
     with ThreadPoolExecutor() as pool:
         tables = list(pool.map(lambda part: read(coordinator, part), parts))

@@ -141,3 +141,16 @@ def test_a_lost_file_stops_no_query_and_is_found_by_check(db, warehouse):
 
     db.query("ANALYZE t")
     assert "no fault" in cli("check", "--warehouse", warehouse, f"{db.database}.public.t").stderr
+
+
+def test_only_statistics_that_a_reference_uses_are_kept(db):
+    def listed():
+        return len(json.loads(local(db.metadata_location("t")).read_text())["statistics"])
+
+    db.run("CREATE TABLE t (a INT, b INT); INSERT INTO t VALUES (1, 1); ANALYZE t")
+    db.run("INSERT INTO t VALUES (2, 2); ANALYZE t (a)")
+    assert listed() == 1
+    db.run("ALTER TABLE t CREATE TAG two; INSERT INTO t VALUES (3, 3); ANALYZE t (a)")
+    db.run("INSERT INTO t VALUES (4, 4); ANALYZE t (a)")
+    assert listed() == 2
+    assert all(distinct_counts(db.rows("SHOW STATS FOR t"))[column] for column in "ab")

@@ -92,7 +92,8 @@ fn list_size(manifests: usize) -> usize {
 pub(crate) fn metadata_size(metadata: &TableMetadata) -> usize {
     let fields: usize = metadata.schemas().iter().map(|schema| schema.highest_field_id().unsigned_abs() as usize).sum();
     let properties: usize = metadata.properties().iter().map(|(name, value)| name.len() + value.len()).sum();
-    4096 + properties + 256 * (fields.min(100_000) + metadata.metadata_log().len()) + 2048 * metadata.snapshots().len()
+    let entries = metadata.snapshots().len() + metadata.statistics_blobs();
+    4096 + properties + 256 * (fields.min(100_000) + metadata.metadata_log().len()) + 2048 * entries
 }
 
 impl Files {

@@ -38,7 +38,11 @@ impl Catalog {
         }
         let (bytes, statistics) = file.finish_as_statistics(snapshot_id, location(metadata, snapshot_id));
         self.files.write(&statistics.statistics_path, bytes.into()).await?;
-        Ok(TableChange::alter(table.clone(), vec![TableUpdate::SetStatistics { statistics }]))
+        // Every commit writes the whole list again, so it must not grow with each ANALYZE.
+        let superseded = metadata.statistics_superseded_at(snapshot_id);
+        let removal = superseded.map(|snapshot_id| TableUpdate::RemoveStatistics { snapshot_id });
+        let updates = removal.into_iter().chain([TableUpdate::SetStatistics { statistics }]);
+        Ok(TableChange::alter(table.clone(), updates.collect()))
     }
 
     /// Gives a clone its own copy of the statistics that its snapshot had in `source`, and says where. They are only

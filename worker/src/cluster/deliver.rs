@@ -139,7 +139,7 @@ impl ExecutionPlan for DeliverExec {
             // Until there is a ticket, a failure is reported whole, and the query can be run again.
             let first = rows.try_next().await?;
             let (outlet, location) = (outlets.open(promised), outlets.location.clone());
-            let part = Part { location, ticket: outlet.ticket(), expires_ms: outlet.expires_ms, parts };
+            let part = Part { location, ticket: outlet.ticket(), parts };
             reports.send(Kind::Ready(part)).await?;
             if pass_on(first, rows, &outlet, &reports).await? {
                 Ok(())

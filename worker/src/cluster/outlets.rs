@@ -58,7 +58,7 @@ enum Message {
 pub(super) struct Outlet {
     outlets: Arc<Outlets>,
     id: Uuid,
-    pub(super) expires_ms: i64,
+    expires_ms: i64,
     sender: mpsc::Sender<Message>,
     failure: Arc<OnceLock<Arc<DataFusionError>>>,
 }

@@ -86,6 +86,20 @@ impl TableMetadata {
         branches.filter_map(|head| Some(self.nearest_statistics(head.snapshot_id)?.0))
     }
 
+    /// The ancestor whose statistics no branch or tag would go by, if this snapshot got its own.
+    pub fn statistics_superseded_at(&self, snapshot_id: i64) -> Option<i64> {
+        let analyzed = |id| self.nearest_statistics(id).map(|(analyzed, _)| analyzed);
+        let earlier = analyzed(snapshot_id).filter(|earlier| *earlier != snapshot_id)?;
+        let is_apart = |head: &i64| self.line_of(*head).all(|snapshot| snapshot.snapshot_id != snapshot_id);
+        let mut others = self.refs.values().map(|head| head.snapshot_id).filter(is_apart);
+        others.all(|head| analyzed(head) != Some(earlier)).then_some(earlier)
+    }
+
+    /// How many blobs the column statistics describe.
+    pub fn statistics_blobs(&self) -> usize {
+        self.listed_statistics().iter().filter_map(|file| Some(file["blob-metadata"].as_array()?.len())).sum()
+    }
+
     fn listed_statistics(&self) -> &[Value] {
         self.other.get(OF_COLUMNS).and_then(Value::as_array).map_or(&[], Vec::as_slice)
     }

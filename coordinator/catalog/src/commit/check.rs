@@ -71,14 +71,17 @@ pub(super) fn against(change: &TableChange, base: &Base) -> Result<()> {
     for update in &change.updates {
         let changed = match update {
             TableUpdate::RemoveSnapshots { .. }
+            | TableUpdate::RemoveStatistics { .. }
             | TableUpdate::SetProperties { .. }
             | TableUpdate::RemoveProperties { .. } => None,
             TableUpdate::SetSnapshotRef { ref_name, .. } | TableUpdate::RemoveSnapshotRef { ref_name } => {
                 (planned.refs().get(ref_name) != current.refs().get(ref_name)).then_some("branch or tag")
             }
-            TableUpdate::SetStatistics { statistics } => {
-                current.snapshot(statistics.snapshot_id).is_none().then_some("history")
-            }
+            TableUpdate::SetStatistics { statistics } => match statistics.snapshot_id {
+                id if current.snapshot(id).is_none() => Some("history"),
+                // The new file holds copies of the earlier one's other sketches.
+                id => (planned.statistics_for(id) != current.statistics_for(id)).then_some("statistics"),
+            },
             // The others use ids that follow from the definition which they were planned against.
             _ => (!same_definition(planned, current)).then_some("definition"),
         };

@@ -25,11 +25,10 @@ impl FlightSql {
     /// Leaves the query running, and names a worker for each of its parts.
     pub(super) fn hand_out(&self, Delivery { schema, parts, running }: Delivery) -> Result<FlightInfo> {
         let id = Uuid::new_v4().to_string();
-        let endpoint = |delivery::Part { location, ticket, expires_ms, .. }| {
+        // An expiration time would tell clients that they may fetch a part again.
+        let endpoint = |delivery::Part { location, ticket, .. }| {
             let ticket = Ticket::new(handle::write_ticket(Named::Part(Part { id: id.clone(), signed: ticket })));
-            let mut endpoint = FlightEndpoint::new().with_ticket(ticket).with_location(location);
-            endpoint.expiration_time.get_or_insert_default().seconds = expires_ms / 1000;
-            endpoint
+            FlightEndpoint::new().with_ticket(ticket).with_location(location)
         };
         let info = FlightInfo { schema: encode::schema(&schema)?, ordered: parts.len() == 1, ..FlightInfo::new() };
         let cancelled = self.cancellations.wait(&id);

@@ -125,7 +125,13 @@ pub(super) fn show<'a>(
         let fields = table.located().projection(&state)?.unwrap_or_else(|| state.schema.fields().to_vec());
         let plan = engine.catalog.plan_scan(&state, ScanFilter::Unpruned).await?;
         let estimates = Estimates::new(&plan.files, &state);
-        let columns = fields.iter().map(|field| Some((field, estimates.column(field)))).chain([None]).collect_vec();
+        let mut columns = Vec::new();
+        for field in &fields {
+            columns.push(Some((field, estimates.column(field))));
+            // Each column is a pass over all files.
+            tokio::task::yield_now().await;
+        }
+        columns.push(None);
 
         let number = |count: Option<usize>| count?.try_into().ok();
         let text = |field: &Field, bound: Option<&Datum>| Some(bound?.to_text(field.field_type.as_primitive()?));

@@ -40,7 +40,8 @@ struct Started {
 }
 
 impl Engine {
-    /// Starts a query, if the session fetches from the workers and this one runs there. Otherwise nothing has happened.
+    /// Starts a query, if the session fetches from the workers and this one runs there. Otherwise the caller runs it,
+    /// scalar subqueries included, though planning has run those once.
     pub fn deliver<'a>(
         &'a self,
         session: &'a Session,
