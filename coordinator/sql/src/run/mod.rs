@@ -110,7 +110,8 @@ impl<'a> Attempt<'a> {
     }
 
     pub(crate) async fn optimized(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {
-        Ok(self.state.optimizer().optimize(self.with_subquery_values(plan).await?, &self.state, |_, _| ())?)
+        let plan = self.state.optimizer().optimize(self.with_subquery_values(plan).await?, &self.state, |_, _| ())?;
+        Ok(crate::semantics::with_null_keys(plan, &self.state)?)
     }
 
     /// An open transaction learns here what is about to be read.

@@ -12,6 +12,7 @@ mod logic;
 mod maps;
 mod mistakes;
 mod nanoseconds;
+mod null_keys;
 mod numbers;
 mod overflow;
 mod planners;
@@ -42,6 +43,7 @@ use crate::{optimize, seal};
 pub(crate) use assignment::assign_extension;
 pub(crate) use conversions::{as_wall_clock, with_seconds};
 pub(crate) use nanoseconds::{has_stored_nanos, needs_nanos};
+pub(crate) use null_keys::with_null_keys;
 pub(crate) use planners::Types;
 pub(crate) use rows::IN_ROWS;
 pub(crate) use totals::{COUNTED, QUALIFIER_SEPARATOR};
@@ -68,6 +70,7 @@ pub(crate) fn session_state(runtime: &Runtime, time_zone: &str) -> SessionState 
         .with_config(config)
         .with_default_features()
         .with_analyzer_rules(rules)
+        .with_optimizer_rules(null_keys::rules())
         .with_optimizer_rule(Arc::new(variants::sequence::NumberRows))
         .with_optimizer_rule(Arc::new(seal::PassHarmlessFilters))
         .with_query_planner(Arc::new(seal::Planner))
