@@ -45,7 +45,7 @@ pub(crate) struct Resources {
     #[arg(long, env = "CALVE_CACHE_DIR", value_name = "DIR")]
     cache_dir: Option<PathBuf>,
     /// The most to keep there [default: 10GiB]
-    #[arg(long, env = "CALVE_CACHE_SIZE", value_name = "SIZE", requires = "cache_dir")]
+    #[arg(long, env = "CALVE_CACHE_SIZE", value_name = "SIZE", requires = "cache_dir", value_parser = parse_cache)]
     cache_size: Option<ByteSize>,
 }
 
@@ -68,6 +68,10 @@ impl Resources {
         let cached = std::fs::create_dir_all(folder).and_then(|()| runtime.with_disk_cache(folder, bytes));
         cached.map_err(|cause| Error::CacheDir { folder: folder.display().to_string(), cause })
     }
+}
+
+fn parse_cache(text: &str) -> Result<ByteSize, &'static str> {
+    text.parse().ok().filter(|size| *size > ByteSize::b(0)).ok_or("give a size above zero, such as 512MiB or 10GiB")
 }
 
 fn parse_memory(text: &str) -> Result<u64, String> {
