@@ -303,9 +303,10 @@ def test_row_groups_beyond_a_stale_size_are_read(db, new_table):
 
 @pytest.mark.parametrize("nan_counts", [True, False])
 @pytest.mark.parametrize("kind", ["float", "double"])
-def test_bounds_do_not_hide_nan(db, new_table, kind, nan_counts):
+@pytest.mark.parametrize("nan", [math.nan, -math.nan], ids=["nan", "signed"])
+def test_bounds_do_not_hide_nan(db, new_table, kind, nan_counts, nan):
     table = new_table(ID, column(2, "x", kind))
-    data = table.data([(0, 1.0), (1, math.nan)], write_page_index=True)
+    data = table.data([(0, 1.0), (1, nan)], write_page_index=True)
     table.commit(data if nan_counts else replace(data, metrics=data.metrics | {"nan_value_counts": {}}))
     for where in ("x > 2", "x <> 1", "x NOT IN (1, 2)", "NOT x <= 1", "x = 'NaN'::DOUBLE"):
         assert ids(db, table, where) == [1], where

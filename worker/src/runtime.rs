@@ -156,7 +156,10 @@ impl Runtime {
         }
         scalars.extend(functions::scalars());
         let aggregates = [functions::checked_sum(), functions::listagg(), functions::theta_sketch()];
-        builder.aggregate_functions().get_or_insert_default().extend(aggregates);
+        builder
+            .aggregate_functions()
+            .get_or_insert_default()
+            .extend(aggregates.into_iter().chain(functions::extremes()));
         builder
             .with_runtime_env(Arc::clone(&self.env))
             .with_distributed_user_codec(Codec)

@@ -18,6 +18,7 @@ use itertools::Itertools;
 
 use super::evolve::Evolve;
 use super::formats::has_nanoseconds;
+use super::nan;
 use super::parts::{IsEmpty, Leaf, Needs, Part, Take, is_group};
 use crate::external;
 
@@ -137,7 +138,8 @@ impl FileColumns {
     /// Makes the wanted columns from a batch of the needed ones.
     pub(super) fn assemble(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let rows = batch.num_rows();
-        let columns = self.from_batch.iter().map(|expr| expr.evaluate(batch)?.into_array(rows)).try_collect()?;
+        let column = |expr: &Expr| expr.evaluate(batch)?.into_array(rows).map(nan::unified);
+        let columns = self.from_batch.iter().map(column).try_collect()?;
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?)
     }

@@ -11,6 +11,7 @@ mod file;
 mod formats;
 mod hot;
 mod meter;
+mod nan;
 mod packed;
 mod parts;
 mod reader;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter;
-use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use arrow::datatypes::DataType;
 use arrow::row::{Row, RowConverter, Rows, SortField};
 use calve_iceberg::Field;
 use calve_proto::plan::DeleteFile;
@@ -19,7 +19,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::Loader;
-use crate::scan::sql_schema;
+use crate::scan::{nan, sql_schema};
 
 pub(super) struct DeletedKeys {
     /// For each field of the key, the column that holds it, cut down to that field.
@@ -173,14 +173,6 @@ fn hashes(columns: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
 fn comparable(column: &ArrayRef) -> ArrayRef {
     match column.data_type() {
         DataType::Struct(fields) if fields.len() == 1 => comparable(column.as_struct().column(0)),
-        DataType::Float32 => {
-            let floats = column.as_primitive::<Float32Type>();
-            Arc::new(floats.unary::<_, Float32Type>(|value| if value.is_nan() { f32::NAN } else { value }))
-        }
-        DataType::Float64 => {
-            let floats = column.as_primitive::<Float64Type>();
-            Arc::new(floats.unary::<_, Float64Type>(|value| if value.is_nan() { f64::NAN } else { value }))
-        }
-        _ => Arc::clone(column),
+        _ => nan::unified(Arc::clone(column)),
     }
 }
