@@ -219,6 +219,9 @@ def check(server, database, new_table, write, seed):
                 # A cast may fail on a row that pruning never reads.
                 continue
             assert sorted(db.rows(query)) == expected, f"seed {seed}, {zone}: {query}"
+            # Those columns are soon kept decoded, but a whole struct comes from the file's pages.
+            query = query.replace("SELECT id", "SELECT id, s", 1)
+            assert [(n,) for n in sorted(db.query(query)["id"].to_pylist())] == expected, f"seed {seed}: {query}"
             plan = plan_of(db, query, analyze=True)
             tally.update(["answered", *["found rows"] * bool(expected), *skipped(plan)])
         assert not skipped(plan_of(oracle, "SELECT id FROM t WHERE id < 0", analyze=True))

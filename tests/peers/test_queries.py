@@ -145,6 +145,8 @@ def engines(server, cluster):
     small = table(range(60), rng)
     with ExitStack() as stack:
         reference = stack.enter_context(duckdb.connect())
+        # DuckDB 1.5 sometimes filters an Arrow table by a join's keys beneath a LIMIT, which then keeps other rows.
+        reference.execute("SET disabled_optimizers = 'join_filter_pushdown'")
         reference.register("big", pa.concat_tables(parts))
         reference.register("small", small)
         sessions = {

@@ -147,10 +147,10 @@ def test_only_statistics_that_a_reference_uses_are_kept(db):
     def listed():
         return len(json.loads(local(db.metadata_location("t")).read_text())["statistics"])
 
-    db.run("CREATE TABLE t (a INT, b INT); INSERT INTO t VALUES (1, 1); ANALYZE t")
-    db.run("INSERT INTO t VALUES (2, 2); ANALYZE t (a)")
+    db.run("CREATE TABLE t (a INT, b INT);\nINSERT INTO t VALUES (1, 1);\nANALYZE t")
+    db.run("INSERT INTO t VALUES (2, 2);\nANALYZE t (a)")
     assert listed() == 1
-    db.run("ALTER TABLE t CREATE TAG two; INSERT INTO t VALUES (3, 3); ANALYZE t (a)")
-    db.run("INSERT INTO t VALUES (4, 4); ANALYZE t (a)")
+    db.run("ALTER TABLE t CREATE TAG two;\nINSERT INTO t VALUES (3, 3);\nANALYZE t (a)")
+    db.run("INSERT INTO t VALUES (4, 4);\nANALYZE t (a)")
     assert listed() == 2
     assert all(distinct_counts(db.rows("SHOW STATS FOR t"))[column] for column in "ab")
