@@ -2,6 +2,7 @@
 
 mod flight;
 mod gate;
+mod gather;
 mod http;
 mod jobs;
 mod listen;

@@ -15,6 +15,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic_health::ServingStatus;
 
 use crate::Tls;
+use crate::gather::Gathered;
 
 /// HTTP/2's default windows of 64 KiB would stall every record batch for several round trips.
 pub const STREAM_WINDOW: u32 = 8 << 20;
@@ -84,10 +85,11 @@ impl Listeners {
         let grpc = match &self.tls {
             Some(tls) => {
                 let secured = tls.secure(self.grpc, self.grpc_address, "h2").connections;
-                grpc.serve_with_incoming_shutdown(secured.map(|(it, _)| io::Result::Ok(it)), stopped()).left_future()
+                let incoming = secured.map(|(it, _)| io::Result::Ok(Gathered::new(it)));
+                grpc.serve_with_incoming_shutdown(incoming, stopped()).left_future()
             }
             None => {
-                let incoming = TcpIncoming::from(self.grpc).with_nodelay(Some(true));
+                let incoming = TcpIncoming::from(self.grpc).with_nodelay(Some(true)).map(|it| it.map(Gathered::new));
                 grpc.serve_with_incoming_shutdown(incoming, stopped()).right_future()
             }
         };

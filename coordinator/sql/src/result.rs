@@ -86,26 +86,47 @@ pub fn present(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns.collect::<Result<_, _>>()?, &rows)?)
 }
 
-/// Arrow's cast calls `memcpy` for each value, which for short text is most of the work of sending it.
+/// Arrow's cast calls `memcpy` for each value, which for short text is most of the work of sending it. This copies a
+/// fixed number of bytes, and lets the next value overwrite what was too much.
 fn without_views(text: &StringViewArray) -> Result<ArrayRef, ArrowError> {
+    const SHORT: usize = 64;
     let lengths = text.views().iter().map(|view| *view as u32 as usize);
     let most = lengths.sum::<usize>();
     if i32::try_from(most).is_err() {
         return Err(ArrowError::OffsetOverflowError(most));
     }
-    let (mut bytes, mut offsets) = (Vec::with_capacity(most + size_of::<u128>()), vec![0; text.len() + 1]);
+    let (mut bytes, mut offsets, mut at) = (vec![0; most + SHORT], vec![0; text.len() + 1], 0);
+    let (buffers, nulls) = (text.data_buffers(), text.nulls());
     for ((row, &view), end) in text.views().iter().enumerate().zip(&mut offsets[1..]) {
-        let (start, ByteView { length, buffer_index, offset, .. }) = (bytes.len(), ByteView::from(view));
-        match length {
-            _ if text.is_null(row) => (),
-            ..=MAX_INLINE_VIEW_LEN => {
-                bytes.extend_from_slice(&(view >> u32::BITS).to_le_bytes());
-                bytes.truncate(start + length as usize);
+        if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
+            let ByteView { length, buffer_index, offset, .. } = ByteView::from(view);
+            let (room, length) = (&mut bytes[at..], length as usize);
+            if length <= MAX_INLINE_VIEW_LEN as usize {
+                room[..size_of::<u128>()].copy_from_slice(&(view >> u32::BITS).to_le_bytes());
+            } else {
+                let stored = &buffers[buffer_index as usize][offset as usize..];
+                match stored.first_chunk::<SHORT>().zip(room.first_chunk_mut()) {
+                    Some((chunk, room)) if length <= SHORT => *room = *chunk,
+                    _ => room[..length].copy_from_slice(&stored[..length]),
+                }
             }
-            _ => bytes
-                .extend_from_slice(&text.data_buffers()[buffer_index as usize][offset as usize..][..length as usize]),
+            at += length;
         }
-        *end = bytes.len() as i32;
+        *end = at as i32;
     }
+    bytes.truncate(at);
     Ok(Arc::new(StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), text.nulls().cloned())?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_of_every_length_is_copied_whole() {
+        let text = |length: usize| (length % 7 != 3).then(|| "é".repeat(length / 2) + &"x".repeat(length % 2));
+        let values = || (0..140).chain((0..140).rev()).map(text);
+        let plain = without_views(&values().collect()).unwrap();
+        assert_eq!(plain.as_string::<i32>(), &values().collect::<StringArray>());
+    }
 }
