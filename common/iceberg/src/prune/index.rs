@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::columns::{Column, ColumnsBuilder};
 use super::evaluate::{Bound, Domain};
 use super::project::partition_column;
-use super::stats::trusted_bounds;
-use super::{ColumnStats, IndexedFile, Predicate};
+use super::stats::{trusted_bounds, whole_bounds};
+use super::{ColumnStats, IndexedFile, Op, Predicate};
 use crate::geometry::BoundingBox;
 use crate::manifest::{Identities, for_each_bare_entry};
 use crate::{Datum, FileContent, FileFormat, ManifestFile, PartitionSpec, PrimitiveType, Result, Schema};
@@ -90,11 +90,37 @@ impl ManifestIndex {
         let projected = predicate.project(schema, spec);
         let by_partition = Bound::new(&projected, &|id| partition_column(schema, spec, id));
         let by_metrics = self.metrics_filter(predicate, schema, |_| true);
-        let may_match = |(position, file): &(usize, &IndexedFile)| {
-            by_partition.may_match(&|(field, primitive)| partition_domain(file.partition.get(*field), primitive))
-                && by_metrics(*position)
+        let mut positions: Vec<usize> = (0..self.files.len()).collect();
+        self.drop_by_whole_numbers(predicate, schema, &mut positions);
+        positions.retain(|&position| {
+            let partition = &self.files[position].partition;
+            by_partition.may_match(&|(field, primitive)| partition_domain(partition.get(*field), primitive))
+                && by_metrics(position)
+        });
+        positions
+    }
+
+    /// A quick first pass for the commonest filter, a key or a time that is compared with a constant.
+    fn drop_by_whole_numbers(&self, predicate: &Predicate, schema: &Schema, positions: &mut Vec<usize>) {
+        let (field_id, op, value) = match predicate {
+            Predicate::And(parts) => {
+                return parts.iter().for_each(|part| self.drop_by_whole_numbers(part, schema, positions));
+            }
+            Predicate::Compare { field_id, op, value: Datum::Long(value) } => (field_id, op, *value),
+            Predicate::Compare { field_id, op, value: Datum::Int(value) } => (field_id, op, i64::from(*value)),
+            _ => return,
         };
-        self.files.iter().enumerate().filter(may_match).map(|(position, _)| position).collect()
+        let (least, most) = match op {
+            Op::Eq => (value, value),
+            Op::Lt | Op::LtEq => (i64::MIN, value),
+            Op::Gt | Op::GtEq => (value, i64::MAX),
+            Op::NotEq => return,
+        };
+        let Some(IndexedColumn { column, primitive, .. }) = self.column(schema, *field_id) else { return };
+        positions.retain(|&position| {
+            let bounds = whole_bounds(column.lower.get(position), column.upper.get(position), primitive);
+            bounds.is_none_or(|(lower, upper)| (lower <= most) & (least <= upper))
+        });
     }
 
     /// Tells whether the file at a position may hold a matching row, by the metrics of the fields that are `relevant`.

@@ -28,17 +28,29 @@ pub(super) fn trusted_bounds(
     upper: Option<&[u8]>,
     primitive: &PrimitiveType,
 ) -> (Option<Datum>, Option<Datum>) {
-    use PrimitiveType as P;
-    // Most filters are on keys and times, and are tried on every file of a table.
-    let long = |bytes: Option<&[u8]>| Some(i64::from_le_bytes(bytes?.try_into().ok()?));
-    let int = |bytes: Option<&[u8]>| Some(i32::from_le_bytes(bytes?.try_into().ok()?));
-    match (primitive, long(lower).zip(long(upper)), int(lower).zip(int(upper))) {
-        (P::Long | P::Timestamp | P::Timestamptz, Some((a, b)), _) if a <= b => {
-            (Some(Datum::Long(a)), Some(Datum::Long(b)))
+    match (whole_bounds(lower, upper, primitive), primitive) {
+        (Some((a, b)), PrimitiveType::Int | PrimitiveType::Date) => {
+            (Some(Datum::Int(a as i32)), Some(Datum::Int(b as i32)))
         }
-        (P::Int | P::Date, _, Some((a, b))) if a <= b => (Some(Datum::Int(a)), Some(Datum::Int(b))),
-        _ => any_trusted_bounds(lower, upper, primitive),
+        (Some((a, b)), _) => (Some(Datum::Long(a)), Some(Datum::Long(b))),
+        (None, _) => any_trusted_bounds(lower, upper, primitive),
     }
+}
+
+/// Those of keys and times, in their usual form. Most filters are on these, and are tried on every file of a table.
+#[inline(always)]
+pub(super) fn whole_bounds(
+    lower: Option<&[u8]>,
+    upper: Option<&[u8]>,
+    primitive: &PrimitiveType,
+) -> Option<(i64, i64)> {
+    use PrimitiveType as P;
+    let whole = |bytes: &[u8]| match primitive {
+        P::Long | P::Timestamp | P::Timestamptz => Some(i64::from_le_bytes(bytes.try_into().ok()?)),
+        P::Int | P::Date => Some(i32::from_le_bytes(bytes.try_into().ok()?).into()),
+        _ => None,
+    };
+    whole(lower?).zip(whole(upper?)).filter(|(lower, upper)| lower <= upper)
 }
 
 fn any_trusted_bounds(
