@@ -1,7 +1,9 @@
 """TPC-H on workers of one thread: two beside `calve serve` and beside Trino, and how more of them share the work."""
 
 import re
+import statistics
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,7 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from bench import suites
+from bench import planning, suites
 from bench.report import Figure, mebibytes, print_table
 from bench.setting import Setting, WrongAnswerError
 from harness import calve, rest, services, trino
@@ -49,7 +51,7 @@ def measure_beside_trino(setting: Setting) -> list[Figure]:
 def measure_scaling(setting: Setting) -> list[Figure]:
     """Every scan goes to all workers, as it would on a large table. This has no bar."""
     counts = sorted({min(2**n, setting.workers) for n in range(setting.workers.bit_length() + 1)})
-    summary, shares = [], []
+    summary, shares, plans = [], [], []
     with _loaded(setting) as (race, locations):
         for count in counts:
             # With more workers than threads, times say little.
@@ -66,6 +68,7 @@ def measure_scaling(setting: Setting) -> list[Figure]:
                     [(now - then) / (1 + runs) for now, then in zip(_usage(server), earlier, strict=True)]
                     for server, earlier in zip(servers, before, strict=True)
                 )
+                plans.append([str(count), *_plan_all_files(setting, servers[0], engine)])
             cpu, scanned, shuffled = zip(*workers, strict=True)
             cold, warm = sum(race.cold(str(count))), sum(race.warm(str(count)))
             seconds = [cold, warm, sum(race.warm("1")) / warm, sum(cpu), coordinator[0]]
@@ -81,7 +84,22 @@ def measure_scaling(setting: Setting) -> list[Figure]:
         summary,
     )
     print_table("How they share it", ["Workers", "Of", "Most / an equal share", "Each worker's, in %"], shares)
+    title = f"The coordinator plans a scan of all {setting.files:,} files, whose manifests it has read"
+    print_table(title, ["Workers", "µs a file", "More peak memory, bytes a file"], plans)
     return []
+
+
+def _plan_all_files(setting: Setting, coordinator: calve.Server, engine: suites.Engine) -> list[str]:
+    table = planning.many_files(setting.kept, setting.files)
+    rest.register(coordinator, {"many": table.location})
+    engine(f"SELECT id FROM many WHERE id = {next(table.ids())}")
+    before, seconds = coordinator.peak_memory(), []
+    for _ in range(setting.runs):
+        start = time.perf_counter()
+        engine("EXPLAIN SELECT sum(id) FROM many")
+        seconds.append(time.perf_counter() - start)
+    more = coordinator.peak_memory() - before
+    return [f"{1e6 * statistics.median(seconds) / setting.files:.2f}", f"{more / setting.files:.0f}"]
 
 
 def _usage(server: calve.Server) -> list[float]:
