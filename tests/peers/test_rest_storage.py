@@ -1,9 +1,12 @@
 """Clients that have no keys of their own, on a real S3 server with STS."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pyarrow as pa
 import pytest
 import requests
 from pyarrow.fs import FileSelector, S3FileSystem
+from pyiceberg.utils.concurrent import ExecutorFactory
 
 import harness.duck
 from harness import calve, rest
@@ -127,6 +130,10 @@ def test_pyiceberg_creates_and_reads_without_keys(guarded_cluster, db, way, monk
     properties |= {"s3.access-key-id": "unknown", "s3.secret-access-key": "unknown"}
     if way == "remote-signing":
         properties["py-io-impl"] = "pyiceberg.io.fsspec.FsspecFileIO"
+        # Each of PyIceberg's threads takes the signer off their shared client for a moment, and another's request
+        # may then go out unsigned.
+        one_thread = ThreadPoolExecutor(1)
+        monkeypatch.setattr(ExecutorFactory, "get_or_create", lambda: one_thread)
     catalog, rows = rest.pyiceberg(guarded_cluster.coordinator, db.database, **properties), pa.table({"n": [1]})
     with catalog.create_table_transaction("public.own", rows.schema) as creating:
         creating.append(rows)
