@@ -235,7 +235,7 @@ impl Doors {
         let sts = Sts { role_arn: self.sts_role_arn, endpoint: self.sts_endpoint };
         let rest = rest_catalog(engine.clone(), authenticator.clone(), sts);
         let stop = self.drain.listen()?;
-        let (asked, measured, checked) = (stop.asked.clone(), engine.clone(), catalog.clone());
+        let (asked, measured, checked, cached) = (stop.asked.clone(), engine.clone(), catalog.clone(), catalog.clone());
         let monitor = Monitor {
             store: catalog.store().clone(),
             storage: Box::new(move || {
@@ -244,6 +244,7 @@ impl Doors {
             }),
             metrics: Box::new(move || {
                 measured.workers().inspect(|workers| metrics::gauge!("calve_workers").set(workers.count() as f64));
+                metrics::gauge!("calve_metadata_cached_bytes", "cache" => "tables").set(cached.cached_memory() as f64);
                 metrics.render(measured.runtime())
             }),
             stopping: asked.clone(),

@@ -37,7 +37,7 @@ const COUNTERS: [(&str, &str); 9] = [
     ("calve_etcd_failures_total", "Calls that an etcd member failed or did not answer."),
 ];
 
-const GAUGES: [(&str, &str); 11] = [
+const GAUGES: [(&str, &str); 12] = [
     ("calve_statements_running", "Plans that hold a slot, by lane."),
     ("calve_statements_queued", "Plans that wait for a slot, by lane."),
     ("calve_jobs_running", "Jobs that this process runs."),
@@ -46,6 +46,7 @@ const GAUGES: [(&str, &str); 11] = [
     ("calve_memory_reserved_bytes", "Memory that operators hold."),
     ("calve_memory_cached_bytes", "Memory of the columns that are kept decoded."),
     ("calve_memory_limit_bytes", "Memory that they may hold."),
+    ("calve_metadata_cached_bytes", "Estimated memory of the caches outside that limit, by cache."),
     ("calve_tasks", "Asynchronous tasks that are alive."),
     ("process_resident_memory_bytes", "Resident memory."),
     ("process_open_fds", "Open file descriptors."),
@@ -147,6 +148,7 @@ impl Metrics {
     pub(crate) fn render(&self, runtime: &Runtime) -> String {
         gauge!("calve_memory_reserved_bytes").set(runtime.reserved_memory() as f64);
         gauge!("calve_memory_cached_bytes").set(runtime.cached_memory() as f64);
+        gauge!("calve_metadata_cached_bytes", "cache" => "footers").set(runtime.cached_footers() as f64);
         gauge!("calve_memory_limit_bytes").set(runtime.limits().memory_limit as f64);
         gauge!("calve_tasks").set(self.runtimes.iter().map(|it| it.metrics().num_alive_tasks()).sum::<usize>() as f64);
         if let Ok(own) = sysinfo::get_current_pid() {

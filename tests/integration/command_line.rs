@@ -45,7 +45,8 @@ fn exit_codes_are_the_same_through_a_server() {
 
 #[test]
 fn wrong_usage_exits_2_and_makes_nothing() {
-    let cases: [(&[&str], &str); 6] = [
+    let cases: [(&[&str], &str); 7] = [
+        (&["sql", "--cache-dir", "cache", "--cache-size", "0", "SELECT 1"], "above zero"),
         (&["no-such-command"], "no-such-command"),
         (&["sql", "--no-such-flag", "SELECT 1"], "--no-such-flag"),
         (&["sql", "--format", "yaml", "SELECT 1"], "yaml"),

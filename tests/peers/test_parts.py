@@ -83,6 +83,19 @@ def test_few_bytes_are_read_and_row_groups_are_skipped(wide):
     assert db.rows("SELECT count(*) FROM t WHERE TRY_CAST(v:a.n AS DECIMAL(3,0)) IS NULL") == [(ROWS - 1000,)]
 
 
+def test_a_filter_on_a_part_drops_rows_in_the_scan_of_many_files(db):
+    """Later files are those for which the scan has learnt that the filter pays."""
+    db.query("""
+        CREATE TABLE t PARTITION BY (part) AS
+        SELECT value % 8 AS part, value AS id, {'n': (value * 7919) % 1000, 'k': 'k'} AS s FROM range(40000)
+    """)
+    sql = "SELECT id FROM t WHERE t.s.n IN (1, 2, 3, 4) ORDER BY id"
+    expected = [(n,) for n in range(40000) if n * 7919 % 1000 in (1, 2, 3, 4)]
+    scan = plan_of(db, sql, analyze=True).splitlines()[-1]
+    assert re.search(rf"output_rows={len(expected)}\b", scan), scan
+    assert db.rows(sql) == expected
+
+
 def size_of(plan):
     [(number, unit)] = re.findall(r"bytes_read=([\d.]+) ?([KM]?)", plan)
     return float(number) * {"": 1, "K": 1e3, "M": 1e6}[unit]

@@ -94,6 +94,11 @@ impl Runtime {
         self.columns.bytes()
     }
 
+    /// The bytes of the Parquet footers that are kept.
+    pub fn cached_footers(&self) -> u64 {
+        self.footers.bytes()
+    }
+
     pub(crate) fn spill_dir(&self) -> PathBuf {
         self.limits.spill_dir.clone().unwrap_or_else(std::env::temp_dir)
     }

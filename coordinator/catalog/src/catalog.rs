@@ -120,6 +120,11 @@ impl Catalog {
         self.files.storage()
     }
 
+    /// An estimate of the memory that the caches of metadata files and manifests take.
+    pub fn cached_memory(&self) -> u64 {
+        self.files.cached_bytes()
+    }
+
     /// As it was spelled at first use, which is how every table's location starts.
     pub fn warehouse(&self) -> &str {
         &self.warehouse

@@ -111,6 +111,12 @@ impl Files {
         &self.storage
     }
 
+    /// As the caches weigh their entries.
+    pub(crate) fn cached_bytes(&self) -> u64 {
+        let Self { metadata, views, lists, indexes, .. } = self;
+        metadata.weighted_size() + views.weighted_size() + lists.weighted_size() + indexes.weighted_size()
+    }
+
     pub(crate) async fn read(&self, what: &'static str, location: &str) -> Result<Bytes> {
         self.storage.read(location).await.map_err(|error| match error {
             calve_storage::Error::NotFound { location } => Error::MissingFile { what, location },

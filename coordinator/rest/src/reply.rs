@@ -117,14 +117,16 @@ impl TableReply {
         let mut response = if call.parts.method == "GET" && call.header("if-none-match").any(is_known) {
             StatusCode::NOT_MODIFIED.into_response()
         } else {
+            let rendered = &call.rest.rendered.0;
             let render = async {
+                metrics::gauge!("calve_metadata_cached_bytes", "cache" => "rest").set(rendered.weighted_size() as f64);
                 tokio::task::spawn_blocking({
                     let form = form.clone();
                     move || form.render(&metadata)
                 })
                 .await?
             };
-            let start = call.rest.rendered.0.try_get_with_by_ref(&form, render).await.map_err(Arc::unwrap_or_clone)?;
+            let start = rendered.try_get_with_by_ref(&form, render).await.map_err(Arc::unwrap_or_clone)?;
             let end: String = more.iter().map(|(name, value)| format!(",{}:{value}", json!(name))).collect();
             json_response(StatusCode::OK, [&start, end.as_bytes(), b"}"].concat())
         };

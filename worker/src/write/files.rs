@@ -46,6 +46,10 @@ pub(super) struct Files {
     counts: [Count; 3],
 }
 
+pub(super) fn most_open(layout: &Layout, memory: usize) -> usize {
+    (memory / (layout.most_file_columns() * COLUMN_COST)).clamp(1, MOST_OPEN)
+}
+
 impl Files {
     pub(super) fn new(
         layout: Arc<Layout>,
@@ -61,7 +65,7 @@ impl Files {
             storage: runtime.storage().clone(),
             is_parallel,
             target_size: properties::target_file_size(&layout.properties).map_err(external)?,
-            most_open: (most_memory / (layout.most_file_columns() * COLUMN_COST)).clamp(1, MOST_OPEN),
+            most_open: most_open(&layout, most_memory),
             most_memory,
             memory: MemoryConsumer::new("table writer").register(context.memory_pool()),
             open: HashMap::new(),

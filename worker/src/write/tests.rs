@@ -148,3 +148,14 @@ async fn more_partitions_than_open_files_or_memory_get_one_file_each() {
     assert_eq!((per_partition.len(), files.len()), (300, 300));
     assert!(read(&files).into_iter().eq(0..600_000));
 }
+
+#[test]
+fn fewer_files_are_open_at_once_when_variants_may_be_shredded_into_many_columns() {
+    let open = |shreds: &str| {
+        let schema = Schema::new(0, vec![Field::new(1, "v", PrimitiveType::Variant, false)]);
+        let properties = [("write.parquet.shred-variants".to_owned(), shreds.to_owned())].into();
+        let (spec, order) = (PartitionSpec::unpartitioned(), SortOrder::unsorted());
+        super::files::most_open(&Layout::new(schema, spec, order, "/t".into(), properties).unwrap(), 128 << 20)
+    };
+    assert_eq!((open("false"), open("true")), (32, 1));
+}

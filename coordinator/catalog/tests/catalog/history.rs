@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arrow::array::Int32Array;
 use calve_catalog::{CatalogOptions, Commit, CreateMode, Error, TableDefinition, Token};
-use calve_iceberg::{Predicate, RefKind, Sketch, SnapshotRef, TableUpdate};
+use calve_iceberg::{Field, Predicate, PrimitiveType, RefKind, Schema, Sketch, SnapshotRef, TableUpdate};
 
 use crate::fixture::*;
 
@@ -77,6 +77,29 @@ async fn thinning_keeps_pins_and_tags_and_all_rows() {
     assert_eq!(metadata.snapshot_log().iter().map(|entry| entry.snapshot_id).collect::<Vec<_>>(), ids[9..]);
     assert_eq!(f.files("t").await.len(), 13);
     assert!(matches!(f.other.set_pin(&admin(), &table, "late", Some(ids[3])).await, Err(Error::NoSnapshot { .. })));
+}
+
+#[tokio::test]
+async fn of_two_analyses_at_once_the_second_conflicts_and_then_keeps_the_first_one_s_sketch() {
+    let f = Fixture::new().await;
+    let fields = [(1, "a"), (2, "b")].map(|(id, name)| Field::new(id, name, PrimitiveType::Int, false));
+    let two_columns = TableDefinition { schema: Schema::new(0, fields.into()), ..definition() };
+    commit(&f.catalog, append(&f.create_as("t", two_columns, CreateMode::Create).await, "file")).await.unwrap();
+    let analysis = async |field_id: i32| {
+        let (table, mut sketch) = (f.table("t").await.unwrap(), Sketch::new().unwrap());
+        sketch.add(&Int32Array::from_iter_values(0..10 * field_id)).unwrap();
+        let (head, sketches) = (table.metadata.current_snapshot().unwrap(), [(field_id, sketch.to_bytes().unwrap())]);
+        let change = f.catalog.write_statistics(&table, head.snapshot_id, head, &sketches).await.unwrap();
+        Commit::new(Token::random(), vec![change])
+    };
+    let (first, second) = (analysis(1).await, analysis(2).await);
+    commit(&f.other, first).await.unwrap();
+    assert!(commit(&f.catalog, second).await.unwrap_err().is_conflict());
+    commit(&f.catalog, analysis(2).await).await.unwrap();
+
+    let metadata = f.table("t").await.unwrap().metadata;
+    let counts = metadata.distinct_counts(metadata.current_snapshot().unwrap().snapshot_id);
+    assert_eq!((counts[&1].values, counts[&2].values), (10, 20));
 }
 
 #[tokio::test]

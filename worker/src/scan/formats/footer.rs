@@ -52,6 +52,11 @@ impl Footers {
         Self(Cache::builder().max_capacity(bytes as u64).eviction_policy(EvictionPolicy::lru()).weigher(weight).build())
     }
 
+    pub(crate) fn bytes(&self) -> u64 {
+        self.0.run_pending_tasks();
+        self.0.weighted_size()
+    }
+
     /// Two tasks may both fetch a footer. Waiting for the other's fetch could hang, since its stream may be paused.
     pub(in crate::scan) async fn get(
         &self,
