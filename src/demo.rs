@@ -104,6 +104,7 @@ pub(crate) async fn run(args: Args, io: Handle) -> Result<()> {
             note(message);
         }
     }
+    connection.close().await;
     suggest(&args.embedded.warehouse, &schema.schema);
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use calve_identity::{Authenticator, Oidc, Options};
 use calve_server::{Listeners, Monitor, rest_catalog, serve_parts};
-use calve_sql::{Engine, Limits};
+use calve_sql::{Engine, Limits, Schedule};
 use calve_storage::Sts;
 use calve_store::Store;
 use calve_tasks::Jobs;
@@ -112,6 +112,8 @@ pub(crate) struct Doors {
     #[command(flatten)]
     admission: Admission,
     #[command(flatten)]
+    upkeep: Upkeep,
+    #[command(flatten)]
     drain: Drain,
     #[command(flatten)]
     pub(crate) telemetry: Telemetry,
@@ -135,13 +137,30 @@ struct Admission {
     statement_timeout: Option<u32>,
 }
 
+#[derive(Args)]
+struct Upkeep {
+    /// Leave compaction, expiry and clean-up to other servers, or to statements
+    #[arg(long, env = "CALVE_NO_UPKEEP", value_parser = BoolishValueParser::new())]
+    no_upkeep: bool,
+    /// How long a table is left alone after a write [default: 30s]
+    #[arg(long, env = "CALVE_UPKEEP_DELAY", value_name = "TIME", value_parser = parse_pause)]
+    upkeep_delay: Option<Duration>,
+    /// From what age a file that no snapshot names is deleted; longer than any write of another engine [default: 3d]
+    #[arg(long, env = "CALVE_ORPHAN_AGE", value_name = "TIME", value_parser = parse_pause)]
+    orphan_age: Option<Duration>,
+}
+
+fn parse_pause(text: &str) -> Result<Duration, &'static str> {
+    Some(calve_sql::parse_duration(text)?).filter(|it| it.as_millis() >= 100).ok_or("give at least 100ms")
+}
+
 pub(crate) async fn serve(args: ServeArgs, io: Handle) -> Result<()> {
-    let open = args.embedded.open_with(&io, args.doors.admission.limits());
+    let open = args.embedded.open_with(&io, args.doors.limits());
     args.doors.serve(open, &io).await
 }
 
 pub(crate) async fn coordinator(args: CoordinatorArgs, io: Handle) -> Result<()> {
-    let limits = args.doors.admission.limits();
+    let limits = args.doors.limits();
     let open = async {
         let runtime = args.resources.runtime(&io)?;
         let (store, _) = args.cluster.join(&runtime, &io).await?;
@@ -251,6 +270,9 @@ impl Doors {
         };
         let jobs = Jobs::start(engine.clone(), io.clone()).await?;
         let grpc = calve_server::services(engine.clone(), jobs.clone(), authenticator).await?;
+        if engine.schedule().is_automatic {
+            tokio::spawn(asked.clone().run_until_cancelled_owned(calve_tasks::look_after_tables(engine.clone())));
+        }
         announce(&listeners);
         let serving = async {
             let leave = asked.cancelled().map(|()| jobs.start_leaving());
@@ -262,18 +284,24 @@ impl Doors {
         stop.run(serving).await?;
         jobs.hand_over();
         // A store that does not answer must not keep the process from ending.
-        let _ = tokio::time::timeout(Duration::from_secs(3), jobs.idle()).await;
+        let _ = tokio::time::timeout(Duration::from_secs(3), jobs.idle().then(|()| catalog.close())).await;
         Ok(())
     }
 }
 
-impl Admission {
+impl Doors {
     fn limits(&self) -> Limits {
+        let (Self { admission, upkeep, .. }, usual) = (self, Schedule::default());
         Limits {
-            max_queries: self.max_queries.into(),
-            max_bulk: self.max_bulk.into(),
-            max_queued: self.max_queued.into(),
-            statement_timeout: self
+            max_queries: admission.max_queries.into(),
+            max_bulk: admission.max_bulk.into(),
+            max_queued: admission.max_queued.into(),
+            upkeep: Schedule {
+                is_automatic: !upkeep.no_upkeep,
+                delay: upkeep.upkeep_delay.unwrap_or(usual.delay),
+                orphan_age: upkeep.orphan_age.unwrap_or(usual.orphan_age),
+            },
+            statement_timeout: admission
                 .statement_timeout
                 .filter(|&seconds| seconds > 0)
                 .map(|it| Duration::from_secs(it.into())),

@@ -25,7 +25,7 @@ use crate::error::{Error, Result};
 const SECONDS: [f64; 12] = [0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 10.0, 60.0, 600.0, 3600.0];
 
 /// These start at zero, so that a rate can be taken of the first increase.
-const COUNTERS: [(&str, &str); 9] = [
+const COUNTERS: [(&str, &str); 12] = [
     ("calve_scan_bytes_total", "Bytes read from data and source files."),
     ("calve_scan_task_bytes_total", "Bytes of the files, or parts of them, that scans here were given."),
     ("calve_disk_cache_bytes_total", "Bytes of remote files that were read from the disk cache instead."),
@@ -34,6 +34,9 @@ const COUNTERS: [(&str, &str); 9] = [
     ("calve_join_spilled_bytes_total", "Bytes that joins wrote to disk."),
     ("calve_statement_retries_total", "Plans that were run again after a worker was lost."),
     ("calve_statements_refused_total", "Statements and jobs that were refused as busy."),
+    ("calve_upkeep_written_bytes_total", "Bytes that upkeep has committed in place of others."),
+    ("calve_upkeep_deleted_bytes_total", "Bytes that upkeep has deleted from storage."),
+    ("calve_upkeep_failures_total", "Runs of upkeep that failed."),
     ("calve_etcd_failures_total", "Calls that an etcd member failed or did not answer."),
 ];
 

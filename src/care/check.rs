@@ -73,6 +73,7 @@ pub(crate) async fn check(args: CheckArgs, io: Handle) -> Result<()> {
         };
         catalog.walk_files(&table, visit).await;
     }
+    catalog.close().await;
     let summary = format!("checked {files} files of {} tables and views", paths.len());
     if faults > 0 {
         return Err(Error::Faults { summary, faults });

@@ -66,6 +66,7 @@ impl Client {
     pub(super) async fn close(self) {
         if let Self::Embedded(jobs) = self {
             jobs.idle().await;
+            jobs.catalog().close().await;
         }
     }
 }

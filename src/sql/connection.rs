@@ -85,7 +85,7 @@ impl Connection {
         let closed = match self {
             Self::Embedded(engine, mut session) => {
                 let closed = engine.close(&mut session).await;
-                engine.catalog().flush_history().await;
+                engine.catalog().close().await;
                 closed.map_err(Error::from)
             }
             Self::Remote { mut client, is_own: true, .. } => {

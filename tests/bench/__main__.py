@@ -16,12 +16,15 @@ from bench import (
     catalog,
     changes,
     chart,
+    clean_up,
     cluster,
     commits,
+    compaction,
     deletes,
     fetching,
     limits,
     loading,
+    lookup,
     planning,
     queries,
     remote,
@@ -49,8 +52,17 @@ SPEED: dict[str, Part] = {
     "s3": remote.measure,
     "scaling": cluster.measure_scaling,
 }
+UPKEEP: dict[str, Part] = {
+    "aged": compaction.measure_aged,
+    "compaction-beside": compaction.measure_beside_queries,
+    "lookup": lookup.measure,
+    "clean-up": clean_up.measure,
+    # Spark's Java process stays until ours ends.
+    "compaction": compaction.measure,
+}
 PARTS: dict[str, Part] = {
     **SPEED,
+    **UPKEEP,
     "memory": loading.measure_memory,
     "deletes": deletes.measure,
     "changes": changes.measure,
@@ -60,6 +72,7 @@ PARTS: dict[str, Part] = {
 }
 GROUPS = {
     "speed": list(SPEED),
+    "upkeep": list(UPKEEP),
     "quick": [name for name in SPEED if name not in ("tpch-large", "trino", "planning-large")],
 }
 

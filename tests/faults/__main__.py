@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from faults.run import Plan, run
+from harness import spark
 
 
 def main() -> int:
@@ -20,7 +21,8 @@ def main() -> int:
 
     folder = Path(tempfile.mkdtemp(prefix="calve-faults-"))
     print(f"Logs are in {folder}", file=sys.stderr)
-    report = run(Plan(options.seed, options.faults, options.seconds), folder)
+    with spark.session(folder / "spark") as session:
+        report = run(Plan(options.seed, options.faults, options.seconds), folder, session)
     print(report)
     if not report.problems and not options.keep:
         shutil.rmtree(folder)

@@ -1,6 +1,6 @@
 """A cluster in which each Calve process reaches etcd, the object store and the workers through proxies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +13,21 @@ from faults.tcp_proxy import TcpProxy
 from harness import calve, services
 from harness.process import Command
 
+COORDINATOR = ["coordinator", "--warehouse", f"s3://{services.S3.bucket}/warehouse"]
+
 
 class Calve(Node):
     """A coordinator or a worker. `stack` ends it and its proxies."""
 
-    def __init__(self, stack: ExitStack, log: Path, role: Command, store: etcd.Etcd, s3: services.S3) -> None:
+    def __init__(
+        self,
+        stack: ExitStack,
+        log: Path,
+        role: Command,
+        store: etcd.Etcd,
+        s3: services.S3,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
         grpc, http = (stack.enter_context(reserved_address()) for _ in range(2))
         self.url, self.http = f"grpc://{grpc}", f"http://{http}"
         self.to_etcd = stack.enter_context(closing(EtcdProxy(store)))
@@ -29,7 +39,8 @@ class Calve(Node):
             inbound = stack.enter_context(closing(TcpProxy(grpc)))
             self.gates["its callers"] = inbound.gate
             command += ["--advertise", inbound.address]
-        super().__init__(log, command, "calve: listening on grpc", services.S3(f"http://{self.to_s3.address}").env)
+        env = services.S3(f"http://{self.to_s3.address}").env | dict(env or {})
+        super().__init__(log, command, "calve: listening on grpc", env)
         stack.callback(self.close)
 
 
@@ -51,16 +62,15 @@ class Cluster:
 
 
 @contextmanager
-def start(folder: Path, workers: int = 2) -> Iterator[Cluster]:
+def start(folder: Path, workers: int = 2, env: Mapping[str, str] | None = None) -> Iterator[Cluster]:
     """Runs three members of etcd, an S3 server, two coordinators and workers. Their logs are in `folder`."""
     with ExitStack() as stack:
         s3 = stack.enter_context(services.s3(folder))
         store = stack.enter_context(etcd.start(folder))
-        coordinator = ["coordinator", "--warehouse", f"s3://{s3.bucket}/warehouse"]
         cluster = Cluster(
             store,
             s3,
-            [Calve(stack, folder / f"coordinator-{n}.log", coordinator, store, s3) for n in range(2)],
+            [Calve(stack, folder / f"coordinator-{n}.log", COORDINATOR, store, s3, env) for n in range(2)],
             [Calve(stack, folder / f"worker-{n}.log", ["worker"], store, s3) for n in range(workers)],
         )
         for node in cluster.nodes:

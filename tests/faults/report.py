@@ -19,6 +19,9 @@ class Report:
     seconds: float = 0
     reads: int = 0
     snapshots: int = 0
+    keepsakes: int = 0
+    # The files replaced, snapshots expired and files deleted, as far as the tables' logs go back.
+    upkeep: tuple[int, ...] = (0, 0, 0)
 
     def __str__(self) -> str:
         inside = sum(fault.is_inside_commit for fault in self.faults)
@@ -28,7 +31,9 @@ class Report:
         lines += ["", *outcomes(self.history), ""]
         failures = {write.failure.code: write for write in self.history.writes() if write.failure}
         lines += [f"Not reported as an outage: {it}" for code, it in failures.items() if code not in _CODES_OF_OUTAGES]
+        lines += ["Upkeep replaced at least {} files, expired {} snapshots and deleted {} files".format(*self.upkeep)]
         lines += [f"Checked {self.reads} queries among the faults, and {self.snapshots} snapshots afterwards"]
+        lines += [f"Checked {self.keepsakes} tags and clones, also with DuckDB and Spark"]
         return "\n".join([*lines, *verdict(self.problems)])
 
 

@@ -5,13 +5,15 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from faults import audit, injections
+from pyspark.sql import SparkSession
+
+from faults import audit, injections, upkeep
 from faults import cluster as clusters
 from faults.history import Failure, History, Kind, Outcome
 from faults.nemesis import Nemesis
-from faults.recovery import client_of, create_tables, wait_for_workers, write_until_acknowledged
+from faults.recovery import client_of, create_tables, rows, wait_for_workers, write_until_acknowledged
 from faults.report import Report
-from faults.workload import Workload
+from faults.workload import KEEP_NOTHING, Workload
 from harness.waiting import until
 
 _STORM_SECONDS = 25
@@ -19,6 +21,9 @@ _STORM_SECONDS = 25
 _QUOTA = 2
 _LEAST_INSIDE_COMMITS = 3
 _MOST_EXTRA_STORMS = 10
+_UPKEEP = (
+    "SELECT sum(files_replaced), sum(snapshots_expired), sum(files_deleted) FROM information_schema.upkeep_history"
+)
 
 
 @dataclass(frozen=True)
@@ -31,16 +36,17 @@ class Plan:
     workers: int = 3
 
 
-def run(plan: Plan, folder: Path) -> Report:
+def run(plan: Plan, folder: Path, spark: SparkSession) -> Report:
     """Leaves the processes' logs in `folder`, with `faults.log` and `writes.log`."""
     report = Report(plan.seed)
     history, problems = report.history, report.problems
     with ExitStack() as stack:
         stack.callback(lambda: (folder / "writes.log").write_text("".join(f"{it}\n" for it in history.writes())))
-        cluster = stack.enter_context(clusters.start(folder, plan.workers))
+        cluster = stack.enter_context(clusters.start(folder, plan.workers, upkeep.AMONG_FAULTS))
         clients = [stack.enter_context(closing(client_of(node, cluster, history))) for node in cluster.coordinators]
         workload = Workload(cluster, history, plan.seed, problems)
         create_tables(clients[0], workload.schemas[0])
+        rows(clients[0], KEEP_NOTHING.format(workload.schemas[0]))
 
         began = time.monotonic()
         with ExitStack() as running:
@@ -57,10 +63,25 @@ def run(plan: Plan, folder: Path) -> Report:
             for client in clients:
                 wait_for_workers(client, len(cluster.workers))
                 write_until_acknowledged(client, Kind.MERGE, workload.schemas[-1])
-            auditor = audit.Auditor(clients[0], history, stack.enter_context(audit.second_reader(folder, cluster.s3)))
+            [report.upkeep] = rows(clients[0], _UPKEEP)
+            rows(clients[0], "ALTER ACCOUNT SET ENABLE_FILE_DELETION = FALSE")
+            # A new coordinator does the rest of upkeep, and none of what these have begun is left to disturb the audit.
+            for node in cluster.coordinators:
+                node.terminate()
+            last = clusters.Calve(
+                stack, folder / "last.log", clusters.COORDINATOR, cluster.etcd, cluster.s3, upkeep.AFTER_WRITES
+            )
+            last.start()
+            client = stack.enter_context(closing(client_of(last, cluster, history)))
+            duck = stack.enter_context(audit.second_reader(folder, cluster.s3))
+            auditor = audit.Auditor(client, history, duck)
             for schema in workload.schemas:
                 problems += auditor.audit(schema)
-            report.snapshots = auditor.snapshots
+            problems += workload.keeper.audit(client, duck, spark, cluster.s3)
+            report.snapshots, report.keepsakes = auditor.snapshots, len(workload.keeper.kept)
+            problems += upkeep.let_all_expire(client, workload.schemas, cluster.s3)
+            for schema in workload.schemas:
+                problems += auditor.audit(schema, every_snapshot=False)
         except (Failure, RuntimeError, TimeoutError) as error:
             problems.append(f"not recovered: {error}")
         problems += cluster.panics()

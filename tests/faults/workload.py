@@ -9,17 +9,19 @@ from faults.client import Client
 from faults.cluster import Calve, Cluster
 from faults.crew import Crew
 from faults.history import Failure, History, Kind, Outcome
+from faults.upkeep import Keeper
 
 # MERGEs need a rival, a transaction is long enough for most to meet a fault, and a job may wait out a lease.
 _WRITERS = [*Kind, Kind.MERGE, Kind.TRANSACTION, Kind.JOB]
 _DEADLINE_SECONDS = 60
 # Reading every snapshot of a table takes time with the square of its commits, so the writers move on to new tables.
 _WRITES_TO_A_SCHEMA = 40
+KEEP_NOTHING = "ALTER SCHEMA {} SET DATA_RETENTION_TIME_IN_DAYS = 0"
 
 
 class Workload:
     def __init__(self, cluster: Cluster, history: History, seed: int, problems: list[str]) -> None:
-        self.schemas, self.reads = ["s0"], 0
+        self.schemas, self.reads, self.keeper = ["s0"], 0, Keeper(history)
         # The kinds of write whose clients are at work.
         self.kinds = list(Kind)
         self._cluster, self._history, self._seed, self._problems = cluster, history, seed, problems
@@ -31,6 +33,7 @@ class Workload:
         for number, kind in enumerate(_WRITERS):
             self._crew.repeat(f"writer {number} ({kind.value})", partial(self._write, self._new_client(), kind))
         self._crew.repeat("the reader", partial(self._read, self._new_client()))
+        self._crew.repeat("the maker of tags and clones", partial(self._keep, self._new_client()))
         self._crew.repeat("the maker of tables", partial(self._move_on, self._new_client()))
 
     def stop(self) -> None:
@@ -64,10 +67,17 @@ class Workload:
                 self._problems.append(f"unreadable: {failure}")
         self._crew.stopping.wait(2)
 
+    def _keep(self, client: Client) -> None:
+        self.keeper.keep(client, self.schemas[-1])
+        self._crew.stopping.wait(4)
+
     def _move_on(self, client: Client) -> None:
         writes = self._history.writes(self.schemas[-1])
         if sum(write.outcome is not Outcome.FAILED for write in writes) >= _WRITES_TO_A_SCHEMA:
             with suppress(Failure):
                 client.create_tables(schema := f"s{len(self.schemas)}")
+                # The others keep their history, so that the audit has every snapshot of those to read.
+                if len(self.schemas) % 2 == 0:
+                    client.rows(KEEP_NOTHING.format(schema))
                 self.schemas.append(schema)
         self._crew.stopping.wait(1)

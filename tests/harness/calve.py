@@ -200,22 +200,26 @@ class Cluster:
     s3: services.S3
     etcd: str
 
-    def second_coordinator(self, log: Path) -> AbstractContextManager[Server]:
-        return _coordinator(self.etcd, self.s3, log, self.coordinator.password)
+    def second_coordinator(self, log: Path, env: Mapping[str, str] | None = None) -> AbstractContextManager[Server]:
+        return _coordinator(self.etcd, self.s3, log, self.coordinator.password, env)
 
 
-def _coordinator(etcd: str, s3: services.S3, log: Path, password: str | None) -> AbstractContextManager[Server]:
-    env = s3.env | ({} if password is None else {"CALVE_ADMIN_PASSWORD": password})
+def _coordinator(
+    etcd: str, s3: services.S3, log: Path, password: str | None, env: Mapping[str, str] | None
+) -> AbstractContextManager[Server]:
+    env = s3.env | ({} if password is None else {"CALVE_ADMIN_PASSWORD": password}) | dict(env or {})
     return server("coordinator", "--etcd", etcd, "--warehouse", f"s3://{s3.bucket}/warehouse", log=log, env=env)
 
 
 @contextmanager
-def cluster(folder: Path, workers: int = 2, password: str | None = None) -> Iterator[Cluster]:
+def cluster(
+    folder: Path, workers: int = 2, password: str | None = None, env: Mapping[str, str] | None = None
+) -> Iterator[Cluster]:
     """Runs etcd, an S3 server that holds the warehouse, a coordinator and workers. Their logs are in `folder`."""
     with ExitStack() as stack:
         etcd = stack.enter_context(services.etcd(folder))
         s3 = stack.enter_context(services.s3(folder))
-        coordinator = stack.enter_context(_coordinator(etcd, s3, folder / "coordinator.log", password))
+        coordinator = stack.enter_context(_coordinator(etcd, s3, folder / "coordinator.log", password, env))
         worker = ("worker", "--threads", "2", "--etcd", etcd)
         logs = [folder / f"worker-{n}.log" for n in range(workers)]
         running = [stack.enter_context(server(*worker, log=log, env=s3.env)) for log in logs]

@@ -27,9 +27,17 @@ def find(program: str) -> str:
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Our environment and `extra`, without the settings that could point a child at the user's own data."""
+    """Our environment and `extra`, without the settings that could point a child at the user's own data.
+
+    A server's tables change by themselves only with `upkeep` among `extra`.
+    """
     own = ("AWS_", "CALVE_", "ETCD_", "MINIO_")
-    return {name: value for name, value in os.environ.items() if not name.startswith(own)} | dict(extra or {})
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(own)}
+    return inherited | {"CALVE_NO_UPKEEP": "true"} | dict(extra or {})
+
+
+def upkeep(delay: str = "30s", orphan_age: str = "3d") -> dict[str, str]:
+    return {"CALVE_NO_UPKEEP": "false", "CALVE_UPKEEP_DELAY": delay, "CALVE_ORPHAN_AGE": orphan_age}
 
 
 def free_ports(count: int) -> list[int]:

@@ -12,6 +12,8 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 
 from harness.process import TOOLS
+from harness.services import S3
+from harness.storage import Storage
 
 
 def iceberg_jar() -> str:
@@ -30,6 +32,9 @@ def session(folder: Path, threads: int = 2, overrides: Mapping[str, str] | None 
         "spark.driver.extraClassPath": iceberg_jar(),
         # A test is too short for the optimizing compiler to pay.
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
+        # Spark comes without a client for S3. See `mirror`.
+        "spark.hadoop.fs.s3.impl": "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme",
+        f"spark.hadoop.fs.viewfs.mounttable.{S3.bucket}.linkFallback": (folder / "mirror" / S3.bucket).as_uri(),
         "spark.local.dir": str(folder / "scratch"),
         "spark.log.level": "ERROR",
         "spark.sql.catalog.default_iceberg": "org.apache.iceberg.spark.SparkCatalog",
@@ -58,3 +63,8 @@ def take_over(spark: SparkSession, metadata: Path) -> str:
     for name, value in {"type": "hadoop", "warehouse": str(folder.parent.parent), "cache-enabled": "false"}.items():
         spark.conf.set(f"spark.sql.catalog.{catalog}.{name}", value)
     return f"{catalog}.`{folder.parent.name}`.`{folder.name}`"
+
+
+def mirror(spark: SparkSession, s3: S3, folder: str) -> None:
+    """Copies a folder of the bucket to where Spark looks for its `s3://` locations."""
+    Storage(s3).copy(folder, Path(str(spark.conf.get("spark.local.dir"))).with_name("mirror"))

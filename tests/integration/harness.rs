@@ -11,7 +11,7 @@ use crate::client::Client;
 
 const READY: &str = "calve: listening on grpc://";
 
-/// `calve ARGS`, without the settings that could point it at the user's own data.
+/// `calve ARGS`, without the settings that could point it at the user's own data. No table changes by itself.
 pub(crate) fn calve(args: &[&str]) -> Command {
     let mut command = Command::new(std::env::var_os("CALVE_BIN").unwrap_or(env!("CARGO_BIN_EXE_calve").into()));
     for (name, _) in env::vars_os() {
@@ -19,7 +19,7 @@ pub(crate) fn calve(args: &[&str]) -> Command {
             command.env_remove(name);
         }
     }
-    command.args(args);
+    command.args(args).env("CALVE_NO_UPKEEP", "true");
     command
 }
 

@@ -22,11 +22,12 @@ from people import new_name
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a restarted server's port is held in Linux's way")
 
 
-def test_faults_lose_and_double_nothing(tmp_path):
+def test_faults_lose_and_double_nothing(tmp_path, spark):
     # A short run deals only the top of each deck. With this seed, it begins with coordinators killed in their commits.
-    report = run(Plan(seed=int(os.environ.get("CALVE_FAULT_SEED", "15")), seconds=40), tmp_path)
+    report = run(Plan(seed=int(os.environ.get("CALVE_FAULT_SEED", "15")), seconds=40), tmp_path, spark)
     print(report)
     assert not report.problems, f"{report}\nLogs are in {tmp_path}"
+    assert all((*report.upkeep, report.keepsakes)), report
 
 
 class Scene:

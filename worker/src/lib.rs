@@ -14,6 +14,7 @@ mod join;
 mod keys;
 mod memory;
 mod outage;
+mod pace;
 mod panic;
 mod parquet_footer;
 mod runtime;

@@ -15,6 +15,7 @@ use crate::cluster::Channels;
 use crate::codec::Codec;
 use crate::folder::OwnFolder;
 use crate::memory::Shares;
+use crate::pace::Scans;
 use crate::scan::{ColumnCache, DiskCache, Footers};
 use crate::{Outage, functions};
 
@@ -36,6 +37,7 @@ pub struct Runtime {
     footers: Footers,
     columns: Arc<ColumnCache>,
     pub(crate) disk_cache: Option<Arc<DiskCache>>,
+    pub(crate) scans: Arc<Scans>,
     channels: Channels,
     _spill_folder: Option<Arc<OwnFolder>>,
 }
@@ -60,6 +62,7 @@ impl Runtime {
             footers,
             columns,
             disk_cache: None,
+            scans: Arc::default(),
             channels: Channels::default(),
             _spill_folder: spill_folder,
         })

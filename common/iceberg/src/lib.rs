@@ -5,6 +5,7 @@ pub mod arrow;
 mod avro;
 mod deletes;
 mod error;
+pub mod file_name;
 pub mod geometry;
 mod layout;
 mod manifest;
@@ -17,6 +18,7 @@ pub mod reserved;
 mod schema;
 mod sketch;
 mod snapshot;
+pub mod upkeep;
 mod value;
 pub mod variant;
 pub mod view;
@@ -29,17 +31,18 @@ pub use layout::{
 };
 pub use manifest::{
     ColumnMetrics, DataFile, EntryStatus, FieldSummary, FileContent, FileFormat, LiveFiles, ManifestContent,
-    ManifestEntry, ManifestFile, Metrics, NewManifest, Shortfall, Suspects, read_manifest, read_manifest_list,
-    write_manifest, write_manifest_list,
+    ManifestEntry, ManifestFile, Metrics, NewManifest, Shortfall, Suspects, read_live_paths, read_manifest,
+    read_manifest_list, write_manifest, write_manifest_list,
 };
 pub use metadata::{
     DistinctCount, FormatVersion, MAIN_BRANCH, MetadataLogEntry, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef,
     StatisticsFile, TableChange, TableMetadata, TableRequirement, TableUpdate, Version, parse_snapshot_id,
 };
 pub use properties::Properties;
-pub use prune::{ColumnStats, IndexedColumn, IndexedFile, ManifestFilter, ManifestIndex, Op, Predicate, ScanFile};
-pub use prune::{Extent, data_file_name};
+pub use prune::{
+    ColumnStats, Extent, IndexedColumn, IndexedFile, ManifestFilter, ManifestIndex, Op, Predicate, ScanFile,
+};
 pub use schema::{Field, ListType, MapType, MappedField, NameMapping, PrimitiveType, Schema, StructType, Type};
 pub use sketch::Sketch;
-pub use snapshot::{AddedFiles, FileDiff, FileKey, Footprint, NewSnapshot, SnapshotDraft};
+pub use snapshot::{AddedFiles, FileDiff, FileKey, Footprint, NewSnapshot, SnapshotDraft, scattered_manifests};
 pub use value::Datum;

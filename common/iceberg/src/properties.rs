@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
 
 use crate::error::excerpt;
-use crate::{Error, FormatVersion, NameMapping, Result};
+use crate::{Error, FormatVersion, NameMapping, Result, Schema};
 
 pub type Properties = BTreeMap<String, String>;
 
@@ -29,6 +29,17 @@ pub const MANIFEST_TARGET_SIZE: &str = "commit.manifest.target-size-bytes";
 /// Whether an engine may delete the files that the table no longer needs.
 pub const GC_ENABLED: &str = "gc.enabled";
 pub const MAX_SNAPSHOT_AGE: &str = "history.expire.max-snapshot-age-ms";
+pub const MIN_SNAPSHOTS: &str = "history.expire.min-snapshots-to-keep";
+pub const MAX_REF_AGE: &str = "history.expire.max-ref-age-ms";
+/// Whether metadata files that the log no longer names may be deleted.
+pub const DELETE_OLD_METADATA: &str = "write.metadata.delete-after-commit.enabled";
+/// These two are followed by a column's dotted name.
+pub const BLOOM_FILTER_PREFIX: &str = "write.parquet.bloom-filter-enabled.column.";
+pub const BLOOM_FPP_PREFIX: &str = "write.parquet.bloom-filter-fpp.column.";
+/// If set, upkeep writes the files again whose names do not show that they have those filters.
+pub const SEARCH_OPTIMIZATION: &str = "calve.search-optimization";
+/// Whether several keys of a sort order are reclustered along a `curve`, or `linear`: one after the other.
+pub const CLUSTERING: &str = "calve.clustering";
 pub const NAME_MAPPING: &str = "schema.name-mapping.default";
 pub(crate) const ENCRYPTION_KEY_ID: &str = "encryption.key-id";
 
@@ -86,6 +97,7 @@ pub fn validate(properties: &Properties) -> Result<()> {
         let expected = "a name mapping in JSON".into();
         return Err(Error::Property { name: NAME_MAPPING.into(), value: excerpt(json), expected });
     }
+    clusters_by_curve(properties)?;
     target_file_size(properties)?;
     parquet_compression(properties)?;
     row_group_size(properties)?;
@@ -126,6 +138,36 @@ pub fn page_size(properties: &Properties) -> Result<usize> {
 pub fn shredding_sample(properties: &Properties) -> Result<Option<usize>> {
     let is_on = read(properties, SHRED_VARIANTS, "true or false", |text| text.parse().ok())?.unwrap_or(false);
     Ok(Some(number(properties, SHREDDING_SAMPLE, 1, 1000)?).filter(|_| is_on))
+}
+
+pub fn clusters_by_curve(properties: &Properties) -> Result<bool> {
+    either(properties, CLUSTERING, "curve", "linear")
+}
+
+/// The fields outside lists and maps that get Bloom filters, each with its share of false positives.
+///
+/// Stored tables may have any value here, so as in Java, whatever is not `true` means off.
+pub fn bloom_filters(properties: &Properties, schema: &Schema) -> Vec<(i32, f64)> {
+    /// A lookup tries a filter for each row group, and a file has dozens.
+    const FALSE_POSITIVES: f64 = 0.0005;
+    let filter = |(name, value): (&String, &String)| {
+        let column = name.strip_prefix(BLOOM_FILTER_PREFIX).filter(|_| value.eq_ignore_ascii_case("true"))?;
+        let field = schema.place(schema.field_by_path(column, false)?.id).filter(|placed| !placed.repeated)?.field;
+        let share = properties.get(&format!("{BLOOM_FPP_PREFIX}{column}")).and_then(|share| share.parse().ok());
+        let share = share.filter(|share| (1e-9..1.0).contains(share)).unwrap_or(FALSE_POSITIVES);
+        field.field_type.as_primitive().map(|_| (field.id, share))
+    };
+    properties.iter().filter_map(filter).collect()
+}
+
+/// How many snapshots a branch keeps, and at what age a branch or tag expires, unless it says so itself.
+pub(crate) fn ref_retention(properties: &Properties) -> Result<(usize, usize)> {
+    Ok((number(properties, MIN_SNAPSHOTS, 0, 1)?, number(properties, MAX_REF_AGE, 1, usize::MAX)?))
+}
+
+/// Whether a property that is on by default has been turned off.
+pub fn is_off(properties: &Properties, name: &str) -> bool {
+    properties.get(name).is_some_and(|value| !value.eq_ignore_ascii_case("true"))
 }
 
 /// The codec and level for data files. As in other engines, a codec without levels takes no notice of one.

@@ -153,6 +153,12 @@ impl Catalog {
         Ok(())
     }
 
+    /// For a command that has no more to do. Otherwise others would wait for its statements until its lease lapses.
+    pub async fn close(self: &Arc<Self>) {
+        self.flush_history().await;
+        self.readers.leave().await;
+    }
+
     pub fn now_ms(&self) -> i64 {
         (self.options.clock)()
     }
@@ -198,7 +204,12 @@ async fn set_up(
         }
     }
     let next = match (root, marker) {
-        (None, None) => pb::CatalogRoot { catalog_id: Uuid::new_v4().to_string(), epoch: 1, warehouse: String::new() },
+        (None, None) => pb::CatalogRoot { catalog_id: Uuid::new_v4().to_string(), epoch: 1, ..Default::default() },
+        // To a restored catalog, all that was written since its backup looks like leftovers.
+        (Some(root), Some(marker)) if marker == marker_of(&root) && root.epoch > root.guarded_epoch.max(1) => {
+            crate::parameters::forbid_deletion(&mut edit).await?;
+            pb::CatalogRoot { guarded_epoch: root.epoch, ..root }
+        }
         (Some(root), Some(marker)) if marker == marker_of(&root) => {
             if !root.warehouse.is_empty() {
                 return Ok(Some(root));

@@ -134,6 +134,18 @@ pub enum Error {
     Dropped(ObjectPath),
     #[error("the {what} of table {table} changed while this statement ran; nothing was written, so run it again")]
     ConcurrentChange { table: String, what: &'static str },
+    #[error(
+        "nothing was written to table {table}: this write began so long ago that its files may have been removed as \
+         orphans; run it again"
+    )]
+    Swept { table: String },
+    #[error("no file of table {table} may be deleted: {reason}")]
+    FilesKept { table: String, reason: crate::Kept },
+    #[error(
+        "no orphan of table {table} was removed: {location} is not among its files, but one of those that was not \
+         found in its folder has the same name, and may be this very file under another spelling"
+    )]
+    Namesake { table: String, location: String },
     #[error("other writers got in first {attempts} times; nothing was written, so try again")]
     Contended { attempts: u32 },
     #[error("nothing was committed, because {key} changed: another process has taken over this work")]
@@ -206,7 +218,7 @@ impl Error {
             | Self::InvalidCommit(_) => ErrorKind::Invalid,
             Self::Transaction(error) => error.kind(),
             Self::Function(error) => error.kind(),
-            Self::Backup(_) => ErrorKind::Invalid,
+            Self::Backup(_) | Self::FilesKept { .. } | Self::Namesake { .. } => ErrorKind::Invalid,
             Self::TemporaryTablesGone | Self::Temporary { .. } => ErrorKind::Invalid,
             Self::NoParameter { .. } => ErrorKind::Unsupported,
             Self::ParameterLevel { .. } | Self::ParameterValue { .. } => ErrorKind::Invalid,
@@ -215,6 +227,7 @@ impl Error {
             Self::Location { .. } | Self::Unreadable(_) => ErrorKind::Invalid,
             Self::Dropped(_)
             | Self::ConcurrentChange { .. }
+            | Self::Swept { .. }
             | Self::Contended { .. }
             | Self::GuardFailed { .. }
             | Self::Aborted(_) => ErrorKind::Conflict,

@@ -8,8 +8,8 @@ use std::sync::{Arc, LazyLock};
 use bytes::Bytes;
 use calve_iceberg::view::ViewMetadata;
 use calve_iceberg::{
-    ManifestEntry, ManifestFile, ManifestIndex, PartitionSpec, Shortfall, Snapshot, TableMetadata, read_manifest,
-    read_manifest_list,
+    ManifestEntry, ManifestFile, ManifestIndex, PartitionSpec, Shortfall, Snapshot, TableMetadata, read_live_paths,
+    read_manifest, read_manifest_list,
 };
 use calve_storage::Storage;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -219,6 +219,16 @@ impl Files {
     ) -> Result<Vec<ManifestEntry>> {
         let (listed, spec) = (manifest.clone(), spec.clone());
         self.load("manifest", &paths.locate(&manifest.path), move |bytes| read_manifest(bytes, &listed, &spec)).await
+    }
+
+    /// Passes by the cache of indexes, which the manifests of old snapshots would only flood.
+    pub(crate) async fn live_paths(
+        &self,
+        manifest: &ManifestFile,
+        spec: &Arc<PartitionSpec>,
+    ) -> Result<Vec<(String, i64)>> {
+        let (listed, spec) = (manifest.clone(), spec.clone());
+        self.load("manifest", &manifest.path, move |bytes| read_live_paths(bytes, &listed, &spec)).await
     }
 
     pub(crate) async fn index(

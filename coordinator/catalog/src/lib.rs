@@ -20,6 +20,7 @@ mod statistics;
 mod temporary;
 mod token;
 mod transaction;
+mod upkeep;
 
 pub use access::{
     ADMIN, AccessError, Attached, GrantInfo, GrantOn, GranteeName, GrantsOf, NewToken, Password, Policy, Principal,
@@ -27,10 +28,10 @@ pub use access::{
     is_column, verify_password,
 };
 pub use backup::{BackupError, BackupSummary, back_up, restore};
-pub use calve_proto::store::{ColumnName, JournalEntry, SqlFunction, TypedName, User};
+pub use calve_proto::store::{ColumnName, JournalEntry, SqlFunction, TypedName, UpkeepLog, UpkeepRun, User};
 pub use catalog::{Catalog, CatalogOptions, Clock, DEFAULT_DATABASE, DEFAULT_SCHEMA};
 pub use check::Named;
-pub use commit::{Commit, Committed, CommittedTable, TableChange, Target};
+pub use commit::{Commit, Committed, CommittedTable, TableChange, Target, Tidying};
 pub use error::{Error, ErrorKind, Result};
 pub use external::{External, Located};
 pub use journal::{Recording, Trace};
@@ -46,3 +47,4 @@ pub use scan::{DeleteSet, Fence, Paths, ScanCounts, ScanFile, ScanFilter, ScanPl
 pub use temporary::Reach;
 pub use token::{Settled, TOKEN_LIFETIME, Token};
 pub use transaction::{Attendance, Fork, TableRead, TransactionError};
+pub use upkeep::{ACCOUNT_LOG, Census, Kept, Orphan, PATIENCE, Usage};

@@ -11,11 +11,14 @@ use calve_proto::store as pb;
 use calve_store::{Lease, LeaseId, Op, Outcome, Revision, Store, Txn};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep};
 
-use crate::records::{READER, READERS};
+use crate::records::{READER, READERS, READERS_WANTED, READERS_WANTED_KEY};
 use crate::{Catalog, Result};
 
 const LEASE_TTL: Duration = Duration::from_secs(30);
+/// How soon a process notices that another waits for its floor.
+const NOTICE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Readers {
     state: Mutex<State>,
@@ -63,6 +66,20 @@ impl Readers {
         Running { readers: self.clone(), revision }
     }
 
+    pub(crate) async fn leave(&self) {
+        if let Some(published) = self.published.lock().await.take()
+            && let Err(error) = published.lease.release().await
+        {
+            tracing::debug!(%error, "a reader's lease is left to lapse");
+        }
+    }
+
+    /// Whether another process has asked for a floor that is higher than this one's.
+    async fn is_wanted(&self, store: &dyn Store) -> bool {
+        let Some(floor) = self.published.lock().await.as_ref().map(|published| published.floor) else { return false };
+        store.get(READERS_WANTED_KEY, None).await.ok().flatten().is_some_and(|wanted| wanted.revision > floor)
+    }
+
     async fn publish(&self, store: &Arc<dyn Store>, io: &Handle) -> Result<()> {
         let mut published = self.published.lock().await;
         let reached = store.revision().await?;
@@ -96,9 +113,14 @@ pub(crate) fn floor(lease: LeaseId, revision: Revision) -> Op {
 }
 
 async fn keep_publishing(readers: Weak<Readers>, store: Arc<dyn Store>, interval: Duration) {
+    let mut last = Instant::now();
     loop {
-        tokio::time::sleep(interval).await;
+        sleep(interval.min(NOTICE)).await;
         let Some(readers) = readers.upgrade() else { return };
+        if last.elapsed() < interval && !readers.is_wanted(&*store).await {
+            continue;
+        }
+        last = Instant::now();
         if let Err(error) = readers.publish(&store, &Handle::current()).await {
             tracing::warn!(%error, "cannot publish the oldest running statement");
         }
@@ -116,6 +138,25 @@ impl Drop for Running {
 }
 
 impl Catalog {
+    /// Waits until nothing reads the catalog before `revision`, and gives the oldest that is read by then. That is
+    /// lower if `patience` ran out. The caller must hold no [`crate::View`], or it would wait for itself.
+    pub(crate) async fn outwait_readers(&self, revision: Revision, patience: Duration) -> Result<Revision> {
+        let (started, mut has_asked, mut pause) = (Instant::now(), false, Duration::from_millis(20));
+        loop {
+            self.readers.publish(self.store(), self.storage().io()).await?;
+            let oldest = self.oldest_read_revision().await?;
+            if oldest >= revision || started.elapsed() >= patience {
+                return Ok(oldest);
+            }
+            if !std::mem::replace(&mut has_asked, true) {
+                let wanted = Op::put(READERS_WANTED_KEY, READERS_WANTED.encode(&pb::ReadersWanted {}));
+                let _: Outcome = self.store().commit(Txn::new([], [wanted])).await?;
+            }
+            sleep(pause).await;
+            pause = (2 * pause).min(NOTICE / 2);
+        }
+    }
+
     /// No statement of any live process, and no open transaction, reads the catalog at an earlier revision than this.
     pub async fn oldest_read_revision(&self) -> Result<Revision> {
         let page = self.store().list_all(READERS, None).await?;

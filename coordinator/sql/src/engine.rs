@@ -18,9 +18,11 @@ use crate::running::Running;
 use crate::session::UTC;
 use crate::statements::{
     access, alter, analyze, create_table, explain, functions, history, insert, objects, operations, rules, select,
-    show, transaction, views,
+    show, transaction, upkeep, views,
 };
-use crate::{Control, Counts, Error, IssuedToken, JobDesk, Limits, Result, Rows, Session, Statement, semantics};
+use crate::{
+    Control, Counts, Error, IssuedToken, JobDesk, Limits, Result, Rows, Schedule, Session, Statement, semantics,
+};
 
 /// What the history calls this door.
 pub(crate) const INTERFACE: &str = "sql";
@@ -31,6 +33,7 @@ pub struct Engine {
     pub(crate) workers: Option<Directory>,
     pub(crate) running: Arc<Running>,
     pub(crate) jobs: Box<dyn JobDesk>,
+    pub(crate) schedule: Schedule,
     /// Copies a state that is built once, since most sessions stay in UTC. Behind a closure, or each future that holds
     /// the engine would have the compiler prove again that all of DataFusion's plans are `Sync`.
     utc_state: Box<dyn Fn() -> SessionState + Send + Sync>,
@@ -75,7 +78,8 @@ impl Engine {
         let EngineOptions { workers, jobs, limits, node } = options;
         let (utc_state, running) =
             (semantics::session_state(&runtime, UTC), Running::new(catalog.clone(), node, &limits));
-        Arc::new(Self { catalog, runtime, workers, running, jobs, utc_state: Box::new(move || utc_state.clone()) })
+        let (schedule, utc_state) = (limits.upkeep, Box::new(move || utc_state.clone()));
+        Arc::new(Self { catalog, runtime, workers, running, jobs, schedule, utc_state })
     }
 
     pub fn catalog(&self) -> &Arc<Catalog> {
@@ -84,6 +88,10 @@ impl Engine {
 
     pub fn runtime(&self) -> &Runtime {
         &self.runtime
+    }
+
+    pub fn schedule(&self) -> &Schedule {
+        &self.schedule
     }
 
     pub fn workers(&self) -> Option<&Directory> {
@@ -157,6 +165,7 @@ impl Engine {
                 Kind::CreateTable(statement) => {
                     (empty(), create_table::parameters(self, session, statement, count).await?)
                 }
+                Kind::Upkeep(upkeep) if upkeep.is_dry_run() => (upkeep::orphan_rows(&[])?.schema(), empty()),
                 Kind::Access(statement) => (access::result_schema(statement)?.unwrap_or_else(empty), empty()),
                 _ => (empty(), empty()),
             };
@@ -254,6 +263,7 @@ impl Engine {
                 Kind::CreateTable(statement) => create_table::run(self, session, statement, parameters).await,
                 Kind::Alter(statement) => alter::run(self, session, statement).await,
                 Kind::Analyze(statement) => analyze::run(self, session, statement).await,
+                Kind::Upkeep(statement) => upkeep::run(self, session, statement).await,
                 Kind::Object(statement) => objects::run(self, session, statement).await,
                 Kind::Function(statement) => functions::run(self, session, statement).await,
                 Kind::History(statement) => history::run(self, session, statement).await,

@@ -18,6 +18,7 @@ mod semantics;
 mod session;
 mod statements;
 mod table;
+mod upkeep;
 mod walk;
 
 pub use change::statement::Counts;
@@ -32,3 +33,4 @@ pub use session::Session;
 pub use statements::access::IssuedToken;
 pub use statements::deliver::Delivery;
 pub use statements::operations::JobDesk;
+pub use upkeep::{Allowance, Chore, Left, Schedule, millis, parse_duration};

@@ -1,11 +1,14 @@
-//! Leased background work. [`jobs`] records and owns the work, and [`ingest`] is the work: loading a table.
+//! Leased background work. [`jobs`] records and owns loads of tables, and [`ingest`] does them. [`upkeep`] decides when
+//! each table is looked after.
 
 mod error;
 mod ingest;
 mod jobs;
+mod upkeep;
 
 pub use calve_proto::store::JobTarget;
 pub use error::{Error, Result};
 pub use ingest::Placement;
 pub use ingest::local::{LocalFile, LocalFiles};
 pub use jobs::{Desk, JOB_LIFETIME, Jobs, Submission};
+pub use upkeep::look_after_tables;

@@ -146,7 +146,8 @@ impl ExecutionPlan for ScanExec {
         }
         let meter = Meter::new(&self.metrics, partition);
         let (scan, sieve, output) = (Arc::clone(&self.scan), Arc::clone(&self.sieve), meter.clone());
-        let ahead = scan.tasks_ahead(Runtime::of(&context)?.limits().memory_limit);
+        let runtime = Runtime::of(&context)?;
+        let (ahead, open) = (scan.tasks_ahead(runtime.limits().memory_limit), runtime.scans.open());
         let reader = Reader { scan, sieve, deletes: Arc::clone(&self.deletes), context, meter, reads_ahead: ahead > 1 };
         let queue = Arc::clone(&self.queue);
         let packs = std::iter::from_fn(move || queue.packs.get(queue.next.fetch_add(1, Ordering::Relaxed)).cloned());
@@ -155,7 +156,10 @@ impl ExecutionPlan for ScanExec {
             // Waiting for the first batch of each file at once hides the store's latency.
             files.collect::<stream::FuturesOrdered<_>>().flat_map(resumed).boxed()
         });
-        let batches = read_ahead(packs, ahead).inspect_ok(move |batch| output.produced(batch));
+        let batches = read_ahead(packs, ahead).inspect_ok(move |batch| {
+            let _counted_until_dropped = &open;
+            output.produced(batch);
+        });
         Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches))))
     }
 }

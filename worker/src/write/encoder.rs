@@ -18,7 +18,7 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 
 /// Row groups are the unit of parallel reading and of skipping, so they end here even when their bytes are few.
-const ROW_GROUP_ROWS: usize = 256 * 1024;
+pub(super) const ROW_GROUP_ROWS: usize = 256 * 1024;
 
 /// Numbers with a larger dictionary compress about as well without it, and read faster.
 const NUMBER_DICTIONARY_BYTES: usize = 256 << 10;

@@ -16,11 +16,13 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PhysicalExpr, PlanProperties,
 };
 use futures::TryStreamExt;
+use futures::future::OptionFuture;
 
 use super::files::Files;
 use super::overflow::Overflow;
 use super::{Layout, report};
 use crate::Runtime;
+use crate::pace::Pace;
 
 #[derive(Debug)]
 pub struct WriteExec {
@@ -49,6 +51,8 @@ async fn write(
     mut files: Files,
     context: Arc<TaskContext>,
 ) -> Result<()> {
+    let scans = Arc::clone(&Runtime::of(&context)?.scans);
+    let mut pace = layout.rewriting.is_paced.then(|| Pace::new(scans));
     let mut overflow = Overflow::new(Arc::clone(&layout), context);
     while let Some(batch) = input.try_next().await? {
         let (batch, reports) = report::split(batch, layout.stored.fields().len())?;
@@ -66,9 +70,11 @@ async fn write(
             }
         }
         overflow.push(&batch, later).await?;
+        OptionFuture::from(pace.as_mut().map(Pace::rest)).await;
     }
     // Releases the input's memory, for the sort.
     drop(input);
+    pace.iter_mut().for_each(Pace::end_scan);
     files.close_all().await?;
 
     let mut sorted = overflow.finish().await?;
@@ -79,6 +85,7 @@ async fn write(
             }
             files.write(&group, &batch).await?;
         }
+        OptionFuture::from(pace.as_mut().map(Pace::rest)).await;
     }
     files.finish().await
 }
@@ -124,7 +131,8 @@ impl ExecutionPlan for WriteExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let mut input = self.input.execute(partition, Arc::clone(&context))?;
-        let is_parallel = self.input.output_partitioning().partition_count() < Runtime::of(&context)?.limits().threads;
+        let is_parallel = self.input.output_partitioning().partition_count() < Runtime::of(&context)?.limits().threads
+            && !self.layout.rewriting.is_paced;
         if is_parallel {
             // The next batch is made while this one is encoded.
             input = spawn_buffered(input, 1);

@@ -10,9 +10,10 @@ use calve_storage::{Storage, Upload};
 use datafusion::common::{DataFusionError, Result};
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
+use parquet::schema::types::ColumnPath;
 
 use super::Layout;
-use super::encoder::Encoder;
+use super::encoder::{Encoder, ROW_GROUP_ROWS};
 use crate::compact::trimmed;
 use crate::external;
 
@@ -40,7 +41,7 @@ impl OpenFile {
         is_parallel: bool,
     ) -> Result<Self> {
         // The name is new on every attempt, so a task that is run again cannot touch the files of its first run.
-        let name = calve_iceberg::data_file_name();
+        let name = layout.new_file_name();
         let folder = layout.spec.partition_path(&layout.schema, partition);
         let parts = [layout.location.trim_end_matches('/'), "data", &folder, &name];
         let location = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/");
@@ -56,7 +57,7 @@ impl OpenFile {
                 format: FileFormat::Parquet,
                 spec_id: layout.spec.spec_id,
                 partition: partition.to_vec(),
-                sort_order_id: Some(layout.order.order_id),
+                sort_order_id: layout.sort_order_id(),
                 ..DataFile::default()
             },
         })
@@ -116,9 +117,15 @@ impl OpenFile {
 
     fn begin(&self) -> Result<(Shredding, Encoder)> {
         let table = &self.layout.properties;
-        let options = WriterProperties::builder()
+        let mut options = WriterProperties::builder()
             .set_compression(properties::parquet_compression(table).map_err(external)?)
             .set_data_page_size_limit(properties::page_size(table).map_err(external)?);
+        for &(id, false_positives) in &self.layout.filters {
+            let column = ColumnPath::new(self.layout.schema.lineage(id).iter().map(|it| it.name.clone()).collect());
+            // The library folds a filter down to the values that it got.
+            options = options.set_column_bloom_filter_max_ndv(column.clone(), ROW_GROUP_ROWS as u64);
+            options = options.set_column_bloom_filter_fpp(column, false_positives);
+        }
         let group_bytes = properties::row_group_size(table).map_err(external)?;
         let shredding = Shredding::infer(&self.waiting, self.layout.sample_rows).map_err(external)?;
         let none = || without_unknown(&RecordBatch::new_empty(Arc::clone(&self.layout.stored)));

@@ -7,7 +7,10 @@ use arrow::compute::{SortOptions, is_null, nullif, take_record_batch};
 use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
 use calve_iceberg::arrow::{Shredding, conform, is_variant, storage_schema};
-use calve_iceberg::properties::{METRICS_COLUMN_PREFIX, METRICS_DEFAULT, shredding_sample};
+use calve_iceberg::file_name::{Marks, Run, filter_bits};
+use calve_iceberg::properties::{
+    BLOOM_FILTER_PREFIX, METRICS_COLUMN_PREFIX, METRICS_DEFAULT, bloom_filters, shredding_sample,
+};
 use calve_iceberg::{
     Datum, Field, NullOrder, PartitionSpec, Properties, Schema, SortDirection, SortOrder, TableMetadata, Transform,
     reserved,
@@ -15,9 +18,10 @@ use calve_iceberg::{
 use calve_proto::plan as pb;
 use datafusion::common::{HashMap, Result, exec_datafusion_err};
 
+use super::curve;
 use crate::external;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Layout {
     pub(super) schema: Schema,
     pub(super) spec: PartitionSpec,
@@ -27,6 +31,9 @@ pub struct Layout {
     pub(super) stored: SchemaRef,
     /// How many rows decide how a file's variants are shredded. With none, they are not.
     pub(super) sample_rows: usize,
+    /// The fields that get Bloom filters, each with its share of false positives.
+    pub(super) filters: Vec<(i32, f64)>,
+    pub(super) rewriting: pb::Rewriting,
 }
 
 /// The rows of one batch that share a partition.
@@ -49,7 +56,7 @@ impl Group {
 }
 
 impl Layout {
-    fn new(
+    pub(super) fn new(
         schema: Schema,
         spec: PartitionSpec,
         order: SortOrder,
@@ -61,7 +68,8 @@ impl Layout {
             true => shredding_sample(&properties).map_err(external)?.unwrap_or(0),
             false => 0,
         };
-        Ok(Arc::new(Self { schema, spec, order, location, properties, stored, sample_rows }))
+        let (filters, rewriting) = (bloom_filters(&properties, &schema), pb::Rewriting::default());
+        Ok(Arc::new(Self { schema, spec, order, location, properties, stored, sample_rows, filters, rewriting }))
     }
 
     /// How many columns a file may come to have.
@@ -101,10 +109,41 @@ impl Layout {
         Self::new(schema, self.spec.clone(), self.order.clone(), self.location.clone(), properties)
     }
 
+    /// The same, for upkeep.
+    pub fn rewriting(&self, rewriting: pb::Rewriting) -> Arc<Self> {
+        Arc::new(Self { rewriting, ..self.clone() })
+    }
+
+    /// The table's columns that hold the keys of its order.
+    pub fn key_columns(&self) -> Vec<&Field> {
+        let holds_key = |column: &&Field| {
+            self.order.fields.iter().any(|key| self.schema.lineage(key.source_id).first() == Some(column))
+        };
+        self.schema.fields().iter().filter(holds_key).collect()
+    }
+
+    /// A curve through the keys, fitted to a sample of [`Self::key_columns`].
+    pub fn curve(&self, sample: &RecordBatch) -> Result<Vec<pb::CurveAxis>> {
+        let columns = sample.columns().iter().zip(self.key_columns());
+        let columns = columns.map(|(column, field)| Ok((&field.name, conform(column, field).map_err(external)?)));
+        let sample = RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)?;
+        self.keys(&sample)?.iter().take(curve::MOST_AXES).map(curve::axis).collect()
+    }
+
+    pub(super) fn new_file_name(&self) -> String {
+        let filters = filter_bits(self.filters.iter().map(|(id, _)| *id));
+        Marks { run: Run::parse(&self.rewriting.run), filters }.new_name()
+    }
+
+    /// Other engines may count on a file's order, and a curve is none that they know.
+    pub(super) fn sort_order_id(&self) -> Option<i32> {
+        self.rewriting.curve.is_empty().then_some(self.order.order_id)
+    }
+
     /// For the table's position delete files. Readers tell a file's one target by the whole bounds of its paths.
     pub(super) fn for_position_deletes(&self) -> Result<Arc<Self>> {
         let mut properties = self.properties.clone();
-        properties.retain(|name, _| !name.starts_with(METRICS_COLUMN_PREFIX));
+        properties.retain(|name, _| !name.starts_with(METRICS_COLUMN_PREFIX) && !name.starts_with(BLOOM_FILTER_PREFIX));
         properties.insert(METRICS_DEFAULT.to_owned(), "full".to_owned());
         let schema = Schema::new(0, reserved::position_delete_columns());
         Self::new(schema, PartitionSpec::unpartitioned(), SortOrder::unsorted(), self.location.clone(), properties)
@@ -117,17 +156,19 @@ impl Layout {
             sort_order: serde_json::to_string(&self.order).map_err(external)?,
             location: self.location.clone(),
             properties: self.properties.clone().into_iter().collect(),
+            rewriting: Some(self.rewriting.clone()),
         })
     }
 
     pub(crate) fn from_proto(layout: pb::Layout) -> Result<Arc<Self>> {
-        Self::new(
+        let plain = Self::new(
             serde_json::from_str(&layout.schema).map_err(external)?,
             serde_json::from_str(&layout.partition_spec).map_err(external)?,
             serde_json::from_str(&layout.sort_order).map_err(external)?,
             layout.location,
             layout.properties.into_iter().collect(),
-        )
+        )?;
+        Ok(plain.rewriting(layout.rewriting.unwrap_or_default()))
     }
 
     /// The table's columns, which come first in `columns`, as they are stored. A value that does not fit is an error.
@@ -164,13 +205,22 @@ impl Layout {
 
     /// The columns by which conformed rows sort into their partitions, and within those into the table's order.
     pub(super) fn sort_keys(&self, batch: &RecordBatch) -> Result<Vec<(ArrayRef, SortOptions)>> {
-        let partition = self.partition_values(batch)?.into_iter().map(|values| Ok((values, SortOptions::default())));
-        let order = self.order.fields.iter().map(|field| {
-            let options =
-                SortOptions::new(field.direction == SortDirection::Descending, field.null_order == NullOrder::First);
-            Ok((self.transformed(batch, field.source_id, &field.transform)?, options))
+        let (mut leading, keys) = (self.partition_values(batch)?, self.keys(batch)?);
+        if !self.rewriting.curve.is_empty() {
+            leading.push(curve::places(&self.rewriting.curve, &keys)?);
+        }
+        let options = self.order.fields.iter().map(|field| {
+            SortOptions::new(field.direction == SortDirection::Descending, field.null_order == NullOrder::First)
         });
-        partition.chain(order).collect()
+        Ok(leading
+            .into_iter()
+            .map(|values| (values, SortOptions::default()))
+            .chain(keys.into_iter().zip(options))
+            .collect())
+    }
+
+    fn keys(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.order.fields.iter().map(|field| self.transformed(batch, field.source_id, &field.transform)).collect()
     }
 
     fn partition_values(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {

@@ -1,6 +1,7 @@
 //! The one writer: rows become finished Parquet data files, with their metrics. It commits nothing.
 
 mod change;
+mod curve;
 mod deletes;
 mod encoder;
 mod exec;

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
-use crate::properties::{METRICS_COLUMN_PREFIX, NAME_MAPPING};
+use crate::properties::{BLOOM_FILTER_PREFIX, BLOOM_FPP_PREFIX, METRICS_COLUMN_PREFIX, NAME_MAPPING};
 use crate::{Error, Field, MappedField, NameMapping, Properties, Result, Schema, TableMetadata};
 
 /// Each is followed by a column's dotted name.
 const COLUMN_PREFIXES: [&str; 5] = [
     METRICS_COLUMN_PREFIX,
-    "write.parquet.bloom-filter-enabled.column.",
-    "write.parquet.bloom-filter-fpp.column.",
+    BLOOM_FILTER_PREFIX,
+    BLOOM_FPP_PREFIX,
     "write.parquet.bloom-filter-ndv.column.",
     "write.parquet.stats-enabled.column.",
 ];

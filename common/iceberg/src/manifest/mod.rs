@@ -14,8 +14,8 @@ pub use audit::{LiveFiles, Shortfall, Suspects};
 pub use data_file::{ColumnMetrics, DataFile, FileContent, FileFormat, Metrics};
 pub use list::{read_manifest_list, write_manifest_list};
 pub(crate) use metric_maps::MetricMaps;
-pub use read::read_manifest;
 pub(crate) use read::{for_each_bare_entry, for_each_entry};
+pub use read::{read_live_paths, read_manifest};
 pub(crate) use write::ManifestWriter;
 pub use write::{NewManifest, write_manifest};
 

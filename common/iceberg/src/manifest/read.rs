@@ -15,6 +15,16 @@ pub fn read_manifest(bytes: &[u8], manifest: &ManifestFile, spec: &PartitionSpec
     Ok(entries)
 }
 
+/// The path and size of each live file. A Puffin file comes once for each of its vectors.
+pub fn read_live_paths(bytes: &[u8], manifest: &ManifestFile, spec: &PartitionSpec) -> Result<Vec<(String, i64)>> {
+    let mut files = Vec::new();
+    for_each_bare_entry(bytes, manifest, spec, |entry, _| {
+        files.extend(entry.is_live().then_some((entry.file.path, entry.file.size)));
+        Ok(())
+    })?;
+    Ok(files)
+}
+
 /// Like [`read_manifest`], without holding the entries.
 pub(crate) fn for_each_entry(
     bytes: &[u8],

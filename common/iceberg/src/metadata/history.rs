@@ -34,6 +34,37 @@ impl TableMetadata {
         })
     }
 
+    /// Whether a branch or tag has the rows that it had in `earlier`, in whatever files.
+    pub fn has_rows_of(&self, earlier: &Self, name: &str) -> bool {
+        let rows = |table: &Self| table.snapshot_of_ref(name).map(|head| head.rows_id());
+        rows(self) == rows(earlier)
+    }
+
+    /// Whether nothing but upkeep can have come between `earlier` and this.
+    pub fn is_tidied(&self, earlier: &Self) -> bool {
+        self.refs.keys().chain(earlier.refs.keys()).all(|name| self.has_rows_of(earlier, name))
+            && (self.format_version, &self.current_schema, &self.properties)
+                == (earlier.format_version, &earlier.current_schema, &earlier.properties)
+            && (&self.default_spec, &self.default_sort_order) == (&earlier.default_spec, &earlier.default_sort_order)
+    }
+
+    /// Whether a writer such as Flink deletes rows by their keys, as far as the history tells.
+    pub fn gets_equality_deletes(&self) -> bool {
+        let has_any = |it: &Snapshot, name| it.summary_count(name).is_some_and(|count| count > 0);
+        self.snapshots.iter().any(|it| has_any(it, "added-equality-deletes") || has_any(it, "total-equality-deletes"))
+    }
+
+    /// The name of a branch that `main` could be fast-forwarded to, and whose head is from this time or later.
+    pub fn branch_ahead_of_main(&self, since_ms: i64) -> Option<&str> {
+        let main = self.current_snapshot()?.snapshot_id;
+        let is_ahead = |head: &SnapshotRef| {
+            self.snapshot(head.snapshot_id)
+                .is_some_and(|it| head.kind == RefKind::Branch && it.timestamp_ms >= since_ms)
+                && self.line_of(head.snapshot_id).any(|it| it.snapshot_id == main)
+        };
+        self.refs.iter().find(|(name, head)| *name != MAIN_BRANCH && is_ahead(head)).map(|(name, _)| name.as_str())
+    }
+
     /// The table as a client sees it that asks only for the snapshots of branches and tags.
     pub fn with_heads_only(&self) -> Self {
         let mut slim = self.clone();

@@ -18,6 +18,7 @@ pub(crate) use change::evolved_fields;
 pub use change::{TableChange, TableRequirement, TableUpdate};
 pub(crate) use codec::expand;
 use serde::{Deserialize, Serialize};
+pub(crate) use snapshot::ROWS_OF;
 pub use snapshot::{MAIN_BRANCH, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef, parse_snapshot_id};
 pub use statistics::{DistinctCount, StatisticsFile};
 use uuid::Uuid;
@@ -318,10 +319,7 @@ impl TableMetadata {
 }
 
 pub(crate) fn next_file_name(previous: Option<&str>, is_gzipped: bool) -> String {
-    let number = |path: &str| {
-        let name = path.rsplit('/').next()?;
-        name.trim_start_matches('v').split(['-', '.']).next()?.parse::<u32>().ok()?.checked_add(1)
-    };
+    let number = |path| crate::file_name::metadata_number(path)?.checked_add(1);
     let suffix = if is_gzipped { ".gz" } else { "" };
     format!("{:05}-{}{suffix}.metadata.json", previous.and_then(number).unwrap_or(0), Uuid::new_v4())
 }

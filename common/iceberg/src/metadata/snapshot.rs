@@ -8,6 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::OtherFields;
 
 pub const MAIN_BRANCH: &str = "main";
+/// In the summary of a snapshot that only rewrites files: the last one before it that changed any row.
+pub(crate) const ROWS_OF: &str = "calve.rows-of";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -60,6 +62,12 @@ fn is_zero(number: &i64) -> bool {
 impl Snapshot {
     pub fn operation(&self) -> Option<&str> {
         self.summary.get("operation").map(String::as_str)
+    }
+
+    /// Two snapshots of a table for which this is equal have the same rows.
+    pub fn rows_id(&self) -> i64 {
+        let noted = self.summary.get(ROWS_OF).filter(|_| self.operation() == Some("replace"));
+        noted.and_then(|id| id.parse().ok()).unwrap_or(self.snapshot_id)
     }
 
     /// A number from the summary, such as `total-records`.

@@ -3,18 +3,9 @@
 //! The specification lets a bound be wider than the values, and a manifest does not say who measured it. So a bound is
 //! taken for a value only where that follows from the specification, or in a file that Calve named.
 
-use uuid::Uuid;
-
 use super::ScanFile;
+use crate::file_name::OWN_SUFFIX;
 use crate::{Datum, Field, Schema, Transform};
-
-/// Promises that the bounds of numbers, times and booleans in the file's entry are its least and greatest values.
-const OWN_SUFFIX: &str = "-calve.parquet";
-
-/// A new name for a data file whose metrics come from [`crate::metrics::MetricsCollector`].
-pub fn data_file_name() -> String {
-    format!("{}{OWN_SUFFIX}", Uuid::now_v7())
-}
 
 /// `None` means unknown. Deleted rows count as any other.
 #[derive(Clone, Debug, Default, PartialEq)]

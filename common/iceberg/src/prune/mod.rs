@@ -10,7 +10,7 @@ mod stats;
 mod summaries;
 
 pub(crate) use evaluate::Domain;
-pub use extent::{Extent, data_file_name};
+pub use extent::Extent;
 pub use file::{IndexedFile, ScanFile};
 pub use index::{IndexedColumn, ManifestIndex};
 pub use stats::ColumnStats;

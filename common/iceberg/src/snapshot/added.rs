@@ -30,6 +30,17 @@ impl AddedFiles {
         metadata: &TableMetadata,
         snapshot_id: i64,
         files: &[DataFile],
+        new_path: impl FnMut() -> String,
+    ) -> Result<Self> {
+        Self::write_as_of(metadata, snapshot_id, files, None, new_path)
+    }
+
+    /// With a sequence number, the files count as that old, so that later equality deletes apply to them.
+    pub fn write_as_of(
+        metadata: &TableMetadata,
+        snapshot_id: i64,
+        files: &[DataFile],
+        sequence_number: Option<i64>,
         mut new_path: impl FnMut() -> String,
     ) -> Result<Self> {
         let version = metadata.format_version();
@@ -69,7 +80,7 @@ impl AddedFiles {
                     writer.add(&ManifestEntry {
                         status: EntryStatus::Added,
                         snapshot_id: added.v1_snapshot_id,
-                        sequence_number: None,
+                        sequence_number,
                         file_sequence_number: None,
                         file: DataFile { first_row_id: None, ..file.clone() },
                     })?;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::summary::{self, Counts};
-use super::{AddedFiles, FileKey, merge};
+use super::{AddedFiles, FileKey, merge, regroup};
+use crate::metadata::ROWS_OF;
 use crate::{
     EntryStatus, Error, FormatVersion, ManifestContent, ManifestEntry, ManifestFile, NewManifest, RefKind, Result,
     ScanFile, Snapshot, SnapshotRef, TableChange, TableMetadata, TableUpdate, write_manifest_list,
@@ -19,6 +20,7 @@ pub struct SnapshotDraft<'a> {
     /// The manifests of the files that the branch already has, newest first.
     kept: Vec<ManifestFile>,
     removed: Counts,
+    keeps_rows: bool,
 }
 
 /// Once `manifest_list` is stored, applying `change` makes the snapshot the head of its branch.
@@ -49,7 +51,21 @@ impl<'a> SnapshotDraft<'a> {
         let sequence_number = sequence_number.ok_or_else(|| Error::metadata("`last-sequence-number` overflows"))?;
         parent_manifests.retain(ManifestFile::may_have_live_files);
         let (added, removed) = (Vec::new(), Counts::default());
-        Ok(Self { metadata, branch, snapshot_id, sequence_number, added, kept: parent_manifests, removed })
+        Ok(Self {
+            metadata,
+            branch,
+            snapshot_id,
+            sequence_number,
+            added,
+            kept: parent_manifests,
+            removed,
+            keeps_rows: false,
+        })
+    }
+
+    /// Promises that the files which are added hold exactly the live rows of those that are removed.
+    pub fn keep_rows(&mut self) {
+        self.keeps_rows = true;
     }
 
     /// Adds the files of one write. Several writes can share a snapshot.
@@ -115,17 +131,33 @@ impl<'a> SnapshotDraft<'a> {
         contents: &[impl AsRef<[u8]>],
         path: String,
     ) -> Result<NewManifest> {
-        let paths: HashSet<&String> = group.iter().map(|manifest| &manifest.path).collect();
-        let in_group = |manifest: &ManifestFile| paths.contains(&manifest.path);
-        let whole = contents.len() == group.len() && self.kept.iter().filter(|m| in_group(m)).count() == group.len();
-        let (Some(position), Some(first), true) = (self.kept.iter().position(in_group), group.first(), whole) else {
-            return Err(Error::Update("the manifests to merge are not those of the parent snapshot".into()));
-        };
+        let first = group.first().ok_or_else(not_the_parents)?;
         let sources = group.iter().zip(contents.iter().map(AsRef::as_ref));
         let merged = merge::rewrite(self.metadata, first, sources, path, |entry| entry)?;
+        self.replace(group, contents.len(), std::slice::from_ref(&merged)).map(|()| merged)
+    }
+
+    /// Replaces manifests of one spec and content with new ones, each of which has a range of partitions.
+    pub fn regroup(
+        &mut self,
+        group: &[ManifestFile],
+        contents: &[impl AsRef<[u8]>],
+        new_path: impl FnMut() -> String,
+    ) -> Result<Vec<NewManifest>> {
+        let sources: Vec<_> = group.iter().zip(contents.iter().map(AsRef::as_ref)).collect();
+        let sorted = regroup::by_partition(self.metadata, &sources, new_path)?;
+        self.replace(group, contents.len(), &sorted).map(|()| sorted)
+    }
+
+    fn replace(&mut self, group: &[ManifestFile], read: usize, with: &[NewManifest]) -> Result<()> {
+        let paths: HashSet<&String> = group.iter().map(|manifest| &manifest.path).collect();
+        let in_group = |manifest: &ManifestFile| paths.contains(&manifest.path);
+        let is_whole = read == group.len() && self.kept.iter().filter(|it| in_group(it)).count() == group.len();
+        let position = self.kept.iter().position(in_group).filter(|_| is_whole).ok_or_else(not_the_parents)?;
+        let adopted: Vec<_> = with.iter().map(|manifest| self.adopt(&manifest.file)).collect();
         self.kept.retain(|manifest| !in_group(manifest));
-        self.kept.insert(position, self.adopt(&merged.file));
-        Ok(merged)
+        self.kept.splice(position..position, adopted);
+        Ok(())
     }
 
     fn adopt(&self, manifest: &ManifestFile) -> ManifestFile {
@@ -148,6 +180,9 @@ impl<'a> SnapshotDraft<'a> {
         let mut added = Counts::default();
         self.added.iter().for_each(|files| added.extend(&files.counts));
         notes.extend(summary::of(parent, &added, &self.removed, &manifests));
+        if let Some(parent) = parent.filter(|_| self.keeps_rows) {
+            notes.extend([("operation".into(), "replace".into()), (ROWS_OF.into(), parent.rows_id().to_string())]);
+        }
         let snapshot = Snapshot {
             snapshot_id,
             parent_snapshot_id: parent.map(|parent| parent.snapshot_id),
@@ -173,6 +208,10 @@ impl<'a> SnapshotDraft<'a> {
             manifests,
         })
     }
+}
+
+fn not_the_parents() -> Error {
+    Error::Update("the manifests to merge are not those of the parent snapshot".into())
 }
 
 /// Gives a range of row ids to each data manifest that has none, and returns how many that took. Existing rows count

@@ -115,7 +115,8 @@ impl<'a> Footprint<'a> {
         }
     }
 
-    fn keep_data(&mut self, sequence_number: i64) {
+    /// Notes that a data file with this sequence number stays, or is added.
+    pub fn keep_data(&mut self, sequence_number: i64) {
         self.oldest_data = self.oldest_data.map(|oldest| oldest.min(sequence_number));
     }
 

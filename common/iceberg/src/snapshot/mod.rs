@@ -10,12 +10,14 @@ mod diff;
 mod draft;
 mod footprint;
 mod merge;
+mod regroup;
 mod summary;
 
 pub use added::AddedFiles;
 pub use diff::FileDiff;
 pub use draft::{NewSnapshot, SnapshotDraft};
 pub use footprint::Footprint;
+pub use regroup::scattered_manifests;
 
 use crate::{DataFile, FileFormat, IndexedFile};
 

@@ -40,7 +40,7 @@ impl BackupWriter {
             other => unwritable(path, other),
         })?;
         let mut writer = Self { path: path.to_owned(), file: BufWriter::new(file), hash: blake3::Hasher::new() };
-        let CatalogRoot { catalog_id, epoch, warehouse } = root.clone();
+        let CatalogRoot { catalog_id, epoch, warehouse, .. } = root.clone();
         writer.write(MAGIC)?;
         writer.part(Kind::Header(BackupHeader { version: VERSION, created_ms, catalog_id, epoch, warehouse }))?;
         Ok(writer)

@@ -1,6 +1,6 @@
 //! Saves the store's lasting records as of one revision, and puts them into another store.
 //!
-//! Tables' files are not copied: they never change, and the records point to them.
+//! Tables' files are not copied: the records point to them.
 
 mod file;
 
@@ -137,7 +137,8 @@ pub async fn restore(
     marker.replace(storage, &recorded).await?;
     // By then no process of the earlier store starts a commit.
     tokio::time::sleep(MARKER_TRUST).await;
-    let root = pb::CatalogRoot { catalog_id: marker.catalog_id, epoch: marker.epoch, warehouse: recorded };
+    let root =
+        pb::CatalogRoot { catalog_id: marker.catalog_id, epoch: marker.epoch, warehouse: recorded, guarded_epoch: 0 };
     batch.ops = vec![Op::put(ROOT_KEY, ROOT.encode(&root)), Op::delete(RESTORING_KEY)];
     batch.send().await?;
     Ok(BackupSummary { warehouse: root.warehouse, records })

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use calve_iceberg::upkeep::{Expiry, Retention};
 use calve_iceberg::{
     DataFile, FileContent, MAIN_BRANCH, Predicate, ScanFile, SnapshotRef, TableMetadata, TableRequirement, TableUpdate,
 };
@@ -61,6 +62,26 @@ pub struct TableChange {
     /// Set for another engine's change, whose updates bring finished snapshots. It is applied if these hold, and never
     /// rebased.
     pub requirements: Option<Vec<TableRequirement>>,
+    /// Set for upkeep, which changes no row.
+    pub tidying: Option<Tidying>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Tidying {
+    /// The added files hold the live rows of those that are removed. With `as_of`, the sequence number of the snapshot
+    /// that was read, they take that number, and later equality deletes do not conflict. They must then be in the
+    /// partitions of the removed ones.
+    Files { as_of: Option<i64> },
+    /// Regroups the manifests that the branch has by then. See [`calve_iceberg::scattered_manifests`].
+    Manifests { is_thorough: bool },
+    /// Conflicts unless all that it removes is still past its retention.
+    History(Expiry, Retention),
+}
+
+impl Tidying {
+    pub(super) fn as_of(&self) -> Option<i64> {
+        if let Self::Files { as_of } = self { *as_of } else { None }
+    }
 }
 
 impl TableChange {
@@ -74,6 +95,7 @@ impl TableChange {
             removed: Vec::new(),
             read: None,
             requirements: None,
+            tidying: None,
         }
     }
 
@@ -103,7 +125,7 @@ impl TableChange {
     }
 
     pub(crate) fn has_files(&self) -> bool {
-        !self.added.is_empty() || !self.removed.is_empty()
+        !self.added.is_empty() || !self.removed.is_empty() || matches!(self.tidying, Some(Tidying::Manifests { .. }))
     }
 
     /// Whether it brings a schema that requires a field which the target's does not.

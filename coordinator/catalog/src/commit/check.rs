@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
+use calve_iceberg::file_name::begun_ms;
+use calve_iceberg::upkeep::Expiry;
 use calve_iceberg::{DataFile, FileContent, FileFormat, MAIN_BRANCH, RefKind, TableMetadata, TableUpdate};
 use calve_storage::is_within;
 use calve_store::Op;
 
 use super::swap::Base;
-use super::{Commit, TableChange};
+use super::{Commit, TableChange, Tidying};
 use crate::records::PREFIX;
 use crate::{Error, Result};
 
@@ -33,6 +35,17 @@ pub(super) fn against(change: &TableChange, base: &Base) -> Result<()> {
     for file in &change.added {
         if let Some(reason) = fault(file, &base.roots) {
             return Err(Error::InvalidFile { table: table(), path: calve_storage::redact(&file.path), reason });
+        }
+    }
+    if change.added.iter().any(|file| begun_ms(&file.path).is_some_and(|begun_ms| begun_ms <= base.swept_ms)) {
+        return Err(Error::Swept { table: table() });
+    }
+    if let Some(Tidying::History(expiry, retention)) = &change.tidying {
+        let now = Expiry::of(&base.metadata, *retention, &base.pinned).map_err(|error| Error::table(table(), error))?;
+        if !expiry.is_part_of(&now, &base.metadata)
+            || base.metadata.properties() != change.target.metadata().properties()
+        {
+            return Err(Error::ConcurrentChange { table: table(), what: "history" });
         }
     }
     let is_pinned = |update: &TableUpdate| matches!(update, TableUpdate::RemoveSnapshots { snapshot_ids } if snapshot_ids.iter().any(|id| base.pinned.contains(id)));

@@ -18,7 +18,7 @@ mod turn;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use change::{Commit, Committed, CommittedTable, TableChange, Target};
+pub use change::{Commit, Committed, CommittedTable, TableChange, Target, Tidying};
 pub(crate) use queue::Queues;
 
 use crate::{Catalog, Error, ErrorKind, ObjectPath, Principal, Privileges, Result, Settled};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use calve_iceberg::{
     AddedFiles, DataFile, ManifestFile, NewManifest, SnapshotDraft, TableChange as Updates, TableMetadata, TableUpdate,
+    scattered_manifests,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
@@ -13,11 +14,11 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
-use super::TableChange;
 use super::change::EMPTY_SNAPSHOT;
 use super::race::Loss;
 use super::swap::Base;
 use super::thin::{self, Candidate};
+use super::{TableChange, Tidying};
 use crate::transaction::PRIVATE_FOLDER;
 use crate::{Catalog, Error, Paths, Result};
 
@@ -38,6 +39,8 @@ pub(super) struct Producer {
 struct Appended {
     snapshot_id: i64,
     files: AddedFiles,
+    /// A later removal of orphans may have taken them.
+    swept_ms: i64,
 }
 
 /// Every file that it names is durable.
@@ -78,8 +81,12 @@ impl Producer {
             base: base.clone(),
             updates: first.updates.clone(),
             branch: first.branch.clone(),
+            tidying: first.tidying.clone(),
             losses,
-            appended: self.appended.take().filter(|kept| kept.files.fits(&base.metadata)),
+            appended: self
+                .appended
+                .take()
+                .filter(|kept| kept.files.fits(&base.metadata) && kept.swept_ms == base.swept_ms),
             unwritten: Vec::new(),
             attempt_files: Vec::new(),
         };
@@ -102,6 +109,7 @@ struct Attempt {
     base: Base,
     updates: Vec<TableUpdate>,
     branch: String,
+    tidying: Option<Tidying>,
     losses: Vec<Loss>,
     appended: Option<Arc<Appended>>,
     /// Written together. Their order does not matter, since nothing points to them before the swap.
@@ -115,12 +123,14 @@ impl Attempt {
         let mut metadata = self.apply()?;
         if let Some(new_files) = new_files {
             let snapshot_id = metadata.new_snapshot_id();
-            let files = AddedFiles::write(&metadata, snapshot_id, new_files, || manifest_location(&metadata));
+            let as_of = self.tidying.as_ref().and_then(Tidying::as_of);
+            let files =
+                AddedFiles::write_as_of(&metadata, snapshot_id, new_files, as_of, || manifest_location(&metadata));
             let mut files = files.map_err(|error| self.error(error))?;
             for manifest in &mut files.manifests {
                 self.unwritten.push((manifest.file.path.clone(), std::mem::take(&mut manifest.bytes).into()));
             }
-            self.appended = Some(Arc::new(Appended { snapshot_id, files }));
+            self.appended = Some(Arc::new(Appended { snapshot_id, files, swept_ms: self.base.swept_ms }));
         }
         let mut manifests = Vec::new();
         if let Some(appended) = self.appended.clone() {
@@ -189,9 +199,23 @@ impl Attempt {
             Some(parent) => self.catalog.files.manifests(&self.base.metadata, parent, &Paths::default()).await?,
             None => Arc::default(),
         };
+        let scattered = match self.tidying {
+            Some(Tidying::Manifests { is_thorough }) => scattered_manifests(metadata, &parent, is_thorough),
+            _ => Ok(Vec::new()),
+        };
         let draft = SnapshotDraft::new(metadata, &branch, id, Arc::unwrap_or_clone(parent));
         let mut draft = draft.map_err(|error| self.error(error))?;
         draft.add(&appended.files).map_err(|error| self.error(error))?;
+        if self.tidying.is_some() {
+            draft.keep_rows();
+        }
+        for group in scattered.map_err(|error| self.error(error))? {
+            let contents = self.read_all(group.iter()).await?;
+            let sorted = draft.regroup(&group, &contents, || manifest_location(metadata));
+            for manifest in sorted.map_err(|error| self.error(error))? {
+                self.store(manifest).await?;
+            }
+        }
         for losses in std::mem::take(&mut self.losses).chunks(CONCURRENT_FILES) {
             let contents = self.read_all(losses.iter().map(|(manifest, _)| manifest)).await?;
             for ((manifest, files), bytes) in losses.iter().zip(contents) {

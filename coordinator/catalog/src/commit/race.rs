@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use calve_iceberg::{
-    FileContent, FileDiff, FileKey, Footprint, FormatVersion, ManifestContent, ManifestFile, Predicate, ScanFile,
-    TableMetadata,
+    FileContent, FileDiff, FileKey, Footprint, FormatVersion, IndexedFile, ManifestContent, ManifestFile, Predicate,
+    ScanFile, TableMetadata,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::TableChange;
 use super::swap::Base;
+use super::{TableChange, Tidying};
 use crate::files::CONCURRENT_MANIFESTS;
 use crate::{Catalog, Error, Paths, Result, TableState};
 
@@ -38,8 +38,11 @@ pub(super) async fn survey(catalog: &Catalog, change: &TableChange, base: &Base)
     if touched_by_rival || drops_row_ids(catalog, change, &planned, &touched).await? {
         return conflict("data");
     }
+    let rows = |state: &TableState| state.snapshot.as_ref().map(|snapshot| snapshot.rows_id());
     match &change.read {
-        Some(read) if catalog.may_affect(&diff, &head, read).await? => conflict("data"),
+        Some(read) if rows(&planned) != rows(&head) && catalog.may_affect(&diff, &head, read).await? => {
+            conflict("data")
+        }
         _ => Ok(losses),
     }
 }
@@ -66,6 +69,9 @@ fn state(change: &TableChange, metadata: &Arc<TableMetadata>, base: &Base) -> Ta
 async fn locate(catalog: &Catalog, change: &TableChange, head: &TableState) -> Result<(Vec<Loss>, Vec<ScanFile>)> {
     let error = |source| Error::table(&head.name, source);
     let mut footprint = Footprint::new(&head.metadata, &change.added, &change.removed).map_err(error)?;
+    if let Some(sequence_number) = change.tidying.as_ref().and_then(Tidying::as_of) {
+        footprint.keep_data(sequence_number);
+    }
     let (manifests, mut losses) = (catalog.manifests(head).await?, Vec::new());
     for content in [ManifestContent::Data, ManifestContent::Deletes] {
         let mut reads = Vec::new();
@@ -94,8 +100,11 @@ async fn has_other_deletes(
     touched: &[ScanFile],
 ) -> Result<bool> {
     let new: HashSet<FileKey> = diff.added.iter().map(|file| file.file().into()).collect();
+    let as_of = change.tidying.as_ref().and_then(Tidying::as_of).unwrap_or(i64::MAX);
+    let still_applies = |it: &IndexedFile| it.content == FileContent::EqualityDeletes && it.sequence_number > as_of;
+    let missed: Vec<_> = diff.added.iter().filter(|file| !still_applies(file.file())).cloned().collect();
     Ok(touched.iter().any(|file| new.contains(&file.file().into()))
-        || head.deletes_reach(&diff.added, touched, &Predicate::True).await?
+        || head.deletes_reach(&missed, touched, &Predicate::True).await?
         || head.deletes_reach(&diff.removed, touched, &Predicate::True).await?
         || head.deletes_reach(&change.removed, &diff.added, &Predicate::True).await?)
 }

@@ -22,6 +22,8 @@ pub(super) struct Base {
     /// Where new files may lie. A clone's older files are under other roots too.
     pub(super) roots: Vec<String>,
     pub(super) pinned: Vec<i64>,
+    /// See [`pb::TableObject::swept_ms`].
+    pub(super) swept_ms: i64,
     /// Whether only a transaction will see the next state.
     pub(super) private: bool,
     /// Where this state is itself a transaction's own, the one that the transaction started from.
@@ -74,7 +76,11 @@ impl<'a> StoreSwap<'a> {
             id: staged.id.to_string(),
             parent_id: staged.schema_id.clone(),
             comment,
-            kind: Some(Kind::Table(pointing(vec![root], location, metadata))),
+            kind: Some(Kind::Table(pointing(
+                pb::TableObject { roots: vec![root], ..Default::default() },
+                location,
+                metadata,
+            ))),
             ..Default::default()
         };
         let (path, schema) = (&ObjectPath::Table(staged.path.clone()), Some(&**metadata.current_schema()));
@@ -101,11 +107,11 @@ impl<'a> StoreSwap<'a> {
 }
 
 /// A table that is moved keeps its earlier roots, where its files stay.
-fn pointing(mut roots: Vec<pb::TableRoot>, location: &str, metadata: &TableMetadata) -> pb::TableObject {
-    if roots.iter().all(|root| normalize(&root.location) != normalize(metadata.location())) {
-        roots.push(pb::TableRoot { location: metadata.location().to_owned(), owned: true });
+fn pointing(mut table: pb::TableObject, location: &str, metadata: &TableMetadata) -> pb::TableObject {
+    if table.roots.iter().all(|root| normalize(&root.location) != normalize(metadata.location())) {
+        table.roots.push(pb::TableRoot { location: metadata.location().to_owned(), owned: true });
     }
-    pb::TableObject { metadata_location: location.to_owned(), roots }
+    pb::TableObject { metadata_location: location.to_owned(), ..table }
 }
 
 impl Swap for StoreSwap<'_> {
@@ -127,6 +133,7 @@ impl Swap for StoreSwap<'_> {
                     location: Some(record.metadata_location.clone()),
                     roots: record.roots.iter().filter(|root| root.owned).map(|root| root.location.clone()).collect(),
                     pinned: pins.iter().map(|pin| pin.snapshot_id).collect(),
+                    swept_ms: record.swept_ms,
                     private: store.is_private(),
                     beneath,
                 })
@@ -142,7 +149,8 @@ impl Swap for StoreSwap<'_> {
                 if let Some(read) = &staged.read {
                     let object = store.live_object(read.id.as_str()).await?;
                     let object = object.ok_or_else(|| Error::Dropped(ObjectPath::Table(read.path())))?;
-                    if table_part(&object)?.metadata_location != read.metadata_location {
+                    let now = self.catalog.files.metadata(&table_part(&object)?.metadata_location).await?;
+                    if !now.is_tidied(&read.metadata) {
                         return Err(Error::ConcurrentChange { table: read.path().to_string(), what: "data" });
                     }
                 }
@@ -152,6 +160,7 @@ impl Swap for StoreSwap<'_> {
                     location: None,
                     roots,
                     pinned: Vec::new(),
+                    swept_ms: 0,
                     private: false,
                     beneath: None,
                 })
@@ -189,7 +198,7 @@ impl Swap for StoreSwap<'_> {
                 if collects(metadata) && table_part(&object)?.roots.iter().any(|root| !root.owned) {
                     return Err(Error::SharesFiles(table.path()));
                 }
-                let moved = pointing(table_part(&object)?.roots.clone(), location, metadata);
+                let moved = pointing(table_part(&object)?.clone(), location, metadata);
                 put(&mut self.edit, &pb::CatalogObject { comment, kind: Some(Kind::Table(moved)), ..object });
                 Ok(())
             }

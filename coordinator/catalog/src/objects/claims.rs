@@ -7,7 +7,9 @@ use uuid::Uuid;
 
 use super::{location, table_part};
 use crate::access::Guard;
-use crate::records::{CHILD_ADDED, CLAIM, Edit, OBJECT, Reader, child_added_key, claim_key, object_key, pins_key};
+use crate::records::{
+    CHILD_ADDED, CLAIM, Edit, OBJECT, Reader, child_added_key, claim_key, object_key, pins_key, purged_key,
+};
 use crate::{Catalog, Error, Privileges, Result};
 
 /// The property of a schema under which its new tables lie.
@@ -110,6 +112,7 @@ impl Catalog {
         if let Some(holder) = reader.get(&CLAIM, &claim_key(location)).await?.map(|claim| claim.object_id) {
             let is_gone = !location.split('/').any(location::is_a_table)
                 && reader.entry(&object_key(&holder)).await?.is_none()
+                && reader.entry(&purged_key(&holder)).await?.is_none()
                 && reader.entry(&pins_key(&holder)).await?.is_none();
             return if holder == object_id || is_gone { Ok(()) } else { refuse(location, TAKEN) };
         }

@@ -36,6 +36,11 @@ pub(super) fn is_a_table(segment: &str) -> bool {
     suffix.len() == SUFFIX_DIGITS && suffix.chars().all(|c| c.is_ascii_hexdigit())
 }
 
+/// Whether Calve chose this location, so that nothing but its table has ever been there.
+pub(crate) fn is_picked(location: &str) -> bool {
+    location.rsplit('/').next().is_some_and(is_a_table)
+}
+
 /// Engines disagree on what other characters mean in a location. The name is only a hint, so they are replaced.
 fn readable(name: &str) -> String {
     name.chars().take(MAX_READABLE_CHARS).map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect()

@@ -4,12 +4,15 @@ use calve_iceberg::TableMetadata;
 use calve_iceberg::properties::GC_ENABLED;
 use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
-use calve_storage::{Removal, is_within, normalize, redact};
+use calve_storage::{is_within, normalize, redact};
 
 use super::tree::{Newcomer, bury, holder_of, unlink};
 use super::{checked_comment, clone, past, table_part};
 use crate::access::save_access;
-use crate::records::{ACCESS, Edit, OBJECT, ORIGIN, PINS, access_key, object_key, origin_key, pins_key, tombstone_key};
+use crate::records::{
+    ACCESS, Edit, OBJECT, ORIGIN, PINS, PURGED, access_key, object_key, old_tombstone_key, origin_key, pins_key,
+    purged_key, tombstone_key,
+};
 use crate::{
     Catalog, CreateMode, Error, ObjectPath, Paths, Principal, Privileges, Result, TablePath, TableState, parameters,
     pins,
@@ -59,6 +62,10 @@ impl Catalog {
             if pinned.iter().any(|pin| metadata.snapshot(pin.snapshot_id).is_none()) {
                 return Err(refusal("it lacks a snapshot that a clone of the table needs"));
             }
+            if edit.before.entry(&purged_key(id)).await?.is_some() {
+                return Err(refusal("that table was dropped, and its files are being deleted"));
+            }
+            let swept_ms = earlier.iter().flat_map(table_part).map(|table| table.swept_ms).sum();
             let mut roots =
                 earlier.iter().flat_map(table_part).flat_map(|table| table.roots.clone()).collect::<Vec<_>>();
             if !roots.iter().any(|root| root.owned && normalize(&root.location) == normalize(metadata.location())) {
@@ -69,7 +76,11 @@ impl Catalog {
                 id: id.clone(),
                 parent_id,
                 comment: checked_comment(metadata.properties().get("comment").cloned())?,
-                kind: Some(Kind::Table(pb::TableObject { metadata_location: metadata_location.to_owned(), roots })),
+                kind: Some(Kind::Table(pb::TableObject {
+                    metadata_location: metadata_location.to_owned(),
+                    roots,
+                    swept_ms,
+                })),
                 ..Default::default()
             };
             // What it had before is not handed to a new owner, except what protects it.
@@ -81,6 +92,7 @@ impl Catalog {
             let table = Newcomer { path: target, mode, object, protection, schema: Some(schema) };
             self.enter_again(&mut edit, principal, table, taken.as_ref() == Some(id)).await?;
             edit.delete(tombstone_key(id));
+            edit.delete(old_tombstone_key(id));
             Ok((edit, ()))
         })
         .await
@@ -125,7 +137,7 @@ impl Catalog {
     /// table forbids it, it is only dropped.
     pub async fn purge_table(&self, principal: &Principal, path: &TablePath) -> Result<()> {
         let target = &ObjectPath::Table(path.clone());
-        let folders = self.edit(principal, |mut edit| async move {
+        let condemned = self.edit(principal, |mut edit| async move {
             let guard = self.guard(principal, &edit.before).await?;
             let object = guard.object(&edit.before, target, Privileges::ADMIN).await?;
             let roots = table_part(&object).map(|table| table.roots.clone()).unwrap_or_default();
@@ -138,18 +150,21 @@ impl Catalog {
                     && !collects(&*self.files.metadata(&table_part(&object)?.metadata_location).await?))
             {
                 bury(&mut edit, object, principal, self.now_ms()).await?;
-                return Ok((edit, Vec::new()));
+                return Ok((edit, None));
             }
             if let Some(origin) = origin {
                 edit.delete(origin_key(&object.id));
                 pins::set(&mut edit, &origin.table_id, &clone::holder(&object.id), None).await?;
             }
-            self.forget(&mut edit, &object).await.map(|()| (edit, folders))
+            self.forget(&mut edit, &object).await?;
+            let id = object.id.clone();
+            edit.put(&PURGED, purged_key(&id), &pb::Purged { object: Some(object), dropped_ms: self.now_ms() });
+            Ok((edit, Some(id)))
         });
-        for folder in folders.await? {
-            if let Err(error) = self.storage().remove(self.warehouse(), self.marker(), Removal::Folder(folder)).await {
-                tracing::warn!(%error, table = %path, "files of a purged table are left behind");
-            }
+        if let Some(id) = condemned.await?
+            && let Err(error) = self.purge_soon(&id).await
+        {
+            tracing::warn!(%error, table = %path, "the files of a purged table are left to upkeep");
         }
         Ok(())
     }
@@ -165,5 +180,5 @@ impl Catalog {
 
 /// Whether an engine may delete the files that the table no longer needs.
 pub(crate) fn collects(metadata: &TableMetadata) -> bool {
-    metadata.properties().get(GC_ENABLED).is_none_or(|on| !on.eq_ignore_ascii_case("false"))
+    !calve_iceberg::properties::is_off(metadata.properties(), GC_ENABLED)
 }

@@ -25,7 +25,7 @@ pub enum Relation {
 /// Only folders on S3 are lent. A table at a location that a user chose may have come with files from anywhere.
 fn fence(roots: &[TableRoot]) -> Fence {
     let folders = || roots.iter().map(|root| root.location.clone());
-    let is_picked = |it: String| it.starts_with("s3://") && it.rsplit('/').next().is_some_and(location::is_a_table);
+    let is_picked = |it: String| it.starts_with("s3://") && location::is_picked(&it);
     if !roots.is_empty() && folders().all(is_picked) { Fence::around(folders()) } else { Fence::default() }
 }
 
@@ -88,6 +88,14 @@ impl View {
                 protection: Arc::new(protection),
             })
         })
+    }
+
+    /// Nothing if it has been dropped.
+    pub async fn table_by_id(&self, id: &ObjectId) -> Result<Option<Table>> {
+        match self.reader().place_of(id.as_str()).await? {
+            Some((_, ObjectPath::Table(path))) => self.table(&path).await.map(Some),
+            _ => Ok(None),
+        }
     }
 
     pub async fn saved_view(&self, path: &TablePath, needed: Privileges) -> Result<SavedView> {

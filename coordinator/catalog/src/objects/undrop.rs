@@ -65,7 +65,7 @@ impl Catalog {
     }
 
     /// A dropped object and when it was dropped, unless its retention has ended.
-    pub(super) async fn restorable(&self, reader: &Reader, id: &str) -> Result<Option<(pb::CatalogObject, i64)>> {
+    pub(crate) async fn restorable(&self, reader: &Reader, id: &str) -> Result<Option<(pb::CatalogObject, i64)>> {
         let found = past::buried(reader, id).await?.filter(|(object, _)| kind_of(object) != ObjectKind::View);
         let Some((object, dropped_ms)) = found else { return Ok(None) };
         let days = match self.retention_days(reader, &object).await {

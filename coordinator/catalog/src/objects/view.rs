@@ -69,12 +69,12 @@ impl View {
         &self.guard
     }
 
-    pub(crate) fn catalog(&self) -> &Arc<Catalog> {
+    pub fn catalog(&self) -> &Arc<Catalog> {
         &self.shared.catalog
     }
 
     #[expect(clippy::misnamed_getters, reason = "a statement reads the state in which it resolves names")]
-    pub(super) fn reader(&self) -> &Reader {
+    pub(crate) fn reader(&self) -> &Reader {
         &self.guard.names
     }
 

@@ -8,8 +8,8 @@ use calve_proto::store::catalog_object::Kind;
 use futures::future::{try_join, try_join_all};
 
 use super::{
-    FILE_SIZE, Level, MERGE_ON_READ, Parameter, RETENTION, TRANSIENT_DAYS, VERSION_DEFAULT, is_transient, own_property,
-    value,
+    COMPACTION, DELETION, FILE_SIZE, Level, MERGE_ON_READ, Parameter, RETENTION, TRANSIENT_DAYS, VERSION_DEFAULT,
+    is_transient, own_property, value,
 };
 use crate::records::{ACCOUNT, ACCOUNT_KEY, NO_PARENT, OBJECT, Reader, object_key, schema_of};
 use crate::{Catalog, Result, Target};
@@ -35,7 +35,7 @@ impl Inherited {
     }
 
     /// What an object, live or dropped, gets from those above it.
-    pub(super) async fn above(reader: &Reader, object: &pb::CatalogObject) -> Result<Self> {
+    pub(crate) async fn above(reader: &Reader, object: &pb::CatalogObject) -> Result<Self> {
         let (mut ids, mut next) = (Vec::new(), schema_of(&object.parent_id).to_owned());
         while next != NO_PARENT
             && let Some(parent) = reader.get(&OBJECT, &object_key(&next)).await?
@@ -46,7 +46,7 @@ impl Inherited {
         Self::read(reader, &ids.iter().rev().map(String::as_str).collect::<Vec<_>>()).await
     }
 
-    fn descend(&mut self, object: &pb::CatalogObject) {
+    pub(crate) fn descend(&mut self, object: &pb::CatalogObject) {
         self.transient |= object.transient;
         self.set(if object.parent_id == NO_PARENT { Level::Database } else { Level::Schema }, &object.parameters);
     }
@@ -87,6 +87,22 @@ impl Inherited {
     /// The format version of a new table that names none.
     pub fn format_version(&self) -> FormatVersion {
         value::version(&self.get(&VERSION_DEFAULT).0).unwrap_or(FormatVersion::V2)
+    }
+
+    /// For how long a table's history is kept.
+    pub fn retention_ms(&self, table: &TableMetadata) -> i64 {
+        let own = table.properties().get(properties::MAX_SNAPSHOT_AGE).and_then(|millis| millis.parse().ok());
+        let days = self.limited(&RETENTION, is_transient(table.properties())).0;
+        own.unwrap_or_else(|| days.parse().map_or(i64::MAX, |days: u32| i64::from(days) * value::DAY_MS as i64))
+    }
+
+    /// Whether a server looks after a table by itself, or without one, after whatever lies here.
+    pub fn has_upkeep(&self, table: Option<&TableMetadata>) -> bool {
+        table.map_or_else(|| self.get(&COMPACTION), |table| self.for_table(&COMPACTION, table)).0 == COMPACTION.default
+    }
+
+    pub(crate) fn deletes_files(&self) -> bool {
+        self.get(&DELETION).0 == DELETION.default
     }
 
     fn limited(&self, parameter: &Parameter, transient: bool) -> (String, Option<Level>) {

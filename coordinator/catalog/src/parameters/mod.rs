@@ -13,7 +13,9 @@ use calve_iceberg::properties::{self, Operation};
 use calve_iceberg::{Properties, TableMetadata};
 pub use inherit::Inherited;
 pub use settings::Settings;
+pub(crate) use settings::forbid_deletion;
 use value::Kind;
+pub use value::bytes as parse_size;
 
 use crate::{Error, ObjectKind, Result};
 
@@ -48,8 +50,26 @@ const RETENTION: Parameter = Parameter {
     kind: Kind::Days,
     default: "5",
     levels: EVERY_LEVEL,
-    description: "For how many days a dropped object can be restored",
+    description: "For how many days history can be read, and a dropped object restored",
     properties: &[properties::MAX_SNAPSHOT_AGE],
+};
+
+const COMPACTION: Parameter = Parameter {
+    name: "ENABLE_DATA_COMPACTION",
+    kind: Kind::Flag,
+    default: "true",
+    levels: EVERY_LEVEL,
+    description: "Whether a server compacts, expires and cleans up by itself",
+    properties: &["calve.upkeep.enabled"],
+};
+
+pub(crate) const DELETION: Parameter = Parameter {
+    name: "ENABLE_FILE_DELETION",
+    kind: Kind::Flag,
+    default: "true",
+    levels: &[Level::Account],
+    description: "Whether upkeep may expire snapshots and delete files; a restore turns it off",
+    properties: &[],
 };
 
 const MERGE_ON_READ: Parameter = Parameter {
@@ -89,7 +109,8 @@ const FILE_SIZE: Parameter = Parameter {
 };
 
 /// In the order of their names.
-pub const ALL: [&Parameter; 5] = [&RETENTION, &MERGE_ON_READ, &VERSION, &VERSION_DEFAULT, &FILE_SIZE];
+pub const ALL: [&Parameter; 7] =
+    [&RETENTION, &COMPACTION, &DELETION, &MERGE_ON_READ, &VERSION, &VERSION_DEFAULT, &FILE_SIZE];
 
 impl Parameter {
     pub fn named(name: &str) -> Option<&'static Self> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
 
-use super::{Inherited, Level, Parameter, RETENTION, check_retention};
+use super::{DELETION, Inherited, Level, Parameter, RETENTION, check_retention};
 use crate::access::Guard;
 use crate::objects::{LOCATION, checked_comment, put};
 use crate::records::{ACCOUNT, ACCOUNT_KEY, Edit, Reader, object_key};
@@ -63,6 +63,13 @@ fn set(stored: &mut Vec<pb::ParameterValue>, changes: &BTreeMap<String, Option<S
         }
     }
     stored.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(())
+}
+
+pub(crate) async fn forbid_deletion(edit: &mut Edit) -> Result<()> {
+    let mut account = edit.get(&ACCOUNT, ACCOUNT_KEY).await?.unwrap_or_default();
+    set(&mut account.parameters, &[(DELETION.name.to_owned(), Some(false.to_string()))].into(), Level::Account)?;
+    edit.put(&ACCOUNT, ACCOUNT_KEY.to_owned(), &account);
     Ok(())
 }
 

@@ -17,6 +17,11 @@ pub const ROOT_KEY: &str = "catalog/root";
 pub(crate) const ACCOUNT_KEY: &str = "catalog/account";
 pub(crate) const TOKENS: &str = "catalog/tokens/";
 pub(crate) const READERS: &str = "catalog/readers/";
+pub(crate) const READERS_WANTED_KEY: &str = "catalog/readers-wanted";
+pub(crate) const OBJECTS: &str = "catalog/objects/";
+pub(crate) const TOMBSTONES: &str = "catalog/tombstones/";
+pub(crate) const UNFINISHED_CLONES: &str = "catalog/unfinished-clones/";
+pub(crate) const PURGES: &str = "catalog/purged/";
 /// Where Calve kept tombstones before it recorded past names.
 pub(crate) const OLD_TOMBSTONES: &str = "catalog/dropped/";
 pub(crate) const ROLES_KEY: &str = "catalog/roles";
@@ -45,6 +50,8 @@ pub(crate) const USER: RecordType<pb::User> = RecordType::new("user", 1);
 pub(crate) const ACCESS: RecordType<pb::Access> = RecordType::new("access", 1);
 pub(crate) const CLAIM: RecordType<pb::LocationClaim> = RecordType::new("location", 1);
 pub(crate) const READER: RecordType<pb::OldestReader> = RecordType::new("reader", 1);
+pub(crate) const READERS_WANTED: RecordType<pb::ReadersWanted> = RecordType::new("readers-wanted", 1);
+pub(crate) const PURGED: RecordType<pb::Purged> = RecordType::new("purged", 1);
 
 /// The oldest versions of an object's record and tombstone that can hold it. Writing those lets an older Calve go on
 /// using whatever it understands.
@@ -117,7 +124,7 @@ pub(crate) fn functions_prefix(schema_id: &str) -> String {
 }
 
 pub(crate) fn object_key(id: &str) -> String {
-    format!("catalog/objects/{id}")
+    format!("{OBJECTS}{id}")
 }
 
 pub(crate) fn child_added_key(parent_id: &str) -> String {
@@ -125,7 +132,11 @@ pub(crate) fn child_added_key(parent_id: &str) -> String {
 }
 
 pub(crate) fn tombstone_key(id: &str) -> String {
-    format!("catalog/tombstones/{id}")
+    format!("{TOMBSTONES}{id}")
+}
+
+pub(crate) fn purged_key(id: &str) -> String {
+    format!("{PURGES}{id}")
 }
 
 pub(crate) fn old_tombstone_key(id: &str) -> String {
@@ -147,7 +158,7 @@ pub(crate) fn origin_key(clone_id: &str) -> String {
 }
 
 pub(crate) fn unfinished_key(id: &str) -> String {
-    format!("catalog/unfinished-clones/{id}")
+    format!("{UNFINISHED_CLONES}{id}")
 }
 
 pub(crate) fn pins_key(table_id: &str) -> String {

@@ -10,7 +10,7 @@ use calve_iceberg::{
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 
-use super::{FEW_FILES, TableState, compute};
+use super::{FEW_FILES, ScanPlan, TableState, compute};
 use crate::files::CONCURRENT_MANIFESTS;
 use crate::{Catalog, Error, Result};
 
@@ -30,6 +30,22 @@ impl Catalog {
         let own = manifests.iter().filter(|manifest| Some(manifest.added_snapshot_id) == id).collect();
         let mut files = self.live_files(state, own, &Predicate::True).await?;
         files.retain(|file| file.file().snapshot_id == id);
+        Ok(files)
+    }
+
+    /// The delete files that apply to no data file, given the plan of a scan of all.
+    pub async fn dangling_deletes(&self, state: &TableState, whole: &ScanPlan) -> Result<Vec<ScanFile>> {
+        let manifests = self.manifests(state).await?;
+        let of_deletes =
+            manifests.iter().filter(|it| it.content == ManifestContent::Deletes && it.may_have_live_files());
+        let mut files = Vec::new();
+        for manifest in of_deletes.filter(|_| whole.counts.deletes_skipped > 0) {
+            let (spec, index) = (state.spec_of(manifest)?, self.index(state, manifest).await?);
+            files.extend((0..index.len()).map(|position| ScanFile::new(&index, position, spec)));
+        }
+        let in_use: HashSet<FileKey> =
+            whole.deletes.iter().flat_map(|set| &set.files).map(|it| it.file().into()).collect();
+        files.retain(|file| !in_use.contains(&file.file().into()));
         Ok(files)
     }
 

@@ -30,6 +30,20 @@ pub struct ScanPlan {
     pub counts: ScanCounts,
 }
 
+impl ScanPlan {
+    /// The plan for some of its files, with only their deletes.
+    pub fn part(&self, mut files: Vec<ScanFile>) -> Self {
+        let (mut numbers, mut deletes) = (HashMap::new(), Vec::new());
+        for set in files.iter_mut().flat_map(|file| &mut file.deletes) {
+            *set = *numbers.entry(*set).or_insert_with(|| {
+                deletes.push(self.deletes[*set as usize].clone());
+                deletes.len() as u32 - 1
+            });
+        }
+        Self { files, deletes, counts: ScanCounts::default() }
+    }
+}
+
 /// Skipped files include those of skipped manifests, where the manifest list counts them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ScanCounts {

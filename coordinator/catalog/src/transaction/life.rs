@@ -8,10 +8,10 @@ use calve_store::{Compare, LeaseId, Op, Store};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
-use super::{Buffer, Stage, TransactionError, ending};
+use super::{Buffer, PREFIX, RECORD, Stage, TransactionError, ending};
 use crate::readers::floor;
 use crate::records::{Backoff, TOKEN, send};
-use crate::{Catalog, Principal, Result, Settled, Token};
+use crate::{Catalog, ObjectId, Principal, Result, Settled, Token};
 
 /// After a statement that was quicker than this, the renewal at its start is recent enough.
 const BRIEF: Duration = Duration::from_millis(250);
@@ -88,6 +88,20 @@ impl Catalog {
     /// Whether the transaction was committed or rolled back. One that merely expired was neither.
     pub async fn transaction_was_ended(&self, id: Token) -> Result<bool> {
         Ok(!matches!(ending(&**self.store(), id).await?, TransactionError::Expired))
+    }
+
+    /// Whether an open transaction has read the table and changed it, and so might conflict with a rewrite of its files.
+    /// With `or_may_change`, it is enough that it has read it.
+    pub async fn is_in_transaction(&self, table: &ObjectId, or_may_change: bool) -> Result<bool> {
+        for entry in self.store().list_all(PREFIX, None).await?.entries {
+            let record = RECORD.decode(&entry)?;
+            if record.reads.contains_key(table.as_str())
+                && (or_may_change || record.written.contains_key(table.as_str()))
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Whether the principal's transaction has taken its snapshot, and is still open.

@@ -24,6 +24,7 @@ pub use reads::TableRead;
 
 use crate::{Error, ErrorKind, Principal, Result, Settled, Token};
 
+const PREFIX: &str = "catalog/transactions/";
 const RECORD: RecordType<pb::Transaction> = RecordType::new("transaction", 1);
 /// Within a table's metadata folder, where the metadata files lie that only a transaction sees.
 pub(crate) const PRIVATE_FOLDER: &str = "transactions";
@@ -110,7 +111,7 @@ impl Principal {
 }
 
 pub(crate) fn key(id: Token) -> String {
-    format!("catalog/transactions/{id}")
+    format!("{PREFIX}{id}")
 }
 
 /// Why a transaction has no record.

@@ -166,7 +166,7 @@ impl Catalog {
             if now.current_schema().id() != then.metadata.current_schema().id() {
                 return conflict("has other columns now")?;
             }
-            if reads.filters.keys().any(|branch| now.refs().get(branch) != then.metadata.refs().get(branch)) {
+            if reads.filters.keys().any(|branch| !now.has_rows_of(&then.metadata, branch)) {
                 return conflict("has other rows now")?;
             }
         }

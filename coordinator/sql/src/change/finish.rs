@@ -1,23 +1,21 @@
 //! Takes the rows that leave a table out of their files, and makes the change that is to be committed.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use calve_catalog::{ScanFile, ScanFilter, ScanPlan, TableChange, Target};
 use calve_iceberg::{DataFile, FormatVersion, Predicate};
 use calve_worker::scan::deleted_positions;
 use calve_worker::write::{self, Deleted};
 use datafusion::common::Result as DfResult;
-use datafusion::logical_expr::ident;
 use futures::future::{BoxFuture, ready};
 use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 
-use super::{Changing, ROW_ID, SEQUENCE_NUMBER, bug};
+use super::{Changing, bug};
 use crate::Result;
 use crate::query::Planner;
-use crate::run::{self, Input, Reads};
-use crate::table::{self, Chosen, ReadOptions};
+use crate::run::{self, Reads};
+use crate::table::{self, Chosen};
 
 impl<'a> Changing<'a> {
     /// Writes what is still to be written. It commits nothing.
@@ -53,12 +51,7 @@ impl<'a> Changing<'a> {
     /// Copy-on-write.
     async fn copy_the_rest(&mut self, plan: ScanPlan, without: HashMap<String, RoaringTreemap>) -> Result<()> {
         self.removed.extend(plan.files.iter().cloned());
-        let mut columns: Vec<_> = self.state.schema.fields().iter().map(|field| ident(&field.name)).collect();
-        if self.has_lineage() {
-            columns.extend(self.lineage(ident(ROW_ID), Some(ident(SEQUENCE_NUMBER)))?);
-        }
-        let options = ReadOptions { chosen: Some(Arc::new(Chosen { plan, without })), ..ReadOptions::default() };
-        let rest = Input::Query(self.scan(options)?.project(columns)?.build()?.into());
+        let rest = self.copy_of(Chosen { plan, without })?;
         let (Planner { engine, session, state, .. }, layout) = (self.planner, self.layout()?);
         self.added.extend(run::write(engine, session, state.clone(), &layout, &rest, &|_| ()).await?);
         Ok(())

@@ -10,6 +10,7 @@ mod keys;
 mod query;
 mod redo;
 mod replace;
+mod rewrite;
 mod sides;
 pub(crate) mod statement;
 mod whole;
@@ -57,8 +58,8 @@ pub(crate) struct Changing<'a> {
     planner: &'a Planner<'a>,
     table: Table,
     branch: String,
-    state: TableState,
-    properties: Properties,
+    pub(crate) state: TableState,
+    pub(crate) properties: Properties,
     /// Says which of the table's modes and isolation levels apply.
     operation: Operation,
     added: Vec<DataFile>,
@@ -180,7 +181,11 @@ impl<'a> Changing<'a> {
 
     /// How changed and copied rows are written: in version 3, with their lineage after their columns.
     fn layout(&self) -> Result<Arc<Layout>> {
-        let layout = Layout::of(&self.table.metadata, self.properties.clone())?;
+        self.layout_with(self.properties.clone())
+    }
+
+    fn layout_with(&self, properties: Properties) -> Result<Arc<Layout>> {
+        let layout = Layout::of(&self.table.metadata, properties)?;
         Ok(if self.has_lineage() { layout.with_lineage()? } else { layout })
     }
 

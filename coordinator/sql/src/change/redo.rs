@@ -3,13 +3,14 @@
 //! A loser gets in line, through the store, and while there is a line every such statement joins it. So contenders take
 //! turns rather than all redo their work for one to win. The line is only a courtesy: the commit keeps a change safe.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use calve_catalog::TablePath;
+use calve_catalog::{LEVEL_SEPARATOR, TablePath};
 use calve_proto::store as pb;
 use calve_store::{Entry, Lease, Op, RecordType, Txn};
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
 use uuid::Uuid;
 
 use crate::{Engine, Error, Result, Session};
@@ -27,6 +28,18 @@ pub(crate) enum Waits {
     AfterLosing,
 }
 
+fn line_for(table: &TablePath) -> String {
+    let name = [&table.database, &table.schema, &table.table].map(|part| part.value.to_lowercase()).join("\0");
+    // A nested namespace has two spellings.
+    format!("lines/{}/", blake3::hash(name.replace(LEVEL_SEPARATOR, ".").as_bytes()).to_hex())
+}
+
+async fn leave(place: Lease) {
+    if let Err(error) = place.release().await {
+        tracing::debug!(%error, "a place in line is left to lapse");
+    }
+}
+
 impl Engine {
     /// Runs `attempt`, which must read the catalog anew each time, until it commits or fails for another reason.
     pub async fn until_committed<'a, T>(
@@ -35,13 +48,13 @@ impl Engine {
         table: &TablePath,
         attempt: &(dyn Fn() -> BoxFuture<'a, Result<T>> + Sync),
     ) -> Result<T> {
-        self.redo(session, table, Waits::WhileOthersDo, attempt).await
+        self.redo(session, std::slice::from_ref(table), Waits::WhileOthersDo, attempt).await
     }
 
     pub(crate) async fn redo<'a, T>(
         &self,
         session: &Session,
-        table: &TablePath,
+        tables: &[TablePath],
         waits: Waits,
         attempt: &(dyn Fn() -> BoxFuture<'a, Result<T>> + Sync),
     ) -> Result<T> {
@@ -49,15 +62,15 @@ impl Engine {
         if session.principal.in_transaction() {
             return attempt().await;
         }
-        let name = [&table.database, &table.schema, &table.table].map(|part| part.value.to_lowercase()).join("\0");
-        let line = format!("lines/{}/", blake3::hash(name.as_bytes()).to_hex());
-        let mut place = None;
-        let mut must_wait =
-            waits == Waits::WhileOthersDo && !self.catalog.store().list(&line, None, 1, None).await?.entries.is_empty();
-        let mut attempts = 1;
+        // Everyone joins them in the same order, so no two wait for each other.
+        let (lines, mut places) = (BTreeSet::from_iter(tables.iter().map(line_for)), Vec::new());
+        let (mut must_wait, mut attempts) = (false, 1);
+        for line in lines.iter().filter(|_| waits == Waits::WhileOthersDo) {
+            must_wait |= !self.catalog.store().list(line, None, 1, None).await?.entries.is_empty();
+        }
         let outcome = loop {
-            if must_wait && place.is_none() {
-                place = Some(self.running.activity(session).unless_stopped(self.wait_in(&line)).await?);
+            for line in lines.iter().skip(places.len()).filter(|_| must_wait).collect::<Vec<_>>() {
+                places.push(self.running.activity(session).unless_stopped(self.wait_in(line)).await?);
             }
             match attempt().await {
                 Err(Error::Catalog(cause)) if cause.is_conflict() && attempts == MOST_ATTEMPTS => {
@@ -67,11 +80,20 @@ impl Engine {
                 outcome => break outcome,
             }
         };
-        if let Some(place) = place
-            && let Err(error) = place.release().await
-        {
-            tracing::debug!(%error, "a place in line is left to lapse");
-        }
+        join_all(places.into_iter().map(leave)).await;
+        outcome
+    }
+
+    /// Does something once, after every statement that is in line. So none loses to it a second time.
+    pub(crate) async fn in_turn<T>(
+        &self,
+        session: &Session,
+        table: &TablePath,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let place = self.running.activity(session).unless_stopped(self.wait_in(&line_for(table))).await?;
+        let outcome = work.await;
+        leave(place).await;
         outcome
     }
 

@@ -8,7 +8,7 @@ use super::cursor::Cursor;
 use super::layout::{self, LayoutKey, Nulls, PartitionKey};
 use super::options::{self, Assignments, TableOptions};
 use super::types::Defaults;
-use super::{Kind, Name, ObjectStatement, ViewStatement, history, objects, rules, views};
+use super::{Kind, Name, ObjectStatement, ViewStatement, history, objects, rules, upkeep, views};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -45,10 +45,17 @@ pub(crate) enum TableAction {
         add: Option<PartitionKey>,
     },
     Set(TableOptions),
+    /// Without columns, it is about all.
+    Search {
+        is_added: bool,
+        columns: Option<Vec<Name>>,
+    },
 }
 
 pub(super) fn alter(cursor: &mut Cursor) -> Result<Kind> {
-    if cursor.accept("ACCOUNT") {
+    if cursor.accept("ACCOUNT EXECUTE") {
+        return upkeep::alter_account(cursor);
+    } else if cursor.accept("ACCOUNT") {
         return Ok(Kind::Alter(Alter::Account(set_or_unset(cursor, "ALTER ACCOUNT")?)));
     }
     let (external, kind) = (cursor.at("EXTERNAL TABLE"), objects::kind(cursor, "ALTER")?);
@@ -62,6 +69,7 @@ pub(super) fn alter(cursor: &mut Cursor) -> Result<Kind> {
         _ if kind.is_rule() => rules::alter(cursor, kind, &name, if_exists)?,
         _ if let Some(statement) = rules::protect(cursor, kind, &name, if_exists)? => Some(statement),
         ObjectKind::Table if external => None,
+        ObjectKind::Table if let Some(statement) = upkeep::alter_table(cursor, &name, if_exists)? => Some(statement),
         ObjectKind::Table => history::alter_table(cursor, &name, if_exists)?,
         _ => history::swap(cursor, kind, &name, if_exists)?,
     };
@@ -86,7 +94,7 @@ fn set_or_unset(cursor: &mut Cursor, statement: &str) -> Result<Assignments> {
 }
 
 /// What other systems add to a table or drop from it, and which must not be taken for a column.
-const UNSUPPORTED: [&str; 5] = ["SEARCH OPTIMIZATION", "IDENTIFIER FIELDS", "PRIMARY KEY", "FOREIGN KEY", "CONSTRAINT"];
+const UNSUPPORTED: [&str; 4] = ["IDENTIFIER FIELDS", "PRIMARY KEY", "FOREIGN KEY", "CONSTRAINT"];
 
 fn table_action(cursor: &mut Cursor) -> Result<TableAction> {
     for (verb, what) in ["ADD", "DROP", "SET"].into_iter().flat_map(|verb| UNSUPPORTED.map(|what| (verb, what))) {
@@ -95,7 +103,9 @@ fn table_action(cursor: &mut Cursor) -> Result<TableAction> {
         }
     }
     let mut with = TableOptions::default();
-    if cursor.accept("ADD PARTITION FIELD") {
+    if let Some(action) = upkeep::search_optimization(cursor)? {
+        return Ok(action);
+    } else if cursor.accept("ADD PARTITION FIELD") {
         return Ok(TableAction::PartitionField { drop: None, add: Some(layout::partition_key(cursor)?) });
     } else if cursor.accept("DROP PARTITION FIELD") {
         return Ok(TableAction::PartitionField { drop: Some(layout::layout_key(cursor)?), add: None });

@@ -40,6 +40,13 @@ pub(super) fn keys<T>(cursor: &mut Cursor, mut key: impl FnMut(&mut Cursor) -> R
     if cursor.at_token(&Token::LParen) { cursor.list(key) } else { Ok(vec![key(cursor)?]) }
 }
 
+/// Sort keys that stand alone in a string.
+pub(crate) fn parse_keys(text: &str) -> Result<Vec<SortKey>> {
+    let cursor = &mut Cursor::new(super::tokens::read(text)?.0);
+    let keys = cursor.separated(|cursor| keys(cursor, |cursor| sort_key(cursor, Nulls::Highest)))?;
+    if cursor.at_end() { Ok(keys.into_iter().flatten().collect()) } else { Err(cursor.expected("the end of the keys")) }
+}
+
 pub(super) fn partition_key(cursor: &mut Cursor) -> Result<PartitionKey> {
     let key = layout_key(cursor)?;
     // In `PARTITION BY c AS SELECT` the word is the statement's.

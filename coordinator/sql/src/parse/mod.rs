@@ -24,6 +24,7 @@ mod tokens;
 mod transaction;
 mod travel;
 mod types;
+mod upkeep;
 mod views;
 
 use std::fmt;
@@ -46,7 +47,7 @@ pub(crate) use change::{Action, Change, Clause, Insert, Rows, When, is_default};
 pub(crate) use external::{external, options_text};
 pub(crate) use functions::{FunctionStatement, Signature, function_body};
 pub(crate) use history::{CreateClone, History, RefAction, Retention};
-pub(crate) use layout::{LayoutKey, SortKey};
+pub(crate) use layout::{LayoutKey, SortKey, parse_keys};
 pub(crate) use objects::ObjectStatement;
 pub(crate) use options::{Assignments, TableOptions, settings};
 pub(crate) use rules::{Protecting, RuleAction, RuleStatement};
@@ -57,6 +58,7 @@ pub(crate) use table::{CreateTable, TableSource};
 pub(crate) use tokens::MAX_NESTING;
 pub use transaction::Control;
 pub(crate) use types::{Defaults, default_text, field_text, name_text, parse_type, string_text, type_text};
+pub(crate) use upkeep::{Procedure, Upkeep};
 pub(crate) use views::{ViewStatement, view_query};
 
 #[derive(Debug, Clone)]
@@ -82,6 +84,7 @@ pub(crate) enum Kind {
     CreateTable(CreateTable),
     Alter(Alter),
     Analyze(Analyze),
+    Upkeep(Box<Upkeep>),
     Object(ObjectStatement),
     Function(Box<FunctionStatement>),
     History(Box<History>),
@@ -126,6 +129,7 @@ impl Statement {
     /// Whether the statement only reads, and gives rows.
     pub fn returns_rows(&self) -> bool {
         matches!(*self.kind, Kind::Query(_) | Kind::Explain { .. } | Kind::ExplainChange(_) | Kind::Show(_))
+            || matches!(&*self.kind, Kind::Upkeep(upkeep) if upkeep.is_dry_run())
     }
 }
 

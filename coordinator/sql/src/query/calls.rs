@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 use super::syntax::{self, arguments_of, text, text_of};
 use super::{Planner, flow, visit};
 use crate::parse::Name;
+use crate::statements::upkeep::clustering;
 use crate::statements::{definition, functions, rules};
 use crate::{Error, Result};
 
@@ -42,6 +43,10 @@ pub(super) enum Call {
         name: String,
     },
     TableInformation(String),
+    Clustering {
+        table: String,
+        keys: Option<String>,
+    },
 }
 
 impl Call {
@@ -76,11 +81,16 @@ impl Call {
             ("GET_DDL", _) => return usage("'TABLE', 'name'"),
             ("SYSTEM$GET_ICEBERG_TABLE_INFORMATION", Some([table])) => Self::TableInformation(table.clone()),
             ("SYSTEM$GET_ICEBERG_TABLE_INFORMATION", _) => return usage("'name'"),
+            ("SYSTEM$CLUSTERING_INFORMATION", Some([table, keys @ ..])) if keys.len() <= 1 => {
+                Self::Clustering { table: table.clone(), keys: keys.first().cloned() }
+            }
+            ("SYSTEM$CLUSTERING_INFORMATION", _) => return usage("'name'"),
             _ => return Ok(None),
         }))
     }
 
-    async fn answer(&self, Planner { session, view, nesting, .. }: &Planner<'_>) -> Result<Option<String>> {
+    async fn answer(&self, planner: &Planner<'_>) -> Result<Option<String>> {
+        let Planner { session, view, nesting, .. } = planner;
         Ok(Some(match self {
             Self::CurrentRole => view.caller().current_role().to_owned(),
             Self::IsRoleInSession => return Ok(None),
@@ -99,6 +109,9 @@ impl Call {
                 functions::definition_of(view, session, name).await?
             }
             Self::GetDdl { kind, name } => definition::of(view, session, kind, &Name::parse(name)?).await?,
+            Self::Clustering { table, keys } => {
+                clustering::information(planner, table, keys.as_deref()).await?.to_string()
+            }
             Self::TableInformation(name) => {
                 let table = view.table(&session.table_path(name)?).await?;
                 serde_json::json!({ "metadataLocation": table.metadata_location, "status": "success" }).to_string()

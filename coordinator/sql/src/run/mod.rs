@@ -27,7 +27,7 @@ use crate::{Engine, Error, Result, Session};
 
 pub(crate) use distribute::route;
 pub(crate) use reads::Reads;
-pub(crate) use site::Site;
+pub(crate) use site::{Share, Site};
 pub use write::Progress;
 pub(crate) use write::{Input, Writing, write};
 
@@ -59,7 +59,10 @@ impl<'a> Attempt<'a> {
     }
 
     fn at(engine: &'a Engine, session: &'a Session, mut state: SessionState, site: Site) -> Self {
-        let site = Arc::new(site);
+        let site = Arc::new(match state.config().get_extension::<Share>() {
+            Some(share) => site.narrowed_to(*share),
+            None => site,
+        });
         state.config_mut().set_extension(Arc::clone(&site));
         let options = state.config_mut().options_mut();
         options.execution.target_partitions = site.streams_per_node();
@@ -153,11 +156,15 @@ impl<'a> Attempt<'a> {
         if !is_sent {
             return self.here(plan);
         }
-        Ok(Placed { plan: staged, context, lane: Lane::of(&plan), activity: Arc::clone(&self.activity) })
+        Ok(Placed { plan: staged, context, lane: self.lane(&plan), activity: Arc::clone(&self.activity) })
+    }
+
+    fn lane(&self, plan: &Arc<dyn ExecutionPlan>) -> Option<Lane> {
+        Lane::of(plan).filter(|_| !self.site.share.is_some_and(|share| share.is_background))
     }
 
     fn here(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Placed> {
-        let (lane, activity) = (Lane::of(&plan), Arc::clone(&self.activity));
+        let (lane, activity) = (self.lane(&plan), Arc::clone(&self.activity));
         Ok(Placed { plan: ready_to_run(plan)?, context: self.state.task_ctx(), lane, activity })
     }
 }

@@ -23,6 +23,15 @@ pub(crate) struct Site {
     pub(super) always_spread: bool,
     /// Differs from one attempt to the next, for work that has no reason to prefer a worker.
     pub(super) turn: usize,
+    pub(super) share: Option<Share>,
+}
+
+/// In a statement's configuration, keeps each of its plans to one node and one writer.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Share {
+    pub(crate) threads: usize,
+    /// Whether it takes none of the slots for which users' statements queue.
+    pub(crate) is_background: bool,
 }
 
 impl Site {
@@ -30,7 +39,20 @@ impl Site {
         let (workers, incompatible): (Vec<_>, _) = workers.into_iter().flatten().partition(Member::is_compatible);
         let threads_per_node = workers.iter().map(|worker| worker.threads).max().unwrap_or(own_threads).max(1);
         static TURNS: AtomicUsize = AtomicUsize::new(0);
-        Self { workers, incompatible, threads_per_node, always_spread, turn: TURNS.fetch_add(1, Ordering::Relaxed) }
+        let turn = TURNS.fetch_add(1, Ordering::Relaxed);
+        Self { workers, incompatible, threads_per_node, always_spread, turn, share: None }
+    }
+
+    pub(super) fn narrowed_to(self, share: Share) -> Self {
+        let worker = self.turn.checked_rem(self.workers.len()).map(|at| self.workers[at].clone());
+        let threads_per_node = worker.as_ref().map_or(self.threads_per_node, |it| it.threads).min(share.threads).max(1);
+        Self {
+            workers: worker.into_iter().collect(),
+            threads_per_node,
+            always_spread: false,
+            share: Some(share),
+            ..self
+        }
     }
 
     pub(crate) fn of(config: &SessionConfig) -> Result<Arc<Self>> {

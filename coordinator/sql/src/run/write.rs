@@ -161,6 +161,7 @@ impl Attempt<'_> {
     fn writers(&self, rows: &Arc<dyn ExecutionPlan>) -> Result<Writers> {
         let estimate = StatisticsContext::new().compute(rows.as_ref(), &StatisticsArgs::new())?.num_rows;
         Ok(match estimate.get_value() {
+            _ if self.site.share.is_some() => Writers::One,
             Some(&count) if count < FEW_ROWS && !self.site.always_spread => Writers::One,
             _ => Writers::PerNode(self.site.streams_per_node()),
         })

@@ -16,7 +16,7 @@ pub(crate) use self::activity::Activity;
 pub use self::activity::Stop;
 pub(crate) use self::admission::Lane;
 use self::admission::{Admission, Slot};
-use crate::{Result, Session};
+use crate::{Result, Schedule, Session};
 
 /// How late a timeout may be noticed.
 const TICK: Duration = Duration::from_millis(100);
@@ -31,11 +31,12 @@ pub struct Limits {
     /// How many of either kind may wait.
     pub max_queued: usize,
     pub statement_timeout: Option<Duration>,
+    pub upkeep: Schedule,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_queries: 32, max_bulk: 4, max_queued: 256, statement_timeout: None }
+        Self { max_queries: 32, max_bulk: 4, max_queued: 256, statement_timeout: None, upkeep: Schedule::default() }
     }
 }
 

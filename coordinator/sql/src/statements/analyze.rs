@@ -32,19 +32,32 @@ pub(crate) fn run<'a>(
         let table = planner.view.writable_table(&path, Privileges::DATA).await?;
         let state = unrestricted(&planner, &table, "ANALYZE").await?;
         let columns = chosen(&state, analyze.columns.as_deref())?;
-        let Some(source) = state.snapshot.clone().filter(|_| !columns.is_empty()) else {
+        if !analyze_columns(&planner, &table, &state, &columns).await? {
             return Ok(Outcome::done(format!("table {} has nothing to analyze; nothing was changed", state.name)));
-        };
-        let sketches = sketch(&planner, &state, &columns).await?;
-        let analyzed = Analyzed { path: &path, table: &table, source: &source, sketches: &sketches };
-        engine.redo(session, &path, Waits::AfterLosing, &|| Box::pin(analyzed.commit(engine, session))).await?;
+        }
         let count = columns.len();
         Ok(Outcome::done(format!("{count} {} of table {} analyzed", plural(count, "column", "columns"), state.name)))
     })
 }
 
+/// Says whether there was anything to sketch.
+pub(crate) async fn analyze_columns(
+    planner: &Planner<'_>,
+    table: &Table,
+    state: &TableState,
+    columns: &[&Field],
+) -> Result<bool> {
+    let Some(source) = state.snapshot.as_ref().filter(|_| !columns.is_empty()) else { return Ok(false) };
+    let (Planner { engine, session, .. }, path) = (planner, &table.path());
+    let analyzed = Analyzed { path, table, source, sketches: &sketch(planner, state, columns).await? };
+    engine
+        .redo(session, std::slice::from_ref(path), Waits::AfterLosing, &|| Box::pin(analyzed.commit(engine, session)))
+        .await
+        .map(|()| true)
+}
+
 /// The table as the session reads it, unless a policy hides some of what its statistics tell.
-async fn unrestricted(planner: &Planner<'_>, table: &Table, statement: &str) -> Result<TableState> {
+pub(crate) async fn unrestricted(planner: &Planner<'_>, table: &Table, statement: &str) -> Result<TableState> {
     if planner.is_restricted(table).await? {
         let reason = format!("restricts this user, and {statement} would get around it");
         return Err(Error::Restricted(format!("a policy of table {} {reason}", table.path())));
@@ -54,9 +67,12 @@ async fn unrestricted(planner: &Planner<'_>, table: &Table, statement: &str) -> 
     Ok(table.located().state(branch.map(|name| Version::Ref(name.to_owned())))?)
 }
 
+pub(crate) fn can_be_sketched(field: &Field) -> bool {
+    field.field_type.as_primitive().is_some_and(Sketch::takes)
+}
+
 fn chosen<'a>(table: &'a TableState, names: Option<&[Ident]>) -> Result<Vec<&'a Field>> {
     let fields = table.schema.fields();
-    let can_be_sketched = |field: &Field| field.field_type.as_primitive().is_some_and(Sketch::takes);
     let Some(names) = names else { return Ok(fields.iter().filter(|field| can_be_sketched(field)).collect()) };
     let find = |name: &Ident| {
         let exact = fields.iter().find(|field| field.name == name.value);

@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::listing::{self, CONCURRENT_LOADS, FoundSchema, FoundTable, Listing};
-use super::{protection, query_history, views};
+use super::{protection, query_history, upkeep, views};
 use crate::Result;
 use crate::parse::type_text;
 
@@ -19,6 +19,9 @@ pub(crate) async fn table(view: &View, path: &TablePath) -> Result<Arc<dyn Table
     }
     let schemas = listing::schemas(view, vec![view.database(&path.database).await?]).await?;
     let rows = match path.table.stored().as_str() {
+        "table_health" => return upkeep::views::health(view, &schemas).await,
+        "table_storage_metrics" => return upkeep::views::storage(view, &schemas).await,
+        "upkeep_history" => upkeep::views::history(view, &schemas).await,
         "databases" => Listing::of(&view.databases().await?)
             .text("database_name", |info| &info.name)
             .text("database_owner", |info| &info.owner)
@@ -70,7 +73,7 @@ async fn relations(view: &View, schemas: &[FoundSchema]) -> Result<Vec<FoundTabl
     Ok(all)
 }
 
-fn in_table<'a, T>(listing: Listing<'a, T>, table: fn(&'a T) -> &'a TablePath) -> Listing<'a, T> {
+pub(super) fn in_table<'a, T>(listing: Listing<'a, T>, table: fn(&'a T) -> &'a TablePath) -> Listing<'a, T> {
     listing
         .text("table_catalog", |item| &table(item).database.value)
         .text("table_schema", |item| &table(item).schema.value)

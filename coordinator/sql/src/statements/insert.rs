@@ -158,7 +158,7 @@ pub(crate) async fn run(
         }
     };
     let waits = if insert.overwrites { Waits::WhileOthersDo } else { Waits::AfterLosing };
-    let Counts { inserted, deleted, .. } = engine.redo(session, path, waits, &attempt).await?;
+    let Counts { inserted, deleted, .. } = engine.redo(session, std::slice::from_ref(path), waits, &attempt).await?;
     let counts =
         [Some(rows_that_were(inserted, "inserted")), insert.overwrites.then(|| rows_that_were(deleted, "deleted"))];
     Ok(Outcome::Done { message: counts.into_iter().flatten().join(", "), rows: Some(inserted) })

@@ -40,6 +40,10 @@ impl<'a, T> Listing<'a, T> {
         self.column(name, Arc::new(values))
     }
 
+    pub(super) fn count(self, name: &str, value: impl Fn(&T) -> Option<u64>) -> Self {
+        self.number(name, |item| value(item)?.try_into().ok())
+    }
+
     pub(super) fn fraction(self, name: &str, value: impl Fn(&T) -> Option<f64>) -> Self {
         let values: Float64Array = self.items.iter().map(value).collect();
         self.column(name, Arc::new(values))

@@ -3,40 +3,20 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
 use calve_catalog::{JournalEntry, View};
 use datafusion::catalog::TableProvider;
-use datafusion::catalog::streaming::StreamingTable;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::PartitionStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::lazy;
 use super::listing::Listing;
-use crate::{Error, Result};
-
-#[derive(Debug)]
-struct History {
-    view: View,
-    schema: SchemaRef,
-}
+use crate::Result;
 
 pub(super) fn table(view: &View) -> Result<Arc<dyn TableProvider>> {
-    let schema = rows(&[])?.schema();
-    Ok(Arc::new(StreamingTable::try_new(Arc::clone(&schema), vec![Arc::new(History { view: view.clone(), schema })])?))
-}
-
-impl PartitionStream for History {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let view = self.view.clone();
-        let parts = stream::once(async move { view.history().await }).try_flatten();
-        let batches = parts.map(|entries| Ok(rows(&entries.map_err(Error::from)?)?));
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
-    }
+    let view = view.clone();
+    lazy::table(rows(&[])?.schema(), move || {
+        let view = view.clone();
+        stream::once(async move { view.history().await }).try_flatten().map(|entries| rows(&entries?)).boxed()
+    })
 }
 
 fn rows(entries: &[JournalEntry]) -> Result<RecordBatch> {

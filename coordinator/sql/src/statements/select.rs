@@ -63,7 +63,7 @@ pub(crate) async fn run(
 }
 
 /// Waits for the first rows. Until then the query can be run again; after that a failure is the stream's.
-pub(super) async fn start(
+pub(crate) async fn start(
     engine: &Engine,
     session: &Session,
     state: SessionState,

@@ -4,7 +4,7 @@ mod claim;
 mod desk;
 mod ledger;
 mod submission;
-mod upkeep;
+mod takeover;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -64,7 +64,7 @@ impl Jobs {
     /// For a server. Jobs run on the runtime that calls this.
     pub async fn start(engine: Arc<Engine>, io: Handle) -> Result<Arc<Self>> {
         let jobs = Self::new(engine, io, true);
-        jobs.start_upkeep();
+        jobs.start_watching();
         Ok(jobs)
     }
 
@@ -99,7 +99,7 @@ impl Jobs {
         self.catalog().flush_history().await;
     }
 
-    fn catalog(&self) -> &Arc<Catalog> {
+    pub fn catalog(&self) -> &Arc<Catalog> {
         self.engine.catalog()
     }
 

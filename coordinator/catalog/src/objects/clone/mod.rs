@@ -15,7 +15,7 @@ use calve_proto::store::catalog_object::Kind;
 use calve_storage::Removal;
 use futures::future::join_all;
 use table::Shared;
-pub(super) use table::holder;
+pub(crate) use table::holder;
 use uuid::Uuid;
 
 use super::past;
@@ -23,7 +23,7 @@ use super::tree::{Newcomer, add, refs};
 use crate::access::{Guard, ids_of};
 use crate::records::{
     Edit, OBJECT, Reader, UNFINISHED, access_key, child_added_key, functions_prefix, kind_of, names_key, object_key,
-    unfinished_key,
+    purged_key, unfinished_key,
 };
 use crate::temporary::is_temporary;
 use crate::{
@@ -328,7 +328,10 @@ impl Cloning<'_> {
             let parent_id = edit.before.parent_id(target).await?;
             if let Some(shared) = &root.shared {
                 shared.check_kept(self.catalog, &edit.before).await?;
-                shared.check_not_overtaken(&edit.before, &parent_id, target).await?;
+                shared.check_not_overtaken(self.catalog, &edit.before, &parent_id, target).await?;
+            }
+            if edit.before.entry(&purged_key(&root.object.id)).await?.is_some() {
+                return Err(Error::Swept { table: target.to_string() });
             }
             root.pin(&mut edit).await?;
             let (object, schema) = (root.object.clone(), self.catalog.schema_of(&root.object).await?);

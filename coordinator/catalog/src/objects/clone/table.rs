@@ -68,8 +68,7 @@ impl Cloning<'_> {
         let borrowed = table.roots.iter().filter(|_| snapshot.is_some());
         let borrowed = borrowed.map(|root| pb::TableRoot { owned: false, ..root.clone() });
         let roots = [pb::TableRoot { location, owned: true }].into_iter().chain(borrowed).collect();
-        let mut own = table.clone();
-        (own.metadata_location, own.roots) = (metadata_location, roots);
+        let own = pb::TableObject { metadata_location, roots, swept_ms: 0 };
         let shared = Shared {
             path: original.path.clone(),
             table_id: original.object.id.clone(),
@@ -98,7 +97,7 @@ impl Cloning<'_> {
     }
 }
 
-pub(in crate::objects) fn holder(clone_id: &str) -> String {
+pub(crate) fn holder(clone_id: &str) -> String {
     format!("clone/{clone_id}")
 }
 
@@ -132,14 +131,17 @@ impl Shared {
     /// A clone that replaces its own source must not make rows vanish that were committed since it was prepared.
     pub(super) async fn check_not_overtaken(
         &self,
+        catalog: &Catalog,
         reader: &Reader,
         parent_id: &str,
         target: &ObjectPath,
     ) -> Result<()> {
-        if reader.child(parent_id, target.name()).await?.is_some_and(|taken| taken.object_id == self.table_id)
-            && table_part(&reader.object(&self.table_id).await?.0)?.metadata_location != self.metadata_location
-        {
-            return Err(Error::ConcurrentChange { table: self.path.name().to_string(), what: "data" });
+        if reader.child(parent_id, target.name()).await?.is_some_and(|taken| taken.object_id == self.table_id) {
+            let now =
+                catalog.files.metadata(&table_part(&reader.object(&self.table_id).await?.0)?.metadata_location).await?;
+            if !now.is_tidied(&*catalog.files.metadata(&self.metadata_location).await?) {
+                return Err(Error::ConcurrentChange { table: self.path.name().to_string(), what: "data" });
+            }
         }
         Ok(())
     }

@@ -158,13 +158,13 @@ impl Engine {
             for load in loads.iter().filter(|load| !load.key.is_empty() && !load.files.is_empty()) {
                 upsert::check(&Planner::new(self, session).await?, load).await?;
             }
-            match loads.iter().find(|load| load.replace != Replace::Nothing) {
-                Some(first) => self.until_committed(session, &first.target.path(), &attempt).await?,
-                None => {
-                    let changes = loads.iter().map(|load| load.append_to(load.target.clone())).collect();
-                    Ok(commit(changes, vec![0; loads.len()]).await?)
-                }
+            let replaced = loads.iter().filter(|load| load.replace != Replace::Nothing);
+            let replaced: Vec<_> = replaced.map(|load| load.target.path()).collect();
+            if replaced.is_empty() {
+                let changes = loads.iter().map(|load| load.append_to(load.target.clone())).collect();
+                return Ok(commit(changes, vec![0; loads.len()]).await?);
             }
+            self.redo(session, &replaced, super::Waits::WhileOthersDo, &attempt).await?
         })
     }
 }

@@ -1,6 +1,7 @@
-//! `ALTER` and `COMMENT ON`. Each statement is one commit, and writes no data file.
+//! `ALTER` and `COMMENT ON`. Each statement is one commit, which writes no data file.
 
 mod rows;
+mod search;
 mod steps;
 
 use calve_catalog::{Commit, ObjectPath, Privileges, Table, TableChange, TablePath, Token, parameters};
@@ -31,6 +32,9 @@ async fn any(engine: &Engine, session: &Session, alter: &Alter) -> Result<Outcom
             let path = session.table(&alter.name)?;
             let altered =
                 engine.until_committed(session, &path, &|| Box::pin(table(engine, session, &path, alter))).await;
+            if altered.is_ok() && matches!(alter.action, TableAction::Search { is_added: true, .. }) {
+                return super::upkeep::add_filters(engine, session, &path).await;
+            }
             (ObjectPath::Table(path), alter.if_exists, altered)
         }
     };

@@ -31,6 +31,9 @@ pub(super) fn apply(planner: &Planner<'_>, alteration: &mut Alteration<'_>, alte
             Ok(())
         }
         TableAction::Set(with) => set(alteration, table, with),
+        TableAction::Search { is_added, columns } => {
+            super::search::set(alteration, table, *is_added, columns.as_deref())
+        }
     }
 }
 

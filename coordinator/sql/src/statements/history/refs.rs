@@ -56,7 +56,9 @@ impl Refs<'_> {
             RefAction::FastForward { branch, to } => {
                 let (branch, to) = (self.existing(branch, Some(RefKind::Branch))?, self.existing(to, None)?);
                 let target = self.head(&to)?;
-                if self.table.metadata.snapshot_of_ref(&branch).is_some_and(|head| !self.leads_to(head, target)) {
+                // What upkeep has rewritten since the two parted is given up.
+                let has_parted = |rows| self.table.metadata.line_of(target.snapshot_id).all(|it| it.rows_id() != rows);
+                if self.table.metadata.snapshot_of_ref(&branch).is_some_and(|head| has_parted(head.rows_id())) {
                     let reason = format!(
                         "cannot be fast-forwarded: it is not an ancestor of '{to}' among the snapshots that are kept; \
                          REPLACE BRANCH moves it regardless"

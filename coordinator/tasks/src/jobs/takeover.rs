@@ -20,7 +20,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 const MAX_ATTEMPTS: u32 = 10;
 
 impl Jobs {
-    pub(super) fn start_upkeep(self: &Arc<Self>) {
+    pub(super) fn start_watching(self: &Arc<Self>) {
         self.io.spawn(every(
             TAKEOVER_INTERVAL,
             Arc::downgrade(self),

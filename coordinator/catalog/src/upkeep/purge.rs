@@ -1,0 +1,237 @@
+//! Deletes what was dropped, once it can no longer be restored.
+
+use std::time::Duration;
+
+use calve_proto::store::{self as pb, UpkeepRun};
+use calve_storage::Removal;
+use calve_store::{Entry, Op, Outcome, Txn};
+use futures::TryStreamExt;
+
+use super::reach::{Doomed, Found, Gaps, Reach};
+use super::{Kept, PATIENCE, expire, log, waits_for_readers};
+use crate::access::save_access;
+use crate::objects::{buried, clone_holder, is_picked, table_part};
+use crate::parameters::Inherited;
+use crate::records::{
+    ACCESS, Edit, NAMES, NO_PARENT, OBJECT, OLD_TOMBSTONES, ORIGIN, PURGED, PURGES, Reader, TOMBSTONES, UNFINISHED,
+    UNFINISHED_CLONES, access_key, child_added_key, names_prefix, object_key, old_tombstone_key, origin_key,
+    purged_key, tombstone_key, types_for,
+};
+use crate::{Catalog, Error, Principal, Privileges, Result, pins};
+
+/// No clone takes this long.
+const ABANDONED_MS: i64 = 24 * 3600 * 1000;
+
+impl Catalog {
+    /// Purges every table, schema and database whose retention has passed. With `grace`, it is the scheduler that
+    /// asks: that spares what was dropped within that time, and what has upkeep turned off.
+    pub async fn purge_dropped(
+        &self,
+        principal: &Principal,
+        grace: Option<Duration>,
+        run: &mut UpkeepRun,
+    ) -> Result<()> {
+        self.authorize(principal, Privileges::ADMIN).await?;
+        // A schema's end frees its tables, and a clone's its source.
+        loop {
+            if !self.may_delete_files().await? {
+                run.note = Some(Kept::TurnedOff.to_string());
+                return Ok(());
+            }
+            let (mut failure, mut kept) = (self.condemn_unfinished_clones().await, Vec::new());
+            for prefix in [TOMBSTONES, OLD_TOMBSTONES] {
+                for entry in self.store().list_all(prefix, None).await?.entries {
+                    let id = entry.key.strip_prefix(prefix).unwrap_or_default();
+                    failure = failure.and(self.condemn(id, grace).await.map(|reason| kept.extend(reason)));
+                }
+            }
+            run.note = kept.first().map(|first| match kept.len() - 1 {
+                0 => first.clone(),
+                others => format!("{first}; so do {others} more"),
+            });
+            let mut condemned = self.store().list_all(PURGES, None).await?.entries;
+            let Some(newest) = condemned.iter().map(|entry| entry.revision).max() else { return failure };
+            let oldest_read = self.outwait_readers(newest, PATIENCE).await?;
+            condemned.retain(|entry| entry.revision <= oldest_read);
+            for entry in &condemned {
+                failure = failure.and(self.purge(entry, run).await);
+            }
+            if oldest_read < newest {
+                run.note = waits_for_readers("the files of dropped tables stay");
+                return failure;
+            }
+            failure?;
+        }
+    }
+
+    /// Takes away the tombstone of an object that is due, so that no longer retention can bring it back. Of a
+    /// table that is due and must stay, it says why.
+    async fn condemn(&self, id: &str, grace: Option<Duration>) -> Result<Option<String>> {
+        let admin = Principal::admin();
+        let condemned = self.edit(&admin, |mut edit| async move {
+            let Some((mut object, dropped_ms)) = buried(&edit.before, id).await? else { return Ok((edit, None)) };
+            let is_recent = grace.is_some_and(|it| self.now_ms().saturating_sub(dropped_ms) < it.as_millis() as i64);
+            if is_recent
+                // An earlier Calve left the tombstone of a table that was registered again.
+                || edit.before.entry(&object_key(id)).await?.is_some()
+                || self.may_come_back(&edit.before, &object).await?
+            {
+                return Ok((edit, None));
+            }
+            let is_automatic = match &mut object.kind {
+                Some(pb::catalog_object::Kind::Table(record)) => {
+                    // Spark purges a table by dropping it, and then deleting its files.
+                    let table = Gaps::PassMissing.allow(self.holding(&edit.before, id).await)?.flatten();
+                    let Some(table) = table else { return Ok((edit, None)) };
+                    if let Some(reason) = table.kept.or((!table.pinned.is_empty()).then_some(Kept::Cloned)) {
+                        return Ok((edit, Some(format!("the dropped table {} keeps its files: {reason}", table.name))));
+                    }
+                    record.roots.retain(|root| table.folders.contains(&root.location));
+                    table.inherited.has_upkeep(Some(&table.metadata))
+                }
+                Some(pb::catalog_object::Kind::Schema(_) | pb::catalog_object::Kind::Database(_)) => {
+                    let mut inherited = Inherited::above(&edit.before, &object).await?;
+                    inherited.descend(&object);
+                    inherited.has_upkeep(None)
+                }
+                _ => return Ok((edit, None)),
+            };
+            if is_automatic || grace.is_none() {
+                let_go(&mut edit, id).await?;
+                edit.put(&PURGED, purged_key(id), &pb::Purged { object: Some(object), dropped_ms });
+            }
+            Ok((edit, None))
+        });
+        condemned.await
+    }
+
+    /// Within something that is itself dropped, it shares that one's fate: a restore may bring back a longer retention,
+    /// and after a purge no name leads to it.
+    async fn may_come_back(&self, reader: &Reader, object: &pb::CatalogObject) -> Result<bool> {
+        let mut parent_id = object.parent_id.clone();
+        while parent_id != NO_PARENT {
+            match reader.get(&OBJECT, &object_key(&parent_id)).await? {
+                Some(parent) => parent_id = parent.parent_id,
+                None => return Ok(buried(reader, &parent_id).await?.is_some()),
+            }
+        }
+        Ok(self.restorable(reader, &object.id).await?.is_some())
+    }
+
+    /// The clone of a schema or database enters its children one by one, and a crash leaves them, with their pins.
+    async fn condemn_unfinished_clones(&self) -> Result<()> {
+        let admin = Principal::admin();
+        for entry in self.store().list_all(UNFINISHED_CLONES, None).await?.entries {
+            let (key, dropped_ms) = (&entry.key, UNFINISHED.decode(&entry)?.started_ms);
+            if self.now_ms().saturating_sub(dropped_ms) < ABANDONED_MS {
+                continue;
+            }
+            let condemned = self.edit(&admin, |mut edit| async move {
+                if edit.before.entry(key).await?.is_some() {
+                    let id = key.strip_prefix(UNFINISHED_CLONES).unwrap_or_default();
+                    let object = pb::CatalogObject { id: id.to_owned(), ..Default::default() };
+                    edit.put(&PURGED, purged_key(id), &pb::Purged { object: Some(object), dropped_ms });
+                    edit.delete(key.clone());
+                }
+                Ok((edit, ()))
+            });
+            condemned.await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the files of a table that a client has asked to purge, or leaves them to [`Self::purge_dropped`].
+    pub(crate) async fn purge_soon(&self, id: &str) -> Result<()> {
+        if let Some(entry) = self.store().get(&purged_key(id), None).await?
+            && self.may_delete_files().await?
+            && self.outwait_readers(entry.revision, PATIENCE).await? >= entry.revision
+        {
+            self.purge(&entry, &mut UpkeepRun::default()).await?;
+        }
+        Ok(())
+    }
+
+    async fn may_delete_files(&self) -> Result<bool> {
+        Ok(Inherited::read(&Reader::newest(self.store()).await?, &[]).await?.deletes_files())
+    }
+
+    async fn purge(&self, entry: &Entry, run: &mut UpkeepRun) -> Result<()> {
+        let pb::Purged { object, dropped_ms } = PURGED.decode(entry)?;
+        let object = object.ok_or_else(|| Error::Inconsistent { key: entry.key.clone() })?;
+        if table_part(&object).is_ok() {
+            self.delete_table(&object, run).await?;
+            self.forget_notes(&self.store().list_all(&expire::prefix(&object.id), None).await?.entries).await?;
+            run.tables_purged += 1;
+        } else {
+            self.drop_children(&object, dropped_ms).await?;
+        }
+        let done = [Op::delete(&entry.key), Op::delete(log::key(&object.id))];
+        let _: Outcome = self.store().commit(Txn::new([], done)).await?;
+        Ok(())
+    }
+
+    /// A folder that a user chose may hold other files, so only those that the table names go from there.
+    async fn delete_table(&self, object: &pb::CatalogObject, run: &mut UpkeepRun) -> Result<()> {
+        let table = table_part(object)?;
+        let (picked, chosen): (Vec<_>, Vec<_>) =
+            table.roots.iter().map(|root| &root.location).partition(|it| is_picked(it));
+        if !chosen.is_empty()
+            && let Some(metadata) = Gaps::PassDamaged.allow(self.files.metadata(&table.metadata_location).await)?
+        {
+            let mut doomed = Doomed::default();
+            let mut doom = |found: Found<'_>| {
+                if chosen.iter().any(|folder| calve_storage::is_within(found.path, folder)) {
+                    doomed.add(&found);
+                }
+            };
+            Reach::new(self, &object.name)
+                .add_table(&metadata, &table.metadata_location, Gaps::PassDamaged, &mut doom)
+                .await?;
+            self.delete_files(doomed.0, run).await?;
+        }
+        for folder in picked {
+            let count = async |(files, bytes), file: calve_storage::FileInfo| Ok((files + 1, bytes + file.size));
+            let (files, bytes) = self.storage().list(folder).try_fold((0, 0), count).await?;
+            self.storage().remove(self.warehouse(), self.marker(), Removal::Folder(folder.clone())).await?;
+            (run.files_deleted, run.bytes_deleted) = (run.files_deleted + files, run.bytes_deleted + bytes);
+        }
+        Ok(())
+    }
+
+    /// Gives each schema or table a tombstone of its own, to which no name leads. Policies and tags may be in use
+    /// elsewhere, and stay.
+    async fn drop_children(&self, parent: &pb::CatalogObject, dropped_ms: i64) -> Result<()> {
+        let admin = Principal::admin();
+        for names in self.store().list_all(&names_prefix(&parent.id), None).await?.entries {
+            let names = &names;
+            let dropped = self.edit(&admin, |mut edit| async move {
+                for child in edit.get(&NAMES, &names.key).await?.unwrap_or_default().entries {
+                    if let Some(object) = edit.get(&OBJECT, &object_key(&child.object_id)).await? {
+                        let (record, id) = (types_for(&object).1, &child.object_id);
+                        let tombstone = pb::Tombstone { object: Some(object), dropped_ms, ..Default::default() };
+                        edit.put(&record, tombstone_key(id), &tombstone);
+                        edit.delete(object_key(id));
+                        edit.delete(child_added_key(id));
+                    }
+                }
+                edit.delete(names.key.clone());
+                Ok((edit, ()))
+            });
+            dropped.await?;
+        }
+        Ok(())
+    }
+}
+
+/// The access record stays, so that no new table takes the id, and with it the location.
+async fn let_go(edit: &mut Edit, id: &str) -> Result<()> {
+    let access = edit.get(&ACCESS, &access_key(id)).await?.unwrap_or_default();
+    save_access(edit, id, access)?;
+    edit.delete(tombstone_key(id));
+    edit.delete(old_tombstone_key(id));
+    if let Some(origin) = edit.get(&ORIGIN, &origin_key(id)).await? {
+        edit.delete(origin_key(id));
+        pins::set(edit, &origin.table_id, &clone_holder(id), None).await?;
+    }
+    Ok(())
+}
