@@ -16,6 +16,7 @@ from harness.waiting import until
 
 # How often a call is made that the manual says is safe to repeat.
 _TRIES = 3
+_IDLE_SECONDS = 30
 
 
 class Coordinator(Protocol):
@@ -74,6 +75,8 @@ class Client:
                 with _before_the_commit():
                     self._sessions[url] = Session(url, self._deadline)
                     self._sessions[url].update("SET distribute = 'always'")
+                    # One that a fault leaves open holds every file until then.
+                    self._sessions[url].update(f"SET TRANSACTION_IDLE_TIMEOUT_IN_SECONDS = {_IDLE_SECONDS}")
             yield self._sessions[url]
         except Failure:
             if url in self._sessions:

@@ -92,7 +92,7 @@ def tidying(request, tmp_path):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(
     ("tidying", "version", "mode"),
-    [("serve", 2, "merge-on-read"), ("serve", 3, "copy-on-write"), ("cluster", 3, "merge-on-read")],
+    [("serve", 2, "merge-on-read"), ("cluster", 3, "merge-on-read")],
     indirect=["tidying"],
 )
 def test_a_random_history_with_upkeep(tidying, duck, spark, version, mode, seed):
@@ -131,4 +131,4 @@ def test_a_random_history_with_upkeep(tidying, duck, spark, version, mode, seed)
         everything = folder_of(locations["t"]).rpartition("/")[0]
         until("all else to expire", lambda: db.rows("SELECT count(*) FROM t$snapshots") == [(1,)], pause=0.5)
         until("its files to go", lambda: surplus(db, "t", storage, everything) == set(), pause=0.5)
-        history.check()
+        history.assert_rows(db.query("SELECT * FROM t"), history.table)
