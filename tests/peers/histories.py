@@ -63,7 +63,6 @@ def keys_of(rows):
 class History:
     # Whether a commit that is not the history's own may give rows their lineage.
     is_tidied = False
-    branch_options = ""
 
     def __init__(self, db, onlooker, seed, version, mode):
         self.db, self.onlooker = db, onlooker
@@ -430,7 +429,7 @@ class History:
     def side_branch(self):
         main = self.branches["main"]
         name = f"b{len(self.branches)}"
-        self.run(f"ALTER TABLE t CREATE BRANCH {name}{self.branch_options}")
+        self.run(f"ALTER TABLE t CREATE BRANCH {name}")
         self.run(f"ALTER SESSION SET BRANCH = '{name}'")
         self.branch, self.branches[name] = name, list(main)
         self.some_changes(self.rename)

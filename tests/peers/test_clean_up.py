@@ -146,7 +146,7 @@ def test_clones_hold_their_sources_files_until_they_have_their_own(db):
             execute(db, procedure, table)
     db.run("DROP TABLE t;\nDROP TABLE c")
     assert "keeps its files" in purge(db)
-    assert ids(db, "d") == [1, 5]
+    assert (ids(db, "d"), storage_metrics(db)) == ([1, 5], {"retained_for_clone"})
 
     for procedure in ("optimize", EXPIRE):
         execute(db, procedure, "d")

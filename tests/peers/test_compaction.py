@@ -221,6 +221,7 @@ def test_a_transaction_that_only_adds_rows_and_a_fast_forward_outlast_a_compacti
     db.run("ALTER TABLE t CREATE BRANCH b;\nALTER SESSION SET BRANCH = 'b';\nINSERT INTO t VALUES (3)")
     db.query("ALTER SESSION UNSET BRANCH")
     execute(db, "optimize")
+    assert "2 snapshots expired" in execute(db, "expire_snapshots('0s')")
     db.query("ALTER TABLE t FAST FORWARD main TO b")
     db.run("BEGIN;\nINSERT INTO t SELECT max(id) + 1 FROM t")
     with server.session(db.database) as other:
@@ -229,6 +230,35 @@ def test_a_transaction_that_only_adds_rows_and_a_fast_forward_outlast_a_compacti
     assert ids(db) == [1, 2, 3, 4]
     with pytest.raises(dbapi.Error, match="not an ancestor"):
         db.query("ALTER TABLE t FAST FORWARD main TO b")
+
+
+@pytest.mark.parametrize(
+    ("statements", "table", "expected"),
+    [
+        ("ALTER TABLE t SWAP WITH u", "u", [1, 2]),
+        ("INSERT INTO t VALUES (3);\nALTER TABLE t RENAME TO v", "v", [1, 2, 3]),
+        ("DROP TABLE t", "t", [1, 2]),
+        ("CREATE TABLE c CLONE t", "c", [1, 2]),
+    ],
+)
+def test_a_transaction_on_a_whole_table_follows_upkeep_and_no_other_writer(server, db, statements, table, expected):
+    def race(meanwhile):
+        db.run("CREATE OR REPLACE TABLE t AS SELECT 1 AS id;\nINSERT INTO t VALUES (2)")
+        db.run(f"BEGIN;\n{statements}")
+        with server.session(db.database) as other:
+            other.run(meanwhile)
+        db.query("COMMIT")
+
+    db.query("CREATE TABLE u (id BIGINT)")
+    expiry = "ALTER TABLE t EXECUTE optimize;\nALTER TABLE t EXECUTE expire_snapshots('0s')"
+    for meanwhile in ["INSERT INTO t VALUES (9)", *[expiry] * ("CLONE" in statements)]:
+        with pytest.raises(dbapi.Error, match="Aborted"):
+            race(meanwhile)
+    race("ALTER TABLE t EXECUTE optimize" if "CLONE" in statements else expiry)
+    if "DROP" in statements:
+        db.query("UNDROP TABLE t")
+    execute(db, "expire_snapshots('0s')", table)
+    assert ids(db, table) == expected
 
 
 def clustering(db):

@@ -19,7 +19,6 @@ class TidiedHistory(History):
     """Only tags and clones hold earlier states."""
 
     is_tidied = True
-    branch_options = " WITH SNAPSHOT RETENTION 100 SNAPSHOTS"
 
     def __init__(self, *args):
         super().__init__(*args)

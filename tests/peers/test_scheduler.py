@@ -7,7 +7,7 @@ from upkeep import EAGER, LOCAL, done_by_upkeep, health, surplus
 from harness import calve, rest
 from harness.generator import column
 from harness.process import upkeep
-from harness.storage import Storage
+from harness.storage import Storage, folder_of
 from harness.waiting import until
 
 
@@ -64,6 +64,18 @@ def test_it_can_be_turned_off(db, level):
     assert "ENABLE_DATA_COMPACTION" in health(db)["upkeep_limit"]
     db.query(f"ALTER {level.format(db.database)} UNSET ENABLE_DATA_COMPACTION")
     until("a compaction", lambda: files(db) == 1)
+
+
+def test_it_purges_no_table_that_a_client_dropped_without_a_purge(server, db):
+    db.query("ALTER SCHEMA public SET DATA_RETENTION_TIME_IN_DAYS = 0")
+    for table in ("t", "u"):
+        fill(db, table, 1)
+    kept, purged = (folder_of(db.metadata_location(table)) for table in ("t", "u"))
+    rest.pyiceberg(server, db.database).drop_table("public.t")
+    db.query("DROP TABLE u")
+    until("a purge", lambda: not LOCAL.stored(purged))
+    assert LOCAL.stored(kept)
+    until("a purge", lambda: db.rows("ALTER ACCOUNT EXECUTE purge_dropped") and not LOCAL.stored(kept))
 
 
 def test_an_external_table_is_left_alone(db, new_table):

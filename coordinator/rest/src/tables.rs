@@ -160,7 +160,7 @@ pub(crate) async fn drop(call: &Call) -> Result<Reply> {
     // Python spells it `True`.
     match call.query("purgeRequested").map_or(Ok(false), |flag| flag.to_lowercase().parse()) {
         Ok(true) => catalog.purge_table(&call.principal, &path).await?,
-        Ok(false) => _ = catalog.drop_object(&call.principal, &ObjectPath::Table(path), false, false).await?,
+        Ok(false) => catalog.drop_table_only(&call.principal, &path).await?,
         Err(_) => return Err(Error::bad("purgeRequested is either true or false")),
     }
     Ok(Reply::Empty)

@@ -39,6 +39,10 @@ impl TableMetadata {
         }
         if next.properties != self.properties {
             properties::validate(&next.properties)?;
+            // A table may have been stored with a value that only expiry refuses.
+            if properties::ref_retention(&self.properties).is_ok() {
+                properties::ref_retention(&next.properties)?;
+            }
         }
         let head = |metadata: &Self| metadata.current_snapshot().map(|head| (head.snapshot_id, head.timestamp_ms));
         if let Some((snapshot_id, made_ms)) = head(&next).filter(|new| Some(*new) != head(self)) {

@@ -18,7 +18,7 @@ pub(crate) use change::evolved_fields;
 pub use change::{TableChange, TableRequirement, TableUpdate};
 pub(crate) use codec::expand;
 use serde::{Deserialize, Serialize};
-pub(crate) use snapshot::ROWS_OF;
+pub(crate) use snapshot::{BRANCHED_FROM, ROWS_OF};
 pub use snapshot::{MAIN_BRANCH, RefKind, Snapshot, SnapshotLogEntry, SnapshotRef, parse_snapshot_id};
 pub use statistics::{DistinctCount, StatisticsFile};
 use uuid::Uuid;
@@ -124,6 +124,7 @@ impl TableMetadata {
             return Err(Error::Update(format!("format versions {asked} and {format_version} were both asked for")));
         }
         properties::validate(&properties)?;
+        properties::ref_retention(&properties)?;
         schema.validate(format_version)?;
         crate::alter::names::check_columns(&properties, &schema)?;
         spec.validate(&schema)?;

@@ -10,6 +10,8 @@ use super::OtherFields;
 pub const MAIN_BRANCH: &str = "main";
 /// In the summary of a snapshot that only rewrites files: the last one before it that changed any row.
 pub(crate) const ROWS_OF: &str = "calve.rows-of";
+/// In the summary of a branch's snapshot: the rows of `main` that it descends from, which outlasts those in between.
+pub(crate) const BRANCHED_FROM: &str = "calve.branched-from";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -68,6 +70,11 @@ impl Snapshot {
     pub fn rows_id(&self) -> i64 {
         let noted = self.summary.get(ROWS_OF).filter(|_| self.operation() == Some("replace"));
         noted.and_then(|id| id.parse().ok()).unwrap_or(self.snapshot_id)
+    }
+
+    /// Whether it has the rows of `earlier`, or says that it descends from those.
+    pub fn follows(&self, earlier: &Self) -> bool {
+        [Some(self.rows_id()), self.summary_count(BRANCHED_FROM)].contains(&Some(earlier.rows_id()))
     }
 
     /// A number from the summary, such as `total-records`.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::summary::{self, Counts};
 use super::{AddedFiles, FileKey, merge, regroup};
-use crate::metadata::ROWS_OF;
+use crate::metadata::{BRANCHED_FROM, ROWS_OF};
 use crate::{
     EntryStatus, Error, FormatVersion, ManifestContent, ManifestEntry, ManifestFile, NewManifest, RefKind, Result,
     ScanFile, Snapshot, SnapshotRef, TableChange, TableMetadata, TableUpdate, write_manifest_list,
@@ -182,6 +182,11 @@ impl<'a> SnapshotDraft<'a> {
         notes.extend(summary::of(parent, &added, &self.removed, &manifests));
         if let Some(parent) = parent.filter(|_| self.keeps_rows) {
             notes.extend([("operation".into(), "replace".into()), (ROWS_OF.into(), parent.rows_id().to_string())]);
+        }
+        if let Some(main) = metadata.current_snapshot().filter(|_| branch != crate::MAIN_BRANCH)
+            && parent.is_some_and(|parent| metadata.line_of(parent.snapshot_id).any(|it| it.follows(main)))
+        {
+            notes.insert(BRANCHED_FROM.into(), main.rows_id().to_string());
         }
         let snapshot = Snapshot {
             snapshot_id,

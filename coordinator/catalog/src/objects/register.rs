@@ -6,7 +6,7 @@ use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
 use calve_storage::{is_within, normalize, redact};
 
-use super::tree::{Newcomer, bury, holder_of, unlink};
+use super::tree::{Newcomer, bury, bury_keeping, holder_of, unlink};
 use super::{checked_comment, clone, past, table_part};
 use crate::access::save_access;
 use crate::records::{
@@ -129,6 +129,17 @@ impl Catalog {
             Self::release(&mut edit, &object)?;
             self.forget(&mut edit, &object).await?;
             Ok((edit, table.metadata_location.clone()))
+        })
+        .await
+    }
+
+    /// Drops a table whose files the scheduler is to leave, since another catalog may take it.
+    pub async fn drop_table_only(&self, principal: &Principal, path: &TablePath) -> Result<()> {
+        let target = &ObjectPath::Table(path.clone());
+        self.edit(principal, |mut edit| async move {
+            let guard = self.guard(principal, &edit.before).await?;
+            let object = guard.object(&edit.before, target, Privileges::ADMIN).await?;
+            bury_keeping(&mut edit, object, principal, self.now_ms(), true).await.map(|()| (edit, ()))
         })
         .await
     }

@@ -62,6 +62,16 @@ pub(super) async fn unlink(edit: &mut Edit, object: &pb::CatalogObject, until_ms
 
 /// Drops an object, with everything below it.
 pub(super) async fn bury(edit: &mut Edit, object: pb::CatalogObject, by: &Principal, now_ms: i64) -> Result<()> {
+    bury_keeping(edit, object, by, now_ms, false).await
+}
+
+pub(super) async fn bury_keeping(
+    edit: &mut Edit,
+    object: pb::CatalogObject,
+    by: &Principal,
+    now_ms: i64,
+    keeps_files: bool,
+) -> Result<()> {
     unlink(edit, &object, now_ms, true).await?;
     edit.delete(object_key(&object.id));
     edit.delete(child_added_key(&object.id));
@@ -73,7 +83,7 @@ pub(super) async fn bury(edit: &mut Edit, object: pb::CatalogObject, by: &Princi
     edit.put(
         &types_for(&object).1,
         key,
-        &pb::Tombstone { object: Some(object), dropped_ms: now_ms, dropped_by: by.name().into() },
+        &pb::Tombstone { object: Some(object), dropped_ms: now_ms, dropped_by: by.name().into(), keeps_files },
     );
     Ok(())
 }

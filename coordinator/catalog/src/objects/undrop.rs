@@ -54,11 +54,18 @@ impl Catalog {
         Err(Error::PastRetention(path.clone()))
     }
 
-    /// The dropped children of a parent that can be restored, the last dropped first.
-    pub(super) async fn dropped_children(&self, reader: &Reader, parent_id: &str) -> Result<Vec<ObjectInfo>> {
+    /// The dropped children of a parent that can be restored, or `all` that are not purged; the last dropped first.
+    pub(super) async fn dropped_children(
+        &self,
+        reader: &Reader,
+        parent_id: &str,
+        all: bool,
+    ) -> Result<Vec<ObjectInfo>> {
         let names = past::names(reader, parent_id, None).await?.into_iter();
         let ids: Vec<String> = names.filter(|past| past.record.dropped).map(|past| past.record.object_id).collect();
-        let reads = stream::iter(ids).map(|id| async move { self.restorable(reader, &id).await });
+        let reads = stream::iter(ids).map(|id| async move {
+            if all { past::buried(reader, &id).await } else { self.restorable(reader, &id).await }
+        });
         let found: Vec<_> = reads.buffered(CONCURRENT_READS).try_collect().await?;
         let info = |(object, ms): (pb::CatalogObject, i64)| ObjectInfo { dropped_ms: Some(ms), ..object.into() };
         Ok(found.into_iter().flatten().map(info).collect())

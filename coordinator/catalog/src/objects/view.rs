@@ -181,12 +181,21 @@ impl View {
 
     /// The dropped children of a schema or database, or without one the dropped databases, that can be restored.
     pub async fn dropped(&self, parent: Option<ObjectPath>) -> Result<Vec<ObjectInfo>> {
+        self.list_dropped(parent, false).await
+    }
+
+    /// Those past their retention too, until they are purged.
+    pub async fn unpurged(&self, parent: ObjectPath) -> Result<Vec<ObjectInfo>> {
+        self.list_dropped(Some(parent), true).await
+    }
+
+    async fn list_dropped(&self, parent: Option<ObjectPath>, all: bool) -> Result<Vec<ObjectInfo>> {
         let entries = match parent {
             Some(parent) => self.enter(&parent).await?,
             None => Vec::new(),
         };
         let (ids, mut dropped) = (ids_of(&entries), Vec::new());
-        for info in self.catalog().dropped_children(self.reader(), ids.last().unwrap_or(&NO_PARENT)).await? {
+        for info in self.catalog().dropped_children(self.reader(), ids.last().unwrap_or(&NO_PARENT), all).await? {
             let held = self.guard.held(&[&ids[..], &[info.id.as_str()]].concat()).await?;
             dropped.extend(held.contains(Privileges::ANY).then_some(info));
         }

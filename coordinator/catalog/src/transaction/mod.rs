@@ -7,6 +7,7 @@
 
 mod buffer;
 mod filter;
+mod follow;
 mod fork;
 mod life;
 mod publish;

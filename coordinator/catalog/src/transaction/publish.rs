@@ -146,9 +146,12 @@ impl Catalog {
     /// The newest state with a transaction's buffered writes over it, provided that they still hold. Whatever this
     /// looks at, the commit compares.
     pub(crate) async fn publishing_reader(&self, id: Token, record: &Arc<pb::Transaction>) -> Result<Reader> {
-        let reader = Reader::newest(self.store()).await?;
+        let (reader, mut rebased) = (Reader::newest(self.store()).await?, record.clone());
         for (key, revision) in &record.depends_on {
-            if reader.entry(key).await?.map_or(0, |entry| entry.revision) != *revision {
+            let now = reader.entry(key).await?;
+            if now.as_ref().map_or(0, |entry| entry.revision) != *revision
+                && !self.follow_upkeep(Arc::make_mut(&mut rebased), *revision, now).await?
+            {
                 let cause = "an object that it creates, alters or drops, or one above it, was changed meanwhile";
                 return Err(TransactionError::Conflict(cause.to_owned()).into());
             }
@@ -170,7 +173,7 @@ impl Catalog {
                 return conflict("has other rows now")?;
             }
         }
-        Ok(reader.under(Buffer { id, record: record.clone(), stored: None }))
+        Ok(reader.under(Buffer { id, record: rebased, stored: None }))
     }
 }
 

@@ -171,7 +171,7 @@ impl Catalog {
                 unlogged.push((file.location, file.size));
             }
         }
-        self.delete_files(doomed.0.into_iter().chain([unlogged]), run).await?;
+        self.delete_files(doomed.weighed(self).await.into_iter().chain([unlogged]), run).await?;
         if table.is_clone && !borrows {
             self.release_source(&table.object.id).await?;
         }

@@ -49,6 +49,8 @@ pub enum Kept {
     Elsewhere,
     #[error("a clone reads them")]
     Cloned,
+    #[error("a client dropped it without a purge; ALTER ACCOUNT EXECUTE purge_dropped deletes them")]
+    Unpurged,
     #[error("its folder also holds the metadata of another table")]
     NotAlone,
 }

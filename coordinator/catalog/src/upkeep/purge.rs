@@ -13,9 +13,9 @@ use crate::access::save_access;
 use crate::objects::{buried, clone_holder, is_picked, table_part};
 use crate::parameters::Inherited;
 use crate::records::{
-    ACCESS, Edit, NAMES, NO_PARENT, OBJECT, OLD_TOMBSTONES, ORIGIN, PURGED, PURGES, Reader, TOMBSTONES, UNFINISHED,
-    UNFINISHED_CLONES, access_key, child_added_key, names_prefix, object_key, old_tombstone_key, origin_key,
-    purged_key, tombstone_key, types_for,
+    ACCESS, Edit, NAMES, NO_PARENT, OBJECT, OLD_TOMBSTONES, ORIGIN, PURGED, PURGES, Reader, TOMBSTONE, TOMBSTONES,
+    UNFINISHED, UNFINISHED_CLONES, access_key, child_added_key, names_prefix, object_key, old_tombstone_key,
+    origin_key, purged_key, tombstone_key, types_for,
 };
 use crate::{Catalog, Error, Principal, Privileges, Result, pins};
 
@@ -83,7 +83,9 @@ impl Catalog {
                     // Spark purges a table by dropping it, and then deleting its files.
                     let table = Gaps::PassMissing.allow(self.holding(&edit.before, id).await)?.flatten();
                     let Some(table) = table else { return Ok((edit, None)) };
-                    if let Some(reason) = table.kept.or((!table.pinned.is_empty()).then_some(Kept::Cloned)) {
+                    let is_wanted = edit.get(&TOMBSTONE, &tombstone_key(id)).await?.is_some_and(|it| it.keeps_files);
+                    let kept = table.kept.or((!table.pinned.is_empty()).then_some(Kept::Cloned));
+                    if let Some(reason) = kept.or((is_wanted && grace.is_some()).then_some(Kept::Unpurged)) {
                         return Ok((edit, Some(format!("the dropped table {} keeps its files: {reason}", table.name))));
                     }
                     record.roots.retain(|root| table.folders.contains(&root.location));
@@ -187,7 +189,7 @@ impl Catalog {
             Reach::new(self, &object.name)
                 .add_table(&metadata, &table.metadata_location, Gaps::PassDamaged, &mut doom)
                 .await?;
-            self.delete_files(doomed.0, run).await?;
+            self.delete_files(doomed.weighed(self).await, run).await?;
         }
         for folder in picked {
             let count = async |(files, bytes), file: calve_storage::FileInfo| Ok((files + 1, bytes + file.size));

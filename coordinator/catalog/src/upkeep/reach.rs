@@ -7,6 +7,7 @@ use std::sync::Arc;
 use calve_iceberg::file_name::last_part;
 use calve_iceberg::{Snapshot, TableMetadata, Version};
 use calve_storage::normalize;
+use futures::future::join_all;
 use futures::{StreamExt, stream};
 
 use crate::{Catalog, Error, ErrorKind, Paths, Result, TableState};
@@ -179,9 +180,18 @@ impl<'a> Reach<'a> {
 
 /// Files to delete, by their layers.
 #[derive(Default)]
-pub(super) struct Doomed(pub(super) [Vec<(String, u64)>; 3]);
+pub(super) struct Doomed([Vec<(String, u64)>; 3]);
 
 impl Doomed {
+    /// Looks up the sizes that no metadata records, for the log.
+    pub(super) async fn weighed(mut self, catalog: &Catalog) -> [Vec<(String, u64)>; 3] {
+        for files in self.0[Layer::Top as usize].chunks_mut(4 * CONCURRENT_READS) {
+            let found = join_all(files.iter().map(|(path, _)| catalog.storage().head(path)).collect::<Vec<_>>()).await;
+            files.iter_mut().zip(found).for_each(|((_, size), found)| *size = found.map_or(0, |it| it.size));
+        }
+        self.0
+    }
+
     pub(super) fn add(&mut self, found: &Found<'_>) {
         if !found.has_namesake {
             self.0[found.layer as usize].push((found.path.to_owned(), found.size));

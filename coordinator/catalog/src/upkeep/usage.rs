@@ -43,10 +43,11 @@ impl View {
             expiry.map_err(|error| Error::table(&table.name, error))?.snapshot_ids.into_iter().collect();
         let head = table.metadata.current_snapshot().filter(|_| table.dropped_ms.is_none()).map(|it| it.snapshot_id);
 
+        let is_restorable = catalog.restorable(self.reader(), info.id.as_str()).await?.is_some();
         let heading = |id: i64| match id {
             _ if Some(id) == head => Active,
-            _ if !past.contains(&id) || table.dropped_ms.is_some() => TimeTravel,
-            _ if table.pinned.contains(&id) => ForClone,
+            _ if is_restorable || (table.dropped_ms.is_none() && !past.contains(&id)) => TimeTravel,
+            _ if table.pinned.contains(&id) || (table.dropped_ms.is_some() && !table.pinned.is_empty()) => ForClone,
             _ => Reclaimable,
         };
         let (mut reach, mut usage, mut bytes) = (Reach::new(catalog, &table.name), Usage::default(), [0; 4]);

@@ -126,6 +126,11 @@ impl<'a> Upkeep<'a> {
         Ok((planner, table))
     }
 
+    async fn has_moved(&self) -> Result<bool> {
+        let now = self.engine.catalog.view(&self.session.principal).await?.table_by_id(&self.id).await?;
+        Ok(now.is_none_or(|table| table.path() != self.path))
+    }
+
     pub(crate) async fn logged(
         &self,
         chore: Chore,
@@ -171,13 +176,21 @@ impl Engine {
             let (path, id) = (table.path(), table.id.clone());
             let upkeep = Upkeep { engine: self, session: &session, path, id, background: Some(allowance) };
             let compaction = Compaction { aim: Aim::Thrifty, small_size: None, within: Predicate::True };
-            let run = upkeep.logged(chore, async |run| match chore {
-                Chore::Optimize => upkeep.compact(&compaction, run).await.map(|rest| left = rest),
-                Chore::RewriteManifests => upkeep.rewrite_manifests(run).await,
-                Chore::RefreshStatistics => upkeep.refresh_statistics(run).await,
-                Chore::ExpireSnapshots => upkeep.expire(None, run).await,
-                Chore::DeleteExpired => upkeep.delete_expired(run).await,
-                Chore::RemoveOrphans => upkeep.remove_orphans(None, run).await,
+            let run = upkeep.logged(chore, async |run| {
+                let outcome = match chore {
+                    Chore::Optimize => upkeep.compact(&compaction, run).await.map(|rest| left = rest),
+                    Chore::RewriteManifests => upkeep.rewrite_manifests(run).await,
+                    Chore::RefreshStatistics => upkeep.refresh_statistics(run).await,
+                    Chore::ExpireSnapshots => upkeep.expire(None, run).await,
+                    Chore::DeleteExpired => upkeep.delete_expired(run).await,
+                    Chore::RemoveOrphans => upkeep.remove_orphans(None, run).await,
+                };
+                // That change brings another visit.
+                if outcome.is_err() && upkeep.has_moved().await? {
+                    left = Left::Later;
+                    return Ok(());
+                }
+                outcome
             });
             Ok(if is_idle(&run.await?) { left } else { left.max(Left::Later) })
         })

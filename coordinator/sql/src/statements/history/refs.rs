@@ -57,8 +57,8 @@ impl Refs<'_> {
                 let (branch, to) = (self.existing(branch, Some(RefKind::Branch))?, self.existing(to, None)?);
                 let target = self.head(&to)?;
                 // What upkeep has rewritten since the two parted is given up.
-                let has_parted = |rows| self.table.metadata.line_of(target.snapshot_id).all(|it| it.rows_id() != rows);
-                if self.table.metadata.snapshot_of_ref(&branch).is_some_and(|head| has_parted(head.rows_id())) {
+                let has_parted = |head| self.table.metadata.line_of(target.snapshot_id).all(|it| !it.follows(head));
+                if self.table.metadata.snapshot_of_ref(&branch).is_some_and(|head| has_parted(head)) {
                     let reason = format!(
                         "cannot be fast-forwarded: it is not an ancestor of '{to}' among the snapshots that are kept; \
                          REPLACE BRANCH moves it regardless"

@@ -88,8 +88,10 @@ pub(super) fn add_filters<'a>(
 ) -> BoxFuture<'a, Result<Outcome>> {
     Box::pin(async move {
         let upkeep = Upkeep::of(engine, session, path).await?;
-        let (_, table) = upkeep.load().await?;
-        let is_scheduled = engine.schedule.is_automatic && table.inherited.has_upkeep(Some(&table.metadata));
+        let (planner, table) = upkeep.load().await?;
+        let is_temporary = planner.view.table_info(path).await?.temporary;
+        let is_scheduled =
+            engine.schedule.is_automatic && !is_temporary && table.inherited.has_upkeep(Some(&table.metadata));
         let rest = if is_scheduled || session.principal.in_transaction() {
             "older files get their filters when it is next compacted".to_owned()
         } else {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use calve_catalog::{
-    ACCOUNT_LOG, Ident, ObjectInfo, ObjectPath, Privileges, ScanFilter, Table, TablePath, Target, UpkeepLog, UpkeepRun,
-    Usage, View,
+    ACCOUNT_LOG, Ident, ObjectInfo, ObjectKind, ObjectPath, Privileges, ScanFilter, Table, TablePath, Target,
+    UpkeepLog, UpkeepRun, Usage, View,
 };
 use calve_iceberg::upkeep::{Aim, Goal};
 use calve_iceberg::{Predicate, properties};
@@ -132,8 +132,8 @@ pub(in crate::statements) async fn storage(view: &View, schemas: &[FoundSchema])
     let mut all = tables(view, schemas).await?.into_iter().map(|table| (table.path, table.info)).collect_vec();
     // What protects a dropped table is not looked up, so those are for who monitors all.
     for schema in if view.monitors_account().await? { schemas } else { &[] } {
-        let dropped = view.dropped(Some(ObjectPath::Schema(schema.path()))).await?;
-        let managed = dropped.into_iter().filter(|info| info.external.is_none());
+        let dropped = view.unpurged(ObjectPath::Schema(schema.path())).await?;
+        let managed = dropped.into_iter().filter(|info| info.external.is_none() && info.kind == ObjectKind::Table);
         all.extend(managed.map(|info| (schema.path().table(Ident::exact(&info.name)), info)));
     }
     let view = view.clone();
