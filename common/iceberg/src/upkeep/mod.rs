@@ -41,7 +41,7 @@ pub struct Goal<'a> {
     filters: u64,
 }
 
-/// Files of one partition whose rows one writer is to write again.
+/// Files of one partition, or of old specs, whose rows one writer is to write again.
 #[derive(Clone, Debug)]
 pub struct Job {
     pub files: Vec<ScanFile>,
@@ -61,11 +61,11 @@ fn bytes_of<'a>(files: impl IntoIterator<Item = &'a ScanFile>) -> u64 {
     files.into_iter().map(|file| file.file().size.unsigned_abs()).fold(0, u64::saturating_add)
 }
 
-fn by_partition(files: &[ScanFile]) -> impl Iterator<Item = Vec<&ScanFile>> {
+fn by_partition<'a>(files: impl IntoIterator<Item = &'a ScanFile>) -> impl Iterator<Item = Vec<&'a ScanFile>> {
     let key = |file: &&ScanFile| {
         (file.spec.spec_id, file.file().partition.iter().map(|value| value.clone().map(widen)).collect_vec())
     };
-    let partitions: HashMap<_, Vec<&ScanFile>> = files.iter().into_group_map_by(key);
+    let partitions: HashMap<_, Vec<&ScanFile>> = files.into_iter().into_group_map_by(key);
     partitions.into_values()
 }
 
@@ -94,13 +94,13 @@ impl<'a> Goal<'a> {
         let has_burden = |file: &ScanFile| file.deletes.iter().any(|&set| is_burden.get(set as usize) == Some(&true));
         // A writer that still uses an old spec deletes by key only within that, and would miss rows that were moved.
         let keeps_specs = self.aim != Aim::Thorough && self.metadata.gets_equality_deletes();
-        for mut files in by_partition(files) {
-            if keeps_specs && files.iter().any(|file| self.has_old_spec(file)) {
-                continue;
-            }
-            let is_clustered = !self.metadata.default_sort_order().is_unsorted()
-                && self.aim != Aim::Filters
-                && files.first().is_some_and(|file| !self.has_old_spec(file));
+        let (mut old, current): (Vec<_>, Vec<_>) = files.iter().partition(|file| self.has_old_spec(file));
+        old.retain(|_| !keeps_specs);
+        // Their rows go to other partitions anyway, and a path keeps the files of one together.
+        old.sort_by_key(|&file| &file.file().path);
+        jobs.extend(pack::jobs(self, &old, false, |file| self.is_flawed(file)));
+        let is_clustered = !self.metadata.default_sort_order().is_unsorted() && self.aim != Aim::Filters;
+        for mut files in by_partition(current) {
             // Files that were written one after the other mostly hold neighbouring values.
             files.sort_by_key(|&file| (file.file().sequence_number, &file.file().path));
             if is_clustered {

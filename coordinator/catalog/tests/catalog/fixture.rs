@@ -1,6 +1,7 @@
 //! Two catalogs on one store and one warehouse, as two processes would be.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use calve_catalog::{
     Catalog, CatalogOptions, Commit, Committed, CreateMode, Ident, ObjectPath, Principal, Result, SchemaPath,
@@ -32,6 +33,14 @@ impl Fixture {
 
     pub(crate) async fn on_etcd() -> Self {
         Self::with(Some(Etcd::start()), CatalogOptions::default()).await
+    }
+
+    /// With the milliseconds by which the clock of `catalog` is ahead.
+    pub(crate) async fn with_clock() -> (Self, Arc<AtomicI64>) {
+        let (ahead, real) = (Arc::new(AtomicI64::new(0)), CatalogOptions::default().clock);
+        let shift = ahead.clone();
+        let clock = Arc::new(move || real() + shift.load(Ordering::Relaxed));
+        (Self::with(None, CatalogOptions { clock, ..Default::default() }).await, ahead)
     }
 
     /// The options are for `catalog` alone.

@@ -14,3 +14,4 @@ mod restoring;
 mod rows;
 mod scans;
 mod transactions;
+mod upkeep;

@@ -1,7 +1,6 @@
 //! Dropped objects and clones: retention by the clock, older tombstones, and clones too large for one transaction.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::Ordering;
 
 use calve_catalog::{CatalogOptions, CloneSource, CreateMode, Error, ObjectPath, Result};
 use calve_iceberg::{RefKind, SnapshotRef, TableUpdate};
@@ -10,23 +9,20 @@ use calve_store::{Op, Outcome, RecordType, Txn};
 
 use crate::fixture::*;
 
-const HOUR_MS: i64 = 3600 * 1000;
+pub(crate) const HOUR_MS: i64 = 3600 * 1000;
 
-fn schema(text: &str) -> ObjectPath {
+pub(crate) fn schema(text: &str) -> ObjectPath {
     ObjectPath::Schema(schema_path(text))
 }
 
-async fn clone(f: &Fixture, path: ObjectPath, target: ObjectPath) -> Result<bool> {
+pub(crate) async fn clone(f: &Fixture, path: ObjectPath, target: ObjectPath) -> Result<bool> {
     let source = CloneSource { path, at: None, branch: "main".into(), skip_expired: false, transient: false };
     f.catalog.clone_object(&admin(), &source, &target, CreateMode::Create).await
 }
 
 #[tokio::test]
 async fn a_table_can_be_restored_until_its_retention_ends() {
-    let (ahead, real) = (Arc::new(AtomicI64::new(0)), CatalogOptions::default().clock);
-    let shift = ahead.clone();
-    let clock = Arc::new(move || real() + shift.load(Ordering::Relaxed));
-    let f = Fixture::with(None, CatalogOptions { clock, ..Default::default() }).await;
+    let (f, ahead) = Fixture::with_clock().await;
     for name in ["a", "b"] {
         f.create(name).await;
         f.catalog.drop_object(&admin(), &table_object(name), false, false).await.unwrap();
@@ -51,7 +47,7 @@ async fn a_tombstone_of_an_older_calve_takes_its_place_among_the_newer() {
     let record = store.get(&key, None).await.unwrap().unwrap();
     let object = RecordType::<pb::CatalogObject>::new("object", 1).decode(&record).unwrap();
     let name = format!("catalog/names/{}/t", object.parent_id);
-    let tombstone = pb::Tombstone { dropped_ms: object.created_ms, object: Some(object), dropped_by: "admin".into() };
+    let tombstone = pb::Tombstone { dropped_ms: object.created_ms, object: Some(object), ..Default::default() };
     let buried = Op::put(format!("catalog/dropped/{}", second.id), RecordType::new("tombstone", 1).encode(&tombstone));
     let _: Outcome = store.commit(Txn::new([], [Op::delete(key), Op::delete(name), buried])).await.unwrap();
 
