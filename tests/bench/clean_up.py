@@ -40,6 +40,9 @@ def _costs(setting: Setting, files: int) -> tuple[Cost, Cost]:
     options = setting.calve_options(warehouse := setting.scratch / f"w{files}")
     with calve.server("serve", *options, log=setting.scratch / "serve.log") as server:
         rest.register(server, {"t": crowd.write(folder := warehouse / "raw" / "t", files, real=())})
+        # A server that is killed holds every file until its lease has lapsed.
+        server.process.terminate()
+        server.process.wait()
     own, long_ago = {crowd.path(folder, number) for number in range(files)}, time.time() - 30 * 24 * 3600
     for path in [*own, *(it.with_suffix(".lost") for it in own)]:
         path.touch()

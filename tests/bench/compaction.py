@@ -72,7 +72,7 @@ def measure(setting: Setting) -> list[Figure]:
                 raise WrongAnswerError(f"{who} left other rows, or {left} files")
 
         expected, ours = answers.digest(duck, f"iceberg_scan('{location}')"), []
-        for _ in range(3):
+        for _ in range(setting.runs):
             ours.append(cost(*sql("ALTER TABLE small EXECUTE optimize")))
             check("Calve")
             calve.cli(*sql(f"ALTER TABLE small EXECUTE rollback_to_snapshot({snapshot})"))
@@ -86,7 +86,7 @@ def measure(setting: Setting) -> list[Figure]:
         with spark.session(setting.scratch / "spark", setting.threads, overrides) as session:
             table, theirs = spark.take_over(session, Path(bare(location))), []
             procedures = f"{table.partition('.')[0]}.system"
-            for _ in range(3):
+            for _ in range(setting.runs):
                 start = time.perf_counter()
                 session.sql(f"CALL {procedures}.rewrite_data_files(table => '{table}')").collect()
                 theirs.append(time.perf_counter() - start)
@@ -95,7 +95,7 @@ def measure(setting: Setting) -> list[Figure]:
 
     seconds, peak = statistics.median(it.seconds for it in ours), statistics.median(it.peak_memory for it in ours)
     print_table(
-        "Compacting small files, each with deletes: the median of three runs, and one of the larger table",
+        f"Compacting small files, each with deletes: the median of {setting.runs} runs, and one of the larger table",
         ["Engine", "Data files", "Seconds", "Peak resident MiB"],
         [
             ["Calve", f"{files['small']:,}", f"{seconds:.2f}", mebibytes(peak)],

@@ -52,7 +52,7 @@ async fn write(
     context: Arc<TaskContext>,
 ) -> Result<()> {
     let scans = Arc::clone(&Runtime::of(&context)?.scans);
-    let mut pace = layout.rewriting.is_paced.then(|| Pace::new(scans));
+    let mut pace = layout.is_paced().then(|| Pace::new(scans));
     let mut overflow = Overflow::new(Arc::clone(&layout), context);
     while let Some(batch) = input.try_next().await? {
         let (batch, reports) = report::split(batch, layout.stored.fields().len())?;
@@ -130,9 +130,14 @@ impl ExecutionPlan for WriteExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let mut input = self.input.execute(partition, Arc::clone(&context))?;
+        let reading = if self.layout.rewriting.is_some() {
+            Runtime::of(&context)?.forgetful(&context)
+        } else {
+            Arc::clone(&context)
+        };
+        let mut input = self.input.execute(partition, reading)?;
         let is_parallel = self.input.output_partitioning().partition_count() < Runtime::of(&context)?.limits().threads
-            && !self.layout.rewriting.is_paced;
+            && !self.layout.is_paced();
         if is_parallel {
             // The next batch is made while this one is encoded.
             input = spawn_buffered(input, 1);

@@ -33,7 +33,7 @@ pub struct Layout {
     pub(super) sample_rows: usize,
     /// The fields that get Bloom filters, each with its share of false positives.
     pub(super) filters: Vec<(i32, f64)>,
-    pub(super) rewriting: pb::Rewriting,
+    pub(super) rewriting: Option<pb::Rewriting>,
 }
 
 /// The rows of one batch that share a partition.
@@ -68,7 +68,7 @@ impl Layout {
             true => shredding_sample(&properties).map_err(external)?.unwrap_or(0),
             false => 0,
         };
-        let (filters, rewriting) = (bloom_filters(&properties, &schema), pb::Rewriting::default());
+        let (filters, rewriting) = (bloom_filters(&properties, &schema), None);
         Ok(Arc::new(Self { schema, spec, order, location, properties, stored, sample_rows, filters, rewriting }))
     }
 
@@ -111,7 +111,15 @@ impl Layout {
 
     /// The same, for upkeep.
     pub fn rewriting(&self, rewriting: pb::Rewriting) -> Arc<Self> {
-        Arc::new(Self { rewriting, ..self.clone() })
+        Arc::new(Self { rewriting: Some(rewriting), ..self.clone() })
+    }
+
+    pub(super) fn is_paced(&self) -> bool {
+        self.rewriting.as_ref().is_some_and(|it| it.is_paced)
+    }
+
+    fn axes(&self) -> &[pb::CurveAxis] {
+        self.rewriting.as_ref().map_or(&[], |it| &it.curve)
     }
 
     /// The table's columns that hold the keys of its order.
@@ -132,12 +140,12 @@ impl Layout {
 
     pub(super) fn new_file_name(&self) -> String {
         let filters = filter_bits(self.filters.iter().map(|(id, _)| *id));
-        Marks { run: Run::parse(&self.rewriting.run), filters }.new_name()
+        Marks { run: self.rewriting.as_ref().and_then(|it| Run::parse(&it.run)), filters }.new_name()
     }
 
     /// Other engines may count on a file's order, and a curve is none that they know.
     pub(super) fn sort_order_id(&self) -> Option<i32> {
-        self.rewriting.curve.is_empty().then_some(self.order.order_id)
+        self.axes().is_empty().then_some(self.order.order_id)
     }
 
     /// For the table's position delete files. Readers tell a file's one target by the whole bounds of its paths.
@@ -156,7 +164,7 @@ impl Layout {
             sort_order: serde_json::to_string(&self.order).map_err(external)?,
             location: self.location.clone(),
             properties: self.properties.clone().into_iter().collect(),
-            rewriting: Some(self.rewriting.clone()),
+            rewriting: self.rewriting.clone(),
         })
     }
 
@@ -168,7 +176,7 @@ impl Layout {
             layout.location,
             layout.properties.into_iter().collect(),
         )?;
-        Ok(plain.rewriting(layout.rewriting.unwrap_or_default()))
+        Ok(layout.rewriting.map(|it| plain.rewriting(it)).unwrap_or(plain))
     }
 
     /// The table's columns, which come first in `columns`, as they are stored. A value that does not fit is an error.
@@ -206,8 +214,8 @@ impl Layout {
     /// The columns by which conformed rows sort into their partitions, and within those into the table's order.
     pub(super) fn sort_keys(&self, batch: &RecordBatch) -> Result<Vec<(ArrayRef, SortOptions)>> {
         let (mut leading, keys) = (self.partition_values(batch)?, self.keys(batch)?);
-        if !self.rewriting.curve.is_empty() {
-            leading.push(curve::places(&self.rewriting.curve, &keys)?);
+        if !self.axes().is_empty() {
+            leading.push(curve::places(self.axes(), &keys)?);
         }
         let options = self.order.fields.iter().map(|field| {
             SortOptions::new(field.direction == SortDirection::Descending, field.null_order == NullOrder::First)

@@ -26,10 +26,10 @@ pub(crate) struct Site {
     pub(super) share: Option<Share>,
 }
 
-/// In a statement's configuration, keeps each of its plans to one node and one writer.
+/// In a statement's configuration, keeps each of its plans to one node and one stream. Several would interleave rows
+/// that were written in order, which compress worse and are harder to skip.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Share {
-    pub(crate) threads: usize,
     /// Whether it takes none of the slots for which users' statements queue.
     pub(crate) is_background: bool,
 }
@@ -45,10 +45,9 @@ impl Site {
 
     pub(super) fn narrowed_to(self, share: Share) -> Self {
         let worker = self.turn.checked_rem(self.workers.len()).map(|at| self.workers[at].clone());
-        let threads_per_node = worker.as_ref().map_or(self.threads_per_node, |it| it.threads).min(share.threads).max(1);
         Self {
             workers: worker.into_iter().collect(),
-            threads_per_node,
+            threads_per_node: 1,
             always_spread: false,
             share: Some(share),
             ..self

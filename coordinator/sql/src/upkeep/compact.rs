@@ -100,11 +100,11 @@ impl Upkeep<'_> {
 
         let width = match self.background {
             Some(allowance) => allowance.threads,
-            None => self.engine.total_threads(self.session).await?,
+            // A job that is not paced reads on one thread, and encodes on others.
+            None => self.engine.total_threads(self.session).await? / 2,
         };
-        let threads = if self.background.is_some() { 1 } else { width / jobs.len().max(1) };
         let (share, changing, plan, goal) =
-            (Share { threads, is_background: self.background.is_some() }, &changing, &plan, &goal);
+            (Share { is_background: self.background.is_some() }, &changing, &plan, &goal);
         let started = Instant::now();
         let swaps = stream::iter(jobs).take_while(|_| ready(self.has_time(started))).map(|job| {
             async move {

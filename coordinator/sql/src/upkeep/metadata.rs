@@ -66,7 +66,7 @@ impl Upkeep<'_> {
             let columns = state.schema.fields().iter().filter(|it| counts.get(&it.id).is_some_and(is_stale));
             let columns = columns.filter(|field| analyze::can_be_sketched(field)).collect_vec();
             if self.background.is_some() {
-                planner.state.config_mut().set_extension(Arc::new(Share { threads: 1, is_background: true }));
+                planner.state.config_mut().set_extension(Arc::new(Share { is_background: true }));
             }
             if analyze::analyze_columns(&planner, &table, &state, &columns).await? {
                 run.columns_analyzed = columns.len() as u64;
