@@ -269,6 +269,7 @@ def test_the_account_passes_parameters_to_ingested_tables(tmp_path):
     assert [(row["value"], row["level"]) for row in shown] == [
         ("5", ""),
         ("true", ""),
+        ("true", ""),
         ("3", "TABLE"),
         ("16MB", "ACCOUNT"),
     ]

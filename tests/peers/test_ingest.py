@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import signal
 import subprocess
 import threading
@@ -390,11 +391,15 @@ def test_an_empty_stream_creates_its_table(db, jobs, table):
 
 
 def test_a_stream_that_does_not_finish_starts_no_job_and_leaves_nothing(jobs, table, warehouse):
+    def staged():
+        # Unlike `Path.glob`, it passes over a folder that is deleted meanwhile.
+        return [name for _, _, names in os.walk(warehouse / ".staging") for name in names]
+
     data = pa.table({"text": ["x" * 1000] * 40_000})
     messages = jobs.arrow(data, finish=False, job_id=table, table=table, create=True)
     with pytest.raises(grpc.RpcError, match="without `finish`"):
         jobs.stub.SubmitArrow(iter(messages))
-    until(lambda: not list(warehouse.glob(".staging/*/*")))
+    until(lambda: not staged())
 
     def stalled():
         yield from messages
@@ -402,10 +407,10 @@ def test_a_stream_that_does_not_finish_starts_no_job_and_leaves_nothing(jobs, ta
 
     cancelled = threading.Event()
     call = jobs.stub.SubmitArrow.future(stalled())
-    until(lambda: list(warehouse.glob(".staging/*/*")))
+    until(staged)
     call.cancel()
     cancelled.set()
-    until(lambda: not list(warehouse.glob(".staging/*/*")))
+    until(lambda: not staged())
     with pytest.raises(grpc.RpcError) as missing:
         jobs.stub.Get(jobs.pb.GetRequest(job_id=table))
     assert missing.value.code() == grpc.StatusCode.NOT_FOUND

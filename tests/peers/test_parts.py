@@ -91,7 +91,7 @@ def test_a_filter_on_a_part_drops_rows_in_the_scan_of_many_files(db):
     """)
     sql = "SELECT id FROM t WHERE t.s.n IN (1, 2, 3, 4) ORDER BY id"
     expected = [(n,) for n in range(40000) if n * 7919 % 1000 in (1, 2, 3, 4)]
-    scan = plan_of(db, sql, analyze=True).splitlines()[-1]
+    [scan] = [line for line in plan_of(db, sql, analyze=True).splitlines() if " kept" in line]
     assert re.search(rf"output_rows={len(expected)}\b", scan), scan
     assert db.rows(sql) == expected
 

@@ -10,6 +10,7 @@ use calve_proto::v1::Mode;
 use calve_storage::{Marker, Removal, Storage, Upload, local_path};
 use calve_store::{Entry, RecordType};
 use futures::TryStreamExt;
+use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 use crate::{Error, Result};
@@ -28,6 +29,8 @@ pub(crate) struct Staging {
     warehouse: String,
     marker: Marker,
     location: String,
+    /// A write to disk goes on when its caller is dropped, and must not land after the folder's removal.
+    writes: TaskTracker,
     pub(crate) name: String,
 }
 
@@ -46,6 +49,7 @@ impl Staging {
             warehouse: catalog.warehouse().to_owned(),
             marker: catalog.marker().clone(),
             location: format!("{}/{name}", area(catalog)),
+            writes: TaskTracker::new(),
             name: name.to_owned(),
         }
     }
@@ -79,9 +83,8 @@ impl Staging {
 
     /// Stores a small object, and gives its location.
     pub(crate) async fn put(&self, bytes: Bytes) -> Result<String> {
-        let location = self.new_location();
-        self.storage.write_fresh(&location, bytes).await?;
-        Ok(location)
+        let (storage, location) = (self.storage.clone(), self.new_location());
+        Ok(self.writes.spawn(async move { storage.write_fresh(&location, bytes).await.map(|()| location) }).await??)
     }
 
     pub(crate) fn writer(&self) -> Result<Upload> {
@@ -105,6 +108,8 @@ impl Staging {
 
     /// What cannot be removed now is left to the next sweep.
     pub(crate) async fn remove(&self) {
+        self.writes.close();
+        self.writes.wait().await;
         let removed = self.storage.remove(&self.warehouse, &self.marker, Removal::Folder(self.location.clone())).await;
         if let Err(error) = removed {
             tracing::warn!(%error, folder = self.location, "cannot remove staged input");
