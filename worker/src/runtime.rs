@@ -130,9 +130,10 @@ impl Runtime {
         Arc::new(TaskContext::new(None, id, config, [].into(), [].into(), [].into(), [].into(), env))
     }
 
-    /// For reading files that are about to be replaced, whose footers would only push others out.
+    /// For reading files that are about to be replaced, whose footers and columns would only push others out.
     pub(crate) fn forgetful(&self, context: &TaskContext) -> Arc<TaskContext> {
-        let runtime = Arc::new(Self { footers: Footers::new(0), ..self.clone() });
+        let runtime =
+            Arc::new(Self { footers: Footers::new(0), columns: Arc::new(ColumnCache::new(0)), ..self.clone() });
         let (id, config) = (context.session_id(), context.session_config().clone().with_extension(runtime));
         Arc::new(TaskContext::new(None, id, config, [].into(), [].into(), [].into(), [].into(), context.runtime_env()))
     }

@@ -7,21 +7,30 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::{fmt, io};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::stream::BoxStream;
+use futures::StreamExt;
+use futures::future::ok;
+use futures::stream::{self, BoxStream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMultipartOptions,
-    PutOptions, PutPayload, PutResult, Result, UploadPart,
+    CopyOptions, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 use parking_lot::Mutex;
+use tokio_util::context::TokioContext;
+
+use crate::Pool;
 
 const MAX_REMEMBERED_DIRECTORIES: usize = 4096;
+/// The caller of a longer read may want it as a stream.
+const MOST_READ_AT_ONCE: u64 = 1 << 20;
+
+static READERS: LazyLock<Pool> = LazyLock::new(|| Pool::new("calve-read", 2));
 
 type SyncFn = dyn Fn(&std::path::Path) -> io::Result<()> + Send + Sync;
 
@@ -110,11 +119,21 @@ impl ObjectStore for DurableLocal {
     }
 
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
-        self.files.get_opts(location, options).await
+        let read = async {
+            let is_head = options.head;
+            let found = self.files.get_opts(location, options).await?;
+            if is_head || found.range.end - found.range.start > MOST_READ_AT_ONCE {
+                return Ok(found);
+            }
+            let (meta, range, attributes) = (found.meta.clone(), found.range.clone(), found.attributes.clone());
+            let payload = GetResultPayload::Stream(stream::once(ok(found.bytes().await?)).boxed());
+            Ok(GetResult { payload, meta, range, attributes })
+        };
+        TokioContext::new(read, READERS.handle()).await
     }
 
     async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        self.files.get_ranges(location, ranges).await
+        TokioContext::new(self.files.get_ranges(location, ranges), READERS.handle()).await
     }
 
     fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {

@@ -11,15 +11,16 @@ use calve_iceberg::{
     ManifestEntry, ManifestFile, ManifestIndex, PartitionSpec, Shortfall, Snapshot, TableMetadata, read_live_paths,
     read_manifest, read_manifest_list,
 };
-use calve_storage::Storage;
+use calve_storage::{Pool, Storage};
 use futures::{StreamExt, TryStreamExt, stream};
 use moka::future::Cache;
 use moka::policy::EvictionPolicy;
-use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
 use crate::{Error, Paths, Result};
+
+static INDEXERS: LazyLock<Pool> = LazyLock::new(|| Pool::new("calve-index", 1));
 
 pub(crate) const CONCURRENT_MANIFESTS: usize = 16;
 const METADATA_BYTES: u64 = 64 << 20;
@@ -72,16 +73,6 @@ async fn cached<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static>(
         Ok::<_, Error>((Arc::new(value), size))
     };
     Ok(cache.try_get_with(key, weigh).await.map_err(Arc::unwrap_or_clone)?.0)
-}
-
-/// Threads for indexing, one for each core. More would be no quicker, and the allocator gives every thread that takes
-/// a turn some 20 MiB of its own.
-fn indexers() -> Handle {
-    static POOL: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Builder::new_current_thread().max_blocking_threads(cores).thread_name("calve-index").build()
-    });
-    POOL.as_ref().map_or_else(|_| Handle::current(), |pool| pool.handle().clone())
 }
 
 fn list_size(manifests: usize) -> usize {
@@ -242,7 +233,7 @@ impl Files {
         let load = async {
             let (listed, spec) = (manifest.clone(), spec.clone());
             let bytes = self.read("manifest", &location).await?;
-            let index = indexers().spawn_blocking(move || ManifestIndex::new(&bytes, &listed, &spec)).await?;
+            let index = INDEXERS.handle().spawn_blocking(move || ManifestIndex::new(&bytes, &listed, &spec)).await?;
             index.map_err(|source| Error::file(&location, source))
         };
         let ManifestFile { added_snapshot_id, sequence_number, first_row_id, .. } = *manifest;
