@@ -9,6 +9,7 @@ use calve_storage::Storage;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionStateBuilder, TaskContext};
+use datafusion::prelude::SessionConfig;
 use datafusion_distributed::DistributedExt;
 
 use crate::cluster::Channels;
@@ -125,17 +126,14 @@ impl Runtime {
 
     /// For an operator whose memory its caller has reserved.
     pub(crate) fn unaccounted(&self, context: &TaskContext) -> Arc<TaskContext> {
-        let (id, config, env) =
-            (context.session_id(), context.session_config().clone(), Arc::clone(&self.without_limit));
-        Arc::new(TaskContext::new(None, id, config, [].into(), [].into(), [].into(), [].into(), env))
+        context_like(context, context.session_config().clone(), Arc::clone(&self.without_limit))
     }
 
     /// For reading files that are about to be replaced, whose footers and columns would only push others out.
     pub(crate) fn forgetful(&self, context: &TaskContext) -> Arc<TaskContext> {
         let runtime =
             Arc::new(Self { footers: Footers::new(0), columns: Arc::new(ColumnCache::new(0)), ..self.clone() });
-        let (id, config) = (context.session_id(), context.session_config().clone().with_extension(runtime));
-        Arc::new(TaskContext::new(None, id, config, [].into(), [].into(), [].into(), [].into(), context.runtime_env()))
+        context_like(context, context.session_config().clone().with_extension(runtime), context.runtime_env())
     }
 
     pub(crate) fn footers(&self) -> &Footers {
@@ -181,4 +179,9 @@ impl Runtime {
             .with_distributed_user_codec(Codec)
             .with_distributed_channel_resolver(self.channels.clone())
     }
+}
+
+/// Without the session's functions, which a physical plan holds itself.
+fn context_like(context: &TaskContext, config: SessionConfig, env: Arc<RuntimeEnv>) -> Arc<TaskContext> {
+    Arc::new(TaskContext::new(None, context.session_id(), config, [].into(), [].into(), [].into(), [].into(), env))
 }
