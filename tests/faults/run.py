@@ -77,7 +77,7 @@ def run(plan: Plan, folder: Path, spark: SparkSession) -> Report:
             auditor = audit.Auditor(client, history, duck)
             for schema in workload.schemas:
                 problems += auditor.audit(schema)
-            problems += workload.keeper.audit(client, duck, spark, cluster.s3)
+            problems += workload.keeper.audit(client, workload.schemas, duck, spark, cluster.s3)
             report.snapshots, report.keepsakes = auditor.snapshots, len(workload.keeper.kept)
             problems += upkeep.let_all_expire(client, workload.schemas, cluster.s3)
             for schema in workload.schemas:

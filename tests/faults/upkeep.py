@@ -54,26 +54,41 @@ class Keeper:
                 client.rows(clone if is_clone else tag)
                 self.kept.append(Keepsake(schema, table, name, is_clone, promised))
 
-    def audit(self, client: Client, duck: duckdb.DuckDBPyConnection, spark: SparkSession, s3: S3) -> Iterator[str]:
+    def audit(
+        self, client: Client, schemas: list[str], duck: duckdb.DuckDBPyConnection, spark: SparkSession, s3: S3
+    ) -> Iterator[str]:
         """Nothing may be deleted meanwhile."""
-        locations = [_location(client, f"{it.schema}.{it.name if it.is_clone else it.table}") for it in self.kept]
-        harness.spark.mirror(spark, s3, s3.bucket)
-        for kept, location in zip(self.kept, locations, strict=True):
-            table = f"{kept.schema}.{kept.name if kept.is_clone else kept.table}"
-            snapshot = Storage(s3).metadata(location)["refs"]["main" if kept.is_clone else kept.name]["snapshot-id"]
-            rows = sorted(recovery.rows(client, f"SELECT id, n FROM {table} AT(SNAPSHOT => {snapshot})"))
-            yield from (f"{it}, in {kept}" for it in check_rows(kept.table, rows, self._history.writes(kept.schema)))
-            if lost := kept.promised - {key for key, _ in rows}:
-                yield f"lost: {kept} lacks the writes {sorted(lost)}"
+
+        def rows_at(table: str, snapshot: int) -> Rows:
+            return sorted(recovery.rows(client, f"SELECT id, n FROM {table} AT(SNAPSHOT => {snapshot})"))
+
+        def disputes(location: str, snapshot: int, rows: Rows, what: object) -> Iterator[str]:
             scan = "SELECT id, n FROM iceberg_scan(?, snapshot_from_id => ?)"
             frame = spark.read.format("iceberg").option("snapshot-id", snapshot).load(location)
             theirs: dict[str, Rows] = {
                 "DuckDB": duck.execute(scan, [location, snapshot]).fetchall(),
                 "Spark": list(map(tuple, frame.collect())),
             }
-            yield from (
-                f"disputed: {name} finds other rows in {kept}" for name, it in theirs.items() if sorted(it) != rows
-            )
+            return (f"disputed: {name} finds other rows in {what}" for name, it in theirs.items() if sorted(it) != rows)
+
+        tables = {table: _location(client, table) for table in _tables(schemas)}
+        locations = [_location(client, f"{it.schema}.{it.name if it.is_clone else it.table}") for it in self.kept]
+        harness.spark.mirror(spark, s3, s3.bucket)
+        for kept, location in zip(self.kept, locations, strict=True):
+            table = f"{kept.schema}.{kept.name if kept.is_clone else kept.table}"
+            snapshot = Storage(s3).metadata(location)["refs"]["main" if kept.is_clone else kept.name]["snapshot-id"]
+            rows = rows_at(table, snapshot)
+            yield from (f"{it}, in {kept}" for it in check_rows(kept.table, rows, self._history.writes(kept.schema)))
+            if lost := kept.promised - {key for key, _ in rows}:
+                yield f"lost: {kept} lacks the writes {sorted(lost)}"
+            yield from disputes(location, snapshot, rows, kept)
+        for table, location in tables.items():
+            for snapshot in (it["snapshot-id"] for it in Storage(s3).metadata(location).get("snapshots", [])):
+                yield from disputes(location, snapshot, rows_at(table, snapshot), f"snapshot {snapshot} of {table}")
+
+
+def _tables(schemas: list[str]) -> list[str]:
+    return [f"{schema}.{table}" for schema in schemas for table in TABLES]
 
 
 def _location(client: Client, table: str) -> str:
@@ -83,7 +98,7 @@ def _location(client: Client, table: str) -> str:
 
 def let_all_expire(client: Client, schemas: list[str], s3: S3) -> Iterator[str]:
     """Afterwards each table has one snapshot, and its folder just the files that it names."""
-    storage, tables = Storage(s3), [f"{schema}.{table}" for schema in schemas for table in TABLES]
+    storage, tables = Storage(s3), _tables(schemas)
     for schema, name in recovery.rows(client, "SELECT table_schema, table_name FROM information_schema.tables"):
         if name.startswith("kept"):
             recovery.rows(client, f"DROP TABLE IF EXISTS {schema}.{name}")

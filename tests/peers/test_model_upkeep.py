@@ -111,6 +111,9 @@ def test_a_random_history_with_upkeep(tidying, duck, spark, version, mode, seed)
             (name, storage.metadata(locations[name])["current-snapshot-id"], keys)
             for name, keys in history.clones.items()
         ]
+        retained = {it["snapshot-id"] for it in storage.metadata(locations["t"])["snapshots"]}
+        for snapshot in retained - {it["snapshot-id"] for it in refs.values()}:
+            states.append(("t", snapshot, db.rows(f"SELECT id FROM t AT(SNAPSHOT => {snapshot}) ORDER BY id")))
         if s3:
             reader.execute(s3.duckdb_secret)
             harness.spark.mirror(spark, s3, s3.bucket)
