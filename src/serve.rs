@@ -273,6 +273,7 @@ impl Doors {
         if engine.schedule().is_automatic {
             tokio::spawn(asked.clone().run_until_cancelled_owned(calve_tasks::look_after_tables(engine.clone())));
         }
+        tokio::spawn(asked.clone().run_until_cancelled_owned(calve_tasks::run_pipelines(engine.clone())));
         announce(&listeners);
         let serving = async {
             let leave = asked.cancelled().map(|()| jobs.start_leaving());

@@ -24,3 +24,10 @@ mod calve {
         }
     }
 }
+
+/// Shows no secret.
+impl std::fmt::Debug for store::S3Access {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("S3Access").finish_non_exhaustive()
+    }
+}

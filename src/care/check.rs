@@ -51,7 +51,7 @@ pub(crate) async fn check(args: CheckArgs, io: Handle) -> Result<()> {
         // A check can outlast the history that the store keeps.
         let table = match catalog.view(&session.principal).await?.relation(path, Privileges::ANY).await {
             Ok(Relation::Table(table)) => table,
-            Ok(Relation::View(_)) => {
+            Ok(Relation::View(_) | Relation::Stream(_)) => {
                 files += 1;
                 continue;
             }

@@ -53,6 +53,7 @@ enum Format {
     #[value(alias = "jsonl", alias = "ndjson")]
     Json,
     Arrow,
+    Avro,
 }
 
 #[derive(Debug, Flags)]
@@ -85,6 +86,9 @@ struct Reading {
     /// CSV: the character between the thousands of numbers
     #[arg(long, env = "CALVE_THOUSANDS", value_name = "CHAR")]
     thousands: Option<String>,
+    /// CSV and JSON: the text's encoding, such as windows-1252 or utf-16le [default: UTF-8]
+    #[arg(long, env = "CALVE_ENCODING", value_name = "NAME")]
+    encoding: Option<String>,
     /// Do not take columns from folders named key=value
     #[arg(long, env = "CALVE_IGNORE_FOLDER_NAMES")]
     ignore_folder_names: bool,
@@ -112,6 +116,7 @@ impl Args {
             Some(Format::Csv) => v1::Format::Csv,
             Some(Format::Json) => v1::Format::Json,
             Some(Format::Arrow) => v1::Format::Arrow,
+            Some(Format::Avro) => v1::Format::Avro,
         };
         ReadOptions {
             format: format.into(),
@@ -126,6 +131,7 @@ impl Args {
             decimal_comma: flags.decimal_comma,
             thousands: flags.thousands.clone().unwrap_or_default(),
             ignore_folder_names: flags.ignore_folder_names,
+            encoding: flags.encoding.clone().unwrap_or_default(),
         }
     }
 }

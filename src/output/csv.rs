@@ -2,6 +2,7 @@
 //! the CSV libraries cannot write.
 
 use arrow::datatypes::Schema;
+use calve_worker::render::csv_field;
 
 use super::{Printer, Values};
 use crate::error::Result;
@@ -17,7 +18,7 @@ impl Csv {
         let mut header = String::new();
         for (index, field) in schema.fields().iter().enumerate() {
             header.extend((index > 0).then_some(','));
-            write_field(field.name(), &mut header);
+            csv_field(field.name(), ',', '"', &mut header);
         }
         Self { header: header + "\n", cell: String::new() }
     }
@@ -31,7 +32,7 @@ impl Printer for Csv {
             if !values.is_null(row) {
                 self.cell.clear();
                 values.text(row, &mut self.cell)?;
-                write_field(&self.cell, out);
+                csv_field(&self.cell, ',', '"', out);
             }
         }
         out.push('\n');
@@ -40,13 +41,5 @@ impl Printer for Csv {
 
     fn finish(&mut self, out: &mut String) {
         out.push_str(&self.header);
-    }
-}
-
-fn write_field(text: &str, out: &mut String) {
-    if text.is_empty() || text.contains([',', '"', '\n', '\r']) {
-        out.extend(["\"", &text.replace('"', "\"\""), "\""]);
-    } else {
-        out.push_str(text);
     }
 }

@@ -4,8 +4,8 @@
 use std::collections::HashSet;
 
 use arrow::datatypes::Schema;
+use calve_worker::render::{enclose, quote};
 
-use super::values::{enclose, quote};
 use super::{Printer, Values};
 use crate::error::Result;
 
@@ -32,10 +32,10 @@ impl Printer for Json {
     fn row(&mut self, columns: &[Values<'_>], row: usize, out: &mut String) -> Result<()> {
         out.push(if self.has_rows { ',' } else { '[' });
         self.has_rows = true;
-        enclose(['{', '}'], self.keys.iter().zip(columns), out, |(key, values), out| {
+        Ok(enclose(['{', '}'], self.keys.iter().zip(columns), out, |(key, values), out| {
             out.push_str(key);
             values.json(row, out)
-        })
+        })?)
     }
 
     fn finish(&mut self, out: &mut String) {

@@ -3,16 +3,15 @@
 mod csv;
 mod json;
 mod table;
-mod values;
 
 use std::fmt::Display;
 use std::io::{self, Write};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use calve_worker::render::Values;
 use futures::{Stream, TryStreamExt};
 
-use self::values::Values;
 use crate::error::{Error, Result};
 
 const FLUSH_BYTES: usize = 64 << 10;
@@ -53,7 +52,7 @@ async fn print_to(
     let (mut text, mut rows) = (String::new(), 0);
     while let Some(batch) = batches.try_next().await? {
         let columns = schema.fields().iter().zip(batch.columns()).map(|(field, array)| Values::new(field, array));
-        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let columns = columns.collect::<Result<Vec<_>, _>>()?;
         for row in 0..batch.num_rows() {
             printer.row(&columns, row, &mut text)?;
             if text.len() >= FLUSH_BYTES {

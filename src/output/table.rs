@@ -96,7 +96,7 @@ impl Printer for Table {
             let mut text = String::new();
             values.text(row, &mut text).map(|()| printable(&text))
         });
-        let cells = cells.collect::<Result<Vec<_>>>()?;
+        let cells = cells.collect::<Result<Vec<_>, _>>()?;
         self.widen(&cells);
         if self.sample.is_empty() {
             self.write_row(&cells, out);

@@ -10,6 +10,7 @@ use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
 use arrow_flight::{Action, FlightDescriptor};
 use calve_catalog::Principal;
+use calve_proto::v1::stages_client::StagesClient;
 use calve_sql::{Control, Engine, Outcome, Session, Statement};
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use prost::Message;
@@ -23,6 +24,7 @@ pub(crate) enum Connection {
     Embedded(Arc<Engine>, Session),
     Remote {
         client: FlightServiceClient<Channel>,
+        stages: Box<StagesClient<Channel>>,
         in_transaction: bool,
         /// A session that a token led to is someone else's to close.
         is_own: bool,
@@ -34,20 +36,34 @@ pub(crate) enum Reply {
     Done(String),
 }
 
+impl From<RecordBatch> for Reply {
+    fn from(rows: RecordBatch) -> Self {
+        Self::Rows { schema: rows.schema(), batches: futures::stream::iter([Ok(rows)]).boxed() }
+    }
+}
+
 impl Connection {
     pub(crate) async fn open(target: &Target, io: &Handle) -> Result<Self> {
         Ok(match target {
             Target::Embedded(embedded) => Self::Embedded(embedded.open(io).await?, Session::new(Principal::admin())),
-            Target::Remote(remote) => Self::Remote {
-                client: FlightServiceClient::new(remote::connect(remote).await?).max_decoding_message_size(usize::MAX),
-                in_transaction: false,
-                is_own: secret("CALVE_TOKEN")?.is_none_or(|token| !calve_identity::names_session(&token)),
-            },
+            Target::Remote(remote) => {
+                let channel = remote::connect(remote).await?;
+                Self::Remote {
+                    stages: StagesClient::new(channel.clone()).into(),
+                    client: FlightServiceClient::new(channel).max_decoding_message_size(usize::MAX),
+                    in_transaction: false,
+                    is_own: secret("CALVE_TOKEN")?.is_none_or(|token| !calve_identity::names_session(&token)),
+                }
+            }
         })
     }
 
     /// Dropping the future, or the rows, cancels the statement.
     pub(crate) async fn execute(&mut self, sql: &str) -> Result<Reply> {
+        let statement = Statement::parse(sql).ok();
+        if let Some(put) = statement.as_ref().and_then(Statement::put) {
+            return super::put::run(self, put).await.map(Reply::from);
+        }
         match self {
             Self::Embedded(engine, session) => {
                 let statement = engine.parse(session, sql)?;
@@ -57,15 +73,13 @@ impl Connection {
                     }
                     Outcome::Done { message, .. } => Reply::Done(message),
                     Outcome::Merged(counts) => Reply::Done(counts.to_string()),
-                    Outcome::Token(token) => {
-                        let row = token.to_row()?;
-                        Reply::Rows { schema: row.schema(), batches: futures::stream::iter([Ok(row)]).boxed() }
-                    }
+                    Outcome::Token(token) => token.to_row()?.into(),
+                    Outcome::Report(report, _) => report.into(),
                 })
             }
             Self::Remote { client, in_transaction, .. } => {
                 let reply = execute_remotely(client, sql).await;
-                if let Some(control) = Statement::parse(sql).ok().and_then(|statement| statement.control()) {
+                if let Some(control) = statement.and_then(|statement| statement.control()) {
                     *in_transaction = control == Control::Begin && (*in_transaction || reply.is_ok());
                 }
                 reply

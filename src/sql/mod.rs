@@ -2,6 +2,7 @@
 
 mod connection;
 mod history;
+mod put;
 mod shell;
 
 use std::io::{self, IsTerminal};

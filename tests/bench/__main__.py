@@ -20,6 +20,7 @@ from bench import (
     cluster,
     commits,
     compaction,
+    copying,
     deletes,
     fetching,
     limits,
@@ -27,9 +28,11 @@ from bench import (
     lookup,
     planning,
     queries,
+    refreshing,
     remote,
     report,
     stopping,
+    streaming,
 )
 from bench.report import Figure
 from bench.setting import Setting
@@ -60,8 +63,15 @@ UPKEEP: dict[str, Part] = {
     # Spark's Java process stays until ours ends.
     "compaction": compaction.measure,
 }
+PIPELINES: dict[str, Part] = {
+    "copy": copying.measure,
+    "channels": streaming.measure_appends,
+    "refresh": refreshing.measure,
+    "upserts": streaming.measure_upserts,
+}
 PARTS: dict[str, Part] = {
     **SPEED,
+    **PIPELINES,
     **UPKEEP,
     "memory": loading.measure_memory,
     "deletes": deletes.measure,
@@ -73,6 +83,7 @@ PARTS: dict[str, Part] = {
 GROUPS = {
     "speed": list(SPEED),
     "upkeep": list(UPKEEP),
+    "pipelines": list(PIPELINES),
     "quick": [name for name in SPEED if name not in ("tpch-large", "trino", "planning-large")],
 }
 

@@ -1,20 +1,15 @@
 """Detached jobs, through the gRPC job API."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import grpc
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-from grpc_tools import protoc
 
 from faults.history import Failure, Write
 from harness.process import PATIENCE_SECONDS
+from harness.protos import message
 
-_PROTO = Path(__file__).parents[2] / "proto/calve/v1"
 # A channel of its own for each call, which knows nothing of earlier refusals and so does not back off.
 _CHANNEL = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
 _OPEN_CODES = ("UNKNOWN", "DEADLINE_EXCEEDED", "CANCELLED")
@@ -23,7 +18,7 @@ RUNNING, SUCCEEDED = 1, 2
 
 def submit(url: str, write: Write, deadline: float = PATIENCE_SECONDS) -> None:
     """Sends the rows as two files, so that a job can be half done. A repeat has the same job id."""
-    part = _message("SubmitFilesRequest")
+    part = message("SubmitFilesRequest")
     parts = [part(request={"job_id": _job_id(write), "table": f"{write.schema}.events"})]
     for half in range(2):
         text = "id,n\n" + "".join(f"{key},{n}\n" for key, n in write.rows[half::2])
@@ -35,9 +30,9 @@ def submit(url: str, write: Write, deadline: float = PATIENCE_SECONDS) -> None:
 
 def watch(url: str, write: Write, deadline: float = PATIENCE_SECONDS) -> Any:
     """The job, once it has finished."""
-    request = _message("WatchRequest")(job_id=_job_id(write)).SerializeToString()
+    request = message("WatchRequest")(job_id=_job_id(write)).SerializeToString()
     with _channel(url) as channel:
-        call = channel.unary_stream("/calve.v1.Jobs/Watch", response_deserializer=_message("Job").FromString)
+        call = channel.unary_stream("/calve.v1.Jobs/Watch", response_deserializer=message("Job").FromString)
         *_, job = call(request, timeout=deadline)
     if job.state == RUNNING:
         raise RuntimeError(f"the watch of {write} ended without an error while the job was running")
@@ -58,18 +53,3 @@ def _channel(url: str) -> Iterator[Any]:
             was_sent = any(name == "date" for name, _ in error.trailing_metadata() or ())
             code = error.code().name
             raise Failure(code, error.details(), is_definite=was_sent and code not in _OPEN_CODES) from error
-
-
-def _message(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"calve.v1.{name}"))
-
-
-@cache
-def _pool() -> Any:
-    with tempfile.NamedTemporaryFile() as compiled:
-        if protoc.main(["", f"-I{_PROTO}", f"--descriptor_set_out={compiled.name}", "jobs.proto"]) != 0:
-            raise RuntimeError(f"protoc refuses {_PROTO}/jobs.proto")
-        [file] = descriptor_pb2.FileDescriptorSet.FromString(Path(compiled.name).read_bytes()).file
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool

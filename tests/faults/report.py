@@ -22,6 +22,7 @@ class Report:
     keepsakes: int = 0
     # The files replaced, snapshots expired and files deleted, as far as the tables' logs go back.
     upkeep: tuple[int, ...] = (0, 0, 0)
+    pipelines: tuple[int, ...] = (0, 0, 0, 0)
 
     def __str__(self) -> str:
         inside = sum(fault.is_inside_commit for fault in self.faults)
@@ -34,6 +35,8 @@ class Report:
         lines += ["Upkeep replaced at least {} files, expired {} snapshots and deleted {} files".format(*self.upkeep)]
         lines += [f"Checked {self.reads} queries among the faults, and {self.snapshots} snapshots afterwards"]
         lines += [f"Checked {self.keepsakes} tags and clones, also with DuckDB and Spark"]
+        flow = "Checked {} files of a pipe, {} messages of a channel opened {} times, and a stream consumed {} times"
+        lines += [flow.format(*self.pipelines)]
         return "\n".join([*lines, *verdict(self.problems)])
 
 

@@ -47,6 +47,7 @@ def run(plan: Plan, folder: Path, spark: SparkSession) -> Report:
         workload = Workload(cluster, history, plan.seed, problems)
         create_tables(clients[0], workload.schemas[0])
         rows(clients[0], KEEP_NOTHING.format(workload.schemas[0]))
+        workload.pipelines.create(clients[0])
 
         began = time.monotonic()
         with ExitStack() as running:
@@ -63,6 +64,9 @@ def run(plan: Plan, folder: Path, spark: SparkSession) -> Report:
             for client in clients:
                 wait_for_workers(client, len(cluster.workers))
                 write_until_acknowledged(client, Kind.MERGE, workload.schemas[-1])
+            flow = workload.pipelines
+            problems += flow.audit(clients[0], cluster.coordinators[0])
+            report.pipelines = (flow.files, flow.messages, flow.openings, flow.consumed)
             [report.upkeep] = rows(clients[0], _UPKEEP)
             rows(clients[0], "ALTER ACCOUNT SET ENABLE_FILE_DELETION = FALSE")
             # A new coordinator does the rest of upkeep, and none of what these have begun is left to disturb the audit.

@@ -1,6 +1,7 @@
 """The clients that write and read while the faults fall."""
 
 import random
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -9,6 +10,7 @@ from faults.client import Client
 from faults.cluster import Calve, Cluster
 from faults.crew import Crew
 from faults.history import Failure, History, Kind, Outcome
+from faults.pipelines import Pipelines
 from faults.upkeep import Keeper
 
 # MERGEs need a rival, a transaction is long enough for most to meet a fault, and a job may wait out a lease.
@@ -22,6 +24,7 @@ KEEP_NOTHING = "ALTER SCHEMA {} SET DATA_RETENTION_TIME_IN_DAYS = 0"
 class Workload:
     def __init__(self, cluster: Cluster, history: History, seed: int, problems: list[str]) -> None:
         self.schemas, self.reads, self.keeper = ["s0"], 0, Keeper(history)
+        self.pipelines = Pipelines(cluster.s3)
         # The kinds of write whose clients are at work.
         self.kinds = list(Kind)
         self._cluster, self._history, self._seed, self._problems = cluster, history, seed, problems
@@ -35,9 +38,18 @@ class Workload:
         self._crew.repeat("the reader", partial(self._read, self._new_client()))
         self._crew.repeat("the maker of tags and clones", partial(self._keep, self._new_client()))
         self._crew.repeat("the maker of tables", partial(self._move_on, self._new_client()))
+        choose = partial(self._choose, random.Random(f"{self._seed}/channel"))
+        steps: dict[str, Callable[[], object]] = {
+            "the writer of files": self.pipelines.put_file,
+            "the channel's client": partial(self.pipelines.stream, choose),
+            "the stream's consumer": partial(self.pipelines.consume, self._new_client()),
+        }
+        for name, step in steps.items():
+            self._crew.repeat(name, partial(self._then_rest, step))
 
     def stop(self) -> None:
         self._crew.stop()
+        self.pipelines.close()
         for client in self._clients:
             client.close()
 
@@ -56,6 +68,10 @@ class Workload:
         if kind in self.kinds:
             client.write(kind, self.schemas[-1])
         self._crew.stopping.wait(0.3)
+
+    def _then_rest(self, step: Callable[[], object]) -> None:
+        step()
+        self._crew.stopping.wait(1)
 
     def _read(self, client: Client) -> None:
         try:

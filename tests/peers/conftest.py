@@ -15,6 +15,7 @@ For one test, each in a new database named `.database`:
                  and `.metadata_location(table)`
     cluster_db   the same on `cluster`, with every plan spread over the workers
     place        each of those two in turn, as `.db`, with `.publish(folder)` to put a table where it can be read
+    inbox        a `places.Stage` of that name in `db`, on local disk
     jobs         a `job_client.Jobs` on `server`
     new_table    makes a `harness.generator.Table` in a new folder
 
@@ -102,6 +103,11 @@ def place(request):
     if request.param == "serve":
         return Place(request.getfixturevalue("db"), None)
     return Place(request.getfixturevalue("cluster_db"), request.getfixturevalue("cluster").s3)
+
+
+@pytest.fixture
+def inbox(db, tmp_path):
+    return Place(db, None).stage(tmp_path / "inbox")
 
 
 @pytest.fixture

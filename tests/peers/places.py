@@ -6,12 +6,36 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 from adbc_driver_flightsql import dbapi
+from pyarrow.fs import FileSelector, FileSystem, LocalFileSystem
 
 from harness.calve import Session
 from harness.services import S3
 
 # ADBC raises the first before a result starts, and PyArrow the others in the middle of one.
 FAILURES = (dbapi.Error, pa.ArrowException, OSError)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The files of a stage, as another program reaches them."""
+
+    filesystem: FileSystem
+    root: str
+    url: str
+
+    def put(self, name, content):
+        if isinstance(self.filesystem, LocalFileSystem):
+            self.filesystem.create_dir(f"{self.root}/{name}".rpartition("/")[0])
+        with self.filesystem.open_output_stream(f"{self.root}/{name}", compression=None) as output:
+            output.write(content.encode() if isinstance(content, str) else content)
+
+    def get(self, name):
+        with self.filesystem.open_input_stream(f"{self.root}/{name}", compression=None) as file:
+            return file.read()
+
+    def names(self):
+        found = self.filesystem.get_file_info(FileSelector(self.root, recursive=True, allow_not_found=True))
+        return sorted(file.path.removeprefix(f"{self.root}/") for file in found if file.is_file)
 
 
 @dataclass(frozen=True)
@@ -30,6 +54,15 @@ class Place:
                 with filesystem.open_output_stream(f"{target}/{file.relative_to(folder)}", compression=None) as output:
                     output.write(file.read_bytes())
         return f"s3://{target}"
+
+    def stage(self, folder, options=""):
+        """Creates the stage `inbox`."""
+        stage = Stage(LocalFileSystem(), str(folder), str(folder))
+        if self.s3 is not None:
+            root = f"{self.s3.bucket}/inbox/{uuid.uuid4().hex}"
+            stage = Stage(self.s3.filesystem(), root, f"s3://{root}")
+        self.db.query(f"CREATE STAGE inbox URL = '{stage.url}' {options}")
+        return stage
 
     def scan(self, table):
         """A generated table, as it is now, in a FROM clause."""

@@ -18,8 +18,9 @@ import pyarrow as pa
 import pytest
 from adbc_driver_flightsql import dbapi
 
-from harness import rest
+from harness import channels, rest
 from harness.calve import Session
+from harness.protos import message
 from people import PASSWORD, new_name, new_token
 from places import FAILURES
 
@@ -28,6 +29,7 @@ CALLERS = NOBODY, READER, WRITER, OWNER, ADMIN = "nobody", "reader", "writer", "
 HOME = "matrix.home"
 
 # The statements that make each kind of object, as the owner unless they start with "!". "@" is its name.
+# Here and in the rows, "~" is the schema, and "^" the sign before a stage.
 OBJECTS = {
     "new": [],
     "t": [f"CREATE TABLE {HOME}.@ AS SELECT 1 AS n, 'a' AS s"],
@@ -41,6 +43,14 @@ OBJECTS = {
     "tag": [f"CREATE TAG {HOME}.@ ALLOWED_VALUES 'x', 'y'"],
     "schema": ["CREATE SCHEMA matrix.@"],
     "external": [f"!CREATE EXTERNAL TABLE {HOME}.@ USING ICEBERG LOCATION '{{file}}'"],
+    "stage": [f"CREATE STAGE {HOME}.@", f"COPY INTO ^~@ FROM (SELECT 2, 'b')"],
+    "format": [f"CREATE FILE FORMAT {HOME}.@ TYPE = CSV"],
+    "integration": ["!CREATE STORAGE INTEGRATION @ STORAGE_ALLOWED_LOCATIONS = ('{folder}')"],
+    "pipe": [f"CREATE PIPE {HOME}.@ AUTO_INGEST = FALSE AS COPY INTO {{t}} FROM ^~{{stage}}"],
+    "stream": [f"CREATE STREAM {HOME}.@ ON TABLE ~{{t}}"],
+    "task": [f"CREATE TASK {HOME}.@ SCHEDULE = '9 days' AS SELECT 1"],
+    "dynamic": [f"CREATE DYNAMIC TABLE {HOME}.@ TARGET_LAG = DOWNSTREAM AS SELECT * FROM {{t}}"],
+    "materialized": [f"CREATE MATERIALIZED VIEW {HOME}.@ AS SELECT * FROM {{t}}"],
     "user": ["!CREATE USER @", "!ALTER USER @ ADD PAT first"],
     "role": ["!CREATE ROLE @"],
 }
@@ -182,10 +192,51 @@ STATEMENTS = [
     ("Protecting::AddRowFilter", OWNER, "ALTER TABLE ~{t} ADD ROW ACCESS POLICY ~{filter} ON (s)"),
     ("Protecting::DropRowFilter", OWNER, "ALTER TABLE ~{t} DROP ALL ROW ACCESS POLICIES"),
     ("Protecting::Tag", OWNER, "ALTER TABLE ~{t} SET TAG ~{tag} = 'x'"),
+    ("Kind::Query", READER, "SELECT $1 FROM ^~{stage}"),
+    ("Kind::Query", READER, "SELECT * FROM ~{stream}"),
+    ("Kind::Query", READER, "SELECT SYSTEM$STREAM_HAS_DATA('~{stream}')"),
+    ("Kind::Query", READER, "SELECT * FROM ~{t} CHANGES(INFORMATION => DEFAULT) AT(OFFSET => 0)"),
+    ("Kind::Query", READER, "SELECT * FROM ~{dynamic}, ~{materialized} m"),
+    ("Kind::Query", OWNER, "SELECT SYSTEM$PIPE_STATUS('~{pipe}')"),
+    ("Kind::Query", OWNER, listing("SELECT * FROM matrix.information_schema.dynamic_table_refresh_history -- {dynamic}")),
+    ("Kind::Query", OWNER, listing("!EXECUTE TASK ~{task}; SELECT * FROM matrix.information_schema.task_history")),
+    ("Kind::Query", READER, listing("!COPY INTO ~{t} FROM ^~{stage}; SELECT * FROM matrix.information_schema.copy_history")),
+    ("FileStatement::CopyIn", WRITER, "COPY INTO ~{t} FROM ^~{stage}"),
+    ("FileStatement::CopyIn", OWNER, "COPY INTO ~{t} FROM ^~{stage} FILE_FORMAT = ~{format}"),
+    ("FileStatement::CopyIn", ADMIN, "COPY INTO ~{t} FROM '{csv}' FILE_FORMAT = (SKIP_HEADER = 1)"),
+    ("FileStatement::CopyOut", WRITER, "COPY INTO ^~{stage}/out/ FROM ~{t}"),
+    ("FileStatement::CopyOut", ADMIN, "COPY INTO '{folder}/{new}/' FROM ~{t}"),
+    ("FileStatement::List", READER, "LIST ^~{stage}"),
+    ("FileStatement::Remove", WRITER, "REMOVE ^~{stage}"),
+    ("PipelineStatement::Create", OWNER, "CREATE STAGE ~{new}"),
+    ("PipelineStatement::Create", ADMIN, "CREATE STAGE ~{new} URL = '{folder}'"),
+    ("PipelineStatement::Create", ADMIN, "CREATE STAGE ~{new} URL = '{folder}' STORAGE_INTEGRATION = {integration}"),
+    ("PipelineStatement::Create", ADMIN, "CREATE STORAGE INTEGRATION {new} STORAGE_ALLOWED_LOCATIONS = ('*')"),
+    ("PipelineStatement::Create", OWNER, "CREATE FILE FORMAT ~{new} TYPE = JSON"),
+    ("PipelineStatement::Create", OWNER, "CREATE PIPE ~{new} AUTO_INGEST = FALSE AS COPY INTO {t} FROM ^{stage}"),
+    ("PipelineStatement::Create", OWNER, "CREATE STREAM ~{new} ON TABLE ~{t}"),
+    ("PipelineStatement::Create", OWNER, "CREATE TASK ~{new} AS SELECT 1"),
+    ("PipelineStatement::CreateDerived", OWNER, "CREATE DYNAMIC TABLE ~{new} TARGET_LAG = DOWNSTREAM AS SELECT * FROM {t}"),
+    ("PipelineStatement::Alter", ADMIN, "ALTER STAGE ~{stage} SET URL = '{folder}'"),
+    ("PipelineStatement::Alter", OWNER, "ALTER PIPE ~{pipe} REFRESH"),
+    ("PipelineStatement::Alter", OWNER, "ALTER TASK ~{task} MODIFY AS SELECT 2"),
+    ("PipelineStatement::Alter", OWNER, "ALTER TASK ~{task} RESUME"),
+    ("PipelineStatement::Alter", OWNER, "ALTER DYNAMIC TABLE ~{dynamic} REFRESH"),
+    ("PipelineStatement::Alter", OWNER, "ALTER MATERIALIZED VIEW ~{materialized} SUSPEND"),
+    ("PipelineStatement::ExecuteTask", OWNER, "EXECUTE TASK ~{task}"),
+    ("ObjectStatement::Drop", OWNER, "DROP STAGE ~{stage}"),
+    ("ObjectStatement::Drop", OWNER, "DROP STREAM ~{stream}"),
+    ("ObjectStatement::Drop", ADMIN, "DROP STORAGE INTEGRATION {integration}"),
+    ("Subject::Objects", READER, listing("SHOW STREAMS IN ACCOUNT LIKE '{stream}'")),
+    ("Subject::Objects", OWNER, listing("SHOW TASKS IN ACCOUNT LIKE '{task}'")),
+    ("Subject::Objects", ADMIN, listing("SHOW INTEGRATIONS LIKE '{integration}'")),
+    ("Subject::Derived", READER, listing("SHOW DYNAMIC TABLES IN ACCOUNT LIKE '{dynamic}'")),
+    ("Subject::Channels", READER, listing("SHOW CHANNELS IN ACCOUNT LIKE '{channel}'")),
 ]  # fmt: skip
-# The variants that only hold another of these enums.
+# The variants that only hold another of these enums, and the one that a client turns into a call.
 HOLDERS = {
-    "Kind": "Show Alter Object Function History Access View Rule Transaction",
+    "Kind": "Show Alter Object Function History Access View Rule Transaction Files Pipeline",
+    "FileStatement": "Put",
     "Subject": "Access",
     "Alter": "Table",
     "History": "Refs",
@@ -273,6 +324,32 @@ JOB_CALLS = [
 ]  # fmt: skip
 
 
+def write_channel(it, token, name="c", **options):
+    with channels.Channel(it.world.server.url, it.fill("~{t}"), name, bearer=token, **options) as channel:
+        channel.commit(1, ROW)
+    return True
+
+
+def ask_channel(method):
+    return lambda it, token: channels.ask(it.world.server.url, method, it.fill("~{t}"), it["channel"], token)
+
+
+def put(it, token):
+    parts = [{"file": {"folder": it.fill("^~{stage}"), "name": "a"}}, {"data": b"a"}, {"finish": {}}]
+    with channels.connect(it.world.server.url) as connection:
+        call = connection.stream_unary("/calve.v1.Stages/Put", message("PutRequest").SerializeToString)
+        return call((message("PutRequest")(**part) for part in parts), metadata=[("authorization", f"Bearer {token}")])
+
+
+PIPELINE_CALLS = [
+    ("Write", WRITER, write_channel),
+    ("Write", WRITER, lambda it, token: write_channel(it, token, key=["n"])),
+    ("GetChannel", WRITER, ask_channel("GetChannel")),
+    ("DropChannel", WRITER, ask_channel("DropChannel")),
+    ("Put", WRITER, put),
+]
+
+
 def ingest(session, table, mode):
     with session.connection.cursor() as cursor:
         return cursor.adbc_ingest(table, ROW, mode=mode, catalog_name="matrix", db_schema_name="home") == 1
@@ -312,7 +389,10 @@ class World:
             GRANT USAGE ON SCHEMA {HOME} TO ROLE readers;
             GRANT SELECT ON FUTURE TABLES IN SCHEMA {HOME} TO ROLE readers;
             GRANT SELECT ON FUTURE VIEWS IN SCHEMA {HOME} TO ROLE readers;
+            GRANT SELECT ON FUTURE STREAMS IN SCHEMA {HOME} TO ROLE readers;
+            GRANT READ ON FUTURE STAGES IN SCHEMA {HOME} TO ROLE readers;
             CREATE ROLE writers;
+            GRANT WRITE ON FUTURE STAGES IN SCHEMA {HOME} TO ROLE writers;
             GRANT ROLE readers TO ROLE writers;
             GRANT INSERT, UPDATE, DELETE, TRUNCATE ON FUTURE TABLES IN SCHEMA {HOME} TO ROLE writers;
             GRANT ROLE readers TO USER reader;
@@ -340,6 +420,8 @@ class Objects(dict):
             self[kind] = datetime.now(UTC).isoformat()
         elif kind == "job":
             send_arrow(self.world.jobs[OWNER], table=self.fill("~{t}"), job_id=name)
+        elif kind == "channel":
+            write_channel(self, self.world.tokens[OWNER], name)
         elif kind == "loose":
             body = {"name": name, "schema": SCHEMA, "location": f"{self['folder']}/{name}"}
             admin.ok("POST namespaces/home/tables", body)
@@ -360,7 +442,7 @@ class Objects(dict):
             return {key: self.fill(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.fill(item) for item in value]
-        return value.replace("~", f"{HOME}.").format_map(self) if isinstance(value, str) else value
+        return value.replace("~", f"{HOME}.").replace("^", "@").format_map(self) if isinstance(value, str) else value
 
 
 @pytest.fixture(scope="module")
@@ -433,6 +515,13 @@ def test_job_call(world, modules, method, least, call):
     with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
         call(job_client.Jobs(modules, world.server), Objects(world))
     check(world, least, lambda caller, it: unless_denied(lambda: call(world.jobs[caller], it)))
+
+
+@pytest.mark.parametrize(("method", "least", "call"), PIPELINE_CALLS, ids=[row[0] for row in PIPELINE_CALLS])
+def test_pipeline_call(world, method, least, call):
+    with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+        call(Objects(world), "no token")
+    check(world, least, lambda caller, it: unless_denied(lambda: call(it, world.tokens[caller])))
 
 
 @pytest.mark.parametrize(("command", "least", "call"), COMMANDS, ids=[row[0] for row in COMMANDS])

@@ -27,7 +27,7 @@ def test_faults_lose_and_double_nothing(tmp_path, spark):
     report = run(Plan(seed=int(os.environ.get("CALVE_FAULT_SEED", "15")), seconds=40), tmp_path, spark)
     print(report)
     assert not report.problems, f"{report}\nLogs are in {tmp_path}"
-    assert all((*report.upkeep[:2], report.keepsakes)), report
+    assert all((*report.upkeep[:2], report.keepsakes, *report.pipelines)), report
 
 
 class Scene:

@@ -18,7 +18,8 @@ use prost::Message;
 
 use crate::cluster::DeliverExec;
 use crate::scan::{Scan, ScanExec};
-use crate::write::{ChangeExec, Layout, RouteExec, WriteExec};
+use crate::unload::UnloadExec;
+use crate::write::{ChangeExec, Layout, LoadExec, RouteExec, WriteExec};
 use crate::{SealExec, external};
 
 #[derive(Debug)]
@@ -55,6 +56,18 @@ impl PhysicalExtensionCodec for Codec {
             Kind::Change(pb::Change { layout: Some(change.layout().to_proto()?), actions: change.actions().to_vec() })
         } else if let Some(deliver) = node.downcast_ref::<DeliverExec>() {
             Kind::Deliver(deliver.to_proto())
+        } else if let Some(load) = node.downcast_ref::<LoadExec>() {
+            let values = load
+                .values
+                .iter()
+                .map(|value| Ok(converter.physical_expr_to_proto(value, &DistributedCodec)?.encode_to_vec()));
+            Kind::Load(pb::Load {
+                layout: Some(load.layout.to_proto()?),
+                values: values.collect::<Result<_>>()?,
+                only_validates: load.only_validates,
+            })
+        } else if let Some(unload) = node.downcast_ref::<UnloadExec>() {
+            Kind::Unload(unload.how.clone())
         } else if node.is::<SealExec>() {
             Kind::Seal(pb::Seal {})
         } else {
@@ -98,6 +111,16 @@ impl PhysicalExtensionCodec for Codec {
                 Arc::new(ChangeExec::new(Arc::clone(input), Layout::from_proto(layout)?, actions.into()))
             }
             (Some(Kind::Deliver(node)), [input]) => Arc::new(DeliverExec::from_proto(Arc::clone(input), &node)?),
+            (Some(Kind::Load(pb::Load { layout: Some(layout), values, only_validates })), [input]) => {
+                let context = PhysicalPlanDecodeContext::new(context, &DistributedCodec);
+                let decode = |value: &Vec<u8>| {
+                    let value = PhysicalExprNode::decode(value.as_slice()).map_err(external)?;
+                    converter.proto_to_physical_expr(&value, &input.schema(), &context)
+                };
+                let values = values.iter().map(decode).collect::<Result<_>>()?;
+                Arc::new(LoadExec::new(Arc::clone(input), Layout::from_proto(layout)?, values, only_validates))
+            }
+            (Some(Kind::Unload(how)), [input]) => Arc::new(UnloadExec::new(Arc::clone(input), how)),
             (Some(Kind::Seal(_)), [input]) => Arc::new(SealExec(Arc::clone(input))),
             _ => return internal_err!("unknown plan node; do the coordinator and this worker have the same version?"),
         })

@@ -17,13 +17,16 @@ mod outage;
 mod pace;
 mod panic;
 mod parquet_footer;
+pub mod render;
 mod runtime;
 pub mod scan;
 mod seal;
+mod sift;
 mod sort;
 pub mod source;
 mod stand_in;
 pub mod trace;
+pub mod unload;
 mod window;
 pub mod write;
 

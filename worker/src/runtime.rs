@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use calve_storage::Storage;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionStateBuilder, TaskContext};
 use datafusion::prelude::SessionConfig;
@@ -82,6 +83,10 @@ impl Runtime {
 
     pub fn storage(&self) -> &Storage {
         &self.storage
+    }
+
+    pub fn memory_pool(&self) -> &Arc<dyn MemoryPool> {
+        &self.env.memory_pool
     }
 
     pub fn limits(&self) -> &Limits {

@@ -98,6 +98,23 @@ impl MetricsCollector {
     }
 }
 
+impl MetricsCollector {
+    /// For a file of another writer, whose rows were not seen. `ids` are the fields of its leaves, in their order.
+    pub fn of_footer(mut self, footer: &ParquetMetaData, ids: &[i32]) -> Metrics {
+        let mut metrics = Metrics::default();
+        // Writers differ in what they count below a null.
+        for column in self.columns.iter_mut().filter(|it| it.route.as_ref().is_some_and(|route| route.len() == 1)) {
+            let Some(leaf) = ids.iter().position(|id| *id == column.id) else { continue };
+            let chunks: Vec<_> = footer.row_groups().iter().filter_map(|group| group.columns().get(leaf)).collect();
+            // Old statistics order bytes as signed, and those of floats may have met a NaN.
+            let is_old = chunks.iter().filter_map(|chunk| chunk.statistics()).any(Statistics::is_min_max_deprecated);
+            (column.nan_count, column.measures) = (None, is_old || column.primitive.is_floating());
+            *metrics.entry(column.id) = column.finish(&chunks);
+        }
+        metrics
+    }
+}
+
 impl Column {
     fn values(&self, batch: &RecordBatch) -> Option<ArrayRef> {
         let (top, below) = self.route.as_ref()?.split_first()?;

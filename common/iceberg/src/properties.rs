@@ -69,6 +69,10 @@ impl Operation {
         either(properties, self.mode(), COPY_ON_WRITE, MERGE_ON_READ).map(|is_first| !is_first)
     }
 
+    pub fn set_merge_on_read(self, properties: &mut Properties) {
+        properties.insert(self.mode().to_owned(), MERGE_ON_READ.to_owned());
+    }
+
     /// Or else it has snapshot isolation.
     pub fn is_serializable(self, properties: &Properties) -> Result<bool> {
         either(properties, &self.mode().replace(".mode", ".isolation-level"), "serializable", "snapshot")

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use calve_proto::store::S3Access;
 use object_store::aws::AmazonS3ConfigKey as Key;
 
 /// S3 settings, named as the usual `AWS_*` variables are. The default has none, which serves local and HTTP locations.
@@ -34,6 +35,28 @@ impl StorageOptions {
                 options.s3.insert(key, value);
             }
         }
+        options
+    }
+
+    /// Keys of its own take the place of every way in which this signs in.
+    pub(crate) fn with_access(&self, access: &S3Access) -> Self {
+        let S3Access { key_id, secret_key, token, endpoint, region } = access.clone();
+        let mut options = self.clone();
+        if !key_id.is_empty() {
+            options.instance_metadata = false;
+            options
+                .s3
+                .retain(|key, _| matches!(key, Key::Endpoint | Key::S3Endpoint | Key::Region | Key::DefaultRegion));
+        }
+        options.s3.retain(|key, _| endpoint.is_empty() || *key != Key::S3Endpoint);
+        let given = [
+            (Key::AccessKeyId, key_id),
+            (Key::SecretAccessKey, secret_key),
+            (Key::Token, token),
+            (Key::Endpoint, endpoint),
+            (Key::Region, region),
+        ];
+        options.s3.extend(given.into_iter().filter(|(_, value)| !value.is_empty()));
         options
     }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use calve_proto::store::S3Access;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use object_store::aws::AmazonS3;
@@ -27,7 +28,11 @@ struct Inner {
     local: Arc<dyn ObjectStore>,
     buckets: Mutex<HashMap<String, Arc<AmazonS3>>>,
     web: Mutex<Option<Web>>,
+    others: Mutex<HashMap<S3Access, Storage>>,
 }
+
+/// Connections are kept for so many other sets of keys.
+const MOST_OTHERS: usize = 64;
 
 /// The stores are left out, since they would print their credentials.
 impl std::fmt::Debug for Inner {
@@ -54,7 +59,25 @@ impl Storage {
     /// All HTTP runs on `io`, where busy query threads cannot starve it.
     pub fn new(options: StorageOptions, io: Handle) -> Self {
         let local = Arc::new(DurableLocal::new());
-        Self(Arc::new(Inner { options, io, local, buckets: Mutex::default(), web: Mutex::default() }))
+        Self(Arc::new(Inner {
+            options,
+            io,
+            local,
+            buckets: Mutex::default(),
+            web: Mutex::default(),
+            others: Mutex::default(),
+        }))
+    }
+
+    /// Storage that reaches S3 with a stage's own keys or endpoint.
+    pub fn with_access(&self, access: Option<&S3Access>) -> Self {
+        let Some(access) = access else { return self.clone() };
+        let mut others = self.0.others.lock();
+        if others.len() >= MOST_OTHERS {
+            others.clear();
+        }
+        let new = || Self::new(self.0.options.with_access(access), self.0.io.clone());
+        others.entry(access.clone()).or_insert_with(new).clone()
     }
 
     /// The I/O runtime.
@@ -172,6 +195,28 @@ impl Storage {
         let (store, prefix) = self.resolve_directory(directory)?;
         let listed = store.list_with_delimiter(Some(&prefix)).await.map_err(|error| Error::at(directory, &error))?;
         Ok(listed.objects.iter().filter_map(|file| file.location.filename()).map(str::to_owned).collect())
+    }
+
+    /// Within one bucket, or on disk. It replaces a file that has the new name.
+    pub async fn rename(&self, from: &str, to: &str) -> Result<()> {
+        let ((store, old), (_, new)) = (self.resolve_writable(from)?, self.resolve_writable(to)?);
+        store.rename(&old, &new).await.map_err(|error| Error::at(to, &error))
+    }
+
+    /// An object's bytes, a piece at a time.
+    pub async fn stream(&self, location: &str) -> Result<BoxStream<'static, Result<Bytes>>> {
+        const PIECE_BYTES: u64 = 8 << 20;
+        let ((store, path), size) = (self.resolve(location)?, self.head(location).await?.size);
+        let place = Arc::new((store, path, location.to_owned()));
+        let piece = move |start: u64| {
+            let place = Arc::clone(&place);
+            async move {
+                let (store, path, location) = &*place;
+                let read = store.get_range(path, start..size.min(start + PIECE_BYTES)).await;
+                read.map_err(|error| Error::at(location, &error))
+            }
+        };
+        Ok(stream::iter((0..size).step_by(PIECE_BYTES as usize)).map(piece).buffered(2).boxed())
     }
 
     /// Deleting what is not there succeeds.

@@ -146,6 +146,18 @@ pub enum Error {
          found in its folder has the same name, and may be this very file under another spelling"
     )]
     Namesake { table: String, location: String },
+    #[error("{table} is a {what}, whose rows and columns come from its query alone")]
+    Derived { table: String, what: &'static str },
+    #[error(
+        "another statement read the same changes or loaded the same table first; nothing was written, so run it again"
+    )]
+    Overtaken,
+    #[error(
+        "nothing more was committed, because another has taken over: the channel was opened again or dropped, or the task's run was given up"
+    )]
+    Fenced,
+    #[error("the definition of {0} may have {1} bytes")]
+    DefinitionLength(String, usize),
     #[error("other writers got in first {attempts} times; nothing was written, so try again")]
     Contended { attempts: u32 },
     #[error("nothing was committed, because {key} changed: another process has taken over this work")]
@@ -200,6 +212,7 @@ impl Error {
             }
             Self::NameTaken(_) | Self::RefExists { .. } => ErrorKind::AlreadyExists,
             Self::NotSwapped { .. } | Self::NotCloned { .. } | Self::SharesFiles(_) => ErrorKind::Invalid,
+            Self::Derived { .. } | Self::DefinitionLength(..) => ErrorKind::Invalid,
             Self::BadHint { .. } => ErrorKind::Corrupt,
             Self::Moved { cause, .. } => cause.kind(),
             Self::AlreadyExists(_) => ErrorKind::AlreadyExists,
@@ -228,6 +241,8 @@ impl Error {
             Self::Dropped(_)
             | Self::ConcurrentChange { .. }
             | Self::Swept { .. }
+            | Self::Overtaken
+            | Self::Fenced
             | Self::Contended { .. }
             | Self::GuardFailed { .. }
             | Self::Aborted(_) => ErrorKind::Conflict,
@@ -272,7 +287,7 @@ impl Error {
     /// taken over is not to be redone.
     pub fn is_conflict(&self) -> bool {
         match self {
-            Self::GuardFailed { .. } | Self::Aborted(_) => false,
+            Self::GuardFailed { .. } | Self::Aborted(_) | Self::Fenced => false,
             Self::Transaction(error) => matches!(error, crate::TransactionError::Conflict(_)),
             _ => self.kind() == ErrorKind::Conflict,
         }

@@ -13,6 +13,7 @@ mod names;
 mod objects;
 pub mod parameters;
 mod pins;
+mod pipelines;
 mod readers;
 mod records;
 mod scan;
@@ -40,8 +41,9 @@ pub use names::{
 };
 pub use objects::{
     CloneSource, CreateMode, Definition, FunctionError, NewView, ObjectId, ObjectInfo, Place, Relation, RuleChange,
-    SavedView, StagedTable, Table, TableDefinition, View, ViewChange,
+    SavedView, StagedTable, Table, TableDefinition, View, ViewChange, derived_kind,
 };
+pub use pipelines::{Item, Ledger, Mark, Marked, Progress};
 pub use records::ROOT_KEY;
 pub use scan::{DeleteSet, Fence, Paths, ScanCounts, ScanFile, ScanFilter, ScanPlan, TableState};
 pub use temporary::Reach;

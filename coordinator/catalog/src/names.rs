@@ -98,6 +98,8 @@ pub enum ObjectPath {
     Table(TablePath),
     /// Anything else that a schema holds.
     Other(ObjectKind, TablePath),
+    /// Anything else that the account holds.
+    Global(ObjectKind, Ident),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -109,6 +111,12 @@ pub enum ObjectKind {
     MaskingPolicy,
     RowAccessPolicy,
     Tag,
+    Stage,
+    FileFormat,
+    StorageIntegration,
+    Pipe,
+    Stream,
+    Task,
 }
 
 impl ObjectKind {
@@ -122,20 +130,38 @@ impl ObjectKind {
             Self::MaskingPolicy => "MASKING POLICY",
             Self::RowAccessPolicy => "ROW ACCESS POLICY",
             Self::Tag => "TAG",
+            Self::Stage => "STAGE",
+            Self::FileFormat => "FILE FORMAT",
+            Self::StorageIntegration => "STORAGE INTEGRATION",
+            Self::Pipe => "PIPE",
+            Self::Stream => "STREAM",
+            Self::Task => "TASK",
         }
     }
 
     /// The number of parts in a full name.
     pub fn depth(self) -> usize {
         match self {
-            Self::Database => 1,
+            Self::Database | Self::StorageIntegration => 1,
             Self::Schema => 2,
             _ => 3,
         }
     }
 
     pub(crate) fn runs_as_owner(self) -> bool {
-        matches!(self, Self::View | Self::MaskingPolicy | Self::RowAccessPolicy)
+        matches!(self, Self::View | Self::MaskingPolicy | Self::RowAccessPolicy | Self::Pipe | Self::Task)
+    }
+
+    /// Whether its names are apart from those of tables and databases.
+    pub(crate) fn has_own_names(self) -> bool {
+        !matches!(self, Self::Database | Self::Schema | Self::Table | Self::View | Self::Stream)
+    }
+
+    pub fn is_of_pipelines(self) -> bool {
+        matches!(
+            self,
+            Self::Stage | Self::FileFormat | Self::StorageIntegration | Self::Pipe | Self::Stream | Self::Task
+        )
     }
 
     /// Whether it is a policy or a tag.
@@ -166,6 +192,7 @@ impl ObjectPath {
         match kind {
             ObjectKind::Database => Self::Database(database),
             ObjectKind::Schema => Self::Schema(SchemaPath { database, schema }),
+            _ if kind.depth() == 1 => Self::Global(kind, database),
             _ => TablePath { database, schema, table }.of_kind(kind),
         }
     }
@@ -181,7 +208,7 @@ impl ObjectPath {
     /// Without its kind.
     pub fn dotted(&self) -> String {
         match self {
-            Self::Database(name) => name.to_string(),
+            Self::Database(name) | Self::Global(_, name) => name.to_string(),
             Self::Schema(path) => path.to_string(),
             Self::Table(path) | Self::Other(_, path) => path.to_string(),
         }
@@ -192,13 +219,13 @@ impl ObjectPath {
             Self::Database(_) => ObjectKind::Database,
             Self::Schema(_) => ObjectKind::Schema,
             Self::Table(_) => ObjectKind::Table,
-            Self::Other(kind, _) => *kind,
+            Self::Other(kind, _) | Self::Global(kind, _) => *kind,
         }
     }
 
     pub fn name(&self) -> &Ident {
         match self {
-            Self::Database(name) => name,
+            Self::Database(name) | Self::Global(_, name) => name,
             Self::Schema(path) => &path.schema,
             Self::Table(path) | Self::Other(_, path) => &path.table,
         }
@@ -206,7 +233,7 @@ impl ObjectPath {
 
     pub fn parent(&self) -> Option<Self> {
         match self {
-            Self::Database(_) => None,
+            Self::Database(_) | Self::Global(..) => None,
             Self::Schema(path) => Some(Self::Database(path.database.clone())),
             Self::Table(path) | Self::Other(_, path) => Some(Self::Schema(path.parent())),
         }

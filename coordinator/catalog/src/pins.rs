@@ -1,10 +1,14 @@
 //! Pins, which keep a snapshot in its table for as long as something depends on it.
 
+use calve_iceberg::TableMetadata;
 use calve_proto::store as pb;
+use calve_store::RecordType;
 
 use crate::objects::table_part;
-use crate::records::{Edit, PINS, pins_key};
+use crate::records::{Edit, PINS, Reader, pins_key};
 use crate::{Catalog, Error, ObjectPath, Principal, Privileges, Result, Table};
+
+const WITHOUT_READERS: RecordType<pb::TablePins> = RecordType::new("pins", 1);
 
 impl Catalog {
     /// Pins a snapshot for `holder`, in place of the one that it held in this table. `None` releases the pin.
@@ -37,14 +41,30 @@ impl Catalog {
 
 /// The caller has read the table in this edit, and found the snapshot in it.
 pub(crate) async fn set(edit: &mut Edit, table_id: &str, holder: &str, snapshot_id: Option<i64>) -> Result<()> {
-    let key = pins_key(table_id);
-    let mut record = edit.get(&PINS, &key).await?.unwrap_or_default();
+    let mut record = edit.get(&PINS, &pins_key(table_id)).await?.unwrap_or_default();
     record.pins.retain(|pin| pin.holder != holder);
     record.pins.extend(snapshot_id.map(|snapshot_id| pb::SnapshotPin { holder: holder.to_owned(), snapshot_id }));
-    if record.pins.is_empty() {
-        edit.delete(key);
-    } else {
-        edit.put(&PINS, key, &record);
-    }
+    save(edit, table_id, &record);
     Ok(())
+}
+
+pub(crate) fn save(edit: &mut Edit, table_id: &str, record: &pb::TablePins) {
+    match (record.pins.is_empty(), record.readers.is_empty()) {
+        (true, true) => edit.delete(pins_key(table_id)),
+        (false, true) => edit.put(&WITHOUT_READERS, pins_key(table_id), record),
+        (_, false) => edit.put(&PINS, pins_key(table_id), record),
+    }
+}
+
+/// Whether a clone reads some of a table's files.
+pub(crate) async fn is_cloned(reader: &Reader, table_id: &str) -> Result<bool> {
+    Ok(reader.get(&PINS, &pins_key(table_id)).await?.is_some_and(|record| !record.pins.is_empty()))
+}
+
+/// The snapshots that must stay, for clones and for readers of changes.
+pub(crate) fn snapshots(record: &pb::TablePins, table: &TableMetadata) -> Vec<i64> {
+    let following = record.readers.iter().filter(|pin| pin.follows_appends);
+    let later = following.flat_map(|pin| table.needed_for_appends(pin.snapshot_id));
+    let read = record.readers.iter().filter_map(|pin| pin.snapshot_id);
+    record.pins.iter().map(|pin| pin.snapshot_id).chain(read).chain(later).collect()
 }

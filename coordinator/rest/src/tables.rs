@@ -49,6 +49,11 @@ pub(crate) async fn open(call: &Call, view: &View, path: &TablePath, needed: Pri
             "table {path} has a masking or row access policy that restricts user {user}; query it through Flight SQL"
         )));
     }
+    if table.derivation.as_ref().is_some_and(|it| it.is_view) {
+        return Err(Error::bad(format!(
+            "{path} is a materialized view, whose files may be out of date; query it through Flight SQL, or make it a dynamic table"
+        )));
+    }
     match &table.external {
         Some(external) if !external.is_plain() => Err(Error::bad(format!(
             "table {path} is external, and has options or a URL that other engines cannot honour; query it through Flight SQL"

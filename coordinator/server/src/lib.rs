@@ -1,5 +1,6 @@
 //! The front doors: Flight SQL, gRPC jobs and HTTP.
 
+mod channels;
 mod flight;
 mod gate;
 mod gather;
@@ -8,6 +9,7 @@ mod jobs;
 mod listen;
 mod monitoring;
 mod session;
+mod stages;
 mod status;
 mod tls;
 mod upload;
@@ -46,8 +48,10 @@ pub async fn services(
             .register_encoded_file_descriptor_set(calve_proto::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let routes = FlightSql::routes(engine, jobs.clone())
+    let routes = FlightSql::routes(engine.clone(), jobs.clone())
         .await?
+        .add_service(channels::service(engine.clone(), jobs.clone()))
+        .add_service(stages::service(engine))
         .add_service(jobs::service(jobs))
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);

@@ -58,7 +58,7 @@ async fn begin(jobs: &Arc<Jobs>, session: &Session, request: SubmitRequest) -> R
     Ok(submission)
 }
 
-async fn next<T>(messages: &mut Streaming<T>) -> Result<T, Status> {
+pub(crate) async fn next<T>(messages: &mut Streaming<T>) -> Result<T, Status> {
     messages.message().await?.ok_or_else(|| invalid("the stream ended without `finish`, so nothing was loaded"))
 }
 

@@ -16,9 +16,10 @@ use crate::change::statement as change;
 use crate::parse::Kind;
 use crate::running::Running;
 use crate::session::UTC;
+use crate::stage::files;
 use crate::statements::{
-    access, alter, analyze, create_table, explain, functions, history, insert, objects, operations, rules, select,
-    show, transaction, upkeep, views,
+    access, alter, analyze, create_table, explain, functions, history, insert, objects, operations, pipelines, rules,
+    select, show, transaction, upkeep, views,
 };
 use crate::{
     Control, Counts, Error, IssuedToken, JobDesk, Limits, Result, Rows, Schedule, Session, Statement, semantics,
@@ -65,6 +66,8 @@ pub enum Outcome {
     /// A MERGE is done.
     Merged(Counts),
     Token(IssuedToken),
+    /// A COPY is done: what became of its files, and how many rows it wrote.
+    Report(RecordBatch, u64),
 }
 
 impl Outcome {
@@ -167,6 +170,9 @@ impl Engine {
                 }
                 Kind::Upkeep(upkeep) if upkeep.is_dry_run() => (upkeep::orphan_rows(&[])?.schema(), empty()),
                 Kind::Access(statement) => (access::result_schema(statement)?.unwrap_or_else(empty), empty()),
+                Kind::Files(statement) => {
+                    (files::describe(self, session, statement).await?.unwrap_or_else(empty), empty())
+                }
                 _ => (empty(), empty()),
             };
             Ok(Description { schema, parameters })
@@ -211,6 +217,7 @@ impl Engine {
                     recording.trace().note_rows(match &done {
                         Outcome::Done { rows, .. } => rows.unwrap_or(0),
                         Outcome::Merged(counts) => counts.total(),
+                        Outcome::Report(_, rows) => *rows,
                         _ => 0,
                     });
                     recording.succeed();
@@ -270,6 +277,8 @@ impl Engine {
                 Kind::Access(statement) => access::run(self, session, statement).await,
                 Kind::View(statement) => views::run(self, session, statement).await,
                 Kind::Rule(statement) => rules::run(self, session, statement).await,
+                Kind::Files(statement) => files::run(self, session, statement).await,
+                Kind::Pipeline(statement) => pipelines::run(self, session, statement).await,
                 Kind::Transaction(control) => transaction::run(self, session, *control).await,
                 Kind::Cancel(what) => operations::cancel(self, session, what).await,
                 Kind::Set(settings) => {

@@ -3,7 +3,7 @@
 use arrow::error::ArrowError;
 use calve_catalog::ErrorKind;
 use calve_iceberg::arrow::variant_type;
-use calve_worker::Outage;
+use calve_worker::{Outage, source};
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 
@@ -65,6 +65,11 @@ pub enum Error {
     TooManyParameterRows { rows: usize, limit: usize },
     #[error("nothing was loaded into table {table}: {reason}")]
     Load { table: String, reason: String },
+    #[error("stream {stream} is stale: {reason}; create it again")]
+    Stale { stream: String, reason: String },
+    /// A user's file cannot be read.
+    #[error(transparent)]
+    File(Box<source::Error>),
     #[error("access denied: {0}")]
     Restricted(String),
     #[error("{name} cannot be used: {source}")]
@@ -131,6 +136,7 @@ impl Error {
             Self::Job { kind, .. } => *kind,
             Self::Query(_) if self.outage().is_some() => ErrorKind::Unavailable,
             Self::RowsLost { .. } => ErrorKind::Internal,
+            Self::File(error) if error.is_outage() => ErrorKind::Unavailable,
             Self::Restricted(_) => ErrorKind::Denied,
             Self::InRow { source, .. } | Self::Within { source, .. } => source.kind(),
             Self::Catalog(error) | Self::Contended { cause: error, .. } => error.kind(),
@@ -227,6 +233,18 @@ impl From<ArrowError> for Error {
 impl From<calve_store::Error> for Error {
     fn from(error: calve_store::Error) -> Self {
         Self::Catalog(error.into())
+    }
+}
+
+impl From<calve_storage::Error> for Error {
+    fn from(error: calve_storage::Error) -> Self {
+        Self::Catalog(error.into())
+    }
+}
+
+impl From<source::Error> for Error {
+    fn from(error: source::Error) -> Self {
+        Self::File(error.into())
     }
 }
 

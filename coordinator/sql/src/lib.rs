@@ -4,9 +4,13 @@
 //! effect, and [`Engine::execute`] runs it, in this process or on the workers.
 
 mod change;
+mod changes;
+mod channel;
+mod derived;
 mod engine;
 mod error;
 mod inspect;
+mod load;
 mod optimize;
 mod parse;
 mod query;
@@ -16,21 +20,27 @@ mod running;
 mod seal;
 mod semantics;
 mod session;
+mod stage;
 mod statements;
 mod table;
+mod task;
+mod tend;
 mod upkeep;
 mod walk;
 
 pub use change::statement::Counts;
 pub use change::{Load, Replace};
+pub use channel::{Channel, Sent};
 pub use engine::{Description, Engine, EngineOptions, Outcome};
 pub use error::{Error, Result};
-pub use parse::{Control, Statement, holds_password, is_complete, split};
+pub use parse::{Control, Put, Statement, holds_password, is_complete, split};
 pub use result::{Rows, present, table_schema};
 pub use run::Progress;
 pub use running::{Limits, Stop};
 pub use session::Session;
+pub use stage::Putting;
 pub use statements::access::IssuedToken;
 pub use statements::deliver::Delivery;
 pub use statements::operations::JobDesk;
+pub use tend::Tending;
 pub use upkeep::{Allowance, Chore, Left, Schedule, millis, parse_duration};

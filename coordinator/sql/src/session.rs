@@ -148,6 +148,15 @@ impl Session {
         }
     }
 
+    /// The session in which the text of a pipe, a task or a derived table is read.
+    pub(crate) fn of_object(principal: Principal, path: &ObjectPath, time_zone: &str) -> Result<Self> {
+        let mut session = Self::new(principal);
+        if let Some(path) = path.in_schema() {
+            (session.database, session.schema) = (path.database.stored(), path.schema.stored());
+        }
+        session.set(TIMEZONE.name, if time_zone == UTC { TIMEZONE.default } else { time_zone }).map(|()| session)
+    }
+
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let setting = find(name)?;
         let kept = (setting.check)(value)
@@ -264,6 +273,7 @@ impl Session {
         Ok(match kind {
             ObjectKind::Database => ObjectPath::Database(self.database(name)?),
             ObjectKind::Schema => ObjectPath::Schema(self.schema(name)?),
+            _ if kind.depth() == 1 => self.qualify(name, kind).map(|[name]| ObjectPath::Global(kind, name))?,
             _ => self.table(name)?.of_kind(kind),
         })
     }

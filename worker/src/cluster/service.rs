@@ -36,7 +36,7 @@ use super::{ClusterKey, Outlets};
 use crate::{Outage, Runtime, external, ready_to_run};
 
 /// Rises whenever a plan gains something that an older worker would ignore, as protocol buffers let it.
-pub const PLAN_VERSION: u32 = 7;
+pub const PLAN_VERSION: u32 = 8;
 
 /// How long a worker trusts the marker that it last found.
 const RECHECK_MARKER: Duration = Duration::from_mins(1);

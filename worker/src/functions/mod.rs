@@ -6,6 +6,7 @@ mod convert;
 mod divide;
 mod everyday;
 mod extremes;
+mod fingerprint;
 mod geometry;
 mod instant;
 mod kernel;
@@ -26,9 +27,11 @@ use datafusion::logical_expr::{ColumnarValue, ScalarUDF};
 pub use arithmetic::Checked;
 pub use convert::convert_like;
 pub use divide::divide;
+pub(crate) use everyday::date_format::Format as DateFormat;
 pub(crate) use everyday::listagg;
 pub use everyday::{DatePart, append_to_list, join_lists, prepend_to_list, since_epoch, slice_list, to_moment};
 pub(crate) use extremes::extremes;
+pub use fingerprint::{Fingerprint, fingerprint, fingerprints};
 pub use geometry::{Measure, cast_to_space, geometry_to_text, reads_geometry, wkb_to_wkt};
 pub use instant::instant;
 pub use partition::{partition_key, partition_of};
@@ -42,8 +45,17 @@ pub use wall_clock::{wall_clock, without_zone};
 
 pub(crate) fn scalars() -> impl Iterator<Item = Arc<ScalarUDF>> {
     let checked = [Checked::Add, Checked::Subtract, Checked::Multiply].map(Checked::function);
-    let conversions =
-        [at_most_one(), convert_like(), divide(), instant(), partition_of(), to_uuid(), uuid_to_text(), wall_clock()];
+    let conversions = [
+        at_most_one(),
+        convert_like(),
+        divide(),
+        fingerprint(),
+        instant(),
+        partition_of(),
+        to_uuid(),
+        uuid_to_text(),
+        wall_clock(),
+    ];
     let variants = variant::functions();
     checked.into_iter().chain(conversions).chain(variants).chain(geometry::functions()).chain(everyday::functions())
 }

@@ -20,8 +20,8 @@ mod tasks;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Field as ArrowField, Schema, SchemaRef};
-use calve_iceberg::arrow::{sql_field, storage_field};
+use arrow::datatypes::{Schema, SchemaRef};
+use calve_iceberg::arrow::sql_field;
 use calve_iceberg::{Field, NameMapping};
 use calve_proto::plan::{DeleteSet, FileTask, Origin};
 use datafusion::common::{Result, Statistics};
@@ -34,7 +34,7 @@ pub use bounds::Manifests;
 pub use deletes::deleted_positions;
 pub(crate) use disk::DiskCache;
 pub use exec::ScanExec;
-pub(crate) use formats::Footers;
+pub(crate) use formats::{Footers, read_avro};
 pub(crate) use hot::ColumnCache;
 pub use parts::{Form, Part, typed_values};
 pub use tasks::{assign, recorded_path, split, task_size};
@@ -78,7 +78,7 @@ impl Scan {
     pub fn new(name: String, origin: Origin, columns: Vec<Field>, tasks: Vec<FileTask>) -> Result<Self> {
         let schema = match origin {
             Origin::Table => sql_schema(&columns)?,
-            Origin::Source => schema(&columns, storage_field)?,
+            Origin::Source => crate::source::schema(&columns).map_err(external)?,
         };
         Ok(Self {
             name,
@@ -150,9 +150,5 @@ impl Scan {
 }
 
 fn sql_schema(columns: &[Field]) -> Result<SchemaRef> {
-    schema(columns, sql_field)
-}
-
-fn schema(columns: &[Field], field: fn(&Field) -> calve_iceberg::Result<ArrowField>) -> Result<SchemaRef> {
-    Ok(Arc::new(Schema::new(columns.iter().map(field).collect::<Result<Vec<_>, _>>().map_err(external)?)))
+    Ok(Arc::new(Schema::new(columns.iter().map(sql_field).collect::<Result<Vec<_>, _>>().map_err(external)?)))
 }

@@ -3,45 +3,81 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, RecordBatch, StructArray, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::util::display::array_value_to_string;
 use calve_iceberg::Field;
-use calve_iceberg::arrow::{check_spaces, conform, storage_field, write_default};
-use calve_proto::plan::SourceFile;
+use calve_iceberg::arrow::{check_spaces, conform, storage_field, to_variants, write_default};
+use calve_proto::plan::rules::Matching;
+use calve_proto::plan::{Rules, SourceFile};
 use itertools::Itertools;
 
 use super::error::{Place, quote};
+use super::sink::Sink;
 use super::text::Spelling;
 use super::{Error, Problem, Result};
+use crate::sift;
 
 pub(super) const MAX_COLUMNS: usize = 10_000;
+
+/// Rows of nothing but nulls are never what was meant.
+pub(super) const NONE_MATCHES: &str = ". No other name matches either";
 
 /// The form in which two spellings of a name are equal.
 pub(super) fn fold(name: &str) -> String {
     name.trim().to_lowercase()
 }
 
-/// Finds fields by name: the exact one, or else the only one that differs in letter case or surrounding spaces.
+/// A header has spaces where a column has underscores.
+fn fold_words(name: &str) -> String {
+    fold(name).replace([' ', '-'], "_")
+}
+
+/// Finds fields by name: the exact one, or else the only one that differs in letter case or spaces.
 pub(super) struct Names<'a> {
     fields: &'a [Field],
     exact: HashMap<&'a str, usize>,
     folded: HashMap<String, Option<usize>>,
+    by_words: HashMap<String, Option<usize>>,
+    is_exact: bool,
+    ignores_others: bool,
 }
 
 impl<'a> Names<'a> {
     pub(super) fn new(fields: &'a [Field]) -> Self {
-        let mut folded = HashMap::new();
-        for (index, field) in fields.iter().enumerate() {
-            folded.entry(fold(&field.name)).and_modify(|only| *only = None).or_insert(Some(index));
+        let by = |form: fn(&str) -> String| {
+            let mut found = HashMap::new();
+            for (index, field) in fields.iter().enumerate() {
+                found.entry(form(&field.name)).and_modify(|only| *only = None).or_insert(Some(index));
+            }
+            found
+        };
+        let exact = fields.iter().map(|field| field.name.as_str()).zip(0..).collect();
+        Self { fields, exact, folded: by(fold), by_words: by(fold_words), is_exact: false, ignores_others: false }
+    }
+
+    pub(super) fn fields(&self) -> &'a [Field] {
+        self.fields
+    }
+
+    pub(super) fn index(&self, name: &str) -> Option<usize> {
+        let alike = || *self.folded.get(&fold(name)).or_else(|| self.by_words.get(&fold_words(name)))?;
+        self.exact.get(name).copied().or_else(alike)
+    }
+
+    /// Like [`Self::find`], under a statement's rules. Nothing for a name that those ignore.
+    pub(super) fn place(&self, name: &str, advice: &'static str) -> Result<Option<usize>> {
+        match self.index(name) {
+            Some(_) if self.is_exact && !self.exact.contains_key(name) => Err(Problem::OtherCase(quote(name)).into()),
+            None if !self.ignores_others => self.find(name, advice).map(Some),
+            found => Ok(found),
         }
-        Self { fields, exact: fields.iter().map(|field| field.name.as_str()).zip(0..).collect(), folded }
     }
 
     /// `advice` ends the error if there is no such field.
     pub(super) fn find(&self, name: &str, advice: &'static str) -> Result<usize> {
-        self.exact.get(name).copied().or_else(|| *self.folded.get(&fold(name))?).ok_or_else(|| {
+        self.index(name).ok_or_else(|| {
             let shown = self.fields.iter().take(20).map(|field| field.name.as_str());
             let columns = shown.chain((self.fields.len() > 20).then_some("...")).join(", ");
             Problem::ExtraColumn { column: quote(name), columns, advice }.into()
@@ -55,6 +91,7 @@ pub(super) struct Columns {
     schema: SchemaRef,
     /// For each column, the one value that a folder's name gives it.
     from_folders: Vec<Option<ArrayRef>>,
+    pub(super) rules: Rules,
 }
 
 impl Columns {
@@ -68,7 +105,17 @@ impl Columns {
             let index = names.find(&folder.column, advice)?;
             from_folders[index] = Some(spelling.column(&[folder.value.as_deref()], &fields[index])?);
         }
-        Ok(Self { fields: fields.to_vec(), schema, from_folders })
+        Ok(Self { fields: fields.to_vec(), schema, from_folders, rules: file.rules.clone().unwrap_or_default() })
+    }
+
+    pub(super) fn names(&self) -> Names<'_> {
+        let (is_exact, ignores_others) =
+            (self.rules.matching() == Matching::ExactName, self.rules.ignores_extra_columns);
+        Names { is_exact, ignores_others, ..Names::new(&self.fields) }
+    }
+
+    pub(super) fn takes_whole_rows(&self) -> bool {
+        self.rules.matching() == Matching::WholeRow
     }
 
     /// For each of the table's columns, its position among the file's `names`.
@@ -77,12 +124,18 @@ impl Columns {
         names: impl Iterator<Item = (usize, &'a str)>,
         advice: &'static str,
     ) -> Result<Vec<Option<usize>>> {
-        let table = Names::new(&self.fields);
-        let mut positions = vec![None; self.fields.len()];
+        let (table, mut positions, mut ignored) = (self.names(), vec![None; self.fields.len()], None);
         for (position, name) in names {
-            if positions[table.find(name, advice)?].replace(position).is_some() {
-                return Err(Problem::RepeatedColumn(quote(name)).into());
+            match table.place(name, advice)? {
+                Some(index) if positions[index].replace(position).is_some() => {
+                    return Err(Problem::RepeatedColumn(quote(name)).into());
+                }
+                Some(_) => {}
+                None => ignored = ignored.or(Some(name)),
             }
+        }
+        if let Some(name) = ignored.filter(|_| positions.iter().all(Option::is_none)) {
+            table.find(name, NONE_MATCHES)?;
         }
         // A file with no rows is held to its required columns too.
         for (index, _) in positions.iter().enumerate().filter(|(_, position)| position.is_none()) {
@@ -92,6 +145,9 @@ impl Columns {
     }
 
     pub(super) fn positions_in(&self, schema: &Schema) -> Result<Vec<Option<usize>>> {
+        if self.takes_whole_rows() {
+            return Ok(Vec::new());
+        }
         let positions = self.positions(schema.fields().iter().map(|field| field.name().as_str()).enumerate(), "")?;
         for (position, field) in positions.iter().zip(&self.fields) {
             position.map(|position| check_spaces(schema.field(position), field)).transpose()?;
@@ -99,16 +155,21 @@ impl Columns {
         Ok(positions)
     }
 
-    /// Converts a batch of a file that has types of its own, and has `rows_before` it.
+    /// Converts the next batch of a file that has types of its own.
     pub(super) fn convert(
         &self,
         batch: &RecordBatch,
         positions: &[Option<usize>],
-        rows_before: u64,
+        sink: &mut Sink,
     ) -> Result<RecordBatch> {
-        let arrays = positions.iter().map(|position| batch.columns().get((*position)?).cloned());
-        self.assemble(arrays.collect(), batch.num_rows())
-            .map_err(|error| error.locate(|index| Some(Place::Row(rows_before + index as u64 + 1))))
+        sink.take(batch.num_rows(), None, &|rows| {
+            let part = sift::part(batch, rows).map_err(|error| Error::malformed("a table", error))?;
+            let arrays = match self.takes_whole_rows() {
+                true => vec![Some(to_variants(&(Arc::new(StructArray::from(part.clone())) as ArrayRef))?)],
+                false => positions.iter().map(|position| part.columns().get((*position)?).cloned()).collect(),
+            };
+            self.assemble(arrays, part.num_rows())
+        })
     }
 
     /// Makes a batch from the arrays that the file has, given in the table's order.
@@ -118,10 +179,6 @@ impl Columns {
             conform(&array, field).map_err(|error| first_misfit(&array, field).unwrap_or_else(|| error.into()))
         });
         RecordBatch::try_new(self.schema.clone(), arrays.try_collect()?).map_err(|e| Error::malformed("the table", e))
-    }
-
-    pub(super) fn empty(&self) -> RecordBatch {
-        RecordBatch::new_empty(self.schema.clone())
     }
 
     fn absent(&self, index: usize, rows: usize) -> Result<ArrayRef> {
@@ -146,7 +203,11 @@ fn first_misfit(array: &ArrayRef, field: &Field) -> Option<Error> {
         let cause = conform(&one, field).err()?;
         let problem = match one.logical_null_count() {
             1 if field.required => Problem::Null(quote(&field.name)),
-            _ => Problem::Unconvertible { value: quote(&array_value_to_string(&one, 0).ok()?), cause },
+            _ => Problem::Unconvertible {
+                column: quote(&field.name),
+                value: quote(&array_value_to_string(&one, 0).ok()?),
+                cause,
+            },
         };
         Some(problem.at(Place::Index(index)))
     })

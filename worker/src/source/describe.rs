@@ -14,6 +14,8 @@ pub fn describe(name: &str, options: &ReadOptions) -> Result<SourceFile> {
     let (base, compression) = match base.rsplit_once('.') {
         Some((rest, "gz" | "gzip")) => (rest, Compression::Gzip),
         Some((rest, "zst" | "zstd")) => (rest, Compression::Zstd),
+        Some((rest, "bz2")) => (rest, Compression::Bzip2),
+        Some((rest, "xz")) => (rest, Compression::Xz),
         _ => (base.as_str(), Compression::None),
     };
     let extension = base.rsplit_once('.').map_or("", |(_, extension)| extension);
@@ -25,6 +27,7 @@ pub fn describe(name: &str, options: &ReadOptions) -> Result<SourceFile> {
             "csv" | "tsv" | "psv" => Format::Csv,
             "json" | "jsonl" | "ndjson" => Format::Json,
             "arrow" | "arrows" | "feather" | "ipc" => Format::Arrow,
+            "avro" => Format::Avro,
             _ => return Err(Error::from(Problem::UnknownFormat).in_file(&file)),
         });
     }
@@ -52,11 +55,13 @@ pub fn check_options(options: &ReadOptions) -> Result<()> {
     let refuse = |option, reason| Err(Problem::Option { option, reason }.into());
     let decimal_mark = if options.decimal_comma { "," } else { "." };
     if Format::try_from(options.format).is_err() {
-        refuse("--format", "must be parquet, csv, json or arrow")
+        refuse("--format", "must be parquet, csv, json, arrow or avro")
     } else if options.delimiter.len() > 1 || options.delimiter.contains(['"', '\r', '\n']) {
         refuse("--delimiter", "must be one ASCII character, and not a quote or a line end")
     } else if options.thousands.chars().count() > 1 || options.thousands.contains(char::is_alphanumeric) {
         refuse("--thousands", "must be one character, such as a comma or a space")
+    } else if !options.encoding.is_empty() && super::text::encoding(&options.encoding).is_none() {
+        refuse("--encoding", "must name an encoding, such as windows-1252, utf-16le or shift_jis")
     } else if options.thousands == decimal_mark {
         refuse("--thousands", "cannot be the decimal mark too; see --decimal-comma")
     } else if !options.date_format.is_empty() && !is_date_format(&options.date_format) {
@@ -78,6 +83,7 @@ pub fn check_options_apply<'a>(options: &ReadOptions, files: impl Iterator<Item 
         ("--no-header", options.header == Some(false), csv),
         ("--decimal-comma", options.decimal_comma, csv),
         ("--thousands", !options.thousands.is_empty(), csv),
+        ("--encoding", !options.encoding.is_empty(), text),
         ("--null", !options.nulls.is_empty(), text),
         ("--date-format", !options.date_format.is_empty(), text),
     ];

@@ -9,13 +9,13 @@ use calve_iceberg::arrow::{schema_in_version, storage_field};
 use calve_proto::plan::SourceFile;
 use calve_proto::v1::Format;
 use calve_storage::Storage;
+use futures::{FutureExt, StreamExt, stream};
 use itertools::Itertools;
 
-use super::columns::{MAX_COLUMNS, fold};
+use super::columns::{MAX_COLUMNS, Names, fold};
 use super::error::quote;
-use super::object::Object;
 use super::text::{Guess, Guesses, Spelling, csv, json};
-use super::{Error, Problem, Result, Source, ipc, parquet};
+use super::{Error, LOOKS_AT_ONCE, Problem, Result, Source, avro, ipc, parquet};
 
 /// What one file says about its columns.
 pub struct Sample {
@@ -28,12 +28,38 @@ enum Found {
     Guessed(Guesses),
 }
 
+impl Sample {
+    pub(super) fn declared(schema: SchemaRef) -> Self {
+        Self { file: SourceFile::default(), columns: Found::Declared(schema) }
+    }
+
+    pub(super) fn guessed(guesses: Guesses) -> Self {
+        Self { file: SourceFile::default(), columns: Found::Guessed(guesses) }
+    }
+}
+
+/// The columns of all the files. One that cannot be read is passed over if it may be `skipped`.
+pub async fn infer(storage: &Storage, sources: &[Source], skipped: bool) -> Result<Inference> {
+    let looks: Vec<_> = sources.iter().map(|source| sample(storage, source).boxed()).collect();
+    let (mut samples, mut inference) = (stream::iter(looks).buffered(LOOKS_AT_ONCE), Inference::default());
+    for source in sources {
+        let Some(sample) = samples.next().await else { break };
+        match sample.and_then(|sample| inference.add(sample)) {
+            Err(error) if skipped && !error.is_of_storage() => inference.skipped.push(source.file.number),
+            added => added?,
+        }
+    }
+    Ok(inference)
+}
+
 /// Reads a file's schema or, if it is text, its first rows.
-pub async fn sample(storage: &Storage, source: &Source) -> Result<Sample> {
+async fn sample(storage: &Storage, source: &Source) -> Result<Sample> {
     let found = async {
-        let (object, file) = (Object::new(storage, &source.location, source.size)?, source.file.clone());
+        let (object, file) = (source.object(storage)?, source.file.clone());
         if super::format(&file) == Format::Parquet {
             return parquet::schema(object).await.map(Found::Declared);
+        } else if super::format(&file) == Format::Avro {
+            return Ok(Found::Declared(avro::read(&object, 1).await?.0));
         }
         let read = move || match super::format(&file) {
             Format::Csv => csv::guess(object, &file).map(Found::Guessed),
@@ -52,6 +78,8 @@ pub struct Inference {
     columns: Vec<Column>,
     /// A file can have several columns whose names differ only in letter case.
     by_name: HashMap<String, Vec<usize>>,
+    /// The numbers of the files that were passed over.
+    pub skipped: Vec<u32>,
 }
 
 struct Column {
@@ -111,6 +139,20 @@ impl Inference {
         };
         taken.push(index);
         Ok(&mut self.columns[index])
+    }
+
+    /// The columns that a table lacks, and in which some row has a value.
+    pub fn beyond(
+        mut self,
+        table: &[calve_iceberg::Field],
+        version: FormatVersion,
+    ) -> Result<Vec<calve_iceberg::Field>> {
+        let names = Names::new(table);
+        let has_type = |it: &Column| {
+            it.declared.as_ref().is_some_and(|it| !it.data_type().is_null()) || !matches!(it.guess, Guess::Empty)
+        };
+        self.columns.retain(|column| names.index(&column.name).is_none() && has_type(column));
+        if self.columns.is_empty() { Ok(Vec::new()) } else { Ok(self.finish(version)?.fields().to_vec()) }
     }
 
     /// Only `version` 3 keeps nanoseconds.

@@ -16,6 +16,7 @@ use calve_proto::plan::SourceFile;
 
 use super::columns::Columns;
 use super::object::Object;
+use super::sink::Sink;
 use super::{Emit, Error, Result};
 
 const FORMAT: &str = "Arrow";
@@ -27,18 +28,23 @@ pub(super) fn schema(object: Object, file: &SourceFile) -> Result<SchemaRef> {
     Ok(open(object, file)?.0)
 }
 
-pub(super) fn read(object: Object, file: &SourceFile, columns: &Columns, batch_size: usize, emit: Emit) -> Result<()> {
+pub(super) fn read(
+    object: Object,
+    file: &SourceFile,
+    columns: &Columns,
+    batch_size: usize,
+    sink: &mut Sink,
+    emit: Emit,
+) -> Result<()> {
     let (schema, batches) = open(object, file)?;
     let positions = columns.positions_in(&schema)?;
-    let mut rows = file.first_row;
     for batch in batches {
         let batch = batch?;
         for offset in (0..batch.num_rows()).step_by(batch_size) {
             let part = batch.slice(offset, batch_size.min(batch.num_rows() - offset));
-            if !emit(columns.convert(&part, &positions, rows)?) {
+            if !emit(columns.convert(&part, &positions, sink)?) {
                 return Ok(());
             }
-            rows += part.num_rows() as u64;
         }
     }
     Ok(())

@@ -2,34 +2,43 @@
 //!
 //! A coordinator calls [`describe`], [`plan`] and, for a new table, [`Inference`]; workers call [`open`].
 
+mod adopt;
+mod avro;
 mod columns;
 mod describe;
 mod error;
 mod infer;
 mod ipc;
+mod message;
 mod object;
 mod parquet;
+mod sink;
 mod text;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::future::ready;
+use std::panic::AssertUnwindSafe;
 
+pub use adopt::adopt;
 use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
 use calve_iceberg::Field;
 use calve_proto::plan::{FileTask, SourceFile, file_task};
 use calve_proto::v1::Format;
 use calve_storage::Storage;
 use datafusion::error::DataFusionError;
-use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 pub use describe::{check_options, check_options_apply, describe};
-pub use error::{Error, Problem, is_bad_cut};
-use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryStreamExt};
-pub use infer::{Inference, Sample, sample};
+pub use error::{Error, Problem, in_sql_terms, is_bad_cut};
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
+pub use infer::{Inference, Sample, infer};
+pub use message::Message;
+pub(crate) use object::codec;
+pub(crate) use sink::schema;
+pub use sink::{file_columns, load_columns, numbers_rows};
+use tokio_stream::wrappers::ReceiverStream;
 
 use self::columns::Columns;
 use self::object::Object;
+use self::sink::Sink;
 use crate::external;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
@@ -43,6 +52,10 @@ pub struct Source {
 }
 
 impl Source {
+    fn object(&self, storage: &Storage) -> Result<Object> {
+        Object::new(&storage.with_access(self.file.access.as_ref()), &self.location, self.size)
+    }
+
     fn task(&self, start: u64, end: u64, file: SourceFile) -> FileTask {
         let kind = Some(file_task::Kind::Source(file));
         FileTask { location: self.location.clone(), size: self.size, start, end, kind }
@@ -57,11 +70,19 @@ pub struct Plan {
     pub rows: Option<u64>,
 }
 
-/// Splits a file into tasks. Parquet has several, and so has CSV if it `cuts_text`.
-pub async fn plan(storage: &Storage, source: &Source, cuts_text: bool) -> Result<Plan> {
+/// Footers and samples that are read at once.
+const LOOKS_AT_ONCE: usize = 8;
+
+/// Splits files into tasks. Parquet has several, and so has a text that may be `cut`.
+pub async fn plan(storage: &Storage, sources: &[Source], cut: &(dyn Fn(&Source) -> bool + Sync)) -> Vec<Result<Plan>> {
+    let looks: Vec<_> = sources.iter().map(|source| plan_one(storage, source, cut(source)).boxed()).collect();
+    stream::iter(looks).buffered(LOOKS_AT_ONCE).collect().await
+}
+
+async fn plan_one(storage: &Storage, source: &Source, is_cut: bool) -> Result<Plan> {
     match format(&source.file) {
         Format::Parquet => reading(&source.file, parquet::plan(storage, source)).await,
-        Format::Csv if cuts_text => Ok(Plan { tasks: text::parts::tasks(source), rows: None }),
+        Format::Csv | Format::Json if is_cut => Ok(Plan { tasks: text::parts::tasks(source), rows: None }),
         _ => Ok(Plan { tasks: vec![source.task(0, source.size, source.file.clone())], rows: None }),
     }
 }
@@ -79,33 +100,50 @@ pub async fn open(
     columns: &[Field],
     batch_size: usize,
 ) -> Result<BoxStream<'static, Result<RecordBatch, DataFusionError>>, DataFusionError> {
-    let named = {
-        let file = file.clone();
-        move |error: Error| external(error.in_file(&file))
+    let mut sink = Sink::new(columns, file).map_err(external)?;
+    let read = read(storage, task, file, sink::own_columns(columns), sink.clone(), batch_size);
+    let batches = reading(file, read).await.unwrap_or_else(|error| stream::iter([Err(error)]).boxed());
+    let (file, mut has_ended) = (file.clone(), false);
+    let batches = AssertUnwindSafe(batches).catch_unwind().map(unless_panicked);
+    let batches = batches.take_while(move |batch| ready(!std::mem::replace(&mut has_ended, batch.is_err())));
+    Ok(batches.map(move |batch| batch.or_else(|error| sink.give_up(error.in_file(&file))).map_err(external)).boxed())
+}
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+async fn read(
+    storage: &Storage,
+    task: &FileTask,
+    file: &SourceFile,
+    columns: &[Field],
+    mut sink: Sink,
+    batch_size: usize,
+) -> Result<Batches> {
+    let columns = Columns::new(columns, file)?;
+    let object = Object::new(&storage.with_access(file.access.as_ref()), &task.location, task.size)?;
+    object.check_unchanged(file).await?;
+    let typed = match format(file) {
+        Format::Parquet => Some(parquet::read(object.clone(), file, batch_size).await?),
+        Format::Avro => Some(avro::read(&object, batch_size).await?),
+        _ => None,
     };
-    let columns = Columns::new(columns, file).map_err(&named)?;
-    let object = Object::new(storage, &task.location, task.size).map_err(&named)?;
-    object.check_unchanged(file).await.map_err(&named)?;
-    if format(file) == Format::Parquet {
-        let batches = reading(file, parquet::read(object, file, columns, batch_size)).await.map_err(external)?;
-        let batches = AssertUnwindSafe(batches).catch_unwind().map(unless_panicked);
-        return Ok(batches.map_err(named).boxed());
+    if let Some((schema, batches)) = typed {
+        let positions = columns.positions_in(&schema)?;
+        return Ok(batches.map(move |batch| columns.convert(&batch?, &positions, &mut sink)).boxed());
     }
 
     // The other readers pull their bytes, so they get a thread, which ends when the stream is dropped.
-    let (file, bytes) = (file.clone(), task.start..task.end);
-    let mut stream = RecordBatchReceiverStreamBuilder::new(Arc::new(Schema::empty()), 1);
-    let sender = stream.tx();
-    stream.spawn_blocking(move || {
+    let (file, bytes, (sender, receiver)) = (file.clone(), task.start..task.end, tokio::sync::mpsc::channel(1));
+    let thread = tokio::task::spawn_blocking(move || {
         let mut emit = |batch| sender.blocking_send(Ok(batch)).is_ok();
-        let read = || match format(&file) {
-            Format::Csv => text::csv::read(object, &file, bytes, &columns, batch_size, &mut emit),
-            Format::Json => text::json::read(object, &file, &columns, batch_size, &mut emit),
-            _ => ipc::read(object, &file, &columns, batch_size, &mut emit),
-        };
-        unless_panicked(catch_unwind(AssertUnwindSafe(read))).map_err(named)
+        match format(&file) {
+            Format::Csv => text::csv::read(object, &file, bytes, &columns, batch_size, &mut sink, &mut emit),
+            Format::Json => text::json::read(object, &file, bytes, &columns, batch_size, &mut sink, &mut emit),
+            _ => ipc::read(object, &file, &columns, batch_size, &mut sink, &mut emit),
+        }
     });
-    Ok(stream.build().boxed())
+    let end = stream::once(thread).filter_map(|end| ready(end.unwrap_or(Err(Problem::Corrupt.into())).err().map(Err)));
+    Ok(ReceiverStream::new(receiver).chain(end).boxed())
 }
 
 /// Names the file in whatever goes wrong while it is read.

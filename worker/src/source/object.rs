@@ -32,13 +32,21 @@ impl Object {
         Ok(Self { store, path, location: location.to_owned(), io: storage.io().clone(), size })
     }
 
-    fn error(&self, error: &object_store::Error) -> Error {
+    pub(super) fn place(&self) -> (Arc<dyn ObjectStore>, Path) {
+        (Arc::clone(&self.store), self.path.clone())
+    }
+
+    pub(super) fn error(&self, error: &object_store::Error) -> Error {
         calve_storage::Error::at(&self.location, error).into()
     }
 
     pub(super) async fn check_unchanged(&self, file: &SourceFile) -> Result<()> {
         let now = self.store.head(&self.path).await.map_err(|error| self.error(&error))?;
-        let touched = file.modified_ms.is_some_and(|then| then != now.last_modified.timestamp_millis());
+        // A bucket's listing has milliseconds, and its other answers have none.
+        let touched = match &file.etag {
+            Some(then) => now.e_tag.is_some_and(|now| now.trim_matches('"') != then.trim_matches('"')),
+            None => file.modified_ms.is_some_and(|then| then != now.last_modified.timestamp_millis()),
+        };
         if touched || now.size != self.size { Err(Problem::Changed.into()) } else { Ok(()) }
     }
 
@@ -67,13 +75,23 @@ impl Object {
     /// The content, decompressed. Reading it blocks.
     pub(super) fn blocking_reader(self, file: &SourceFile) -> Result<Box<dyn BufRead>> {
         let reader = Reader { object: self, position: 0, buffer: Bytes::new() };
-        let codec = match file.compression() {
-            Compression::None => return Ok(Box::new(reader)),
-            Compression::Gzip => FileCompressionType::GZIP,
-            Compression::Zstd => FileCompressionType::ZSTD,
-        };
-        let reader = codec.convert_read(reader).map_err(|error| Error::malformed("a compressed file", error))?;
+        if file.compression() == Compression::None {
+            return Ok(Box::new(reader));
+        }
+        let reader = codec(file.compression())
+            .convert_read(reader)
+            .map_err(|error| Error::malformed("a compressed file", error))?;
         Ok(Box::new(BufReader::with_capacity(1 << 16, reader)))
+    }
+}
+
+pub(crate) fn codec(compression: Compression) -> FileCompressionType {
+    match compression {
+        Compression::None => FileCompressionType::UNCOMPRESSED,
+        Compression::Gzip => FileCompressionType::GZIP,
+        Compression::Zstd => FileCompressionType::ZSTD,
+        Compression::Bzip2 => FileCompressionType::BZIP2,
+        Compression::Xz => FileCompressionType::XZ,
     }
 }
 

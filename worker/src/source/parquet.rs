@@ -3,23 +3,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::{SchemaRef, TimeUnit};
 use bytes::Bytes;
 use calve_proto::plan::SourceFile;
 use calve_storage::Storage;
 use datafusion::datasource::file_format::parquet::{Int96Coercer, transform_schema_to_view};
 use futures::future::BoxFuture;
-use futures::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use parquet::arrow::ParquetRecordBatchStreamBuilder;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 
-use super::columns::Columns;
 use super::object::Object;
-use super::{Error, Plan, Result, Source};
+use super::{Batches, Error, Plan, Result, Source};
 use crate::parquet_footer;
 
 const FORMAT: &str = "Parquet";
@@ -31,7 +29,7 @@ const TASK_BYTES: u64 = 16 << 20;
 const TASKS_PER_FILE: u64 = 32;
 
 pub(super) async fn plan(storage: &Storage, source: &Source) -> Result<Plan> {
-    let footer = footer(&mut Object::new(storage, &source.location, source.size)?).await?;
+    let footer = footer(&mut source.object(storage)?).await?;
     let groups = footer.metadata().row_groups();
     let target = (source.size / TASKS_PER_FILE).clamp(64 << 10, TASK_BYTES);
     let mut tasks = Vec::new();
@@ -57,25 +55,15 @@ pub(super) async fn schema(mut object: Object) -> Result<SchemaRef> {
     Ok(footer(&mut object).await?.schema().clone())
 }
 
-pub(super) async fn read(
-    mut object: Object,
-    file: &SourceFile,
-    columns: Columns,
-    batch_size: usize,
-) -> Result<impl Stream<Item = Result<RecordBatch>> + use<>> {
+pub(super) async fn read(mut object: Object, file: &SourceFile, batch_size: usize) -> Result<(SchemaRef, Batches)> {
     let footer = footer(&mut object).await?;
-    let positions = columns.positions_in(footer.schema())?;
+    let schema = footer.schema().clone();
     let batches = ParquetRecordBatchStreamBuilder::new_with_metadata(object, footer)
         .with_row_groups((file.first_row_group as usize..file.end_row_group as usize).collect())
         .with_batch_size(batch_size)
         .build()
         .map_err(error)?;
-    let mut rows = file.first_row;
-    Ok(batches.map(move |batch| {
-        let batch = columns.convert(&batch.map_err(error)?, &positions, rows)?;
-        rows += batch.num_rows() as u64;
-        Ok(batch)
-    }))
+    Ok((schema, batches.map_err(error).boxed()))
 }
 
 pub(super) async fn count(mut object: Object, by_reading: bool) -> Result<u64> {
@@ -89,7 +77,7 @@ pub(super) async fn count(mut object: Object, by_reading: bool) -> Result<u64> {
 
 /// The file's metadata, with the types to decode to: strings as views, which copies nothing, and Spark's old
 /// timestamps as microseconds, since as nanoseconds they wrap around outside the years 1677 to 2262.
-async fn footer(object: &mut Object) -> Result<ArrowReaderMetadata> {
+pub(super) async fn footer(object: &mut Object) -> Result<ArrowReaderMetadata> {
     let plain = ArrowReaderMetadata::load_async(object, ArrowReaderOptions::new()).await.map_err(error)?;
     let micros = Int96Coercer::new(plain.parquet_schema(), plain.schema(), &TimeUnit::Microsecond).coerce();
     let schema = transform_schema_to_view(micros.as_ref().unwrap_or(plain.schema()));

@@ -91,13 +91,13 @@ async fn write(
 }
 
 /// The properties of a node that maps each stream of `input` to one of its own.
-pub(super) fn per_stream(input: &Arc<dyn ExecutionPlan>, schema: SchemaRef) -> Arc<PlanProperties> {
+pub(crate) fn per_stream(input: &Arc<dyn ExecutionPlan>, schema: SchemaRef) -> Arc<PlanProperties> {
     let streams = Partitioning::UnknownPartitioning(input.output_partitioning().partition_count());
     let equivalences = EquivalenceProperties::new(schema);
     Arc::new(PlanProperties::new(equivalences, streams, EmissionType::Incremental, Boundedness::Bounded))
 }
 
-pub(super) fn only_child(mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+pub(crate) fn only_child(mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
     children.pop().ok_or_else(|| internal_datafusion_err!("a writer needs an input"))
 }
 

@@ -138,6 +138,15 @@ impl Layout {
         self.keys(&sample)?.iter().take(curve::MOST_AXES).map(curve::axis).collect()
     }
 
+    /// For a file of an unpartitioned table that is copied, and not written.
+    pub fn location_for_copy(&self) -> String {
+        format!(
+            "{}/data/{}",
+            self.location.trim_end_matches('/'),
+            Marks { run: None, filters: filter_bits([].into_iter()) }.new_name()
+        )
+    }
+
     pub(super) fn new_file_name(&self) -> String {
         let filters = filter_bits(self.filters.iter().map(|(id, _)| *id));
         Marks { run: self.rewriting.as_ref().and_then(|it| Run::parse(&it.run)), filters }.new_name()

@@ -8,6 +8,7 @@ mod exec;
 mod file;
 mod files;
 mod layout;
+mod load;
 mod overflow;
 mod report;
 mod route;
@@ -22,7 +23,9 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitio
 pub use change::ChangeExec;
 pub use deletes::{Deleted, position_files, vectors};
 pub use exec::WriteExec;
+pub(crate) use exec::{only_child, per_stream};
 pub use layout::Layout;
+pub use load::{LoadExec, MOST_FAULTS};
 pub use report::{Report, Tally};
 pub(crate) use route::RouteExec;
 

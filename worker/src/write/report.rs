@@ -31,6 +31,8 @@ pub enum Report {
     File(Box<DataFile>),
     /// More rows have been dealt with by a change.
     Changed(Tally),
+    /// More rows of a user's file have been read.
+    Loaded(pb::FileTally),
 }
 
 #[derive(Debug, Default)]
@@ -47,6 +49,7 @@ impl Report {
         let kind = match self {
             Self::Rows(rows) => Kind::Rows(*rows),
             Self::File(file) => Kind::File(file.to_bytes()),
+            Self::Loaded(tally) => Kind::Loaded(tally.clone()),
             Self::Changed(Tally { rows, removed }) => Kind::Changed(pb::Tally {
                 rows: rows.clone(),
                 removed: removed.iter().map(|(path, at)| Ok((path.clone(), to_bytes(at)?))).collect::<Result<_>>()?,
@@ -58,6 +61,13 @@ impl Report {
         Ok(RecordBatch::try_new(Arc::clone(schema), columns)?)
     }
 
+    /// The rows of a batch that has not passed a writer, and the reports among them.
+    pub fn among(batch: RecordBatch) -> Result<(RecordBatch, Vec<Self>)> {
+        let columns = batch.num_columns().saturating_sub(1);
+        let (rows, reports) = split(batch, columns)?;
+        Ok((rows.project(&Vec::from_iter(0..columns))?, reports.as_ref().map_or(Ok(Vec::new()), Self::from_batch)?))
+    }
+
     pub fn from_batch(batch: &RecordBatch) -> Result<Vec<Self>> {
         if batch.schema_ref() != &*SCHEMA {
             return internal_err!("a writer's report has the columns {}", batch.schema());
@@ -66,6 +76,7 @@ impl Report {
             let kind = pb::Report::decode(bytes).map_err(external)?.kind;
             Ok(match kind.ok_or_else(|| internal_datafusion_err!("a writer's report is of an unknown kind"))? {
                 Kind::Rows(rows) => Self::Rows(rows),
+                Kind::Loaded(tally) => Self::Loaded(tally),
                 Kind::File(file) => Self::File(Box::new(DataFile::from_bytes(&file).map_err(external)?)),
                 Kind::Changed(pb::Tally { rows, removed }) => {
                     let positions = |(path, at): (_, Vec<u8>)| Ok((path, RoaringTreemap::deserialize_from(&at[..])?));

@@ -60,7 +60,7 @@ async fn write_with(
             match report {
                 Report::File(file) => files.push(*file),
                 Report::Rows(rows) => reported += rows,
-                Report::Changed(tally) => panic!("a plain write reported {tally:?}"),
+                other => panic!("a plain write reported {other:?}"),
             }
         }
     }

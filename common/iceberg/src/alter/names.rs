@@ -53,6 +53,15 @@ pub(super) fn follow(properties: &mut Properties, base: &TableMetadata, schema: 
     Ok(())
 }
 
+impl TableMetadata {
+    /// The table's name mapping, or a new one, with the names that its columns have now.
+    pub fn complete_name_mapping(&self) -> Result<NameMapping> {
+        let mut mapping = self.name_mapping()?.unwrap_or_default();
+        extend(&mut mapping, self.current_schema().fields().iter().collect());
+        Ok(mapping)
+    }
+}
+
 /// Maps the names that are new. A name never passes to another field, which would then show the first one's values.
 fn extend(mapping: &mut NameMapping, fields: Vec<&Field>) {
     for field in fields {

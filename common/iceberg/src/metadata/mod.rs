@@ -1,5 +1,6 @@
 //! Table metadata: one model for every format version. The versions differ only in `codec`.
 
+mod appends;
 mod apply;
 mod change;
 mod codec;

@@ -5,6 +5,7 @@ use calve_proto::store as pb;
 use super::rights::{first_owner, grantee_of_role, grantee_of_user};
 use super::roles::Hierarchy;
 use super::{AccessError, Guard, Principal, Privileges, ids_of, invalid, users};
+use crate::objects::derivation_of;
 use crate::records::{ACCESS, ACCOUNT_ID, Edit, Reader, access_key};
 use crate::{Catalog, Ident, ObjectKind, ObjectPath, Result};
 
@@ -61,7 +62,7 @@ impl GrantOn {
             return guard.require_on_account(Privileges::ADMIN).await.map(|()| vec![ACCOUNT_ID.to_owned()]);
         };
         if let Self::All(kind, _) | Self::Future(kind, _) = self
-            && kind.depth() <= path.kind().depth()
+            && (kind.depth() <= path.kind().depth() || matches!(path, ObjectPath::Global(..)))
         {
             return invalid(format!("a {} holds no {kind}", path.kind()));
         }
@@ -176,7 +177,11 @@ impl Catalog {
         let principal = &principal.at_once();
         let guard = self.guard_now(principal).await?;
         let (ids, owner) = (on.ids(&guard).await?, to.resolve(&guard.reader).await?);
-        if on.kind().is_some_and(ObjectKind::runs_as_owner) && !guard.acts_as(&owner.id) {
+        let mut runs_as_owner = on.kind().is_some_and(ObjectKind::runs_as_owner);
+        for id in &ids {
+            runs_as_owner = runs_as_owner || derivation_of(&guard.names.object(id).await?.0).is_some();
+        }
+        if runs_as_owner && !guard.acts_as(&owner.id) {
             let reason = format!("it would run with the rights of {}, which the caller does not have", owner.name);
             return Err(AccessError::Refused(reason).into());
         }

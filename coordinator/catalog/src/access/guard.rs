@@ -186,9 +186,10 @@ impl Guard {
 
     /// A view or a policy runs with its owner's rights, so nobody who has fewer may change what it does.
     pub(crate) async fn require_owner(&self, id: &str, path: &ObjectPath) -> Result<()> {
-        match path.kind().runs_as_owner() && !self.acts_as(&self.owner(id).await?.id) {
-            true => Err(self.denial("OWNERSHIP", path)),
-            false => Ok(()),
-        }
+        if path.kind().runs_as_owner() { self.require_acting_as_owner(id, path).await } else { Ok(()) }
+    }
+
+    pub(crate) async fn require_acting_as_owner(&self, id: &str, path: &ObjectPath) -> Result<()> {
+        if self.acts_as(&self.owner(id).await?.id) { Ok(()) } else { Err(self.denial("OWNERSHIP", path)) }
     }
 }

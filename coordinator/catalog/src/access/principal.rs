@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::Trace;
+use calve_proto::store::Grantee;
+
 use crate::temporary::Temporary;
 use crate::transaction::Part;
+use crate::{Mark, Trace};
 
 /// The user who always exists, and always has the role ACCOUNTADMIN.
 pub const ADMIN: &str = "admin";
@@ -21,6 +23,10 @@ pub struct Principal {
     pub has_plain_dots: bool,
     pub(crate) transaction: Option<Part>,
     pub(crate) temporary: Option<Temporary>,
+    /// Set for background work, which has the rights of this user or role.
+    pub(crate) owner: Option<Grantee>,
+    /// Goes with each of its commits.
+    pub(crate) receipt: Option<Arc<Mark>>,
 }
 
 /// Which of its user's roles a session has. By default it has all.
@@ -39,7 +45,28 @@ impl Principal {
 
     pub fn named(name: &str) -> Self {
         let (roles, trace) = Default::default();
-        Self { name: name.into(), roles, token: None, trace, has_plain_dots: false, transaction: None, temporary: None }
+        Self {
+            name: name.into(),
+            roles,
+            token: None,
+            trace,
+            has_plain_dots: false,
+            transaction: None,
+            temporary: None,
+            owner: None,
+            receipt: None,
+        }
+    }
+
+    /// Its name is no user's if the owner is a role.
+    pub(crate) fn acting_as(owner: Grantee) -> Self {
+        let name = if owner.is_user { owner.name.clone() } else { format!("role {}", owner.name) };
+        Self { owner: Some(owner), ..Self::named(&name) }
+    }
+
+    /// Whatever it commits then also commits this mark, and fails once another has changed the mark's record.
+    pub fn with_receipt(&self, receipt: Mark) -> Self {
+        Self { receipt: Some(Arc::new(receipt)), ..self.clone() }
     }
 
     pub fn name(&self) -> &str {

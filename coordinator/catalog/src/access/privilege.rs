@@ -35,6 +35,16 @@ bitflags::bitflags! {
         const CREATE = 1 << 18;
         /// All that an owner may do, to the object and to whatever lies in it.
         const ADMIN = 1 << 19;
+        /// SQL spells these two READ and WRITE.
+        const READ_STAGE = 1 << 20;
+        const WRITE_STAGE = 1 << 21;
+        /// Suspending, resuming and running a pipe, a task or a dynamic table.
+        const OPERATE = 1 << 22;
+        const CREATE_STAGE = 1 << 23;
+        const CREATE_FILE_FORMAT = 1 << 24;
+        const CREATE_PIPE = 1 << 25;
+        const CREATE_STREAM = 1 << 26;
+        const CREATE_TASK = 1 << 27;
     }
 }
 
@@ -47,15 +57,25 @@ impl Privileges {
         .union(Self::CREATE_FUNCTION)
         .union(Self::CREATE_MASKING_POLICY)
         .union(Self::CREATE_ROW_ACCESS_POLICY)
-        .union(Self::CREATE_TAG);
+        .union(Self::CREATE_TAG)
+        .union(Self::CREATE_STAGE)
+        .union(Self::CREATE_FILE_FORMAT)
+        .union(Self::CREATE_PIPE)
+        .union(Self::CREATE_STREAM)
+        .union(Self::CREATE_TASK);
+    const ON_STAGE: [(Self, &str); 2] = [(Self::READ_STAGE, "READ"), (Self::WRITE_STAGE, "WRITE")];
 
     /// By its words in upper case.
     pub fn named(words: &str) -> Option<Self> {
-        Self::from_name(&words.replace(' ', "_")).filter(|found| *found != Self::ANY)
+        let on_stage = Self::ON_STAGE.into_iter().find_map(|(privilege, word)| (word == words).then_some(privilege));
+        on_stage.or_else(|| Self::from_name(&words.replace(' ', "_"))).filter(|found| *found != Self::ANY)
     }
 
     pub(super) fn names(self) -> impl Iterator<Item = String> {
-        self.iter_names().map(|(name, _)| name.replace('_', " "))
+        self.iter_names().map(|(name, privilege)| match Self::ON_STAGE.iter().find(|(it, _)| *it == privilege) {
+            Some((_, word)) => (*word).to_owned(),
+            None => name.replace('_', " "),
+        })
     }
 
     /// What can be granted on a kind of object, or without one on the account.
@@ -64,8 +84,11 @@ impl Privileges {
             None => Self::USE_LOCATION | Self::CREATE | Self::CREATE_DATABASE,
             Some(ObjectKind::Database) => Self::USAGE | Self::CREATE | Self::CREATE_SCHEMA,
             Some(ObjectKind::Schema) => Self::USAGE | Self::CREATE | Self::CREATE_IN_SCHEMA,
-            Some(ObjectKind::Table) => Self::DATA,
-            Some(ObjectKind::View) => Self::SELECT,
+            Some(ObjectKind::Table) => Self::DATA | Self::OPERATE,
+            Some(ObjectKind::View | ObjectKind::Stream) => Self::SELECT,
+            Some(ObjectKind::Stage) => Self::USAGE | Self::READ_STAGE | Self::WRITE_STAGE,
+            Some(ObjectKind::FileFormat | ObjectKind::StorageIntegration) => Self::USAGE,
+            Some(ObjectKind::Pipe | ObjectKind::Task) => Self::OPERATE,
             Some(ObjectKind::MaskingPolicy | ObjectKind::RowAccessPolicy | ObjectKind::Tag) => Self::APPLY,
         };
         own | Self::MONITOR | Self::ADMIN
@@ -81,6 +104,13 @@ impl Privileges {
             ObjectKind::MaskingPolicy => Self::CREATE_MASKING_POLICY | Self::USAGE,
             ObjectKind::RowAccessPolicy => Self::CREATE_ROW_ACCESS_POLICY | Self::USAGE,
             ObjectKind::Tag => Self::CREATE_TAG | Self::USAGE,
+            ObjectKind::Stage => Self::CREATE_STAGE | Self::USAGE,
+            ObjectKind::FileFormat => Self::CREATE_FILE_FORMAT | Self::USAGE,
+            ObjectKind::Pipe => Self::CREATE_PIPE | Self::USAGE,
+            ObjectKind::Stream => Self::CREATE_STREAM | Self::USAGE,
+            ObjectKind::Task => Self::CREATE_TASK | Self::USAGE,
+            // It lends out the server's own access.
+            ObjectKind::StorageIntegration => Self::USE_LOCATION,
         }
     }
 

@@ -40,6 +40,9 @@ pub(super) fn first_owner() -> pb::Grantee {
 impl Rights {
     /// A role that was chosen and has since been revoked counts for nothing.
     pub(super) async fn of(reader: &Reader, principal: &Principal) -> Result<Self> {
+        if let Some(owner) = &principal.owner {
+            return Box::pin(Self::in_place_of(reader, owner)).await;
+        }
         let (user, all) = try_join(users::read(reader, principal.name()), Hierarchy::read(reader)).await?;
         let gone = || AccessError::Refused(format!("user {} does not exist, or is disabled", principal.name()));
         let user = user.filter(|user| !user.disabled).ok_or_else(gone)?;
@@ -77,6 +80,19 @@ impl Rights {
             grantees,
             available,
         })
+    }
+
+    /// As if the owner had signed in. Policies then go by its roles.
+    async fn in_place_of(reader: &Reader, owner: &pb::Grantee) -> Result<Self> {
+        let is_disabled = owner.is_user && users::read(reader, &owner.name).await?.is_some_and(|user| user.disabled);
+        let gone = || AccessError::Refused(format!("the owner {} was dropped, or is disabled", owner.name));
+        let rights = Self::of_owner(reader, owner).await?.filter(|_| !is_disabled).ok_or_else(gone)?;
+        if owner.is_user {
+            return Self::of(reader, &Principal::named(&owner.name)).await;
+        }
+        let all = Hierarchy::read(reader).await?;
+        let roles = all.roles().filter(|role| rights.grantees.contains(&role.id)).map(|role| role.name.clone());
+        Ok(Self { roles: roles.collect(), current: owner.name.clone(), primary: Some(owner.clone()), ..rights })
     }
 
     /// Nothing if the owner was dropped.

@@ -135,6 +135,9 @@ impl Batch<'_> {
             receipts.compares.extend_from_slice(&commit.guards);
             receipts.ops.push(Op::put(commit.token.key(), TOKEN.encode(&result.clone().into())));
             receipts.ops.extend_from_slice(&commit.records);
+            for mark in &commit.marks {
+                swap.mark(mark).await?;
+            }
         }
         let sent = swap.swap(receipts).await?;
         match sent {

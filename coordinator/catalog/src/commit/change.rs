@@ -9,7 +9,7 @@ use calve_iceberg::{
 use calve_proto::store as pb;
 use calve_store::{Compare, Op};
 
-use crate::{ObjectId, Privileges, StagedTable, Table, TablePath, Token};
+use crate::{Mark, ObjectId, Privileges, StagedTable, Table, TablePath, Token};
 
 /// Changes to tables and to the caller's own records, which happen together or not at all.
 #[derive(Debug, Clone)]
@@ -21,11 +21,13 @@ pub struct Commit {
     pub guards: Vec<Compare>,
     /// Writes to the caller's own keys, such as a job's result.
     pub records: Vec<Op>,
+    /// How far streams, loads and the like have come with these changes. In a transaction they wait for its commit.
+    pub marks: Vec<Mark>,
 }
 
 impl Commit {
     pub fn new(token: Token, changes: Vec<TableChange>) -> Self {
-        Self { token, changes, guards: Vec::new(), records: Vec::new() }
+        Self { token, changes, guards: Vec::new(), records: Vec::new(), marks: Vec::new() }
     }
 
     pub(super) fn is_foreign(&self) -> bool {
@@ -116,6 +118,16 @@ impl TableChange {
         } else {
             Privileges::ANY
         }
+    }
+
+    /// Whether it leaves alone what a derived table's refresh decides: its rows and its columns.
+    pub(super) fn spares_rows(&self) -> bool {
+        use TableUpdate::{AddSchema, AddSnapshot, RemoveSnapshotRef, SetCurrentSchema, SetSnapshotRef};
+        let decides = |update: &TableUpdate| match update {
+            SetSnapshotRef { ref_name, .. } | RemoveSnapshotRef { ref_name } => ref_name == MAIN_BRANCH,
+            other => matches!(other, AddSchema { .. } | SetCurrentSchema { .. } | AddSnapshot { .. }),
+        };
+        self.tidying.is_some() || !(self.has_files() || self.requirements.is_some() || self.updates.iter().any(decides))
     }
 
     /// Creates a branch without rows, as on a table that has no snapshot yet. Of `reference`, the id is not used.

@@ -36,7 +36,8 @@ impl Catalog {
     ///
     /// After an error of the kind [`crate::ErrorKind::Unknown`], only [`Catalog::abort`] or a repeat that succeeds
     /// tells how the write ended. After any other, this call committed nothing.
-    pub async fn commit(self: &Arc<Self>, principal: &Principal, commit: Commit) -> Result<Committed> {
+    pub async fn commit(self: &Arc<Self>, principal: &Principal, mut commit: Commit) -> Result<Committed> {
+        commit.marks.extend(principal.receipt.as_deref().cloned());
         let guard = self.guard_now(principal).await?;
         for change in &commit.changes {
             principal.trace.note_change(change);
@@ -46,6 +47,9 @@ impl Catalog {
                     return Err(guard.denial("a privilege to write", &ObjectPath::Table(table.path())));
                 }
                 table.check_writable()?;
+                if !change.spares_rows() && !commit.marks.iter().any(|mark| mark.refreshes(&table.id)) {
+                    table.check_not_derived()?;
+                }
             }
         }
         self.note_reads_of(principal, &commit).await?;

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::{Commit, Committed, Failure, Target, batch, check};
-use crate::{Catalog, Error, ObjectId, Principal};
+use crate::{Catalog, Error, Mark, ObjectId, Principal};
 
 /// Left for the table's own comparisons and writes in a batch's transaction.
 const TABLE_OPS: usize = 8;
@@ -100,8 +100,9 @@ fn batch_size<'a>(waiting: impl Iterator<Item = &'a Commit>) -> usize {
     let (mut guarded, mut written) = (HashSet::new(), HashSet::new());
     let (mut ops, mut branch) = (TABLE_OPS, None);
     let fits = |commit: &&'a Commit| {
-        let (guards, records) = (commit.guards.iter().map(Compare::key), commit.records.iter().map(Op::key));
-        ops += 1 + guards.len().max(records.len());
+        let guards = commit.guards.iter().map(Compare::key);
+        let records = commit.records.iter().map(Op::key).chain(commit.marks.iter().map(Mark::key));
+        ops += 1 + guards.len().max(commit.records.len()) + commit.marks.iter().map(Mark::most_keys).sum::<usize>();
         // Commits that touch each other's keys would behave differently together than one after the other.
         let independent = tokens.insert(commit.token)
             && !guards.clone().chain(records.clone()).any(|key| written.contains(key))

@@ -11,7 +11,9 @@ use calve_store::Txn;
 use super::Target;
 use crate::objects::{Newcomer, checked_comment, collects, put, table_part};
 use crate::records::{ACCESS, Edit, OBJECT, PINS, Sent, access_key, object_key, pins_key, schema_of, send};
-use crate::{AccessError, Catalog, Error, ObjectPath, Principal, Privileges, Result, StagedTable, is_column};
+use crate::{
+    AccessError, Catalog, Error, Mark, ObjectPath, Principal, Privileges, Result, StagedTable, is_column, pins,
+};
 
 /// The state of a table that an attempt builds on.
 #[derive(Clone)]
@@ -45,6 +47,9 @@ pub(super) trait Swap {
     /// Notes where the table is to point. The metadata there is already durable.
     async fn point(&mut self, target: &Target, location: &str, metadata: &TableMetadata) -> Result<()>;
 
+    /// Notes a mark, which must still follow the record that it was made from.
+    fn mark(&mut self, mark: &Mark) -> impl Future<Output = Result<()>> + Send;
+
     /// Moves all pointers and applies `receipts`, provided that no base has changed. On an error nothing moved.
     async fn swap(self, receipts: Txn) -> Result<Sent>;
 }
@@ -77,7 +82,7 @@ impl<'a> StoreSwap<'a> {
             parent_id: staged.schema_id.clone(),
             comment,
             kind: Some(Kind::Table(pointing(
-                pb::TableObject { roots: vec![root], ..Default::default() },
+                pb::TableObject { roots: vec![root], derivation: staged.derivation.clone(), ..Default::default() },
                 location,
                 metadata,
             ))),
@@ -123,16 +128,17 @@ impl Swap for StoreSwap<'_> {
                 let object = store.live_object(id).await?;
                 let object = object.ok_or_else(|| Error::Dropped(ObjectPath::Table(table.path())))?;
                 let record = table_part(&object)?;
-                let pins = store.get(&PINS, &pins_key(id)).await?.unwrap_or_default().pins;
+                let pins = store.get(&PINS, &pins_key(id)).await?.unwrap_or_default();
+                let metadata = self.catalog.files.metadata(&record.metadata_location).await?;
                 let beneath = match store.beneath(id) {
                     Some(location) => Some(self.catalog.files.metadata(location).await?),
                     None => None,
                 };
                 Ok(Base {
-                    metadata: self.catalog.files.metadata(&record.metadata_location).await?,
                     location: Some(record.metadata_location.clone()),
                     roots: record.roots.iter().filter(|root| root.owned).map(|root| root.location.clone()).collect(),
-                    pinned: pins.iter().map(|pin| pin.snapshot_id).collect(),
+                    pinned: pins::snapshots(&pins, &metadata),
+                    metadata,
                     swept_ms: record.swept_ms,
                     private: store.is_private(),
                     beneath,
@@ -203,6 +209,10 @@ impl Swap for StoreSwap<'_> {
                 Ok(())
             }
         }
+    }
+
+    async fn mark(&mut self, mark: &Mark) -> Result<()> {
+        Box::pin(self.catalog.apply_mark(&mut self.edit, mark)).await
     }
 
     async fn swap(self, receipts: Txn) -> Result<Sent> {

@@ -7,9 +7,7 @@ use uuid::Uuid;
 
 use super::{location, table_part};
 use crate::access::Guard;
-use crate::records::{
-    CHILD_ADDED, CLAIM, Edit, OBJECT, Reader, child_added_key, claim_key, object_key, pins_key, purged_key,
-};
+use crate::records::{CHILD_ADDED, CLAIM, Edit, OBJECT, Reader, child_added_key, claim_key, object_key, purged_key};
 use crate::{Catalog, Error, Privileges, Result};
 
 /// The property of a schema under which its new tables lie.
@@ -113,7 +111,7 @@ impl Catalog {
             let is_gone = !location.split('/').any(location::is_a_table)
                 && reader.entry(&object_key(&holder)).await?.is_none()
                 && reader.entry(&purged_key(&holder)).await?.is_none()
-                && reader.entry(&pins_key(&holder)).await?.is_none();
+                && !crate::pins::is_cloned(reader, &holder).await?;
             return if holder == object_id || is_gone { Ok(()) } else { refuse(location, TAKEN) };
         }
         if is_within(self.warehouse(), location) {

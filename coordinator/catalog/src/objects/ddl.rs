@@ -177,8 +177,9 @@ async fn is_empty(reader: &Reader, kind: ObjectKind, object: &pb::CatalogObject)
     };
     let is_bare = async |schema_id: &str| {
         let mut prefixes = vec![functions_prefix(schema_id)];
-        let rules = [ObjectKind::MaskingPolicy, ObjectKind::RowAccessPolicy, ObjectKind::Tag];
-        prefixes.extend(rules.map(|kind| names_key(&shelf(schema_id, kind), "")));
+        use ObjectKind::{FileFormat, MaskingPolicy, Pipe, RowAccessPolicy, Stage, Tag, Task};
+        let kinds = [MaskingPolicy, RowAccessPolicy, Tag, Stage, FileFormat, Pipe, Task];
+        prefixes.extend(kinds.map(|kind| names_key(&shelf(schema_id, kind), "")));
         prefixes.push(names_key(&object.parent_id, &format!("{}{LEVEL_SEPARATOR}", object.name)));
         for prefix in prefixes {
             if !reader.list(&prefix, Some(1)).await?.is_empty() {

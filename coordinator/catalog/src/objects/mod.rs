@@ -24,6 +24,7 @@ use std::sync::Arc;
 use calve_iceberg::{Properties, TableMetadata};
 use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
+use calve_proto::store::pipeline_object::Part;
 use calve_store::Revision;
 pub(crate) use claims::LOCATION;
 pub use claims::Place;
@@ -84,11 +85,16 @@ pub struct ObjectInfo {
     pub properties: Properties,
     /// Set for a policy or a tag.
     pub definition: Option<Definition>,
+    /// Set for a stage, a stream and the like.
+    pub part: Option<Part>,
+    /// Set for a dynamic table or a materialized view.
+    pub derivation: Option<pb::Derivation>,
 }
 
 impl From<pb::CatalogObject> for ObjectInfo {
     fn from(object: pb::CatalogObject) -> Self {
         let (temporary, kind) = (crate::temporary::is_temporary(&object), kind_of(&object));
+        let (part, derivation) = (part_of(&object).cloned(), derivation_of(&object).cloned());
         let (external, definition) = match object.kind {
             Some(Kind::ExternalTable(external)) => (Some(external.into()), None),
             Some(Kind::Policy(policy)) => (None, policy.function.map(Definition::Policy)),
@@ -109,6 +115,8 @@ impl From<pb::CatalogObject> for ObjectInfo {
             dropped_ms: None,
             properties: object.properties.into_iter().collect(),
             definition,
+            part,
+            derivation,
         }
     }
 }
@@ -141,6 +149,8 @@ pub struct Table {
     pub revision: Revision,
     /// Set for a table at a location.
     pub external: Option<External>,
+    /// Set for a dynamic table or a materialized view.
+    pub derivation: Option<pb::Derivation>,
     /// What the caller may do with it.
     pub held: Privileges,
     pub protection: Arc<Protection>,
@@ -166,6 +176,12 @@ impl Table {
         }
     }
 
+    pub(crate) fn check_not_derived(&self) -> Result<()> {
+        self.derivation
+            .as_ref()
+            .map_or(Ok(()), |it| Err(Error::Derived { table: self.path().to_string(), what: derived_kind(it) }))
+    }
+
     pub(crate) fn check_writable(&self) -> Result<()> {
         if self.external.is_some() { Err(Error::ReadOnly(self.path())) } else { Ok(()) }
     }
@@ -176,6 +192,19 @@ pub(crate) fn table_part(object: &pb::CatalogObject) -> Result<&pb::TableObject>
         Some(Kind::Table(table)) => Ok(table),
         _ => Err(Error::Inconsistent { key: object_key(&object.id) }),
     }
+}
+
+pub(crate) fn part_of(object: &pb::CatalogObject) -> Option<&Part> {
+    if let Some(Kind::Pipeline(pipeline)) = &object.kind { pipeline.part.as_ref() } else { None }
+}
+
+pub(crate) fn derivation_of(object: &pb::CatalogObject) -> Option<&pb::Derivation> {
+    if let Some(Kind::Table(table)) = &object.kind { table.derivation.as_ref() } else { None }
+}
+
+/// What messages call a table with this derivation.
+pub fn derived_kind(derivation: &pb::Derivation) -> &'static str {
+    if derivation.is_view { "materialized view" } else { "dynamic table" }
 }
 
 /// Comments are kept in the store, whose records must stay small.

@@ -80,6 +80,7 @@ impl Catalog {
                     metadata_location: metadata_location.to_owned(),
                     roots,
                     swept_ms,
+                    derivation: None,
                 })),
                 ..Default::default()
             };
@@ -123,7 +124,7 @@ impl Catalog {
             let guard = self.guard(principal, &edit.before).await?;
             let object = guard.object(&edit.before, target, Privileges::ADMIN).await?;
             let table = table_part(&object).map_err(|_| Error::ReadOnly(path.clone()))?;
-            if table.roots.iter().any(|root| !root.owned) || edit.get(&PINS, &pins_key(&object.id)).await?.is_some() {
+            if table.roots.iter().any(|root| !root.owned) || pins::is_cloned(&edit.before, &object.id).await? {
                 return Err(Error::InvalidCommit("a table that shares files with a clone cannot be unregistered"));
             }
             Self::release(&mut edit, &object)?;
@@ -156,7 +157,7 @@ impl Catalog {
             let origin = edit.get(&ORIGIN, &origin_key(&object.id)).await?;
             if folders.is_empty()
                 || folders.iter().any(|folder| !is_within(folder, self.warehouse()))
-                || edit.get(&PINS, &pins_key(&object.id)).await?.is_some()
+                || pins::is_cloned(&edit.before, &object.id).await?
                 || (origin.is_none()
                     && !collects(&*self.files.metadata(&table_part(&object)?.metadata_location).await?))
             {

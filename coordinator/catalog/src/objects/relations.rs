@@ -8,18 +8,19 @@ use calve_storage::Grant;
 use futures::future::{BoxFuture, try_join3};
 
 use super::saved_views::view_part;
-use super::{location, refs, table_part};
+use super::{derivation_of, location, refs, table_part};
 use crate::access::ids_of;
 use crate::parameters::Inherited;
-use crate::records::{ORIGIN, PINS, origin_key, pins_key};
+use crate::records::{ORIGIN, origin_key};
 use crate::{
-    Error, External, Fence, Located, ObjectId, ObjectKind, ObjectPath, Privileges, Result, SavedView, Table, TablePath,
-    View,
+    Error, External, Fence, Item, Located, ObjectId, ObjectKind, ObjectPath, Privileges, Result, SavedView, Table,
+    TablePath, View, pins,
 };
 
 pub enum Relation {
     Table(Box<Table>),
     View(SavedView),
+    Stream(Box<Item>),
 }
 
 /// Only folders on S3 are lent. A table at a location that a user chose may have come with files from anywhere.
@@ -40,7 +41,13 @@ impl View {
         self.trace.note_table(path);
         match self.info(&ObjectPath::Table(path.clone()), needed).await?.external {
             Some(_) => Err(Error::ReadOnly(path.clone())),
-            None => self.table_for(path, needed).await,
+            None => {
+                let table = self.table_for(path, needed).await?;
+                if needed.intersects(Privileges::WRITE) {
+                    table.check_not_derived()?;
+                }
+                Ok(table)
+            }
         }
     }
 
@@ -71,7 +78,10 @@ impl View {
                 Some(location) => Some(catalog.files.metadata(location).await?),
                 None => None,
             };
+            let derivation = derivation_of(&object).cloned();
             Ok(Table {
+                held: if derivation.is_some() { held.difference(Privileges::WRITE) } else { held },
+                derivation,
                 shares_files: table_part(&object).is_ok_and(|table| table.roots.iter().any(|root| !root.owned)),
                 fence: table_part(&object).map_or_else(|_| Fence::default(), |table| fence(&table.roots)),
                 id: ObjectId(object.id),
@@ -84,7 +94,6 @@ impl View {
                 inherited,
                 revision,
                 external,
-                held,
                 protection: Arc::new(protection),
             })
         })
@@ -116,9 +125,13 @@ impl View {
         })
     }
 
-    /// Whichever of the two has the name.
+    /// Whichever of the three has the name.
     pub async fn relation(&self, path: &TablePath, needed: Privileges) -> Result<Relation> {
         match self.reader().walk(&ObjectPath::Table(path.clone())).await {
+            Err(Error::WrongKind { found: ObjectKind::Stream, .. }) => {
+                self.note(&path.of_kind(ObjectKind::Stream), needed);
+                Ok(Relation::Stream(self.item(&path.of_kind(ObjectKind::Stream), needed).await?.into()))
+            }
             Err(Error::WrongKind { .. }) => self.saved_view(path, needed).await.map(Relation::View),
             _ => Ok(Relation::Table(self.table_for(path, needed).await?.into())),
         }
@@ -142,7 +155,7 @@ impl View {
 
     /// Whether a clone reads some of the table's files, so that no other engine may delete any.
     pub async fn lends_files(&self, table: &Table) -> Result<bool> {
-        Ok(self.reader().get(&PINS, &pins_key(table.id.as_str())).await?.is_some())
+        pins::is_cloned(self.reader(), table.id.as_str()).await
     }
 
     /// The folders of a managed table that the caller may be given access to. A clone's source keeps changing, so its

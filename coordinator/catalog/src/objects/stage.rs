@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use calve_iceberg::{FormatVersion, PartitionSpec, Properties, Schema, SortOrder, TableMetadata};
+use calve_proto::store::Derivation;
 use uuid::Uuid;
 
 use super::claims::Placed;
@@ -27,6 +28,8 @@ pub struct StagedTable {
     pub id: ObjectId,
     pub path: TablePath,
     pub metadata: Arc<TableMetadata>,
+    /// Set for a dynamic table or a materialized view.
+    pub derivation: Option<Derivation>,
     pub(crate) inherited: Inherited,
     pub(crate) schema_id: String,
     pub(crate) mode: CreateMode,
@@ -162,6 +165,7 @@ impl Catalog {
             needs_claim,
             replaces: taken.map(|entry| entry.object_id),
             read: None,
+            derivation: None,
         }))
     }
 }

@@ -6,13 +6,14 @@ use calve_iceberg::Schema;
 use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
 
+use super::derivation_of;
 use crate::access::{Guard, carry_over, save_access};
 use crate::records::{
     ACCESS, CHILD_ADDED, Edit, NAMES, OBJECT, PAST_NAME, access_key, child_added_key, kind_of, names_key,
     new_past_name_key, object_key, schema_of, tombstone_key, types_for,
 };
 use crate::temporary::is_temporary;
-use crate::{Catalog, CreateMode, Error, ObjectKind, ObjectPath, Principal, Privileges, Result};
+use crate::{Catalog, CreateMode, Error, ObjectKind, ObjectPath, Principal, Privileges, Result, pipelines};
 
 /// Enters an object under its parent. The caller has read the parent in this edit, so a drop of it conflicts.
 pub(crate) async fn add(edit: &mut Edit, object: &pb::CatalogObject) -> Result<()> {
@@ -23,9 +24,16 @@ pub(crate) async fn add(edit: &mut Edit, object: &pb::CatalogObject) -> Result<(
 pub(super) async fn link(edit: &mut Edit, object: &pb::CatalogObject, since_ms: i64) -> Result<()> {
     let key = names_key(&object.parent_id, &object.name);
     let mut group = edit.get(&NAMES, &key).await?.unwrap_or_default();
-    let is_view = kind_of(object) == ObjectKind::View;
-    group.entries.push(pb::NameEntry { name: object.name.clone(), object_id: object.id.clone(), since_ms, is_view });
+    let [is_view, is_stream] = [ObjectKind::View, ObjectKind::Stream].map(|kind| kind_of(object) == kind);
+    group.entries.push(pb::NameEntry {
+        name: object.name.clone(),
+        object_id: object.id.clone(),
+        since_ms,
+        is_view,
+        is_stream,
+    });
     edit.put(&NAMES, key, &group);
+    pipelines::enroll(edit, object);
     // Having read the key is how a transaction tells a record that it made from one whose pointer it only moved.
     edit.before.entry(&object_key(&object.id)).await?;
     put(edit, object);
@@ -67,12 +75,13 @@ pub(super) async fn bury(edit: &mut Edit, object: pb::CatalogObject, by: &Princi
 
 pub(super) async fn bury_keeping(
     edit: &mut Edit,
-    object: pb::CatalogObject,
+    mut object: pb::CatalogObject,
     by: &Principal,
     now_ms: i64,
     keeps_files: bool,
 ) -> Result<()> {
     unlink(edit, &object, now_ms, true).await?;
+    pipelines::retire(edit, &mut object).await?;
     edit.delete(object_key(&object.id));
     edit.delete(child_added_key(&object.id));
     if is_temporary(&object) {
@@ -127,7 +136,7 @@ impl Catalog {
             }
             None => match path.parent() {
                 Some(parent) => return Err(Error::Dropped(parent)),
-                None => guard.require_on_account(Privileges::CREATE_DATABASE).await?,
+                None => guard.require_on_account(Privileges::to_create(path.kind())).await?,
             },
         }
         (object.name, object.created_ms, object.owner) = (path.name().stored(), now_ms, guard.rights.as_owner().name);
@@ -143,6 +152,9 @@ impl Catalog {
                     return Err(Error::WrongKind { path: path.clone(), found: kind_of(&replaced) });
                 }
                 guard.require_owner(&replaced.id, path).await?;
+                if derivation_of(&object).is_some() {
+                    guard.require_acting_as_owner(&replaced.id, path).await?;
+                }
                 self.inherit(edit, &guard, &replaced, (&object.id, schema), protection).await?;
                 (object.name, object.owner) = (replaced.name.clone(), replaced.owner.clone());
                 bury(edit, replaced, principal, now_ms).await?;

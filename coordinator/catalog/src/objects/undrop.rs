@@ -73,7 +73,9 @@ impl Catalog {
 
     /// A dropped object and when it was dropped, unless its retention has ended.
     pub(crate) async fn restorable(&self, reader: &Reader, id: &str) -> Result<Option<(pb::CatalogObject, i64)>> {
-        let found = past::buried(reader, id).await?.filter(|(object, _)| kind_of(object) != ObjectKind::View);
+        let found = past::buried(reader, id)
+            .await?
+            .filter(|(object, _)| kind_of(object) != ObjectKind::View && !kind_of(object).is_of_pipelines());
         let Some((object, dropped_ms)) = found else { return Ok(None) };
         let days = match self.retention_days(reader, &object).await {
             // Spark purges a table by dropping it, and then deleting its files.

@@ -133,6 +133,11 @@ impl View {
         self.visible(&[], self.reader().children(NO_PARENT, None).await?).await
     }
 
+    /// The objects of a kind that the account itself holds.
+    pub async fn globals(&self, kind: ObjectKind) -> Result<Vec<ObjectInfo>> {
+        self.visible(&[], self.reader().children_of_kind(NO_PARENT, kind).await?).await
+    }
+
     pub async fn database(&self, name: &Ident) -> Result<ObjectInfo> {
         self.container(ObjectPath::Database(name.clone())).await
     }
@@ -239,7 +244,7 @@ impl View {
         self.describe(self.reader().object(&id).await?.0).await
     }
 
-    async fn describe(&self, object: pb::CatalogObject) -> Result<ObjectInfo> {
+    pub(crate) async fn describe(&self, object: pb::CatalogObject) -> Result<ObjectInfo> {
         let info = ObjectInfo::from(object);
         let owner = if info.temporary { info.owner.clone() } else { self.guard.owner(info.id.as_str()).await?.name };
         Ok(ObjectInfo { owner, ..info })

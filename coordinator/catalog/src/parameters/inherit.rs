@@ -8,8 +8,8 @@ use calve_proto::store::catalog_object::Kind;
 use futures::future::{try_join, try_join_all};
 
 use super::{
-    COMPACTION, DELETION, FILE_SIZE, Level, MERGE_ON_READ, Parameter, RETENTION, TRANSIENT_DAYS, VERSION_DEFAULT,
-    is_transient, own_property, value,
+    COMPACTION, DELETION, EVOLUTION, EXTENSION, FILE_SIZE, Level, MERGE_ON_READ, Parameter, RETENTION, TRANSIENT_DAYS,
+    VERSION_DEFAULT, is_transient, own_property, value,
 };
 use crate::records::{ACCOUNT, ACCOUNT_KEY, NO_PARENT, OBJECT, Reader, object_key, schema_of};
 use crate::{Catalog, Result, Target};
@@ -94,6 +94,16 @@ impl Inherited {
         let own = table.properties().get(properties::MAX_SNAPSHOT_AGE).and_then(|millis| millis.parse().ok());
         let days = self.limited(&RETENTION, is_transient(table.properties())).0;
         own.unwrap_or_else(|| days.parse().map_or(i64::MAX, |days: u32| i64::from(days) * value::DAY_MS as i64))
+    }
+
+    /// For how long a table's history is kept for a stream that has fallen behind.
+    pub fn extension_ms(&self, table: &TableMetadata) -> i64 {
+        let days = self.for_table(&EXTENSION, table).0.parse().unwrap_or(f64::MAX);
+        self.retention_ms(table).max((days * value::DAY_MS as f64).round() as i64)
+    }
+
+    pub fn evolves_schema(&self, table: &TableMetadata) -> bool {
+        self.for_table(&EVOLUTION, table).0 != EVOLUTION.default
     }
 
     /// Whether a server looks after a table by itself, or without one, after whatever lies here.

@@ -72,6 +72,24 @@ pub(crate) const DELETION: Parameter = Parameter {
     properties: &[],
 };
 
+const EVOLUTION: Parameter = Parameter {
+    name: "ENABLE_SCHEMA_EVOLUTION",
+    kind: Kind::Flag,
+    default: "false",
+    levels: EVERY_LEVEL,
+    description: "Whether COPY, pipes and channels add the columns that their input has and the table lacks",
+    properties: &["calve.schema-evolution.enabled"],
+};
+
+const EXTENSION: Parameter = Parameter {
+    name: "MAX_DATA_EXTENSION_TIME_IN_DAYS",
+    kind: Kind::Days,
+    default: "14",
+    levels: EVERY_LEVEL,
+    description: "For how many days history is kept for a stream or a dynamic table that has yet to read it",
+    properties: &["calve.max-data-extension-ms"],
+};
+
 const MERGE_ON_READ: Parameter = Parameter {
     name: "ENABLE_ICEBERG_MERGE_ON_READ",
     kind: Kind::MergeOnRead,
@@ -109,8 +127,17 @@ const FILE_SIZE: Parameter = Parameter {
 };
 
 /// In the order of their names.
-pub const ALL: [&Parameter; 7] =
-    [&RETENTION, &COMPACTION, &DELETION, &MERGE_ON_READ, &VERSION, &VERSION_DEFAULT, &FILE_SIZE];
+pub const ALL: [&Parameter; 9] = [
+    &RETENTION,
+    &COMPACTION,
+    &DELETION,
+    &MERGE_ON_READ,
+    &EVOLUTION,
+    &VERSION,
+    &VERSION_DEFAULT,
+    &EXTENSION,
+    &FILE_SIZE,
+];
 
 impl Parameter {
     pub fn named(name: &str) -> Option<&'static Self> {

@@ -38,7 +38,9 @@ impl Settings {
         let level = match object.kind {
             Some(Kind::Database(_)) => Level::Database,
             Some(Kind::Schema(_)) => Level::Schema,
-            Some(Kind::ExternalTable(_) | Kind::Policy(_) | Kind::Tag(_)) if self.parameters.is_empty() => {
+            Some(Kind::ExternalTable(_) | Kind::Policy(_) | Kind::Tag(_) | Kind::Pipeline(_))
+                if self.parameters.is_empty() =>
+            {
                 return Ok(());
             }
             _ => return Err(Error::Inconsistent { key: object_key(&object.id) }),

@@ -20,11 +20,13 @@ pub(crate) struct Edit {
     writes: BTreeMap<String, Op>,
     /// In a transaction, the tables whose pointers this moves, by their ids.
     pub(crate) moved: BTreeMap<String, pb::TableBase>,
+    /// In a transaction, the marks that are left for its commit.
+    pub(crate) marks: Vec<pb::Mark>,
 }
 
 impl Edit {
     pub(crate) fn on(before: Reader) -> Self {
-        Self { before, writes: BTreeMap::new(), moved: BTreeMap::new() }
+        Self { before, writes: BTreeMap::new(), moved: BTreeMap::new(), marks: Vec::new() }
     }
 
     /// Reads a record as this edit has left it so far.
@@ -51,7 +53,7 @@ impl Edit {
     pub(crate) fn into_txn(self) -> Txn {
         let read = self.before.unchanged();
         match self.before.buffer {
-            Some(buffer) => buffer.take(read, self.writes, self.moved),
+            Some(buffer) => buffer.take(read, self.writes, self.moved, self.marks),
             None => Txn::new(read, self.writes.into_values()),
         }
     }

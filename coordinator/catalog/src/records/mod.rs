@@ -5,6 +5,7 @@ mod reader;
 
 use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
+use calve_proto::store::pipeline_object::Part;
 use calve_store::RecordType;
 pub(crate) use edit::{Backoff, Edit, Sent, not_applied, send};
 pub(crate) use reader::Reader;
@@ -35,14 +36,14 @@ pub(crate) const NO_PARENT: &str = "";
 pub(crate) const ROOT: RecordType<pb::CatalogRoot> = RecordType::new("catalog", 1);
 pub(crate) const ACCOUNT: RecordType<pb::Account> = RecordType::new("account", 1);
 pub(crate) const NAMES: RecordType<pb::NameGroup> = RecordType::new("names", 1);
-pub(crate) const OBJECT: RecordType<pb::CatalogObject> = RecordType::new("object", 4);
+pub(crate) const OBJECT: RecordType<pb::CatalogObject> = RecordType::new("object", 5);
 pub(crate) const CHILD_ADDED: RecordType<pb::ChildAdded> = RecordType::new("child-added", 1);
-pub(crate) const TOMBSTONE: RecordType<pb::Tombstone> = RecordType::new("tombstone", 4);
+pub(crate) const TOMBSTONE: RecordType<pb::Tombstone> = RecordType::new("tombstone", 5);
 pub(crate) const PAST_NAME: RecordType<pb::PastName> = RecordType::new("past-name", 1);
 pub(crate) const ORIGIN: RecordType<pb::CloneOrigin> = RecordType::new("origin", 1);
 pub(crate) const UNFINISHED: RecordType<pb::UnfinishedClone> = RecordType::new("unfinished-clone", 1);
 pub(crate) const TOKEN: RecordType<pb::TokenOutcome> = RecordType::new("token", 1);
-pub(crate) const PINS: RecordType<pb::TablePins> = RecordType::new("pins", 1);
+pub(crate) const PINS: RecordType<pb::TablePins> = RecordType::new("pins", 2);
 pub(crate) const FUNCTIONS: RecordType<pb::FunctionGroup> = RecordType::new("functions", 1);
 pub(crate) const TURN: RecordType<pb::Turn> = RecordType::new("turn", 1);
 pub(crate) const ROLES: RecordType<pb::Roles> = RecordType::new("roles", 1);
@@ -56,7 +57,8 @@ pub(crate) const PURGED: RecordType<pb::Purged> = RecordType::new("purged", 1);
 /// The oldest versions of an object's record and tombstone that can hold it. Writing those lets an older Calve go on
 /// using whatever it understands.
 pub(crate) fn types_for(object: &pb::CatalogObject) -> (RecordType<pb::CatalogObject>, RecordType<pb::Tombstone>) {
-    let version = match object.kind {
+    let version = match &object.kind {
+        Some(Kind::Pipeline(_) | Kind::Table(pb::TableObject { derivation: Some(_), .. })) => 5,
         Some(Kind::View(_) | Kind::Policy(_) | Kind::Tag(_)) => 4,
         _ if !object.properties.is_empty() => 4,
         _ if object.transient || !object.parameters.is_empty() => 3,
@@ -75,12 +77,33 @@ pub(crate) fn kind_of(object: &pb::CatalogObject) -> ObjectKind {
         Some(Kind::Policy(policy)) if policy.filters_rows => ObjectKind::RowAccessPolicy,
         Some(Kind::Policy(_)) => ObjectKind::MaskingPolicy,
         Some(Kind::Tag(_)) => ObjectKind::Tag,
+        Some(Kind::Pipeline(object)) => match object.part {
+            Some(Part::Stage(_)) => ObjectKind::Stage,
+            Some(Part::FileFormat(_)) | None => ObjectKind::FileFormat,
+            Some(Part::Integration(_)) => ObjectKind::StorageIntegration,
+            Some(Part::Pipe(_)) => ObjectKind::Pipe,
+            Some(Part::Stream(_)) => ObjectKind::Stream,
+            Some(Part::Task(_)) => ObjectKind::Task,
+        },
     }
 }
 
-/// The parent id of the objects of a kind. Policies and tags have names of their own, apart from those of tables.
+/// Which of the kinds that share their names with tables an entry is for. Any other counts as a table.
+pub(crate) fn kind_among_tables(entry: &pb::NameEntry) -> ObjectKind {
+    match (entry.is_view, entry.is_stream) {
+        (true, _) => ObjectKind::View,
+        (_, true) => ObjectKind::Stream,
+        _ => ObjectKind::Table,
+    }
+}
+
+pub(crate) fn is_of_kind(entry: &pb::NameEntry, kind: ObjectKind) -> bool {
+    (entry.is_view, entry.is_stream) == (kind == ObjectKind::View, kind == ObjectKind::Stream)
+}
+
+/// The parent id of the objects of a kind. Most kinds have names of their own, apart from those of tables.
 pub(crate) fn shelf(parent_id: &str, kind: ObjectKind) -> String {
-    match kind.is_rule() {
+    match kind.has_own_names() {
         true => format!("{}+{parent_id}", kind.word().to_lowercase().replace(' ', "-")),
         false => parent_id.to_owned(),
     }

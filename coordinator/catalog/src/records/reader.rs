@@ -9,7 +9,8 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::{
-    NAMES, NO_PARENT, OBJECT, access_key, kind_of, names_key, names_prefix, object_key, schema_of, shelf, tombstone_key,
+    NAMES, NO_PARENT, OBJECT, access_key, is_of_kind, kind_among_tables, kind_of, names_key, names_prefix, object_key,
+    schema_of, shelf, tombstone_key,
 };
 use crate::temporary::Temporary;
 use crate::transaction::{Buffer, Stage};
@@ -96,6 +97,11 @@ impl Reader {
     /// Where the transaction has changed a table, the location of the metadata that it started from.
     pub(crate) fn beneath(&self, table_id: &str) -> Option<&str> {
         Some(&self.buffer.as_ref()?.record.written.get(table_id)?.metadata_location)
+    }
+
+    /// What the transaction is to commit under a mark's key.
+    pub(crate) fn own_mark(&self, key: &str) -> Option<&pb::Mark> {
+        self.buffer.as_ref()?.record.marks.get(key)
     }
 
     pub(crate) fn revision(&self) -> Revision {
@@ -224,13 +230,14 @@ impl Reader {
             let parent_id = entries.last().map_or(NO_PARENT, |parent| &parent.object_id);
             let entry = match level.kind() {
                 ObjectKind::Schema => self.schema(parent_id, level.name()).await?,
-                ObjectKind::Table | ObjectKind::View => self.table(parent_id, level.name()).await?,
+                ObjectKind::Table | ObjectKind::View | ObjectKind::Stream => {
+                    self.table(parent_id, level.name()).await?
+                }
                 kind => self.child(&shelf(parent_id, kind), level.name()).await?,
             };
             let Some(entry) = entry else { return Err(Error::NotFound(level)) };
-            if entry.is_view != (level.kind() == ObjectKind::View) {
-                let found = if entry.is_view { ObjectKind::View } else { ObjectKind::Table };
-                return Err(Error::WrongKind { path: level, found });
+            if !is_of_kind(&entry, level.kind()) {
+                return Err(Error::WrongKind { path: level, found: kind_among_tables(&entry) });
             }
             entries.push(entry);
         }
@@ -244,13 +251,13 @@ impl Reader {
     pub(crate) async fn parent_id(&self, path: &ObjectPath) -> Result<String> {
         match path.parent() {
             Some(parent) => Ok(shelf(&self.id(&parent).await?, path.kind())),
-            None => Ok(NO_PARENT.to_owned()),
+            None => Ok(shelf(NO_PARENT, path.kind())),
         }
     }
 
     pub(crate) async fn children_of_kind(&self, parent_id: &str, kind: ObjectKind) -> Result<Vec<pb::NameEntry>> {
         let mut children = self.children(&shelf(parent_id, kind), None).await?;
-        children.retain(|child| child.is_view == (kind == ObjectKind::View));
+        children.retain(|child| is_of_kind(child, kind));
         Ok(children)
     }
 

@@ -10,7 +10,7 @@ use calve_iceberg::{
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 
-use super::{FEW_FILES, ScanPlan, TableState, compute};
+use super::{FEW_FILES, ScanCounts, ScanPlan, TableState, compute};
 use crate::files::CONCURRENT_MANIFESTS;
 use crate::{Catalog, Error, Result};
 
@@ -22,6 +22,46 @@ impl Catalog {
         let old = self.live_files(before, FileDiff::unshared(&old_list, &new_list), &Predicate::True).await?;
         let new = self.live_files(after, FileDiff::unshared(&new_list, &old_list), &Predicate::True).await?;
         compute(old.len() + new.len() <= FEW_FILES, move || FileDiff::between(&old, &new)).await
+    }
+
+    /// The data files whose rows may differ between two states, as each state has them: those that only it has, and
+    /// those of both whose deletes differ.
+    pub async fn differing_files(&self, before: &TableState, after: &TableState) -> Result<[ScanPlan; 2]> {
+        let FileDiff { added, removed } = self.diff(before, after).await?;
+        let (mut new, new_deletes): (Vec<_>, Vec<_>) = added.into_iter().partition(is_data);
+        let (mut old, old_deletes): (Vec<_>, Vec<_>) = removed.into_iter().partition(is_data);
+        if !new_deletes.is_empty() || !old_deletes.is_empty() {
+            let manifests = self.manifests(after).await?;
+            let of_data = manifests.iter().filter(|it| it.content == ManifestContent::Data && it.may_have_live_files());
+            let mut shared = self.live_files(after, of_data.collect(), &Predicate::True).await?;
+            let own: HashSet<&str> = new.iter().map(|file| file.file().path.as_str()).collect();
+            shared.retain(|file| !own.contains(file.file().path.as_str()));
+            let (gained, lost) =
+                (after.matched(shared.clone(), new_deletes), after.matched(shared.clone(), old_deletes));
+            let (gained, lost) = futures::try_join!(gained, lost)?;
+            let is_touched =
+                gained.files.iter().zip(&lost.files).map(|(a, b)| !a.deletes.is_empty() || !b.deletes.is_empty());
+            for (file, _) in shared.into_iter().zip(is_touched).filter(|(_, is_touched)| *is_touched) {
+                old.push(file.clone());
+                new.push(file);
+            }
+        }
+        Ok(futures::try_join!(self.plan_files(before, old), self.plan_files(after, new))?.into())
+    }
+
+    /// The plan of a scan of some of a state's data files.
+    async fn plan_files(&self, state: &TableState, files: Vec<ScanFile>) -> Result<ScanPlan> {
+        let Some(oldest) = files.iter().map(|it| it.file().sequence_number).min() else {
+            return Ok(ScanPlan::default());
+        };
+        let manifests = self.manifests(state).await?;
+        let may_apply = |it: &&ManifestFile| {
+            it.content == ManifestContent::Deletes && it.may_have_live_files() && it.sequence_number >= oldest
+        };
+        let deletes = self.live_files(state, manifests.iter().filter(may_apply).collect(), &Predicate::True).await?;
+        state.fence.check(&state.name, files.iter().chain(&deletes).map(|it| &it.file().path))?;
+        let counts = ScanCounts { files_kept: files.len(), ..ScanCounts::default() };
+        Ok(ScanPlan { counts, ..state.matched(files, deletes).await? })
     }
 
     /// The files that a snapshot has added, which needs no other snapshot.
@@ -123,12 +163,22 @@ impl TableState {
         if deletes.is_empty() {
             return Ok(false);
         }
-        let mut data: Vec<_> = data.iter().filter(|file| is_data(file)).cloned().collect();
-        let (metadata, schema, predicate) = (self.metadata.clone(), self.schema.clone(), predicate.clone());
-        let few = data.len() + deletes.len() <= FEW_FILES;
-        let sets =
-            compute(few, move || match_deletes(&mut data, deletes, &metadata, &schema, Some(&predicate))).await?;
-        Ok(!sets.map_err(|source| Error::table(&self.name, source))?.is_empty())
+        let data = data.iter().filter(|file| is_data(file)).cloned().collect();
+        Ok(!self.matched_by(data, deletes, predicate.clone()).await?.deletes.is_empty())
+    }
+
+    /// The data files in their order, each with those of the deletes that apply to it.
+    async fn matched(&self, files: Vec<ScanFile>, deletes: Vec<ScanFile>) -> Result<ScanPlan> {
+        self.matched_by(files, deletes, Predicate::True).await
+    }
+
+    async fn matched_by(&self, mut files: Vec<ScanFile>, deletes: Vec<ScanFile>, rows: Predicate) -> Result<ScanPlan> {
+        let (metadata, schema, few) =
+            (self.metadata.clone(), self.schema.clone(), files.len() + deletes.len() <= FEW_FILES);
+        let matching =
+            move || match_deletes(&mut files, deletes, &metadata, &schema, Some(&rows)).map(|sets| (files, sets));
+        let (files, deletes) = compute(few, matching).await?.map_err(|source| Error::table(&self.name, source))?;
+        Ok(ScanPlan { files, deletes, counts: ScanCounts::default() })
     }
 }
 

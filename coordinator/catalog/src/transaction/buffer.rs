@@ -6,7 +6,7 @@ use std::sync::Arc;
 use calve_proto::store as pb;
 use calve_store::{Compare, Entry, LeaseId, Op, Revision, Store, Txn};
 
-use super::{RECORD, TransactionError, ending, key};
+use super::{RECORD, TransactionError, WITHOUT_MARKS, ending, key};
 use crate::records::object_key;
 use crate::{Principal, Result, Token};
 
@@ -61,6 +61,7 @@ impl Buffer {
         mut read: Vec<Compare>,
         mut writes: BTreeMap<String, Op>,
         moved: BTreeMap<String, pb::TableBase>,
+        marks: Vec<pb::Mark>,
     ) -> Txn {
         if !self.is_open() {
             for (key, write) in &self.record.writes {
@@ -76,7 +77,7 @@ impl Buffer {
             read.retain(|read| read.expected().is_some() || !new.iter().any(|id| read.key().ends_with(id)));
             return Txn::new(read, writes.into_values().chain([Op::delete(key(self.id))]));
         }
-        if writes.is_empty() {
+        if writes.is_empty() && marks.is_empty() {
             return Txn::new(self.unchanged(), []);
         }
         let record = Arc::make_mut(&mut self.record);
@@ -91,6 +92,12 @@ impl Buffer {
         for (id, base) in moved {
             record.written.entry(id).or_insert(base);
         }
+        for mut mark in marks {
+            if let Some(earlier) = record.marks.remove(&mark.key) {
+                mark.replaces = earlier.replaces;
+            }
+            record.marks.insert(mark.key.clone(), mark);
+        }
         self.save()
     }
 
@@ -99,7 +106,8 @@ impl Buffer {
     }
 
     pub(super) fn save(&self) -> Txn {
-        Txn::new(self.unchanged(), [Op::put_leased(key(self.id), RECORD.encode(&self.record), self.lease())])
+        let kind = if self.record.marks.is_empty() { WITHOUT_MARKS } else { RECORD };
+        Txn::new(self.unchanged(), [Op::put_leased(key(self.id), kind.encode(&self.record), self.lease())])
     }
 
     pub(super) fn lease(&self) -> LeaseId {

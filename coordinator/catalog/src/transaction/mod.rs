@@ -26,7 +26,8 @@ pub use reads::TableRead;
 use crate::{Error, ErrorKind, Principal, Result, Settled, Token};
 
 const PREFIX: &str = "catalog/transactions/";
-const RECORD: RecordType<pb::Transaction> = RecordType::new("transaction", 1);
+const RECORD: RecordType<pb::Transaction> = RecordType::new("transaction", 2);
+const WITHOUT_MARKS: RecordType<pb::Transaction> = RecordType::new("transaction", 1);
 /// Within a table's metadata folder, where the metadata files lie that only a transaction sees.
 pub(crate) const PRIVATE_FOLDER: &str = "transactions";
 

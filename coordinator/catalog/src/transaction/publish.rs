@@ -11,7 +11,8 @@ use super::{Buffer, Stage, TransactionError, ending, filter};
 use crate::objects::table_part;
 use crate::records::{Reader, object_key, types_for};
 use crate::{
-    Catalog, Commit, Error, ErrorKind, ObjectId, Principal, Privileges, Result, Settled, Table, TableChange, Token,
+    Catalog, Commit, Error, ErrorKind, Mark, ObjectId, Principal, Privileges, Result, Settled, Table, TableChange,
+    Token,
 };
 
 impl Catalog {
@@ -90,7 +91,8 @@ impl Catalog {
         for change in changes.iter_mut().filter(|change| change.requires_more()) {
             change.read = Some(Predicate::True);
         }
-        let commit = Commit { guards: Vec::from_iter(buffer.unchanged()), ..Commit::new(buffer.id, changes) };
+        let marks = std::mem::take(&mut record.marks).into_values().map(Mark).collect();
+        let commit = Commit { guards: Vec::from_iter(buffer.unchanged()), marks, ..Commit::new(buffer.id, changes) };
         // Each statement was authorized when it ran.
         let publisher = principal.at_stage(Stage::Publishing(Arc::new(record)));
         self.storage().io().spawn(self.clone().commit_and_settle(publisher, commit)).await?.map(drop)
@@ -137,6 +139,7 @@ impl Catalog {
             inherited: Default::default(),
             revision: 0,
             external: None,
+            derivation: None,
             held: Privileges::empty(),
             protection: Arc::default(),
             fence: Default::default(),

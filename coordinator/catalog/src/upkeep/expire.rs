@@ -47,6 +47,7 @@ impl Catalog {
         run: &mut UpkeepRun,
     ) -> Result<()> {
         self.guard_now(principal).await?.held_on_table(table, Privileges::ADMIN).await?;
+        self.release_lapsed_readers(table).await?;
         let holding = self.holding(&Reader::newest(self.store()).await?, table.id.as_str()).await?;
         let holding = holding.ok_or_else(|| Error::Dropped(ObjectPath::Table(table.path())))?;
         holding.check_may_delete()?;
@@ -128,7 +129,7 @@ impl Catalog {
         self.forget_notes(&notes).await
     }
 
-    pub(super) async fn forget_notes(&self, notes: &[Entry]) -> Result<()> {
+    pub(crate) async fn forget_notes(&self, notes: &[Entry]) -> Result<()> {
         for notes in notes.chunks(MAX_TXN_OPS) {
             let _: Outcome = self.store().commit(Txn::new([], notes.iter().map(|it| Op::delete(&it.key)))).await?;
         }

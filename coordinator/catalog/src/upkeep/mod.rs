@@ -67,6 +67,8 @@ struct Holding {
     folders: Vec<String>,
     is_clone: bool,
     pinned: Vec<i64>,
+    /// Whether some of those are for clones.
+    is_cloned: bool,
     inherited: Inherited,
     kept: Option<Kept>,
 }
@@ -109,11 +111,12 @@ impl Catalog {
             (!collects(&metadata) && !is_clone, Kept::Shared),
             (folders.is_empty(), Kept::Elsewhere),
         ];
-        let pins = reader.get(&PINS, &pins_key(id)).await?.unwrap_or_default().pins;
+        let pins = reader.get(&PINS, &pins_key(id)).await?.unwrap_or_default();
         Ok(Some(Holding {
             name: object.name.clone(),
             metadata_location: record.metadata_location.clone(),
-            pinned: pins.iter().map(|pin| pin.snapshot_id).collect(),
+            pinned: crate::pins::snapshots(&pins, &metadata),
+            is_cloned: !pins.pins.is_empty(),
             kept: kept.into_iter().find_map(|(holds, reason)| holds.then_some(reason)),
             object,
             dropped_ms,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use calve_proto::store::pipeline_object::Part;
 use calve_proto::store::{self as pb, UpkeepRun};
 use calve_storage::Removal;
 use calve_store::{Entry, Op, Outcome, Txn};
@@ -14,10 +15,10 @@ use crate::objects::{buried, clone_holder, is_picked, table_part};
 use crate::parameters::Inherited;
 use crate::records::{
     ACCESS, Edit, NAMES, NO_PARENT, OBJECT, OLD_TOMBSTONES, ORIGIN, PURGED, PURGES, Reader, TOMBSTONE, TOMBSTONES,
-    UNFINISHED, UNFINISHED_CLONES, access_key, child_added_key, names_prefix, object_key, old_tombstone_key,
-    origin_key, purged_key, tombstone_key, types_for,
+    UNFINISHED, UNFINISHED_CLONES, access_key, child_added_key, kind_of, names_prefix, object_key, old_tombstone_key,
+    origin_key, purged_key, shelf, tombstone_key, types_for,
 };
-use crate::{Catalog, Error, Principal, Privileges, Result, pins};
+use crate::{Catalog, Error, ObjectId, ObjectKind, Principal, Privileges, Result, pins, pipelines};
 
 /// No clone takes this long.
 const ABANDONED_MS: i64 = 24 * 3600 * 1000;
@@ -84,7 +85,7 @@ impl Catalog {
                     let table = Gaps::PassMissing.allow(self.holding(&edit.before, id).await)?.flatten();
                     let Some(table) = table else { return Ok((edit, None)) };
                     let is_wanted = edit.get(&TOMBSTONE, &tombstone_key(id)).await?.is_some_and(|it| it.keeps_files);
-                    let kept = table.kept.or((!table.pinned.is_empty()).then_some(Kept::Cloned));
+                    let kept = table.kept.or(table.is_cloned.then_some(Kept::Cloned));
                     if let Some(reason) = kept.or((is_wanted && grace.is_some()).then_some(Kept::Unpurged)) {
                         return Ok((edit, Some(format!("the dropped table {} keeps its files: {reason}", table.name))));
                     }
@@ -95,6 +96,9 @@ impl Catalog {
                     let mut inherited = Inherited::above(&edit.before, &object).await?;
                     inherited.descend(&object);
                     inherited.has_upkeep(None)
+                }
+                Some(pb::catalog_object::Kind::Pipeline(pb::PipelineObject { part: Some(Part::Stage(_)) })) => {
+                    Inherited::above(&edit.before, &object).await?.has_upkeep(None)
                 }
                 _ => return Ok((edit, None)),
             };
@@ -163,7 +167,11 @@ impl Catalog {
         if table_part(&object).is_ok() {
             self.delete_table(&object, run).await?;
             self.forget_notes(&self.store().list_all(&expire::prefix(&object.id), None).await?.entries).await?;
+            self.forget_progress(&object.id).await?;
             run.tables_purged += 1;
+        } else if kind_of(&object) == ObjectKind::Stage {
+            let folder = Removal::Folder(self.stage_folder(&ObjectId(object.id.clone())));
+            self.storage().remove(self.warehouse(), self.marker(), folder).await?;
         } else {
             self.drop_children(&object, dropped_ms).await?;
         }
@@ -200,15 +208,20 @@ impl Catalog {
         Ok(())
     }
 
-    /// Gives each schema or table a tombstone of its own, to which no name leads. Policies and tags may be in use
+    /// Gives each child a tombstone of its own, to which no name leads. Policies and tags may be in use
     /// elsewhere, and stay.
     async fn drop_children(&self, parent: &pb::CatalogObject, dropped_ms: i64) -> Result<()> {
         let admin = Principal::admin();
-        for names in self.store().list_all(&names_prefix(&parent.id), None).await?.entries {
+        let mut all = Vec::new();
+        for kind in [ObjectKind::Table, ObjectKind::Stage, ObjectKind::FileFormat, ObjectKind::Pipe, ObjectKind::Task] {
+            all.extend(self.store().list_all(&names_prefix(&shelf(&parent.id, kind)), None).await?.entries);
+        }
+        for names in all {
             let names = &names;
             let dropped = self.edit(&admin, |mut edit| async move {
                 for child in edit.get(&NAMES, &names.key).await?.unwrap_or_default().entries {
-                    if let Some(object) = edit.get(&OBJECT, &object_key(&child.object_id)).await? {
+                    if let Some(mut object) = edit.get(&OBJECT, &object_key(&child.object_id)).await? {
+                        pipelines::retire(&mut edit, &mut object).await?;
                         let (record, id) = (types_for(&object).1, &child.object_id);
                         let tombstone = pb::Tombstone { object: Some(object), dropped_ms, ..Default::default() };
                         edit.put(&record, tombstone_key(id), &tombstone);

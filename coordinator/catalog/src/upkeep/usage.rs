@@ -47,7 +47,8 @@ impl View {
         let heading = |id: i64| match id {
             _ if Some(id) == head => Active,
             _ if is_restorable || (table.dropped_ms.is_none() && !past.contains(&id)) => TimeTravel,
-            _ if table.pinned.contains(&id) || (table.dropped_ms.is_some() && !table.pinned.is_empty()) => ForClone,
+            _ if table.is_cloned && (table.pinned.contains(&id) || table.dropped_ms.is_some()) => ForClone,
+            _ if table.pinned.contains(&id) && table.dropped_ms.is_none() => TimeTravel,
             _ => Reclaimable,
         };
         let (mut reach, mut usage, mut bytes) = (Reach::new(catalog, &table.name), Usage::default(), [0; 4]);

@@ -4,9 +4,11 @@ use std::future::ready;
 use std::panic::AssertUnwindSafe;
 
 use arrow::array::RecordBatch;
+use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
+use arrow::ipc::reader::StreamDecoder;
 use arrow_flight::FlightData;
-use arrow_flight::decode::{DecodedPayload, FlightDataDecoder};
+use arrow_flight::decode::{DecodedFlightData, DecodedPayload, FlightDataDecoder};
 use arrow_flight::error::FlightError;
 use futures::{Stream, StreamExt, TryStreamExt};
 use prost::Message;
@@ -18,19 +20,26 @@ pub(super) fn message<M: Message + Default>(what: &str, bytes: &[u8]) -> Result<
     M::decode(bytes).map_err(|error| invalid(format_args!("malformed {what}: {error}")))
 }
 
+pub(super) fn messages(data: impl Stream<Item = Result<FlightData>> + Send + 'static) -> Replies<DecodedFlightData> {
+    // Arrow's decoder panics on some malformed messages. The stream ends after it does.
+    let decoded =
+        AssertUnwindSafe(FlightDataDecoder::new(data.map_err(FlightError::from))).catch_unwind().map(|decoded| {
+            match decoded {
+                Ok(Ok(data)) => Ok(data),
+                Ok(Err(FlightError::Tonic(status))) => Err(*status),
+                Ok(Err(error)) => Err(invalid(format_args!("malformed Arrow data: {error}"))),
+                Err(_) => Err(invalid("malformed Arrow data")),
+            }
+        });
+    decoded.boxed()
+}
+
 /// The schema and batches of an upload, or nothing if it holds no Arrow data.
 pub(crate) async fn batches(
     data: impl Stream<Item = Result<FlightData>> + Send + 'static,
 ) -> Result<Option<(SchemaRef, Replies<RecordBatch>)>> {
     // A message may hold only the descriptor, or only metadata.
-    let data = data.try_filter(|data| ready(!data.data_header.is_empty())).map_err(FlightError::from);
-    // Arrow's decoder panics on some malformed messages. The stream ends after it does.
-    let decoded = AssertUnwindSafe(FlightDataDecoder::new(data)).catch_unwind().map(|decoded| match decoded {
-        Ok(Ok(data)) => Ok(data.payload),
-        Ok(Err(FlightError::Tonic(status))) => Err(*status),
-        Ok(Err(error)) => Err(invalid(format_args!("malformed Arrow data: {error}"))),
-        Err(_) => Err(invalid("malformed Arrow data")),
-    });
+    let decoded = messages(data.try_filter(|data| ready(!data.data_header.is_empty()))).map_ok(|data| data.payload);
     let mut payloads = decoded.try_filter(|payload| ready(!matches!(payload, DecodedPayload::None))).boxed();
     let schema = match payloads.try_next().await? {
         Some(DecodedPayload::Schema(schema)) => schema,
@@ -44,4 +53,18 @@ pub(crate) async fn batches(
         })
     });
     Ok(Some((schema, batches.boxed())))
+}
+
+/// The batches of one whole Arrow IPC stream.
+pub(crate) fn stream(bytes: Vec<u8>) -> Result<Vec<RecordBatch>> {
+    let decode = move || {
+        let (mut decoder, mut buffer, mut batches) = (StreamDecoder::new(), Buffer::from_vec(bytes), Vec::new());
+        while let Some(batch) = decoder.decode(&mut buffer)? {
+            batches.push(batch);
+        }
+        decoder.finish().map(|()| batches)
+    };
+    let decoded =
+        std::panic::catch_unwind(AssertUnwindSafe(decode)).map_err(|_| invalid("the Arrow stream is corrupt"))?;
+    decoded.map_err(|error| invalid(format_args!("the data is not a whole Arrow IPC stream: {error}")))
 }

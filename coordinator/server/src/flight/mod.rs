@@ -4,6 +4,7 @@
 
 mod actions;
 mod cancel;
+mod channel;
 pub(crate) mod decode;
 mod download;
 mod encode;
@@ -169,6 +170,9 @@ impl FlightSql {
             let descriptor =
                 first.flight_descriptor.take().ok_or_else(|| invalid("DoPut must start with a descriptor"))?;
             let data = stream::iter([Ok(first)]).chain(rest);
+            if !descriptor.path.is_empty() {
+                return self.write_channel(&caller, &descriptor.path, data).await.map(Response::new);
+            }
             let count = |rows: u64| DoPutUpdateResult { record_count: rows.cast_signed() }.encode_to_vec();
             let result = match command(&descriptor.cmd)? {
                 Command::CommandStatementUpdate(update) => {

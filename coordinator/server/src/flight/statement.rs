@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::Schema;
+use arrow::ipc::writer::StreamWriter;
 use arrow_flight::FlightInfo;
 use arrow_flight::sql::Command;
-use calve_proto::store::statement_ticket::{IssuedToken, Merged, Query, Result as Ticket};
+use calve_proto::store::statement_ticket::{IssuedToken, Merged, Query, Report, Result as Ticket};
 use calve_sql::{Control, Counts, Description, Outcome, Session, Statement};
 use futures::{StreamExt, TryStreamExt};
 use tonic::Status;
@@ -15,7 +16,7 @@ use uuid::Uuid;
 
 use super::encode::Message;
 use super::handle::{Bound, write_ticket};
-use super::{FlightSql, Replies, Result, encode, flight_info, transaction};
+use super::{FlightSql, Replies, Result, decode, encode, flight_info, transaction};
 use crate::status::{OrStatus, invalid};
 use crate::{Caller, session};
 
@@ -98,6 +99,17 @@ impl FlightSql {
             Outcome::Token(calve_sql::IssuedToken { name, secret }) => {
                 Ok((String::new(), Ticket::IssuedToken(IssuedToken { name, secret })))
             }
+            Outcome::Report(report, rows) => {
+                let mut writer = StreamWriter::try_new(Vec::new(), &report.schema()).or_status()?;
+                writer.write(&report).or_status()?;
+                Ok((
+                    String::new(),
+                    Ticket::Report(Report {
+                        rows: writer.into_inner().or_status()?,
+                        rows_affected: rows.cast_signed(),
+                    }),
+                ))
+            }
             Outcome::Rows(mut rows) => {
                 while rows.batches.try_next().await.or_status()?.is_some() {}
                 Ok((String::new(), Ticket::Status(String::new())))
@@ -145,7 +157,7 @@ fn digest(schema: &Schema) -> Result<Vec<u8>> {
 
 fn rows_affected(outcome: &Ticket) -> Option<i64> {
     match *outcome {
-        Ticket::RowsAffected(rows) => Some(rows),
+        Ticket::RowsAffected(rows) | Ticket::Report(Report { rows_affected: rows, .. }) => Some(rows),
         Ticket::Merged(Merged { inserted, updated, deleted }) => {
             Some(inserted.wrapping_add(updated).wrapping_add(deleted).cast_signed())
         }
@@ -153,7 +165,7 @@ fn rows_affected(outcome: &Ticket) -> Option<i64> {
     }
 }
 
-/// The one row that a statement gives when it is not a query.
+/// What a statement gives when it is not a query.
 fn outcome_row(outcome: &Ticket) -> Result<RecordBatch> {
     let count = |name, rows: i64| (name, Arc::new(Int64Array::from(vec![rows])) as ArrayRef);
     let mut columns = Vec::from_iter(rows_affected(outcome).map(|rows| count("rows_affected", rows)));
@@ -165,6 +177,9 @@ fn outcome_row(outcome: &Ticket) -> Result<RecordBatch> {
         }
         Ticket::IssuedToken(IssuedToken { name, secret }) => {
             return calve_sql::IssuedToken { name: name.clone(), secret: secret.clone() }.to_row().or_status();
+        }
+        Ticket::Report(report) => {
+            return decode::stream(report.rows.clone())?.pop().ok_or_else(|| invalid("the ticket has no report"));
         }
         Ticket::Query(_) | Ticket::Part(_) | Ticket::RowsAffected(_) => (),
     }

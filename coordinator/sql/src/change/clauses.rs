@@ -97,7 +97,7 @@ impl Assigner<'_, '_> {
                     [column] => Ok(Ident::exact(&column.name)),
                     _ => Err(Error::Unsupported(format!("inserting into the field {name} by itself"))),
                 };
-                let assignment = Assignment::new(target, &names.iter().map(column).collect::<Result<Vec<_>>>()?)?;
+                let assignment = Assignment::of(target, &names.iter().map(column).collect::<Result<Vec<_>>>()?)?;
                 assignment.check_width(values.len())?;
                 for (field, position) in &assignment.fields {
                     position.and_then(|at| values.get(at)).map_or(Ok(()), |value| self.assign(field, value))?;

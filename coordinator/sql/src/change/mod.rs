@@ -21,7 +21,7 @@ use std::sync::Arc;
 use calve_catalog::{ScanFile, Table, TableState, Target};
 use calve_iceberg::{DataFile, Field, FormatVersion, Predicate, PrimitiveType, Properties, Version, reserved};
 use calve_proto::plan::Action;
-use calve_worker::write::{Layout, Tally};
+use calve_worker::write::{Layout, Report, Tally};
 use datafusion::common::{ScalarValue, internal_datafusion_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
@@ -37,7 +37,8 @@ use crate::table::{self, ReadOptions};
 use crate::{Error, Result};
 
 pub(crate) use calve_iceberg::properties::Operation;
-pub(crate) use redo::Waits;
+pub(crate) use redo::{Waits, leave};
+pub(crate) use replace::key_ids;
 pub use replace::{Load, Replace};
 
 /// The names under which a change reads the hidden columns. Users' columns may have the usual ones.
@@ -175,6 +176,12 @@ impl<'a> Changing<'a> {
         Ok(counts.iter().sum())
     }
 
+    /// Deletes rows of which [`Self::rows`] has told where they are, by delete files whatever the table's mode.
+    pub(crate) fn mark_deleted(&mut self, positions: HashMap<String, RoaringTreemap>) -> Result<()> {
+        self.operation.set_merge_on_read(&mut self.properties);
+        positions.into_iter().try_for_each(|(path, positions)| self.leaving.add(path, positions).map(drop))
+    }
+
     fn has_lineage(&self) -> bool {
         self.state.metadata.format_version() >= FormatVersion::V3
     }
@@ -243,7 +250,8 @@ impl<'a> Changing<'a> {
         let writing = Writing::of_change(attempt, rows, self.layout()?, Arc::clone(actions))?;
         let (mut counts, mut leaving, mut left) = (vec![0; actions.len()], Leaving::new(self.planner), 0);
         let (table, operation) = (&self.state.name, self.operation);
-        let mut take = |Tally { rows, removed }| {
+        let mut take = |report| {
+            let Report::Changed(Tally { rows, removed }) = report else { return Ok(()) };
             counts.iter_mut().zip(rows).for_each(|(count, more)| *count += more);
             for (path, positions) in removed {
                 left += leaving.add(path, positions)?;

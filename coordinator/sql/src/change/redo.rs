@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use calve_catalog::{LEVEL_SEPARATOR, TablePath};
+use calve_catalog::{LEVEL_SEPARATOR, ObjectId, TablePath};
 use calve_proto::store as pb;
 use calve_store::{Entry, Lease, Op, RecordType, Txn};
 use futures::future::{BoxFuture, join_all};
@@ -34,7 +34,7 @@ fn line_for(table: &TablePath) -> String {
     format!("lines/{}/", blake3::hash(name.replace(LEVEL_SEPARATOR, ".").as_bytes()).to_hex())
 }
 
-async fn leave(place: Lease) {
+pub(crate) async fn leave(place: Lease) {
     if let Err(error) = place.release().await {
         tracing::debug!(%error, "a place in line is left to lapse");
     }
@@ -95,6 +95,11 @@ impl Engine {
         let outcome = work.await;
         leave(place).await;
         outcome
+    }
+
+    /// Waits until no other runs this task, or refreshes this table.
+    pub(crate) async fn take_turn(&self, session: &Session, id: &ObjectId) -> Result<Lease> {
+        self.running.activity(session).unless_stopped(self.wait_in(&format!("lines/{id}/"))).await
     }
 
     /// Takes a place, and waits until those who took one before have left.

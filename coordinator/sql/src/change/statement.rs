@@ -8,15 +8,17 @@ use arrow::datatypes::SchemaRef;
 use calve_catalog::{Commit, Committed, ObjectPath, Privileges, TableChange, Token};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::sql::sqlparser::ast::Query;
 use futures::future::BoxFuture;
 
 use super::clauses::{Clauses, Effect};
 use super::each::{Step, each_row};
 use super::{Changing, DELETION, Operation, Repeats, deletion};
 use crate::error::plural;
+use crate::load::LOADS;
 use crate::parse::{Action, Change, Rows};
-use crate::query::{Planner, parameter_schema};
-use crate::run::{Attempt, Writing};
+use crate::query::{Bound, Planner, parameter_schema};
+use crate::run::{Attempt, Reads, Writing};
 use crate::{Engine, Error, Outcome, Result, Session};
 
 /// How many rows a statement has changed.
@@ -111,6 +113,13 @@ pub(crate) fn run<'a>(
 async fn once(engine: &Engine, session: &Session, change: &Change, parameters: Option<&RecordBatch>) -> Result<Step> {
     let planner = Planner::new(engine, session).await?;
     let (mut changing, clauses) = bind(&planner, change).await?;
+    hold_streams(&planner).await?;
+    if change.truncates
+        && changing.branch == calve_iceberg::MAIN_BRANCH
+        && let Some(mark) = planner.view.ledger(&changing.table.id, LOADS).await?.cleared()
+    {
+        Reads::of(planner.state.config())?.consume(mark);
+    }
     let (query, mut counts) = (planner.plan(&clauses.bound, parameters.map(|row| (row, 0)))?.plan, Counts::default());
     if changing.operation == Operation::Delete {
         counts.deleted += changing.delete(query).await?;
@@ -127,13 +136,38 @@ async fn once(engine: &Engine, session: &Session, change: &Change, parameters: O
     commit(&planner, changing.finish().await?).await.map(|committed| (counts, committed))
 }
 
-/// A change of no rows makes no snapshot, and since it only read, it cannot conflict.
+/// A change of no rows makes no snapshot, and since it only read, it cannot conflict. It still consumes its streams.
 pub(crate) async fn commit(planner: &Planner<'_>, change: TableChange) -> Result<Option<Committed>> {
     if change.added.is_empty() && change.removed.is_empty() {
-        return Ok(None);
+        return commit_marks(planner).await.map(|()| None);
     }
-    let commit = Commit::new(Token::random(), vec![change]);
-    Ok(Some(planner.engine.catalog.commit(&planner.session.principal, commit).await?))
+    commit_consuming(planner, vec![change]).await.map(Some)
+}
+
+pub(crate) async fn commit_marks(planner: &Planner<'_>) -> Result<()> {
+    if !Reads::of(planner.state.config())?.consumed().is_empty() {
+        commit_consuming(planner, Vec::new()).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn commit_consuming(planner: &Planner<'_>, changes: Vec<TableChange>) -> Result<Committed> {
+    let commit =
+        Commit { marks: Reads::of(planner.state.config())?.consumed(), ..Commit::new(Token::random(), changes) };
+    Ok(planner.engine.catalog.commit(&planner.session.principal, commit).await?)
+}
+
+/// Binds the source of a write. The snapshots up to which it reads any streams are kept until it commits.
+pub(crate) async fn bind_source(planner: &Planner<'_>, query: &Query) -> Result<Bound> {
+    let bound = planner.bind(query).await?;
+    hold_streams(planner).await.map(|()| bound)
+}
+
+async fn hold_streams(planner: &Planner<'_>) -> Result<()> {
+    for mark in Reads::of(planner.state.config())?.consumed() {
+        planner.engine.catalog.hold_ahead(&mark).await?;
+    }
+    Ok(())
 }
 
 /// The plan that finds the rows and writes the new ones. Only the source's keys are read for it.

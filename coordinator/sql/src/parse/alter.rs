@@ -8,7 +8,7 @@ use super::cursor::Cursor;
 use super::layout::{self, LayoutKey, Nulls, PartitionKey};
 use super::options::{self, Assignments, TableOptions};
 use super::types::Defaults;
-use super::{Kind, Name, ObjectStatement, ViewStatement, history, objects, rules, upkeep, views};
+use super::{Kind, Name, ObjectStatement, ViewStatement, history, objects, pipelines, rules, upkeep, views};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -62,11 +62,16 @@ pub(super) fn alter(cursor: &mut Cursor) -> Result<Kind> {
     let if_exists = cursor.accept("IF EXISTS");
     let name = cursor.name()?;
     if cursor.accept("RENAME TO") {
+        if kind == ObjectKind::Task {
+            return Err(Error::unsupported("renaming a task, which others follow by its name,"));
+        }
         return Ok(Kind::Object(ObjectStatement::Rename { kind, external, name, to: cursor.name()?, if_exists }));
     }
     let of_its_own = match kind {
         ObjectKind::View => return views::alter(cursor, name, if_exists),
         _ if kind.is_rule() => rules::alter(cursor, kind, &name, if_exists)?,
+        _ if kind.is_of_pipelines() => pipelines::alter(cursor, kind, &name, if_exists)?,
+        ObjectKind::Table if let Some(statement) = pipelines::alter(cursor, kind, &name, if_exists)? => Some(statement),
         _ if let Some(statement) = rules::protect(cursor, kind, &name, if_exists)? => Some(statement),
         ObjectKind::Table if external => None,
         ObjectKind::Table if let Some(statement) = upkeep::alter_table(cursor, &name, if_exists)? => Some(statement),

@@ -1,21 +1,42 @@
-//! Comments that begin with `//`, which the library's tokenizer takes for an operator.
+//! What the library's tokenizer would misread: comments that begin with `//`, and paths that are written without quotes.
 
 use std::borrow::Cow;
 
-/// The text with a space for each character of such a comment, so that all else keeps its line and column.
+/// Stands for each character of a path after its first, which makes it one word.
+pub(super) const FILLER: char = '_';
+
+/// The text with a space for each character of such a comment, and one word for each path, so that all else keeps its
+/// line and column.
 pub(super) fn blank(sql: &str) -> Cow<'_, str> {
-    if !sql.contains("//") {
+    if !sql.contains("//") && !sql.contains('@') {
         return sql.into();
     }
     let (mut blanked, mut rest) = (String::with_capacity(sql.len()), sql);
-    while let Some((piece, after)) = rest.split_at_checked(piece_length(rest)).filter(|(piece, _)| !piece.is_empty()) {
-        match piece.starts_with("//") {
-            true => blanked.extend(piece.chars().map(|_| ' ')),
-            false => blanked.push_str(piece),
+    loop {
+        let path = path_length(rest).filter(|_| blanked.ends_with(char::is_whitespace));
+        let Some((piece, after)) = rest.split_at_checked(path.unwrap_or_else(|| piece_length(rest))) else { break };
+        match piece {
+            "" => break,
+            _ if path.is_some() => blanked.extend(['@'].into_iter().chain(piece.chars().skip(1).map(|_| FILLER))),
+            _ if piece.starts_with("//") => blanked.extend(piece.chars().map(|_| ' ')),
+            _ => blanked.push_str(piece),
         }
         rest = after;
     }
     blanked.into()
+}
+
+/// The bytes of the `@stage/path` or `file://path` that the text begins with.
+fn path_length(text: &str) -> Option<usize> {
+    let names_stage = text
+        .strip_prefix('@')
+        .is_some_and(|name| name.starts_with(|next: char| next.is_alphabetic() || "_\"~%".contains(next)));
+    let mut is_quoted = false;
+    let ends = |next: char| {
+        is_quoted ^= next == '"';
+        next == '\n' || (!is_quoted && (next.is_whitespace() || "(),;".contains(next)))
+    };
+    (names_stage || text.starts_with("file://")).then(|| text.find(ends).unwrap_or(text.len()))
 }
 
 /// The bytes of the comment, string or word that the text begins with, or else of its first character.

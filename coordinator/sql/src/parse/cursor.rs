@@ -119,13 +119,17 @@ impl Cursor {
         &mut self,
         parse: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>,
     ) -> Result<String> {
+        Ok(self.with_text(|cursor| cursor.part(parse))?.1)
+    }
+
+    /// The same for a part in Calve's own grammar.
+    pub(super) fn with_text<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, String)> {
         let offset = |cursor: &Self| match cursor.parser.peek_token_ref() {
             next if next.token == Token::EOF => cursor.source.len(),
             next => Offsets::new(&cursor.source).of(next.span.start),
         };
-        let start = offset(self);
-        self.part(parse)?;
-        Ok(self.source.get(start..offset(self)).unwrap_or_default().trim_end().to_owned())
+        let (start, part) = (offset(self), parse(self)?);
+        Ok((part, self.source.get(start..offset(self)).unwrap_or_default().trim_end().to_owned()))
     }
 
     /// Items that are separated by commas.

@@ -116,7 +116,7 @@ pub(super) fn clone(
 
 pub(super) fn undrop(cursor: &mut Cursor) -> Result<Kind> {
     match objects::kind(cursor, "UNDROP")? {
-        kind if kind == ObjectKind::View || kind.is_rule() => {
+        kind if kind == ObjectKind::View || kind.is_rule() || kind.is_of_pipelines() => {
             Err(Error::Unsupported(format!("UNDROP {}", kind.word())))
         }
         kind => Ok(statement(History::Undrop { kind, name: cursor.name()? })),

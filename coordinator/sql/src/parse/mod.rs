@@ -7,14 +7,17 @@ mod analyze;
 mod cancel;
 mod change;
 mod comments;
+mod copy;
 mod cursor;
 mod external;
 mod functions;
+mod given;
 mod history;
 mod layout;
 mod objects;
 mod options;
 mod paths;
+mod pipelines;
 mod rules;
 mod script;
 mod show;
@@ -44,12 +47,16 @@ pub(crate) use alter_columns::{ColumnChange, ColumnStep, Place};
 pub(crate) use analyze::Analyze;
 pub(crate) use cancel::Cancel;
 pub(crate) use change::{Action, Change, Clause, Insert, Rows, When, is_default};
+pub use copy::Put;
+pub(crate) use copy::{CopyIn, CopyOut, FileStatement, Location, arguments, stage_named};
 pub(crate) use external::{external, options_text};
 pub(crate) use functions::{FunctionStatement, Signature, function_body};
+pub(crate) use given::{Given, format_text};
 pub(crate) use history::{CreateClone, History, RefAction, Retention};
 pub(crate) use layout::{LayoutKey, SortKey, parse_keys};
 pub(crate) use objects::ObjectStatement;
 pub(crate) use options::{Assignments, TableOptions, settings};
+pub(crate) use pipelines::{Body, PipelineStatement, Step, condition};
 pub(crate) use rules::{Protecting, RuleAction, RuleStatement};
 pub use script::{is_complete, split};
 pub(crate) use show::{AccessSubject, Holder, Scope, Show, Subject};
@@ -91,6 +98,8 @@ pub(crate) enum Kind {
     Access(Box<AccessStatement>),
     View(Box<ViewStatement>),
     Rule(Box<RuleStatement>),
+    Files(Box<FileStatement>),
+    Pipeline(Box<PipelineStatement>),
     Transaction(Control),
     Cancel(Cancel),
     /// Session settings; no value means the default.
@@ -130,11 +139,23 @@ impl Statement {
     pub fn returns_rows(&self) -> bool {
         matches!(*self.kind, Kind::Query(_) | Kind::Explain { .. } | Kind::ExplainChange(_) | Kind::Show(_))
             || matches!(&*self.kind, Kind::Upkeep(upkeep) if upkeep.is_dry_run())
+            || matches!(&*self.kind, Kind::Files(files) if files.only_reads())
+    }
+
+    /// Only a client has the files of a `PUT`.
+    pub fn put(&self) -> Option<&Put> {
+        if let Kind::Files(files) = &*self.kind
+            && let FileStatement::Put(put) = &**files
+        {
+            Some(put)
+        } else {
+            None
+        }
     }
 }
 
 /// Statements that other systems have, so that they are refused by name rather than as bad syntax.
-const UNSUPPORTED: &[&str] = &["CALL", "COPY", "LIST", "PUT", "REMOVE"];
+const UNSUPPORTED: &[&str] = &["CALL", "EXECUTE", "GET"];
 
 fn statement(cursor: &mut Cursor) -> Result<Kind> {
     if let Some(change) = change::change(cursor)? {
@@ -154,6 +175,12 @@ fn statement(cursor: &mut Cursor) -> Result<Kind> {
     }
     if let Some(statement) = access::statement(cursor)? {
         return Ok(Kind::Access(statement.into()));
+    }
+    if let Some(statement) = copy::statement(cursor)? {
+        return Ok(Kind::Files(statement.into()));
+    }
+    if let Some(kind) = pipelines::statement(cursor)? {
+        return Ok(kind);
     }
     if let Some(word) = UNSUPPORTED.iter().find(|word| cursor.at(word)) {
         return Err(Error::unsupported(word));

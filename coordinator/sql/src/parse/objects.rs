@@ -5,7 +5,7 @@ use calve_catalog::{CreateMode, External, ObjectKind};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
-use super::{CreateTable, Kind, Name, external, history, options, rules, table, views};
+use super::{CreateTable, Kind, Name, external, history, options, pipelines, rules, table, views};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -27,6 +27,8 @@ pub(crate) enum ObjectStatement {
         kind: ObjectKind,
         /// Whether the statement says that the table is an external one.
         external: bool,
+        /// Or that it is a dynamic table or, if true, a materialized view.
+        derived: Option<bool>,
         name: Name,
         if_exists: bool,
         cascade: bool,
@@ -49,12 +51,18 @@ pub(crate) enum ObjectStatement {
 const EXTERNAL_TABLE: &str = "EXTERNAL TABLE";
 const TEMPORARY: [&str; 5] = ["TEMP", "TEMPORARY", "VOLATILE", "LOCAL TEMP", "LOCAL TEMPORARY"];
 
-/// What a schema holds beside tables, each with its plural.
-const OTHER_KINDS: [(ObjectKind, &str); 4] = [
+/// What a schema holds beside tables, or the account beside databases, each with its plural.
+const OTHER_KINDS: [(ObjectKind, &str); 10] = [
     (ObjectKind::View, "VIEWS"),
     (ObjectKind::MaskingPolicy, "MASKING POLICIES"),
     (ObjectKind::RowAccessPolicy, "ROW ACCESS POLICIES"),
     (ObjectKind::Tag, "TAGS"),
+    (ObjectKind::Stage, "STAGES"),
+    (ObjectKind::FileFormat, "FILE FORMATS"),
+    (ObjectKind::StorageIntegration, "STORAGE INTEGRATIONS"),
+    (ObjectKind::Pipe, "PIPES"),
+    (ObjectKind::Stream, "STREAMS"),
+    (ObjectKind::Task, "TASKS"),
 ];
 
 pub(super) fn other_kind(cursor: &mut Cursor, is_plural: bool) -> Option<ObjectKind> {
@@ -79,8 +87,14 @@ pub(super) fn plural_kind(cursor: &mut Cursor) -> Option<ObjectKind> {
 }
 
 pub(super) fn kind(cursor: &mut Cursor, verb: &str) -> Result<ObjectKind> {
-    if cursor.accept("ICEBERG TABLE") || cursor.accept(EXTERNAL_TABLE) || cursor.accept("TABLE") {
+    if cursor.accept("ICEBERG TABLE")
+        || cursor.accept(EXTERNAL_TABLE)
+        || cursor.accept("TABLE")
+        || pipelines::derived_kind(cursor).is_some()
+    {
         Ok(ObjectKind::Table)
+    } else if cursor.accept("INTEGRATION") {
+        Ok(ObjectKind::StorageIntegration)
     } else if cursor.accept("SCHEMA") {
         Ok(ObjectKind::Schema)
     } else if cursor.accept("DATABASE") || cursor.accept("ZONE") {
@@ -104,12 +118,15 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Kind> {
         return Err(cursor.unsupported_word("CREATE TEMPORARY", "TABLE"));
     }
     let transient = !cursor.at("TRANSIENT EXTERNAL") && cursor.accept("TRANSIENT");
+    if let Some(is_view) = pipelines::derived_kind(cursor) {
+        return pipelines::create_derived(cursor, replace, transient, is_view);
+    }
     let is_secure = cursor.at("SECURE VIEW") && cursor.accept("SECURE");
     let (is_external, is_zone) = (cursor.at(EXTERNAL_TABLE), cursor.at("ZONE"));
     let kind = kind(cursor, "CREATE")?;
     let mode = create_mode(cursor, replace)?;
     let name = cursor.name()?;
-    if transient && kind != ObjectKind::Table && kind.depth() == ObjectKind::Table.depth() {
+    if transient && !matches!(kind, ObjectKind::Table | ObjectKind::Schema | ObjectKind::Database) {
         return Err(Error::Unsupported(format!("CREATE TRANSIENT {}", kind.word())));
     }
     if !is_external && cursor.accept("CLONE") {
@@ -133,6 +150,12 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Kind> {
         ObjectKind::MaskingPolicy | ObjectKind::RowAccessPolicy | ObjectKind::Tag => {
             rules::create(cursor, kind, name, mode)?
         }
+        ObjectKind::Stage
+        | ObjectKind::FileFormat
+        | ObjectKind::StorageIntegration
+        | ObjectKind::Pipe
+        | ObjectKind::Stream
+        | ObjectKind::Task => pipelines::create(cursor, kind, name, mode)?,
         ObjectKind::Schema | ObjectKind::Database => {
             let settings = options::container(cursor, transient)?;
             Kind::Object(ObjectStatement::CreateContainer { kind, name, mode, settings })
@@ -150,7 +173,8 @@ pub(super) fn create_mode(cursor: &mut Cursor, replace: bool) -> Result<CreateMo
 }
 
 pub(super) fn drop(cursor: &mut Cursor) -> Result<ObjectStatement> {
-    let (external, kind) = (cursor.at(EXTERNAL_TABLE), kind(cursor, "DROP")?);
+    let (external, derived) = (cursor.at(EXTERNAL_TABLE), pipelines::derived_kind(cursor));
+    let kind = if derived.is_some() { ObjectKind::Table } else { kind(cursor, "DROP")? };
     let if_exists = cursor.accept("IF EXISTS");
     let name = cursor.name()?;
     let cascade = !cursor.accept("RESTRICT") && cursor.accept("CASCADE");
@@ -160,7 +184,7 @@ pub(super) fn drop(cursor: &mut Cursor) -> Result<ObjectStatement> {
     if !cursor.at_end() {
         return Err(cursor.unsupported_word("DROP with", "the end of the statement"));
     }
-    Ok(ObjectStatement::Drop { kind, external, name, if_exists, cascade })
+    Ok(ObjectStatement::Drop { kind, external, derived, name, if_exists, cascade })
 }
 
 pub(super) fn use_(cursor: &mut Cursor) -> Result<ObjectStatement> {

@@ -4,7 +4,7 @@ use calve_catalog::{GranteeName, Ident, ObjectKind};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
-use super::{Name, Securable, Signature, access, functions, objects};
+use super::{Name, Securable, Signature, access, functions, objects, pipelines};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -32,9 +32,12 @@ pub(crate) enum Subject {
     Function(Signature),
     /// With the dropped objects that can be restored.
     History(ObjectKind, Scope),
-    /// Views, policies or tags.
+    /// Dynamic tables or, if true, materialized views.
+    Derived(bool, Scope),
+    Channels(Scope),
+    /// Views, policies, stages and the like.
     Objects(ObjectKind, Scope),
-    /// The definition of a policy or a tag.
+    /// The definition of a policy, a stage or the like.
     Rule(ObjectKind, Name),
     CreateView(Name),
     Access(AccessSubject),
@@ -103,6 +106,7 @@ pub(crate) enum Scope {
 
 fn accept_table(cursor: &mut Cursor) -> bool {
     ["TABLE", "ICEBERG TABLE", "EXTERNAL TABLE"].iter().any(|words| cursor.accept(words))
+        || pipelines::derived_kind(cursor).is_some()
 }
 
 /// Every statement reads an external table's location anew, so there is nothing to store.
@@ -156,8 +160,10 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
     let is_external = cursor.at("EXTERNAL TABLES") && cursor.accept("EXTERNAL");
     let noun =
         cursor.word(0).ok_or_else(|| cursor.expected("TABLES, SCHEMAS, DATABASES, COLUMNS, PARAMETERS or WORKERS"))?;
-    let other_kind = objects::other_kind(cursor, true);
-    if other_kind.is_none() {
+    let derived =
+        [("DYNAMIC TABLES", false), ("MATERIALIZED VIEWS", true)].into_iter().find(|(words, _)| cursor.accept(words));
+    let other_kind = if derived.is_none() { objects::other_kind(cursor, true) } else { None };
+    if other_kind.is_none() && derived.is_none() {
         cursor.advance();
     }
     let with_dropped = cursor.accept("HISTORY");
@@ -167,6 +173,9 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
     let subject = match noun.as_str() {
         _ if let Some(kind) = other_kind => Subject::Objects(kind, scope(cursor, has_scope, Scope::Schema)?),
         "DATABASES" | "CATALOGS" | "ZONES" if !has_scope => Subject::Databases,
+        _ if let Some((_, is_view)) = derived => Subject::Derived(is_view, scope(cursor, has_scope, Scope::Schema)?),
+        "INTEGRATIONS" if !has_scope => Subject::Objects(ObjectKind::StorageIntegration, Scope::Account),
+        "CHANNELS" => Subject::Channels(scope(cursor, has_scope, Scope::Schema)?),
         "WORKERS" if !has_scope => Subject::Workers,
         "QUERIES" if !has_scope => Subject::Queries,
         "JOBS" if !has_scope => Subject::Jobs,

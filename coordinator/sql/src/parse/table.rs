@@ -31,11 +31,15 @@ pub(crate) enum TableSource {
     Query {
         columns: Vec<(Ident, Option<Field>)>,
         query: Box<Query>,
+        /// As it was written.
+        text: String,
     },
+    /// A query that gives the columns' names and types, as `INFER_SCHEMA` does.
+    Template(Box<Query>),
 }
 
 pub(super) fn create(cursor: &mut Cursor, name: Name, mode: CreateMode) -> Result<CreateTable> {
-    let (mut columns, mut like, mut query) = (None, None, None);
+    let (mut columns, mut like, mut query, mut template) = (None, None, None, None);
     let (mut defaults, mut with) = (Defaults::default(), TableOptions::default());
     while !cursor.at_end() && query.is_none() {
         if cursor.at("WITH") && cursor.peek(1) == &Token::LParen {
@@ -44,7 +48,11 @@ pub(super) fn create(cursor: &mut Cursor, name: Name, mode: CreateMode) -> Resul
         } else if cursor.at("WITH ROW ACCESS POLICY") || (cursor.at("WITH TAG") && cursor.peek(4) == &Token::Eq) {
             return Err(Error::unsupported("a policy or tag in CREATE TABLE (add it with ALTER TABLE)"));
         } else if cursor.accept("AS") || cursor.at_query() {
-            query = Some(cursor.query()?);
+            query = Some(cursor.with_text(Cursor::query)?);
+        } else if cursor.accept("USING TEMPLATE") {
+            cursor.expect_token(&Token::LParen)?;
+            once("USING TEMPLATE", &mut template, cursor.query()?)?;
+            cursor.expect_token(&Token::RParen)?;
         } else if cursor.at_token(&Token::LParen) && cursor.word(1).as_deref() == Some("LIKE") {
             once("LIKE", &mut like, cursor.list(like_in_list)?)?;
         } else if cursor.at_token(&Token::LParen) {
@@ -66,7 +74,13 @@ pub(super) fn create(cursor: &mut Cursor, name: Name, mode: CreateMode) -> Resul
         }
     }
     let source = match (columns, like.as_deref(), query) {
-        (columns, None, Some(query)) => TableSource::Query { columns: columns.unwrap_or_default(), query },
+        (None, None, None) if let Some(template) = template.take() => TableSource::Template(template),
+        _ if template.is_some() => {
+            return Err(Error::Syntax("USING TEMPLATE takes no columns or query beside it".to_owned()));
+        }
+        (columns, None, Some((query, text))) => {
+            TableSource::Query { columns: columns.unwrap_or_default(), query, text }
+        }
         (None, Some([like]), None) => TableSource::Like(like.clone()),
         (Some(columns), None, None) => {
             let typed = |(name, field): (Ident, Option<Field>)| {
@@ -94,7 +108,9 @@ pub(super) fn option(cursor: &mut Cursor, statement: &str) -> Result<(String, St
 
 /// Options that Snowflake's scripts carry, and that ask for what Calve does anyway.
 pub(super) fn has_no_effect(key: &str, value: &str) -> bool {
-    key == "WAREHOUSE" || (key == "CATALOG" && ["CALVE", "SNOWFLAKE"].iter().any(|own| own.eq_ignore_ascii_case(value)))
+    key == "WAREHOUSE"
+        || (key == "CHANGE_TRACKING" && value.eq_ignore_ascii_case("true"))
+        || (key == "CATALOG" && ["CALVE", "SNOWFLAKE"].iter().any(|own| own.eq_ignore_ascii_case(value)))
 }
 
 pub(super) fn once<T>(clause: &str, slot: &mut Option<T>, value: T) -> Result<()> {

@@ -23,13 +23,39 @@ pub(super) fn read(sql: &str) -> Result<(Vec<TokenWithSpan>, usize)> {
             MAX_BYTES >> 20
         )));
     }
-    let sql = super::comments::blank(sql);
+    let (written, sql) = (sql, super::comments::blank(sql));
     let mut tokens = Tokenizer::new(&GenericDialect, &sql).tokenize_with_location().map_err(ParserError::from)?;
     tokens.dedup_by(join_suffix);
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     check_depth(&tokens)?;
+    quote_paths(written, &mut tokens);
     let parameters = number_parameters(&mut tokens)?;
     Ok((super::paths::enclose(extend_grammar(tokens)?), parameters))
+}
+
+/// Makes a string of each path that [`super::comments::blank`] has hidden. Where a stage is read, `$1` is a column.
+fn quote_paths(sql: &str, tokens: &mut [TokenWithSpan]) {
+    let mut offsets = super::source::Offsets::new(sql);
+    for token in tokens.iter_mut() {
+        if let Token::Word(word) = &token.token
+            && word.quote_style.is_none()
+            && word.value.strip_prefix('@').is_some_and(|rest| rest.chars().all(|it| it == super::comments::FILLER))
+        {
+            token.token =
+                Token::SingleQuotedString(sql[offsets.of(token.span.start)..offsets.of(token.span.end)].to_owned());
+        }
+    }
+    let reads_stage = tokens.array_windows().any(|[before, next]| {
+        matches!(keyword(before), Keyword::FROM | Keyword::JOIN)
+            && matches!(&next.token, Token::SingleQuotedString(text) if text.starts_with('@'))
+    });
+    for token in tokens.iter_mut().filter(|_| reads_stage) {
+        if let Token::Placeholder(name) = &token.token
+            && name.starts_with('$')
+        {
+            token.token = Token::make_word(name, Some('"'));
+        }
+    }
 }
 
 /// `"T"$files` is one name, as `t$files` is. Says whether `next` became part of `name`.

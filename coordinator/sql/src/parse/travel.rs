@@ -75,7 +75,11 @@ fn clause(parser: &mut Parser<'_>) -> Result<Option<TableVersion>> {
     if ["AT", "BEFORE", "CHANGES"].iter().any(|word| is(0, word))
         && matches!((token(1), token(2), token(3)), (Token::LParen, Token::Word(_), Token::RArrow))
     {
-        return if is(0, "CHANGES") { Err(Error::unsupported("CHANGES")) } else { call(parser).map(Some) };
+        return if is(0, "CHANGES") {
+            changes(parser).map(Some)
+        } else {
+            call(parser).map(|call| Some(TableVersion::Function(call)))
+        };
     }
     let noun = usize::from(is(0, "FOR"));
     let wrap = if is(noun, "VERSION") || is(noun, "SYSTEM_VERSION") {
@@ -97,13 +101,27 @@ fn clause(parser: &mut Parser<'_>) -> Result<Option<TableVersion>> {
     Ok(Some(wrap(parser.parse_expr()?)))
 }
 
-/// `AT(name => value)` or `BEFORE(name => value)`.
-fn call(parser: &mut Parser<'_>) -> Result<TableVersion> {
+/// `CHANGES(INFORMATION => kind) AT(...) [END(...)]`.
+fn changes(parser: &mut Parser<'_>) -> Result<TableVersion> {
+    let is_next = |parser: &Parser<'_>, words: &[&str]| {
+        words.contains(&parser.peek_token_ref().token.to_string().to_uppercase().as_str())
+            && parser.peek_nth_token_ref(1).token == Token::LParen
+    };
+    let changes = call(parser)?;
+    if !is_next(parser, &["AT", "BEFORE"]) {
+        return Err(Error::Syntax("CHANGES needs AT(...) or BEFORE(...) after it, to say since when".to_owned()));
+    }
+    let at = call(parser)?;
+    Ok(TableVersion::Changes { changes, at, end: is_next(parser, &["END"]).then(|| call(parser)).transpose()? })
+}
+
+/// `AT(name => value)` and the like.
+fn call(parser: &mut Parser<'_>) -> Result<Expr> {
     let name = parser.parse_identifier()?.into();
     parser.expect_token(&Token::LParen)?;
     let args = vec![parser.parse_function_args()?];
     parser.expect_token(&Token::RParen)?;
-    Ok(TableVersion::Function(Expr::Function(Function {
+    Ok(Expr::Function(Function {
         name,
         uses_odbc_syntax: false,
         parameters: FunctionArguments::None,
@@ -112,7 +130,7 @@ fn call(parser: &mut Parser<'_>) -> Result<TableVersion> {
         null_treatment: None,
         over: None,
         within_group: Vec::new(),
-    })))
+    }))
 }
 
 impl VisitorMut for Clauses {

@@ -10,6 +10,8 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::syntax::{self, arguments_of, text, text_of};
 use super::{Planner, flow, visit};
+use crate::changes::stream;
+use crate::load::pipe;
 use crate::parse::Name;
 use crate::statements::upkeep::clustering;
 use crate::statements::{definition, functions, rules};
@@ -17,7 +19,8 @@ use crate::{Error, Result};
 
 /// No user's function may take these names, and so stand in for them in a policy.
 pub(super) const NAMES: &str = "current_catalog current_database current_role current_schema current_user \
-    is_role_in_session system$get_tag system$get_tag_on_current_column system$get_tag_on_current_table";
+    is_role_in_session system$get_tag system$get_tag_on_current_column system$get_tag_on_current_table \
+    system$pipe_status system$stream_has_data";
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Call {
@@ -43,6 +46,8 @@ pub(super) enum Call {
         name: String,
     },
     TableInformation(String),
+    StreamHasData(String),
+    PipeStatus(String),
     Clustering {
         table: String,
         keys: Option<String>,
@@ -80,7 +85,11 @@ impl Call {
             ("GET_DDL", Some([kind, name])) => Self::GetDdl { kind: kind.clone(), name: name.clone() },
             ("GET_DDL", _) => return usage("'TABLE', 'name'"),
             ("SYSTEM$GET_ICEBERG_TABLE_INFORMATION", Some([table])) => Self::TableInformation(table.clone()),
-            ("SYSTEM$GET_ICEBERG_TABLE_INFORMATION", _) => return usage("'name'"),
+            ("SYSTEM$STREAM_HAS_DATA", Some([stream])) => Self::StreamHasData(stream.clone()),
+            ("SYSTEM$PIPE_STATUS", Some([pipe])) => Self::PipeStatus(pipe.clone()),
+            ("SYSTEM$GET_ICEBERG_TABLE_INFORMATION" | "SYSTEM$STREAM_HAS_DATA" | "SYSTEM$PIPE_STATUS", _) => {
+                return usage("'name'");
+            }
             ("SYSTEM$CLUSTERING_INFORMATION", Some([table, keys @ ..])) if keys.len() <= 1 => {
                 Self::Clustering { table: table.clone(), keys: keys.first().cloned() }
             }
@@ -101,6 +110,8 @@ impl Call {
                 let tags = if *is_of_column { &subject.column_tags } else { &subject.table_tags };
                 return rules::value_among(view, session, tag, tags.iter()).await;
             }
+            Self::StreamHasData(name) => stream::has_data(view, session, name).await?.to_string(),
+            Self::PipeStatus(name) => pipe::status(view, session, name).await?,
             Self::CurrentDatabase => session.database.clone(),
             Self::CurrentSchema => session.schema.clone(),
             Self::CurrentUser => session.principal.name().to_owned(),
@@ -159,6 +170,9 @@ impl Answers<'_> {
                 if let Some([role]) = arguments_of(call).as_deref() =>
             {
                 self.has_role(role)?
+            }
+            (Some((Call::StreamHasData(_), answer)), _) => {
+                Expr::value(Value::Boolean(answer.as_deref() == Some("true")))
             }
             (Some((_, Some(answer))), _) => text(answer),
             (Some((_, None)), _) => syntax::expr("NULL::STRING", &[])?,

@@ -3,8 +3,12 @@
 //! One name may be mentioned at several snapshots, or with different hidden columns. So each mention is numbered, and
 //! the number stays in the syntax tree through every rewrite, until the planner asks what to scan there.
 
-use datafusion::sql::sqlparser::ast::{Ident, ObjectName, ObjectNamePart, TableFunctionArgs, TableVersion};
+use datafusion::sql::sqlparser::ast::{
+    FunctionArg, Ident, ObjectName, ObjectNamePart, TableFunctionArgs, TableVersion,
+};
 use datafusion::sql::sqlparser::tokenizer::{Location, Span};
+
+use crate::stage::query::Named;
 
 pub(super) const ICEBERG_SCAN: &str = "iceberg_scan";
 
@@ -28,6 +32,13 @@ pub(super) enum Target {
     Name(ObjectName),
     /// The arguments of `iceberg_scan`.
     Location(TableFunctionArgs),
+    Stage {
+        location: String,
+        options: Vec<FunctionArg>,
+        named: Named,
+    },
+    /// The arguments of `INFER_SCHEMA`.
+    Inference(Vec<FunctionArg>),
 }
 
 /// The number takes the place of the name's position in the text, in column 0, which no text has.

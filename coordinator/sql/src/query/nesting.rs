@@ -1,9 +1,19 @@
 //! Planning within a view or a policy, which has its own schema and its owner's rights.
 
-use arrow::datatypes::SchemaRef;
-use calve_catalog::{ObjectId, SchemaPath, Tagged, View};
+use std::sync::Arc;
 
-use super::Planner;
+use arrow::datatypes::SchemaRef;
+use calve_catalog::{ObjectId, SchemaPath, TablePath, Tagged, View};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::sql::sqlparser::ast::{Query, TableFactor};
+
+use super::policies::SUBJECT;
+use super::{Planner, syntax};
+use crate::derived::Heads;
+use crate::parse::view_query;
+use crate::stage::query::Named;
 use crate::{Error, Result, Session};
 
 const MOST_DEPTH: usize = 20;
@@ -14,6 +24,9 @@ pub(super) struct Nesting {
     open: Vec<ObjectId>,
     /// Set in a policy.
     pub(super) subject: Option<Subject>,
+    /// Set in the query of a derived table that is being computed.
+    pub(super) heads: Option<Arc<Heads>>,
+    only_describes: bool,
 }
 
 /// What a policy is applied to.
@@ -41,6 +54,65 @@ impl Session {
 }
 
 impl Planner<'_> {
+    /// For a plan that will not be run, so that no changes need to be found for it.
+    pub(crate) fn describing(mut self) -> Self {
+        self.nesting.only_describes = true;
+        self
+    }
+
+    pub(crate) fn only_describes(&self) -> bool {
+        self.nesting.only_describes
+    }
+
+    pub(crate) fn heads(&self) -> Option<Arc<Heads>> {
+        self.nesting.heads.clone()
+    }
+
+    /// The plan of a derived table's query before its types are settled, and the names of its columns.
+    pub(crate) async fn stored_query(
+        &self,
+        id: &ObjectId,
+        path: &TablePath,
+        sql: &str,
+        owners: View,
+        heads: Option<Arc<Heads>>,
+    ) -> Result<(LogicalPlan, Vec<String>)> {
+        let session = self.session.within(&path.parent())?;
+        let mut inner = self.within(id, &session, owners, None)?;
+        inner.nesting.heads = heads;
+        let bound = inner.bind(&*view_query(sql)?).await?;
+        let plan = inner.unbound_plan(&bound, None)?;
+        let names = bound.labels.names(plan.schema().fields()).into_iter().map(|name| name.to_string()).collect();
+        Ok((plan, names))
+    }
+
+    /// The values of a COPY's select list, over files with these columns.
+    pub(crate) async fn select_list(&self, query: &Query, columns: SchemaRef) -> Result<(Vec<Expr>, DFSchema)> {
+        let (named, mut query) = (Named::in_query(query), query.clone());
+        if let Some(select) = syntax::select_of(&mut query) {
+            named.hide(select);
+            if let Some(TableFactor::Table { name, .. }) = select.from.first_mut().map(|from| &mut from.relation) {
+                *name = syntax::exact(SUBJECT).into();
+            }
+        }
+        let mut planner = Planner::at(self.engine, self.session, self.view.clone(), self.state.clone());
+        planner.nesting.subject = Some(Subject { columns, table_tags: Vec::new(), column_tags: Vec::new() });
+        let plan = planner.unbound_plan(&planner.bind(&query).await?, None)?;
+        let mut nodes = Vec::new();
+        plan.apply_with_subqueries(|node| {
+            nodes.extend((!matches!(node, LogicalPlan::SubqueryAlias(_))).then(|| node.clone()));
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        match &nodes[..] {
+            [LogicalPlan::Projection(select), LogicalPlan::TableScan(_)] => {
+                Ok((select.expr.iter().cloned().map(Expr::unalias).collect(), DFSchema::clone(select.input.schema())))
+            }
+            _ => Err(Error::unsupported(
+                "COPY with a WHERE, an aggregate, a subquery, ORDER BY, LIMIT or FLATTEN (write INSERT INTO ... SELECT ... FROM @stage)",
+            )),
+        }
+    }
+
     pub(super) fn within<'b>(
         &'b self,
         id: &ObjectId,
@@ -53,7 +125,11 @@ impl Planner<'_> {
         } else if self.nesting.open.len() == MOST_DEPTH {
             return Err(Error::TooLarge(format!("its views and policies nest more than {MOST_DEPTH} deep")));
         }
-        let nesting = Nesting { open: [&self.nesting.open[..], std::slice::from_ref(id)].concat(), subject };
+        let nesting = Nesting {
+            open: [&self.nesting.open[..], std::slice::from_ref(id)].concat(),
+            subject,
+            ..self.nesting.clone()
+        };
         Ok(Planner { engine: self.engine, session, view, state: self.state.clone(), nesting })
     }
 }

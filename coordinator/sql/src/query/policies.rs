@@ -248,7 +248,7 @@ impl Shield {
 
     /// The rows of `stored` as the caller may see them. With `raw`, each column's stored value follows, under that
     /// name and its position.
-    pub(super) fn cover(
+    pub(crate) fn cover(
         &self,
         stored: Arc<dyn TableProvider>,
         scan_name: &str,

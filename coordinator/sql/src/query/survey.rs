@@ -4,14 +4,15 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, Expr, Ident, JoinOperator, ObjectName, Query, Select, SelectItem, SetExpr, Subscript, TableAlias,
-    TableFactor, TableFunctionArgs, TableVersion, TableWithJoins, Value, VisitorMut,
+    TableFactor, TableFunctionArgs, TableVersion, TableWithJoins, Value, VisitorMut, visit_relations,
 };
 use itertools::Itertools;
 
 use super::calls::Call;
 use super::mention::{self, ICEBERG_SCAN, Request, Target};
 use super::{flow, visit};
-use crate::parse::ident;
+use crate::parse::{ident, stage_named};
+use crate::stage::query::{INFER_SCHEMA, Named};
 use crate::{Error, Result};
 
 #[derive(Default)]
@@ -26,18 +27,22 @@ pub(super) struct Survey {
     /// For each query that is open, the innermost last.
     ctes: Vec<Ctes>,
     locations: usize,
+    has_stages: bool,
 }
 
-/// The common table expressions of one query.
+/// The names of one query.
 struct Ctes {
     names: Vec<String>,
     /// How many can be named by now. In `WITH t AS (SELECT * FROM t)`, the second `t` is a table.
     defined: usize,
+    /// What it names of the columns of a stage.
+    named: Named,
 }
 
 /// Takes each table's time travel and arguments out of the query, and leaves the number of the mention.
 pub(super) fn survey(query: &mut Query) -> Result<Survey> {
-    let mut survey = Survey::default();
+    let is_stage = |name: &ObjectName| stage_named(name).map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()));
+    let mut survey = Survey { has_stages: visit_relations(query, is_stage).is_break(), ..Survey::default() };
     visit(query, &mut survey).map(|()| survey)
 }
 
@@ -112,6 +117,17 @@ impl Survey {
                 }
                 Target::Location(arguments)
             }
+            None if let Some(location) = stage_named(name).map(str::to_owned) => {
+                refuse([(version.is_some(), "time travel on a stage")])?;
+                *name = Ident::new(format!("stage_{}", self.mentions.len())).into();
+                let named = self.ctes.last().map(|query| query.named.clone()).unwrap_or_default();
+                Target::Stage { location, options: args.take().map(|it| it.args).unwrap_or_default(), named }
+            }
+            None if let Some(call) =
+                args.take_if(|_| version.is_none() && name.to_string().eq_ignore_ascii_case(INFER_SCHEMA)) =>
+            {
+                Target::Inference(call.args)
+            }
             None if args.is_some() => return refuse([(version.is_some(), "time travel on a table function")]),
             None if self.is_cte(name) => return refuse([(version.is_some(), "time travel on a WITH query")]),
             None => Target::Name(name.clone()),
@@ -128,7 +144,8 @@ impl VisitorMut for Survey {
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         let names = query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| ident(&cte.alias.name).stored());
         let defined = usize::from(query.with.as_ref().is_some_and(|with| with.recursive));
-        self.ctes.push(Ctes { names: names.collect(), defined });
+        let named = if self.has_stages { Named::in_query(query) } else { Named::default() };
+        self.ctes.push(Ctes { names: names.collect(), defined, named });
         query.with.iter().flat_map(|with| &with.cte_tables).for_each(|cte| self.define_relation(&cte.alias));
         refuse([
             (changes_data(&query.body), "a change of data after WITH (write INSERT INTO t WITH ... SELECT)"),
@@ -154,6 +171,13 @@ impl VisitorMut for Survey {
             .iter()
             .any(|from| !from.joins.is_empty() || matches!(from.relation, TableFactor::NestedJoin { .. }));
         select.from.iter().try_for_each(refuse_joins)?;
+        let relations =
+            select.from.iter().flat_map(|from| from.joins.iter().map(|join| &join.relation).chain([&from.relation]));
+        if { relations }.any(|it| matches!(it, TableFactor::Table { name, .. } if stage_named(name).is_some()))
+            && let Some(query) = self.ctes.last()
+        {
+            query.named.hide(select);
+        }
         if let Some(twice) = select.named_window.iter().map(|window| ident(&window.0).stored()).duplicates().next() {
             return ControlFlow::Break(Error::Repeated(format!("the window {twice}")));
         }

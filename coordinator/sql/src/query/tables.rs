@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use calve_catalog::{
-    External, INFORMATION_SCHEMA, Ident, Located, ObjectPath, Privileges, Relation, Table, TablePath, TableState, View,
+    External, INFORMATION_SCHEMA, Ident, Located, ObjectId, ObjectPath, Privileges, Relation, Table, TablePath,
+    TableState, View,
 };
 use calve_iceberg::{Field, FormatVersion, MAIN_BRANCH, Version};
 use datafusion::catalog::TableProvider;
@@ -16,7 +17,7 @@ use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, ObjectName, TableAliasColumnDef, TableFactor,
-    TableFunctionArgs,
+    TableFunctionArgs, TableVersion,
 };
 use futures::future::try_join_all;
 use itertools::Itertools;
@@ -25,10 +26,11 @@ use super::constant::Constant;
 use super::mention::{self, ICEBERG_SCAN, Request, Target};
 use super::policies::SUBJECT;
 use super::{Planner, Shield};
+use crate::changes::stream;
 use crate::parse::{self, Name};
 use crate::statements::information_schema;
 use crate::table::{self, Pruning, ReadOptions};
-use crate::{Error, Result, inspect};
+use crate::{Error, Result, derived, inspect, stage};
 
 #[derive(Debug, Default)]
 pub(super) struct Tables {
@@ -58,6 +60,8 @@ struct Rows {
     head: Option<(Table, String)>,
     /// With a name for the scan beneath it.
     shield: Option<(Shield, String)>,
+    /// The catalog's table, if it is read as it is now.
+    source: Option<ObjectId>,
 }
 
 impl Tables {
@@ -120,12 +124,14 @@ impl Rows {
         };
         let columns = self.table.projection(&self.state)?;
         let options = ReadOptions {
+            source: self.source.clone().filter(|_| hidden.is_empty()),
             hidden,
             columns: columns.map(|columns| columns.into_iter().map(|column| column.name).collect()),
             max_rows: external.and_then(|external| external.max_rows?.try_into().ok()),
             prune,
             head: self.head.clone(),
             chosen: None,
+            without: Arc::default(),
             // How many bytes a filter leaves would tell of hidden rows.
             trace: if self.shield.is_some() { Default::default() } else { planner.view.trace().clone() },
         };
@@ -162,6 +168,14 @@ async fn load(planner: &Planner<'_>, request: &Request, index: usize) -> Result<
             }
             (planner.view.table_at(&external).await?, None, None)
         }
+        Target::Stage { location, options, named } => {
+            let files = Box::pin(stage::query::provider(planner, location, parse::arguments(options)?, named)).await?;
+            return Ok((mention(files, None), Vec::new()));
+        }
+        Target::Inference(options) => {
+            let columns = Box::pin(stage::query::infer_schema(planner, parse::arguments(options)?)).await?;
+            return Ok((mention(columns, None), Vec::new()));
+        }
         Target::Name(name)
             if let Some(subject) = &planner.nesting.subject
                 && Name::of(name)?.0 == [Ident::exact(SUBJECT)] =>
@@ -180,6 +194,14 @@ async fn load(planner: &Planner<'_>, request: &Request, index: usize) -> Result<
             let needed = if request.is_target { Privileges::ANY } else { Privileges::SELECT };
             match find_relation(&planner.view, &path, needed).await? {
                 (Relation::Table(table), metadata_table) => (table.located(), Some(*table), metadata_table),
+                (Relation::Stream(_), _) if !is_plain => return Err(Error::unsupported("time travel on a stream")),
+                (Relation::Stream(_), _) if planner.nesting.heads.is_some() || planner.nesting.subject.is_some() => {
+                    return Err(Error::unsupported("a stream in a dynamic table, a materialized view or a policy"));
+                }
+                (Relation::Stream(item), _) => {
+                    let (changes, table) = stream::read(planner, &item).await?;
+                    return Ok((mention(changes, None), vec![table]));
+                }
                 (Relation::View(_), _) if !is_plain => return Err(Error::unsupported("time travel on a view")),
                 (Relation::View(view), _) => {
                     let (provider, read) = Box::pin(planner.expand(&view)).await?;
@@ -188,7 +210,36 @@ async fn load(planner: &Planner<'_>, request: &Request, index: usize) -> Result<
             }
         }
     };
+    let own = read.as_ref().filter(|_| metadata_table.is_none());
+    if let Some(TableVersion::Changes { changes, at, end }) = &request.version {
+        let own = own.ok_or_else(|| Error::unsupported("CHANGES of anything but a table of the catalog"))?;
+        let head = table.state(session_version(planner, &table, None))?;
+        return Ok((
+            mention(stream::clause(planner, own, head, (changes, at, end.as_ref())).await?, None),
+            vec![own.clone()],
+        ));
+    } else if let Some((own, derivation)) =
+        own.and_then(|own| Some((own, own.derivation.as_ref().filter(|it| it.is_view)?)))
+    {
+        if !is_plain {
+            return Err(Error::unsupported("time travel on a materialized view"));
+        }
+        let mut rows = derived::view::read(planner, own, derivation).await?;
+        if let Some(shield) = planner.shield(own, &table.state(None)?).await? {
+            rows = shield.cover(rows, &format!("{}#stored{variant}", own.path()), None)?;
+        }
+        return Ok((mention(rows, None), vec![own.clone()]));
+    }
     let version = match &request.version {
+        Some(clause)
+            if let Some(own) = own
+                && planner.stream_in(clause)?.is_some() =>
+        {
+            let start = stream::state_at(planner, own, clause).await?.snapshot;
+            Some(Version::Snapshot(
+                start.ok_or_else(|| Error::option("STREAM", "the table was empty at its offset"))?.snapshot_id,
+            ))
+        }
         Some(clause) => Some(planner.version(Some(&table.metadata), clause)?),
         None => session_version(planner, &table, metadata_table),
     };
@@ -198,7 +249,13 @@ async fn load(planner: &Planner<'_>, request: &Request, index: usize) -> Result<
         Some(_) => None,
     };
     let head = read.clone().filter(|table| table.external.is_none()).zip(branch);
-    let state = table.state(version)?;
+    let mut state = table.state(version)?;
+    let source =
+        own.filter(|own| is_plain && own.external.as_ref().is_none_or(External::is_plain)).map(|own| own.id.clone());
+    if let Some(chosen) = source.as_ref().and_then(|id| planner.nesting.heads.as_ref()?.get(id)) {
+        let gone = || calve_catalog::Error::ConcurrentChange { table: state.name.clone(), what: "history" };
+        state.snapshot = chosen.map(|id| state.metadata.snapshot(id).cloned().ok_or_else(gone)).transpose()?;
+    }
     let shield = match &read {
         Some(read) => planner.shield(read, &state).await?,
         None => None,
@@ -221,7 +278,7 @@ async fn load(planner: &Planner<'_>, request: &Request, index: usize) -> Result<
         return Ok((mention(inspect::provider(catalog, state, kind, planner.session.time_zone())?, None), read));
     }
     let shield = shield.map(|shield| (shield, format!("{}#stored{variant}", state.name)));
-    let rows = Rows { table, state, head, shield };
+    let rows = Rows { table, state, head, shield, source };
     Ok((mention(rows.provider(planner, Vec::new(), None)?, Some(Arc::new(rows))), read))
 }
 

@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, Functi
 
 use super::Planner;
 use super::constant::Constant;
+use crate::parse::Name;
 use crate::{Error, Result};
 
 /// Whether the clause is a BEFORE, and its `kind => value`.
@@ -25,6 +26,12 @@ fn parts(clause: &TableVersion) -> Result<(bool, String, &Expr)> {
 }
 
 impl Planner<'_> {
+    /// The name in `AT(STREAM => 'name')`.
+    pub(crate) fn stream_in(&self, clause: &TableVersion) -> Result<Option<Name>> {
+        let (is_before, kind, value) = parts(clause)?;
+        (kind == "STREAM" && !is_before).then(|| Name::parse(&Constant::of(self, value, &kind)?.text()?)).transpose()
+    }
+
     /// There is no table where the clause is for a whole schema or database.
     pub(crate) fn version(&self, table: Option<&TableMetadata>, clause: &TableVersion) -> Result<Version> {
         version(self, table, clause)

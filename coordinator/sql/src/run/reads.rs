@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use calve_catalog::{ObjectId, TableRead};
+use calve_catalog::{Mark, ObjectId, TableRead};
 use calve_iceberg::Predicate;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::prelude::SessionConfig;
@@ -17,6 +17,8 @@ struct Log {
     reads: Vec<TableRead>,
     /// How many of them the transaction has been told.
     told: usize,
+    /// The new offsets of the streams that were read.
+    consumed: Vec<Mark>,
 }
 
 impl Reads {
@@ -26,6 +28,17 @@ impl Reads {
 
     pub(crate) fn add(&self, read: TableRead) {
         self.0.lock().reads.push(read);
+    }
+
+    /// The mark is committed with whatever the statement writes.
+    pub(crate) fn consume(&self, mark: Mark) {
+        let mut log = self.0.lock();
+        log.consumed.retain(|other| other.key() != mark.key());
+        log.consumed.push(mark);
+    }
+
+    pub(crate) fn consumed(&self) -> Vec<Mark> {
+        self.0.lock().consumed.clone()
     }
 
     pub(crate) fn filters(&self, table: &ObjectId, branch: &str) -> Vec<Predicate> {

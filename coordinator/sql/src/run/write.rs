@@ -7,7 +7,7 @@ use calve_catalog::Target;
 use calve_iceberg::DataFile;
 use calve_proto::plan::{Action, FileTask, Origin};
 use calve_worker::scan::{Scan, ScanExec};
-use calve_worker::write::{ChangeExec, Layout, Report, Tally, Writers};
+use calve_worker::write::{ChangeExec, Layout, Report, Writers};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
@@ -26,6 +26,8 @@ pub(crate) enum Input {
     Query(Box<LogicalPlan>),
     Values(RecordBatch),
     Files(Vec<FileTask>),
+    /// What a client has streamed. It is written here, by one writer.
+    Received(Vec<RecordBatch>),
 }
 
 impl Input {
@@ -64,6 +66,15 @@ impl Engine {
         Ok(super::site_for(self, session).await?.total_threads())
     }
 
+    /// Deletes files that were written, and will never be committed. What is left goes as an orphan.
+    pub(crate) async fn discard(&self, files: &[DataFile]) {
+        for file in files {
+            if let Err(error) = self.catalog.storage().delete(&file.path).await {
+                return tracing::debug!(%error, "files of an attempt are left behind");
+            }
+        }
+    }
+
     /// Reads users' files and writes them as data files of `table`. It commits nothing.
     pub async fn write_files(
         &self,
@@ -91,9 +102,10 @@ pub(crate) fn write<'a>(
         loop {
             let written = async {
                 let rows = attempt.rows(layout, input).await?;
-                let writers = attempt.writers(&rows)?;
+                let is_received = matches!(input, Input::Received(_));
+                let writers = if is_received { Writers::One } else { attempt.writers(&rows)? };
                 let plan = calve_worker::write::plan(rows, Arc::clone(layout), writers)?;
-                let stays_here = input.is_tiny() && !attempt.site.always_spread;
+                let stays_here = is_received || (input.is_tiny() && !attempt.site.always_spread);
                 Writing { plan, stays_here }.run(&attempt, progress, &mut |_| Ok(())).await
             };
             match written.await {
@@ -124,11 +136,18 @@ impl Writing {
         Ok(Self { plan, stays_here: false })
     }
 
+    /// `rows` have the table's columns, and may have reports among them.
+    pub(crate) fn of_rows(attempt: &Attempt<'_>, rows: Arc<dyn ExecutionPlan>, layout: Arc<Layout>) -> Result<Self> {
+        let writers = attempt.writers(&rows)?;
+        Ok(Self { plan: calve_worker::write::plan(rows, layout, writers)?, stays_here: false })
+    }
+
+    /// `note` gets the reports that are not the writer's own.
     pub(crate) async fn run(
         self,
         attempt: &Attempt<'_>,
         report: &(dyn Fn(Progress) + Send + Sync),
-        changed: &mut (dyn FnMut(Tally) -> Result<()> + Send),
+        note: &mut (dyn FnMut(Report) -> Result<()> + Send),
     ) -> Result<Vec<DataFile>> {
         let placed = if self.stays_here { attempt.here(self.plan)? } else { attempt.place(self.plan, false).await? };
         let mut batches = placed.start().await?;
@@ -142,7 +161,7 @@ impl Writing {
                         progress.bytes += file.size as u64;
                         files.push(*file);
                     }
-                    Report::Changed(tally) => changed(tally)?,
+                    other => note(other)?,
                 }
             }
             report(progress);
@@ -158,7 +177,7 @@ impl Writing {
 }
 
 impl Attempt<'_> {
-    fn writers(&self, rows: &Arc<dyn ExecutionPlan>) -> Result<Writers> {
+    pub(crate) fn writers(&self, rows: &Arc<dyn ExecutionPlan>) -> Result<Writers> {
         let estimate = StatisticsContext::new().compute(rows.as_ref(), &StatisticsArgs::new())?.num_rows;
         Ok(match estimate.get_value() {
             _ if self.site.share.is_some() => Writers::One,
@@ -171,6 +190,11 @@ impl Attempt<'_> {
         Ok(match input {
             Input::Query(plan) => self.physical(plan).await?,
             Input::Values(batch) => MemorySourceConfig::try_new_exec(&[vec![batch.clone()]], batch.schema(), None)?,
+            Input::Received(batches) => {
+                let schema =
+                    batches.first().map_or_else(|| Arc::new(arrow::datatypes::Schema::empty()), RecordBatch::schema);
+                MemorySourceConfig::try_new_exec(std::slice::from_ref(batches), schema, None)?
+            }
             Input::Files(tasks) => {
                 let mut scan = Scan::new("files".to_owned(), Origin::Source, layout.columns().to_vec(), tasks.clone())?;
                 scan.partitions = self.site.streams(&scan);

@@ -125,8 +125,11 @@ async fn grant(
             Securable::Object(ObjectKind::Table, name) => {
                 let path = session.table(name)?;
                 let found = catalog.view(principal).await?.table_info(&path).await;
-                let is_view = matches!(found, Err(calve_catalog::Error::WrongKind { .. }));
-                GrantOn::Object(path.of_kind(if is_view { ObjectKind::View } else { ObjectKind::Table }))
+                GrantOn::Object(path.of_kind(if let Err(calve_catalog::Error::WrongKind { found, .. }) = found {
+                    found
+                } else {
+                    ObjectKind::Table
+                }))
             }
             Securable::Object(kind, name) => GrantOn::Object(session.object(*kind, name)?),
             Securable::Within { kind, are_future: true, parent } => {

@@ -12,9 +12,11 @@ use calve_iceberg::{Field, FormatVersion, PartitionSpec, Properties, Schema, Sor
 use super::insert::{self, Assignment};
 use super::table_options::{self, BASE_LOCATION, Columns};
 use super::{defaults, definition};
+use crate::change::statement;
 use crate::error::plural;
-use crate::parse::{CreateTable, TableSource};
+use crate::parse::{CreateTable, TableOptions, TableSource};
 use crate::query::{Bound, Planned, Planner, parameter_schema};
+use crate::stage::template;
 use crate::{Engine, Error, Outcome, Result, Session, semantics};
 
 pub(crate) async fn parameters(
@@ -40,35 +42,21 @@ pub(crate) async fn run(
     if create.mode == CreateMode::OrReplace && !create.temporary {
         session.check_replaceable(&planner.view, &path).await?;
     }
-    let given = table_options::properties(&create.with)?.into_iter();
-    let mut given: Properties = given.filter_map(|(name, value)| Some((name, value?))).collect();
-    let asked = properties::take_format_version(&mut given)?;
-    let version = match asked {
-        Some(version) => version,
-        None => planner.view.parameters(Some(&ObjectPath::Schema(path.parent()))).await?.format_version(),
-    };
-    let declared = |mut fields: Vec<Field>| -> Result<TableDefinition> {
-        fields.iter_mut().try_for_each(|field| defaults::fill(&planner, &create.defaults, field))?;
-        Ok(plain(fields, version))
-    };
+    let draft = Draft::of(&planner, create, &create.with).await?;
     let mut source = None;
     let base = match &create.source {
-        TableSource::Columns(fields) => declared(fields.clone())?,
-        TableSource::Like(name) => like(&planner.view.table_for(&session.table(name)?, Privileges::ANY).await?, asked)?,
-        TableSource::Query { columns, query } => {
-            let bound = source.insert(planner.bind(query).await?);
-            let result = planner.plan(bound, parameters.map(|batch| (batch, 0)))?;
-            if !columns.is_empty() && columns.len() != result.schema.fields().len() {
-                return Err(Error::ColumnCount {
-                    table: path.to_string(),
-                    expected: columns.len(),
-                    given: result.schema.fields().len(),
-                });
-            }
-            declared(columns_of(&result, columns, version)?)?
+        TableSource::Columns(fields) => draft.declared(fields.clone())?,
+        TableSource::Template(query) => draft.declared(template::columns(&planner, query).await?)?,
+        TableSource::Like(name) => {
+            like(&planner.view.table_for(&session.table(name)?, Privileges::ANY).await?, draft.asked)?
+        }
+        TableSource::Query { columns, query, .. } => {
+            let bound = source.insert(statement::bind_source(&planner, query).await?);
+            draft.of_result(&planner.plan(bound, parameters.map(|batch| (batch, 0)))?, columns)?
         }
     };
-    calve_iceberg::arrow::storage_schema(&base.schema)?;
+    let definition = draft.finish(base)?;
+
     if create.mode == CreateMode::OrReplace
         && let Some(read) = source.as_ref().map(Bound::tables)
         && let Ok(replaced) = planner.view.table_for(&path, Privileges::ANY).await
@@ -78,16 +66,14 @@ pub(crate) async fn run(
         return Err(shield.refusal("replacing it with what this user sees of it"));
     }
     let exists = || Ok(Outcome::done(format!("table {path} already exists; nothing was changed")));
-    let Some(staged) =
-        engine.catalog.stage_table(&session.principal, &path, define(base, create, given)?, create.mode).await?
-    else {
+    let Some(staged) = engine.catalog.stage_table(&session.principal, &path, definition, create.mode).await? else {
         return exists();
     };
 
     let target = Target::New(staged.made_from(source.as_ref().map_or(&[], Bound::tables)));
     let files = match &source {
         Some(source) => {
-            insert::write_rows(&planner, source, &Assignment::new(&target, &[])?, &target, parameters).await?
+            insert::write_rows(&planner, source, &Assignment::of(&target, &[])?, &target, parameters).await?
         }
         None => Vec::new(),
     };
@@ -100,6 +86,52 @@ pub(crate) async fn run(
             rows: Some(rows),
         }),
         committed => committed.map(|_| Outcome::done(format!("table {path} created"))),
+    }
+}
+
+/// A statement's options, before its columns are known.
+pub(crate) struct Draft<'a> {
+    planner: &'a Planner<'a>,
+    create: &'a CreateTable,
+    given: Properties,
+    /// The version that the statement names, and the one that applies.
+    asked: Option<FormatVersion>,
+    version: FormatVersion,
+}
+
+impl<'a> Draft<'a> {
+    pub(crate) async fn of(planner: &'a Planner<'a>, create: &'a CreateTable, with: &TableOptions) -> Result<Self> {
+        let given = table_options::properties(with)?.into_iter();
+        let mut given: Properties = given.filter_map(|(name, value)| Some((name, value?))).collect();
+        let (asked, schema) =
+            (properties::take_format_version(&mut given)?, planner.session.table(&create.name)?.parent());
+        let version = match asked {
+            Some(version) => version,
+            None => planner.view.parameters(Some(&ObjectPath::Schema(schema))).await?.format_version(),
+        };
+        Ok(Self { planner, create, given, asked, version })
+    }
+
+    fn declared(&self, mut fields: Vec<Field>) -> Result<TableDefinition> {
+        fields.iter_mut().try_for_each(|field| defaults::fill(self.planner, &self.create.defaults, field))?;
+        Ok(plain(fields, self.version))
+    }
+
+    pub(crate) fn of_result(&self, result: &Planned, listed: &[(Ident, Option<Field>)]) -> Result<TableDefinition> {
+        let (expected, given) = (listed.len(), result.schema.fields().len());
+        if expected > 0 && expected != given {
+            return Err(Error::ColumnCount {
+                table: self.planner.session.table(&self.create.name)?.to_string(),
+                expected,
+                given,
+            });
+        }
+        self.declared(columns_of(result, listed, self.version)?)
+    }
+
+    pub(crate) fn finish(&self, base: TableDefinition) -> Result<TableDefinition> {
+        calve_iceberg::arrow::storage_schema(&base.schema)?;
+        define(base, self.create, self.given.clone())
     }
 }
 

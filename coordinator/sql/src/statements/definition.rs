@@ -1,22 +1,29 @@
 //! `GET_DDL`: the statements that would create an object again, without its rows.
 
 use calve_catalog::parameters::{self, Parameter, TRANSIENT};
-use calve_catalog::{External, Ident, ObjectInfo, ObjectKind, ObjectPath, Privileges, Table, TablePath, View};
+use calve_catalog::{
+    External, Ident, ObjectInfo, ObjectKind, ObjectPath, Privileges, Table, TablePath, View, derived_kind,
+};
 use calve_iceberg::properties::{GC_ENABLED, NAME_MAPPING};
 use calve_iceberg::{NullOrder, PartitionField, Properties, Schema, SortDirection, SortField, Transform};
 use itertools::Itertools;
 
 use super::listing::{self, FoundSchema};
 use super::table_options::COMMENT;
-use super::{protection, views};
+use super::{pipelines, protection, views};
 use crate::parse::{Name, field_text, name_text, options_text, string_text};
 use crate::{Error, Result, Session};
 
 const RULES: [ObjectKind; 3] = [ObjectKind::Tag, ObjectKind::MaskingPolicy, ObjectKind::RowAccessPolicy];
 
+const TABLES: [&str; 5] = ["TABLE", "ICEBERG TABLE", "EXTERNAL TABLE", "DYNAMIC TABLE", "MATERIALIZED VIEW"];
+/// Each may name those before it.
+const PIPELINES: [ObjectKind; 5] =
+    [ObjectKind::FileFormat, ObjectKind::Stage, ObjectKind::Pipe, ObjectKind::Stream, ObjectKind::Task];
+
 pub(crate) async fn of(view: &View, session: &Session, kind: &str, name: &Name) -> Result<String> {
     let (mut statements, schemas) = match kind.to_uppercase().as_str() {
-        "TABLE" | "ICEBERG_TABLE" | "ICEBERG TABLE" | "EXTERNAL_TABLE" | "EXTERNAL TABLE" => {
+        word if TABLES.contains(&word.replace('_', " ").as_str()) => {
             let path = session.table(name)?;
             let info = view.table_info(&path).await?;
             let (create, attachments) = table_text(view, &Ident::exact(&info.name).to_string(), &path, &info).await?;
@@ -29,6 +36,10 @@ pub(crate) async fn of(view: &View, session: &Session, kind: &str, name: &Name) 
         word if let Some(kind) = RULES.into_iter().find(|kind| kind.word() == word.replace('_', " ")) => {
             let info = view.info(&session.object(kind, name)?, Privileges::ANY).await?;
             return Ok(protection::definition(&Ident::exact(&info.name).to_string(), &info));
+        }
+        word if let Some(kind) = PIPELINES.into_iter().find(|kind| kind.word() == word.replace('_', " ")) => {
+            let item = view.item(&session.object(kind, name)?, Privileges::ANY).await?;
+            return pipelines::definition::of(view, &Ident::exact(&item.info.name).to_string(), &item).await;
         }
         "SCHEMA" => {
             let path = session.schema(name)?;
@@ -50,14 +61,18 @@ pub(crate) async fn of(view: &View, session: &Session, kind: &str, name: &Name) 
         other => return Err(Error::Unsupported(format!("GET_DDL of a {other}"))),
     };
     // A policy or a view may read the tables of any schema, and a view those that are older than itself.
-    let (mut rules, mut attachments) = (Vec::new(), Vec::new());
+    let (mut rules, mut attachments, mut readers) = (Vec::new(), Vec::new(), Vec::new());
     for schema in &schemas {
         let name = format!("{}.{}", Ident::exact(&schema.database), Ident::exact(&schema.info.name));
         statements.push(container_text("SCHEMA", &name, &schema.info));
         for found in listing::tables(view, std::slice::from_ref(schema), |_| true).await? {
             if !found.info.temporary {
                 let (create, more) = table_text(view, &found.path.to_string(), &found.path, &found.info).await?;
-                statements.push(create);
+                if found.info.derivation.is_some() {
+                    readers.push((found.info.created_ms, create))
+                } else {
+                    statements.push(create)
+                }
                 attachments.extend(more);
             }
         }
@@ -70,9 +85,15 @@ pub(crate) async fn of(view: &View, session: &Session, kind: &str, name: &Name) 
         }
     }
     let found = listing::views(view, &schemas, |_| true).await?.into_iter().filter(|found| found.view.shows_text);
-    for found in found.sorted_by_key(|found| found.info.created_ms) {
-        statements.push(views::definition(&found.path.to_string(), &found.view)?);
+    for found in found {
+        readers.push((found.info.created_ms, views::definition(&found.path.to_string(), &found.view)?));
     }
+    for kind in PIPELINES {
+        for item in pipelines::find(view, kind, &schemas, |_| true).await? {
+            readers.push((item.info.created_ms, pipelines::definition::of(view, &item.path.dotted(), &item).await?));
+        }
+    }
+    statements.extend(readers.into_iter().sorted_by_key(|(created_ms, _)| *created_ms).map(|(_, text)| text));
     Ok([statements, rules, attachments].concat().join("\n\n"))
 }
 
@@ -114,8 +135,9 @@ fn external_text(name: &str, external: &External, info: &ObjectInfo) -> String {
 
 fn managed_text(name: &str, table: &Table, info: &ObjectInfo) -> String {
     let (metadata, schema) = (&table.metadata, table.metadata.current_schema());
+    let kind = table.derivation.as_ref().map_or("ICEBERG TABLE", derived_kind).to_uppercase();
     let mut clauses = vec![format!(
-        "CREATE OR REPLACE {}ICEBERG TABLE {name} (\n  {}\n)",
+        "CREATE OR REPLACE {}{kind} {name} (\n  {}\n)",
         if info.temporary { "TEMPORARY " } else { transient_text(parameters::is_transient(metadata.properties())) },
         schema.fields().iter().map(field_text).format(",\n  ")
     )];
@@ -139,7 +161,10 @@ fn managed_text(name: &str, table: &Table, info: &ObjectInfo) -> String {
         properties.iter().map(|(key, value)| format!("{} = {}", string_text(key), string_text(value))).collect(),
     );
     clauses.extend(options);
-    clauses.join("\n") + ";"
+    match &table.derivation {
+        Some(derivation) => ended(clauses.join("\n") + &pipelines::definition::of_derivation(derivation)),
+        None => clauses.join("\n") + ";",
+    }
 }
 
 /// The properties that a new table of the same definition has. The others speak of this one's files or kind.

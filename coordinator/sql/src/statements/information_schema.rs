@@ -9,9 +9,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::listing::{self, CONCURRENT_LOADS, FoundSchema, FoundTable, Listing};
-use super::{protection, query_history, upkeep, views};
-use crate::Result;
+use super::{pipelines, protection, query_history, upkeep, views};
 use crate::parse::type_text;
+use crate::{Result, load};
 
 pub(crate) async fn table(view: &View, path: &TablePath) -> Result<Arc<dyn TableProvider>> {
     if path.table.stored() == "query_history" {
@@ -21,6 +21,9 @@ pub(crate) async fn table(view: &View, path: &TablePath) -> Result<Arc<dyn Table
     let rows = match path.table.stored().as_str() {
         "table_health" => return upkeep::views::health(view, &schemas).await,
         "table_storage_metrics" => return upkeep::views::storage(view, &schemas).await,
+        name @ ("copy_history" | "copy_errors") => return load::view(view, &schemas, name == "copy_errors").await,
+        "task_history" => pipelines::history::of_tasks(view, &schemas).await,
+        "dynamic_table_refresh_history" => pipelines::history::of_refreshes(view, &schemas).await,
         "upkeep_history" => upkeep::views::history(view, &schemas).await,
         "databases" => Listing::of(&view.databases().await?)
             .text("database_name", |info| &info.name)
@@ -39,6 +42,7 @@ pub(crate) async fn table(view: &View, path: &TablePath) -> Result<Arc<dyn Table
             .text("table_type", |found| match &found.info {
                 info if info.kind == ObjectKind::View => "VIEW",
                 info if info.external.is_some() => "EXTERNAL TABLE",
+                info if info.derivation.as_ref().is_some_and(|it| it.is_view) => "MATERIALIZED VIEW",
                 info if info.temporary => "TEMPORARY TABLE",
                 _ => "BASE TABLE",
             })
@@ -73,7 +77,7 @@ async fn relations(view: &View, schemas: &[FoundSchema]) -> Result<Vec<FoundTabl
     Ok(all)
 }
 
-pub(super) fn in_table<'a, T>(listing: Listing<'a, T>, table: fn(&'a T) -> &'a TablePath) -> Listing<'a, T> {
+pub(crate) fn in_table<'a, T>(listing: Listing<'a, T>, table: fn(&'a T) -> &'a TablePath) -> Listing<'a, T> {
     listing
         .text("table_catalog", |item| &table(item).database.value)
         .text("table_schema", |item| &table(item).schema.value)

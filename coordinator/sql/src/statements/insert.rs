@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
-use calve_catalog::{Commit, Ident, Privileges, TableChange, TablePath, Target, Token};
+use calve_catalog::{Ident, Privileges, TableChange, TablePath, Target};
 use calve_iceberg::arrow::{sql_field, write_default};
-use calve_iceberg::{DataFile, Field, PrimitiveType};
+use calve_iceberg::{DataFile, Field, PrimitiveType, TableMetadata};
 use calve_worker::functions::is_uuid;
 use calve_worker::write::Layout;
 use datafusion::common::{DFSchema, ScalarValue};
@@ -33,8 +33,12 @@ pub(crate) struct Assignment<'a> {
 
 impl<'a> Assignment<'a> {
     /// With no `columns`, the source has all of the table's, in order.
-    pub(crate) fn new(target: &'a Target, columns: &[Ident]) -> Result<Self> {
-        let (table, all) = (target.path().to_string(), target.metadata().current_schema().fields());
+    pub(crate) fn of(target: &'a Target, columns: &[Ident]) -> Result<Self> {
+        Self::new(&target.path(), target.metadata(), columns)
+    }
+
+    pub(crate) fn new(path: &TablePath, metadata: &'a TableMetadata, columns: &[Ident]) -> Result<Self> {
+        let (table, all) = (path.to_string(), metadata.current_schema().fields());
         let mut fields: Vec<_> =
             all.iter().enumerate().map(|(index, field)| (field, columns.is_empty().then_some(index))).collect();
         for (position, name) in columns.iter().enumerate() {
@@ -122,7 +126,7 @@ pub(crate) async fn parameters(engine: &Engine, session: &Session, insert: &Inse
     let Some(rows) = values::rows_of(source) else {
         return Ok(parameter_schema(planner.parameter_types(&planner.bind(source).await?, count)?));
     };
-    let (assignment, mut types) = (Assignment::new(&target, &insert.columns)?, vec![None; count]);
+    let (assignment, mut types) = (Assignment::of(&target, &insert.columns)?, vec![None; count]);
     for row in rows {
         for (field, position) in &assignment.fields {
             if let Some(ast::Expr::Value(value)) = position.and_then(|position| row.get(position))
@@ -183,9 +187,12 @@ async fn once(
     let replace = if insert.overwrites { Replace::All } else { Replace::Nothing };
     let table = planner.view.writable_table(path, replace.privileges()).await?;
     let (branch, target) = (session.writable_branch(&table)?.to_owned(), Target::Existing(table.clone()));
-    let assignment = Assignment::new(&target, &insert.columns)?;
+    let assignment = Assignment::of(&target, &insert.columns)?;
     let files = match &insert.source {
-        Some(source) => write_rows(&planner, &planner.bind(source).await?, &assignment, &target, parameters).await?,
+        Some(source) => {
+            write_rows(&planner, &statement::bind_source(&planner, source).await?, &assignment, &target, parameters)
+                .await?
+        }
         None => write_input(&planner, &target, Input::Values(values::defaults(&target)?)).await?,
     };
     let inserted = files.iter().map(|file| file.record_count as u64).sum();
@@ -195,7 +202,7 @@ async fn once(
     Ok((Counts { inserted, updated: 0, deleted }, statement::commit(&planner, changing.finish().await?).await?))
 }
 
-async fn write_input(planner: &Planner<'_>, target: &Target, input: Input) -> Result<Vec<DataFile>> {
+pub(crate) async fn write_input(planner: &Planner<'_>, target: &Target, input: Input) -> Result<Vec<DataFile>> {
     let layout = Layout::of(target.metadata(), target.write_properties())?;
     write(planner.engine, planner.session, planner.state.clone(), &layout, &input, &|_| ()).await
 }
@@ -221,7 +228,6 @@ pub(super) async fn write_rows(
 
 /// Returns the number of rows that the files hold.
 pub(super) async fn commit(planner: &Planner<'_>, target: Target, files: Vec<DataFile>) -> Result<u64> {
-    let commit = Commit::new(Token::random(), vec![TableChange::append(target, files)]);
-    let committed = planner.engine.catalog.commit(&planner.session.principal, commit).await?;
+    let committed = statement::commit_consuming(planner, vec![TableChange::append(target, files)]).await?;
     Ok(committed.tables.iter().map(|table| table.added_rows).sum())
 }

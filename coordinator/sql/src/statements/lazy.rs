@@ -22,7 +22,7 @@ struct Lazy {
     read: Box<dyn Fn() -> Batches + Send + Sync>,
 }
 
-pub(super) fn table(
+pub(crate) fn table(
     schema: SchemaRef,
     read: impl Fn() -> Batches + Send + Sync + 'static,
 ) -> Result<Arc<dyn TableProvider>> {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray, TimestampMillisecondArray};
+use arrow::array::{
+    ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray, TimestampMillisecondArray,
+};
 use arrow::datatypes::{Field, Schema};
 use calve_catalog::{
     Ident, ObjectInfo, ObjectKind, ObjectPath, Privileges, Relation, SavedView, SchemaPath, TablePath, View,
@@ -11,49 +13,55 @@ use calve_iceberg::TableMetadata;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Result;
+use crate::changes::stream::Stream;
 use crate::session::UTC;
 
-pub(super) const CONCURRENT_LOADS: usize = 16;
+pub(crate) const CONCURRENT_LOADS: usize = 16;
 
 /// A result with a row for each item, built column by column.
-pub(super) struct Listing<'a, T> {
+pub(crate) struct Listing<'a, T> {
     items: &'a [T],
     columns: Vec<(Field, ArrayRef)>,
 }
 
 impl<'a, T> Listing<'a, T> {
-    pub(super) fn of(items: &'a [T]) -> Self {
+    pub(crate) fn of(items: &'a [T]) -> Self {
         Self { items, columns: Vec::new() }
     }
 
-    pub(super) fn text<S: AsRef<str>>(self, name: &str, value: impl Fn(&'a T) -> S) -> Self {
+    pub(crate) fn text<S: AsRef<str>>(self, name: &str, value: impl Fn(&'a T) -> S) -> Self {
         self.maybe_text(name, |item| Some(value(item)))
     }
 
-    pub(super) fn maybe_text<S: AsRef<str>>(self, name: &str, value: impl Fn(&'a T) -> Option<S>) -> Self {
+    pub(crate) fn maybe_text<S: AsRef<str>>(self, name: &str, value: impl Fn(&'a T) -> Option<S>) -> Self {
         let values: StringArray = self.items.iter().map(value).collect();
         self.column(name, Arc::new(values))
     }
 
-    pub(super) fn number(self, name: &str, value: impl Fn(&T) -> Option<i64>) -> Self {
+    pub(crate) fn number(self, name: &str, value: impl Fn(&T) -> Option<i64>) -> Self {
         let values: Int64Array = self.items.iter().map(value).collect();
         self.column(name, Arc::new(values))
     }
 
-    pub(super) fn count(self, name: &str, value: impl Fn(&T) -> Option<u64>) -> Self {
+    pub(crate) fn count(self, name: &str, value: impl Fn(&T) -> Option<u64>) -> Self {
         self.number(name, |item| value(item)?.try_into().ok())
     }
 
-    pub(super) fn fraction(self, name: &str, value: impl Fn(&T) -> Option<f64>) -> Self {
+    pub(crate) fn flag(self, name: &str, value: impl Fn(&T) -> bool) -> Self {
+        let values: BooleanArray = self.items.iter().map(|item| Some(value(item))).collect();
+        self.column(name, Arc::new(values))
+    }
+
+    pub(crate) fn fraction(self, name: &str, value: impl Fn(&T) -> Option<f64>) -> Self {
         let values: Float64Array = self.items.iter().map(value).collect();
         self.column(name, Arc::new(values))
     }
 
-    pub(super) fn time(self, name: &str, millis: impl Fn(&T) -> i64) -> Self {
+    pub(crate) fn time(self, name: &str, millis: impl Fn(&T) -> i64) -> Self {
         self.maybe_time(name, |item| Some(millis(item)))
     }
 
-    pub(super) fn maybe_time(self, name: &str, millis: impl Fn(&T) -> Option<i64>) -> Self {
+    pub(crate) fn maybe_time(self, name: &str, millis: impl Fn(&T) -> Option<i64>) -> Self {
         let values: TimestampMillisecondArray = self.items.iter().map(millis).collect();
         self.column(name, Arc::new(values.with_timezone(UTC)))
     }
@@ -63,43 +71,43 @@ impl<'a, T> Listing<'a, T> {
         self
     }
 
-    pub(super) fn finish(self) -> Result<RecordBatch> {
+    pub(crate) fn finish(self) -> Result<RecordBatch> {
         let (fields, columns): (Vec<_>, _) = self.columns.into_iter().unzip();
         Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
     }
 }
 
 /// A schema, and the name of its database.
-pub(super) struct FoundSchema {
-    pub(super) database: String,
-    pub(super) info: ObjectInfo,
+pub(crate) struct FoundSchema {
+    pub(crate) database: String,
+    pub(crate) info: ObjectInfo,
 }
 
 impl FoundSchema {
-    pub(super) fn path(&self) -> SchemaPath {
+    pub(crate) fn path(&self) -> SchemaPath {
         SchemaPath { database: Ident::exact(&self.database), schema: Ident::exact(&self.info.name) }
     }
 }
 
-pub(super) struct FoundView {
-    pub(super) path: TablePath,
-    pub(super) info: ObjectInfo,
-    pub(super) view: SavedView,
+pub(crate) struct FoundView {
+    pub(crate) path: TablePath,
+    pub(crate) info: ObjectInfo,
+    pub(crate) view: SavedView,
 }
 
-pub(super) struct FoundTable {
+pub(crate) struct FoundTable {
     /// In the stored spellings.
-    pub(super) path: TablePath,
-    pub(super) info: ObjectInfo,
+    pub(crate) path: TablePath,
+    pub(crate) info: ObjectInfo,
     /// None for an external table, whose location may be slow or gone.
-    pub(super) metadata: Option<Arc<TableMetadata>>,
+    pub(crate) metadata: Option<Arc<TableMetadata>>,
     /// Whether the caller may know how much it holds.
-    pub(super) shows_size: bool,
+    pub(crate) shows_size: bool,
 }
 
 impl FoundTable {
     /// One of the totals in the current snapshot's summary.
-    pub(super) fn total(&self, key: &str) -> Option<i64> {
+    pub(crate) fn total(&self, key: &str) -> Option<i64> {
         let metadata = self.metadata.as_ref().filter(|_| self.shows_size)?;
         metadata.current_snapshot().map_or(Some(0), |snapshot| snapshot.summary.get(key)?.parse().ok())
     }
@@ -107,11 +115,14 @@ impl FoundTable {
 
 /// A table's or a view's columns. An external table whose location cannot be read has none, so that the others are still listed.
 pub(crate) async fn columns(view: &View, path: &TablePath) -> Result<Vec<calve_iceberg::Field>> {
-    let columns = |relation| match relation {
-        Relation::Table(table) => Ok(table.located().columns()?),
-        Relation::View(view) => Ok(view.metadata.current()?.1.fields().to_vec()),
+    let columns = async {
+        match view.relation(path, Privileges::ANY).await? {
+            Relation::Table(table) => Ok(table.located().columns()?),
+            Relation::View(view) => Ok(view.metadata.current()?.1.fields().to_vec()),
+            Relation::Stream(item) => Ok(Stream::of(view, &item, Privileges::ANY).await?.columns()),
+        }
     };
-    match view.relation(path, Privileges::ANY).await.map_err(crate::Error::from).and_then(columns) {
+    match columns.await {
         Err(error) if view.table_info(path).await.is_ok_and(|info| info.external.is_some()) => {
             tracing::warn!(%error, table = %path, "the table is listed without its columns");
             Ok(Vec::new())
@@ -120,7 +131,7 @@ pub(crate) async fn columns(view: &View, path: &TablePath) -> Result<Vec<calve_i
     }
 }
 
-pub(super) async fn schemas(view: &View, databases: Vec<ObjectInfo>) -> Result<Vec<FoundSchema>> {
+pub(crate) async fn schemas(view: &View, databases: Vec<ObjectInfo>) -> Result<Vec<FoundSchema>> {
     let mut found = Vec::new();
     for database in databases {
         let schemas = view.schemas(&Ident::exact(&database.name)).await?;
@@ -130,7 +141,7 @@ pub(super) async fn schemas(view: &View, databases: Vec<ObjectInfo>) -> Result<V
 }
 
 /// Loads the tables of these schemas whose names are `wanted`.
-pub(super) async fn tables(
+pub(crate) async fn tables(
     view: &View,
     schemas: &[FoundSchema],
     wanted: impl Fn(&str) -> bool,
@@ -154,7 +165,7 @@ pub(super) async fn tables(
     stream::iter(loads).buffered(CONCURRENT_LOADS).try_collect().await
 }
 
-pub(super) async fn views(
+pub(crate) async fn views(
     view: &View,
     schemas: &[FoundSchema],
     wanted: impl Fn(&str) -> bool,

@@ -20,8 +20,17 @@ pub(crate) async fn run(engine: &Engine, session: &mut Session, statement: &Obje
             let is_new = catalog.create_external_table(principal, &path, external, *mode, comment.clone()).await?;
             created(ObjectPath::Table(path), is_new)
         }
-        ObjectStatement::Drop { kind, external, name, if_exists, cascade } => {
+        ObjectStatement::Drop { kind, external, derived, name, if_exists, cascade } => {
             let path = session.object(*kind, name)?;
+            if let Some(is_view) = derived
+                && let Ok(info) = catalog.view(principal).await?.table_info(&session.table(name)?).await
+                && info.derivation.is_none_or(|it| it.is_view != *is_view)
+            {
+                return Err(Error::option(
+                    path,
+                    if *is_view { "it is not a materialized view" } else { "it is not a dynamic table" },
+                ));
+            }
             if *external {
                 refuse_managed(engine, session, name).await?;
             }

@@ -23,7 +23,7 @@ pub(crate) async fn describe(
     count: usize,
     parameters: Option<&RecordBatch>,
 ) -> Result<(SchemaRef, SchemaRef)> {
-    let planner = Planner::new(engine, session).await?;
+    let planner = Planner::new(engine, session).await?.describing();
     let bound = planner.bind(query).await?;
     let types = match parameters {
         Some(batch) => batch.schema().fields().iter().cloned().map(Some).collect(),

@@ -9,7 +9,8 @@ use calve_iceberg::{Field, PartitionSpec, Schema};
 use itertools::Itertools;
 
 use super::listing::{self, FoundSchema, FoundTable, Listing};
-use super::{access, analyze, definition, functions, operations, parameters, protection, views};
+use super::{access, analyze, definition, functions, operations, parameters, pipelines, protection, views};
+use crate::changes::stream::Stream;
 use crate::parse::{Scope, Show, Subject, type_text};
 use crate::query::find_relation;
 use crate::session::UTC;
@@ -48,6 +49,10 @@ pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Resu
         Subject::Columns(name) => {
             let (table, metadata_table) = match find_relation(&view, &session.table(name)?, Privileges::ANY).await? {
                 (Relation::Table(table), metadata_table) => (table.located(), metadata_table),
+                (Relation::Stream(item), _) => {
+                    let fields = Stream::of(&view, &item, Privileges::ANY).await?.columns();
+                    return columns(&fields, &Schema::new(0, Vec::new()), &PartitionSpec::unpartitioned(), wanted);
+                }
                 (Relation::View(found), _) => {
                     let (_, schema) = found.metadata.current()?;
                     return columns(schema.fields(), schema, &PartitionSpec::unpartitioned(), wanted);
@@ -79,6 +84,24 @@ pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Resu
         Subject::Function(signature) => functions::describe(&view, session, signature).await,
         Subject::Objects(ObjectKind::View, scope) => {
             views::show(&listing::views(&view, &schemas(&view, session, scope).await?, wanted).await?)
+        }
+        Subject::Objects(kind, scope) if kind.is_of_pipelines() => {
+            pipelines::show::items(
+                &view,
+                *kind,
+                pipelines::find(&view, *kind, &schemas(&view, session, scope).await?, wanted).await?,
+            )
+            .await
+        }
+        Subject::Rule(kind, name) if kind.is_of_pipelines() => {
+            pipelines::show::items(&view, *kind, vec![view.item(&session.object(*kind, name)?, Privileges::ANY).await?])
+                .await
+        }
+        Subject::Derived(is_view, scope) => {
+            pipelines::show::derived(&view, &schemas(&view, session, scope).await?, *is_view, wanted).await
+        }
+        Subject::Channels(scope) => {
+            pipelines::show::channels(&view, &schemas(&view, session, scope).await?, wanted).await
         }
         Subject::Objects(kind, scope) => {
             protection::show(&view, *kind, &schemas(&view, session, scope).await?, wanted).await
@@ -113,6 +136,13 @@ fn tables(found: &[FoundTable]) -> Result<RecordBatch> {
         })
         .text("kind", |found| match &found.metadata {
             _ if found.info.temporary => "TEMPORARY",
+            _ if let Some(it) = &found.info.derivation => {
+                if it.is_view {
+                    "MATERIALIZED VIEW"
+                } else {
+                    "DYNAMIC"
+                }
+            }
             Some(metadata) if is_transient(metadata.properties()) => "TRANSIENT",
             _ => "TABLE",
         })

@@ -20,6 +20,7 @@ pub(super) fn properties(with: &TableOptions) -> Result<Assignments> {
         let meant: Vec<(String, Option<String>)> = match (key.as_str(), value) {
             (BASE_LOCATION, _) => continue,
             ("COMMENT", _) => vec![(COMMENT.to_owned(), value.clone())],
+            ("CHANGE_TRACKING", _) => return Err(Error::option(key, "changes are always tracked, at no cost")),
             ("CATALOG", Some(other)) => {
                 return Err(Error::unsupported(format!("CATALOG = '{other}', a catalog other than Calve's own,")));
             }

@@ -70,7 +70,7 @@ impl<'a> Question<'a> {
         let (filter, scan) = rows(&aggregate.input).filter(|_| aggregate.group_expr.is_empty())?;
         let source = source_as_provider(&scan.source).ok()?;
         let provider: &Provider = source.downcast_ref()?;
-        if provider.options.chosen.is_some() || provider.options.prune == Pruning::Nothing || scan.fetch.is_some() {
+        if provider.options.left_out().is_some() || provider.options.prune == Pruning::Nothing || scan.fetch.is_some() {
             return None;
         }
         let call = |expr: &Expr| {

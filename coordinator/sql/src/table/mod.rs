@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaBuilder, SchemaRef};
 use async_trait::async_trait;
-use calve_catalog::{Catalog, ScanCounts, ScanFilter, ScanPlan, Table, TableRead, TableState, Trace};
+use calve_catalog::{Catalog, ObjectId, ScanCounts, ScanFilter, ScanPlan, Table, TableRead, TableState, Trace};
 use calve_iceberg::{Field, Predicate, Schema};
 use calve_proto::plan::Origin;
 use calve_worker::scan::{Kept, Part, Scan, ScanExec};
@@ -20,7 +20,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result as DfResult, TableReference, plan_datafusion_err};
 use datafusion::datasource::{ViewTable, provider_as_source, source_as_provider};
 use datafusion::logical_expr::{
-    Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType, cast, ident,
+    Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType, cast, ident,
 };
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
@@ -46,8 +46,19 @@ pub(crate) struct ReadOptions {
     /// The table and branch, if it is the head of one that is read. Later commits there may conflict with the read.
     pub(crate) head: Option<(Table, String)>,
     pub(crate) chosen: Option<Arc<Chosen>>,
+    /// The table's id, if these are just its present rows, whose changes a derived table can follow.
+    pub(crate) source: Option<ObjectId>,
+    /// The positions to leave out, by the paths of their files.
+    pub(crate) without: Arc<HashMap<String, RoaringTreemap>>,
     /// Is told how large the files are that the filters leave.
     pub(crate) trace: Trace,
+}
+
+impl ReadOptions {
+    /// Set unless the scan gives all the rows that the table's manifests tell of.
+    fn left_out(&self) -> Option<&HashMap<String, RoaringTreemap>> {
+        self.chosen.as_ref().map(|chosen| &chosen.without).or(Some(&*self.without).filter(|it| !it.is_empty()))
+    }
 }
 
 /// Some of a table's files, to be read in place of those that a filter would pick.
@@ -85,10 +96,23 @@ pub(crate) fn provider(
     fields.extend(options.hidden.iter().cloned());
     let shown = Schema::new(table.schema.id(), fields);
     let schema = Arc::new(calve_iceberg::arrow::sql_schema(&shown)?);
-    let name = TableReference::bare(table.name.as_str());
-    let max_rows = options.max_rows;
-    let provider =
-        Arc::new(Provider { catalog, table, shown, parts: Vec::new(), schema: Arc::clone(&schema), options });
+    let (name, max_rows) = (table.name.clone(), options.max_rows);
+    in_zone(
+        Arc::new(Provider { catalog, table, shown, parts: Vec::new(), schema, options }),
+        &name,
+        time_zone,
+        max_rows,
+    )
+}
+
+/// Rows whose instants are in UTC, as a session in this zone sees them.
+pub(crate) fn in_zone(
+    provider: Arc<dyn TableProvider>,
+    name: &str,
+    time_zone: &str,
+    max_rows: Option<usize>,
+) -> Result<Arc<dyn TableProvider>> {
+    let (name, schema) = (TableReference::bare(name), provider.schema());
     if time_zone == UTC && max_rows.is_none() {
         return Ok(provider);
     }
@@ -104,6 +128,34 @@ pub(crate) fn provider(
         plan = plan.limit(0, max_rows)?;
     }
     Ok(Arc::new(ViewTable::new(plan.project(columns)?.build()?, None)))
+}
+
+fn provider_of(scan: &TableScan) -> Option<Provider> {
+    source_as_provider(&scan.source).ok()?.downcast_ref().cloned()
+}
+
+/// The table whose present rows a scan reads.
+pub(crate) fn source_of(scan: &TableScan) -> Option<(ObjectId, TableState)> {
+    let Provider { table, options, .. } = provider_of(scan)?;
+    Some((options.source?, table))
+}
+
+/// The columns of a scan, out of another state of its table, or out of some of that state's files.
+pub(crate) fn rescan(
+    scan: &TableScan,
+    name: String,
+    state: &TableState,
+    chosen: Option<Arc<Chosen>>,
+) -> Result<LogicalPlan> {
+    let mut provider = provider_of(scan).ok_or_else(|| plan_datafusion_err!("{} is not a table", scan.table_name))?;
+    (provider.table, provider.options) =
+        (state.clone(), ReadOptions { chosen, head: None, source: None, ..provider.options });
+    Ok(LogicalPlanBuilder::scan(
+        TableReference::bare(name),
+        provider_as_source(Arc::new(provider)),
+        scan.projection.clone(),
+    )?
+    .build()?)
 }
 
 /// Whether a scan is of a table that has been given the hidden column of this name.
@@ -210,8 +262,8 @@ impl TableProvider for Provider {
             scan.kept.push(Kept { what: "deletes", kept: deletes_kept, skipped: deletes_skipped });
         }
         scan.statistics = Arc::new(statistics::of(&plan, table, &scan));
-        if let Some(chosen) = &self.options.chosen {
-            tasks::leave_out(&mut scan, &chosen.without)?;
+        if let Some(without) = self.options.left_out() {
+            tasks::leave_out(&mut scan, without)?;
             scan.statistics = Arc::new(Arc::unwrap_or_clone(scan.statistics).to_inexact());
         }
         scan.partitions = site.streams(&scan);

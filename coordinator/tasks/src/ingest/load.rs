@@ -5,14 +5,14 @@ use std::sync::Arc;
 use calve_catalog::{
     Catalog, CreateMode, ErrorKind, Ident, ObjectPath, Place, Privileges, TableDefinition, TablePath, Target,
 };
-use calve_iceberg::{FormatVersion, PartitionSpec, Properties, Schema, SortOrder};
+use calve_iceberg::{FormatVersion, PartitionSpec, Properties, SortOrder};
 use calve_proto::plan::FileTask;
 use calve_proto::store::{JobInput, JobName};
 use calve_proto::v1::{Mode, TableResult};
 use calve_sql::{Engine, Load, Progress, Replace, Session};
 use calve_storage::Storage;
-use calve_worker::source::{self, Inference, Source};
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use calve_worker::source::{self, Source};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use uuid::Uuid;
 
 use super::patience::Patience;
@@ -20,9 +20,6 @@ use super::rounds::Rounds;
 use super::{MAX_FILES, parts, sources};
 use crate::jobs::Claim;
 use crate::{Error, JobTarget, Result};
-
-/// Footers and samples that are read at once.
-const LOOKS_AT_ONCE: usize = 8;
 
 pub(crate) fn table_path(input: &JobInput) -> TablePath {
     let ident = |name: &Option<JobName>| {
@@ -203,7 +200,7 @@ async fn prepare(
     let path = table_path(part);
     let parent = ObjectPath::Schema(path.parent());
     let usual = catalog.view(&session.principal).await?.parameters(Some(&parent)).await?.format_version();
-    let schema = infer(catalog.storage(), sources, usual).await?;
+    let schema = source::infer(catalog.storage(), sources, false).await?.finish(usual)?;
     let definition = TableDefinition {
         // Such types as variant need the newest.
         format_version: if schema.validate(usual).is_ok() { usual } else { FormatVersion::V3 },
@@ -224,20 +221,9 @@ fn is_same(a: &Target, b: &Target) -> bool {
     a.id() == b.id() || (matches!((a, b), (Target::New(_), Target::New(_))) && name(a.path()) == name(b.path()))
 }
 
-async fn infer(storage: &Storage, sources: &[Source], version: FormatVersion) -> Result<Schema> {
-    let looks: Vec<_> = sources.iter().map(|file| source::sample(storage, file).boxed()).collect();
-    let mut samples = stream::iter(looks).buffered(LOOKS_AT_ONCE);
-    let mut inference = Inference::default();
-    while let Some(sample) = samples.try_next().await? {
-        inference.add(sample)?;
-    }
-    Ok(inference.finish(version)?)
-}
-
 /// The tasks, and their rows if every file says how many it has.
 async fn plan(storage: &Storage, sources: &[Source], cuts_text: bool) -> Result<(Vec<FileTask>, Option<u64>)> {
-    let looks: Vec<_> = sources.iter().map(|file| source::plan(storage, file, cuts_text).boxed()).collect();
-    let plans: Vec<_> = stream::iter(looks).buffered(LOOKS_AT_ONCE).try_collect().await?;
+    let plans = source::plan(storage, sources, &|_| cuts_text).await.into_iter().collect::<Result<Vec<_>, _>>()?;
     let rows = plans.iter().try_fold(0_u64, |rows, plan| rows.checked_add(plan.rows?));
     Ok((plans.into_iter().flat_map(|plan| plan.tasks).collect(), rows))
 }

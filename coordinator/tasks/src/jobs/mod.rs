@@ -88,6 +88,11 @@ impl Jobs {
         self.leaving.soon.cancel();
     }
 
+    /// Ends once the server has been asked to stop.
+    pub fn leaving(&self) -> impl Future<Output = ()> + use<> {
+        self.leaving.soon.clone().cancelled_owned()
+    }
+
     /// Leaves each job to another server at once, so that none has to wait for a lease to lapse.
     pub fn hand_over(&self) {
         self.leaving.now.cancel();

@@ -66,7 +66,7 @@ const SHORT: [(&str, Numeric); 8] = [
 /// A local time, and its offset if the text gave one.
 pub(super) type Reading = (NaiveDateTime, Option<FixedOffset>);
 
-pub(super) struct Format(Vec<Element>);
+pub(crate) struct Format(Vec<Element>);
 
 fn after<'a>(text: &'a str, start: &str) -> Option<&'a str> {
     text.split_at_checked(start.len()).filter(|(head, _)| head.eq_ignore_ascii_case(start)).map(|(_, rest)| rest)
@@ -74,7 +74,7 @@ fn after<'a>(text: &'a str, start: &str) -> Option<&'a str> {
 
 impl Format {
     /// One with a `%` field is strftime's.
-    pub(super) fn new(format: &str) -> Result<Self> {
+    pub(crate) fn new(format: &str) -> Result<Self> {
         if !format.contains('%') {
             return Ok(Self::of_elements(format));
         }
@@ -125,7 +125,7 @@ impl Format {
         written.map(|()| text).map_err(|_| exec_datafusion_err!("the format has a field that cannot be written"))
     }
 
-    pub(super) fn read(&self, text: &str) -> Option<Reading> {
+    pub(crate) fn read(&self, text: &str) -> Option<Reading> {
         let mut fields = Parsed::new();
         self.read_start(text.trim(), &mut fields)?.is_empty().then(|| complete(fields))?
     }

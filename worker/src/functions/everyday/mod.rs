@@ -4,7 +4,7 @@
 
 mod calendar;
 mod clock;
-mod date_format;
+pub(super) mod date_format;
 mod dates;
 mod listagg;
 mod lists;

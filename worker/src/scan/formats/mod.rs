@@ -11,9 +11,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Fields;
+use arrow::datatypes::{Fields, Schema, SchemaRef};
 use datafusion::common::Result;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStore;
 use object_store::path::Path;
 
@@ -54,4 +56,15 @@ pub(super) trait Sequential: Send {
         bytes: Range<u64>,
         batch_size: usize,
     ) -> BoxStream<'static, Result<Run>>;
+}
+
+/// All rows of an Avro file that belongs to no table, and its columns.
+pub(crate) async fn read_avro(
+    store: Arc<dyn ObjectStore>,
+    path: Path,
+    batch_size: usize,
+) -> Result<(SchemaRef, BoxStream<'static, Result<RecordBatch>>)> {
+    let file = avro::open(Object { store, path, meter: Meter::new(&ExecutionPlanMetricsSet::new(), 0) }).await?;
+    let (schema, columns) = (Schema::new(file.fields().clone()), Vec::from_iter(0..file.fields().len()));
+    Ok((Arc::new(schema), file.read(&columns, 0..u64::MAX, batch_size).map_ok(|run| run.batch).boxed()))
 }

@@ -1,24 +1,21 @@
 //! CSV files: a header, then rows with as many fields.
 
-use std::io::{BufRead, Cursor, Read};
+use std::io::Read;
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
-use calve_iceberg::{Field, PrimitiveType};
 use calve_proto::plan::SourceFile;
+use calve_proto::plan::rules::Matching;
 use itertools::Itertools;
 
-use super::dialect::{Dialect, HEAD_BYTES};
-use super::numbers::Number;
-use super::records::Records;
-use super::rows::{Record, Rows, Span};
-use super::{BATCH_BYTES, Guess, Guesses, SAMPLE_ROWS, Spelling, parts, trim};
+use super::csv_rows::Csv;
+use super::rows::Rows;
+use super::{Guess, Guesses, SAMPLE_ROWS, parts};
 use crate::source::columns::{Columns, Names};
 use crate::source::error::{Place, quote};
 use crate::source::object::Object;
+use crate::source::sink::Sink;
 use crate::source::{Emit, Error, Problem, Result};
-
-const FORMAT: &str = "CSV";
 
 /// Reads the rows of a task, which is the whole file or one of its [`parts`].
 pub(in crate::source) fn read(
@@ -27,30 +24,41 @@ pub(in crate::source) fn read(
     task: Range<u64>,
     columns: &Columns,
     batch_size: usize,
+    sink: &mut Sink,
     emit: Emit,
 ) -> Result<()> {
-    let open = |first_rows| Loader::new(Csv::open(object.clone(), file)?, columns, first_rows, batch_size);
+    sink.is_part = task != (0..object.size);
+    let is_tolerant = sink.is_tolerant();
+    let reader = |object| Csv::open(object, file, Some(columns)).map(|csv| csv.tolerating(is_tolerant));
+    let open = |first_rows| Loader::new(reader(object.clone())?, columns, first_rows, batch_size);
     // A later part needs the first rows only to tell what is wrong with the header.
-    let mut head = if task.start == 0 { open(batch_size) } else { open(0).or_else(|_| open(batch_size)) }?;
-    if task == (0..object.size) {
-        return head.read(emit);
+    let head = if task.start == 0 { open(batch_size) } else { open(0).or_else(|_| open(batch_size)) };
+    let is_of_input = |error: &Error| !matches!(error.problem(), Problem::Storage(_) | Problem::Changed);
+    let mut head = head.map_err(|error| {
+        if sink.is_part && sink.reports_faults() && is_of_input(&error) { Problem::Cut.into() } else { error }
+    })?;
+    if !sink.is_part {
+        return head.read(sink, emit);
     }
-    let part = parts::resolve(&object, &task, head.csv.dialect.delimiter, head.csv.width)?;
+    let (delimiter, width) = (head.csv.dialect.delimiter, head.csv.width);
+    let part = parts::resolve(&object, &task, |window| parts::first_row(window, delimiter, width))?;
     let outcome = match part.start {
         _ if part.is_empty() => Ok(()),
-        0 => Csv::open(object.clone().up_to(part.end), file).and_then(|csv| {
+        0 => reader(object.clone().up_to(part.end)).and_then(|csv| {
             // The header may lie past the cut.
-            if csv.width == head.csv.width { head.go_on_with(csv)?.read(emit) } else { Err(Problem::Cut.into()) }
+            if csv.width == head.csv.width { head.go_on_with(csv)?.read(sink, emit) } else { Err(Problem::Cut.into()) }
         }),
         _ => {
             let csv = head.csv.resumed(object.clone().blocking_part(part.clone()));
-            head.go_on_with(csv).and_then(|loader| loader.read(emit))
+            head.go_on_with(csv).and_then(|loader| loader.read(sink, emit))
         }
     };
     match outcome {
         // A part does not know its lines, nor whether its cuts are to blame.
-        Err(error) if !matches!(error.problem(), Problem::Storage(_) | Problem::Changed) => {
-            open(batch_size)?.check(part, emit)?;
+        Err(error) if is_of_input(&error) => {
+            if !sink.reports_faults() {
+                open(batch_size)?.check(part, sink, emit)?;
+            }
             Err(Problem::Cut.into())
         }
         outcome => outcome,
@@ -72,13 +80,11 @@ impl<'a> Loader<'a> {
     fn new(mut csv: Csv, columns: &'a Columns, first_rows: usize, batch_size: usize) -> Result<Self> {
         let mut names = match &csv.header {
             Some(header) => header.clone(),
-            None => columns
-                .fields
-                .iter()
-                .take(csv.width)
-                .map(|field| field.name.clone())
-                .pad_using(csv.width, |_| String::new())
-                .collect(),
+            None => {
+                let filled = if csv.rules.matching() == Matching::Name { csv.width } else { columns.fields.len() };
+                let names = columns.fields.iter().take(filled).map(|field| field.name.clone());
+                names.pad_using(csv.width, |_| String::new()).collect()
+            }
         };
         let (mut rows, mut positions) = (Rows::default(), Vec::new());
         if let Some(first) = names.first_mut() {
@@ -87,7 +93,12 @@ impl<'a> Loader<'a> {
             }
             // Rows of another width are a better clue to a title or a wrong delimiter than unknown names are.
             csv.fill(&mut rows, first_rows)?;
-            let advice = ". If this line is not the header, pass --skip-rows or --no-header";
+            let advice = match csv.is_of_sql {
+                true => {
+                    ". If this line is not the header, set SKIP_HEADER; to leave the column out, ERROR_ON_COLUMN_COUNT_MISMATCH = FALSE"
+                }
+                false => ". If this line is not the header, pass --skip-rows or --no-header",
+            };
             let named = names.iter().map(String::as_str).enumerate().filter(|(_, name)| !name.is_empty());
             positions = columns.positions(named, advice).map_err(|error| error.at(Place::Line(csv.first_line)))?;
             csv.check_points(&columns.fields, &positions, &rows.records())?;
@@ -102,19 +113,27 @@ impl<'a> Loader<'a> {
         Ok(self)
     }
 
-    fn read(&mut self, emit: Emit) -> Result<()> {
-        while !self.rows.is_empty() && emit(self.batch()?) {
+    fn read(&mut self, sink: &mut Sink, emit: Emit) -> Result<()> {
+        while !self.rows.is_empty() || self.csv.rejected.is_some() {
+            if !self.rows.is_empty() && !emit(self.batch(sink)?) {
+                break;
+            }
+            if let Some(error) = self.csv.rejected.take()
+                && !emit(sink.reject(error)?)
+            {
+                break;
+            }
             self.csv.fill(&mut self.rows, self.batch_size)?;
         }
         Ok(())
     }
 
     /// Gives the first error in the rows up to the end of `part`. Of those before it, no values are parsed.
-    fn check(&mut self, part: Range<u64>, emit: Emit) -> Result<()> {
+    fn check(&mut self, part: Range<u64>, sink: &mut Sink, emit: Emit) -> Result<()> {
         // An empty batch only asks whether anyone is still waiting.
-        while !self.rows.is_empty() && emit(self.columns.empty()) {
+        while !self.rows.is_empty() && emit(sink.empty()) {
             if self.csv.offset() > part.start {
-                self.batch()?;
+                self.batch(sink)?;
             }
             if self.csv.offset() >= part.end {
                 break;
@@ -124,20 +143,27 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
-    fn batch(&self) -> Result<RecordBatch> {
-        let (csv, rows) = (&self.csv, self.rows.records());
-        csv.check_unnamed(&self.names, &rows)?;
-        let arrays = self.columns.fields.iter().zip(&self.positions).map(|(field, position)| {
-            let values = |position| rows.iter().map(|row| csv.value(row, position)).collect_vec();
-            position.map(|position| csv.spelling.column(&values(position), field)).transpose()
-        });
-        let batch = arrays.try_collect().and_then(|arrays| self.columns.assemble(arrays, rows.len()));
-        batch.map_err(|error| error.locate(|index| Some(Place::Line(rows.get(index)?.line))))
+    fn batch(&self, sink: &mut Sink) -> Result<RecordBatch> {
+        let (csv, all) = (&self.csv, self.rows.records());
+        sink.take(all.len(), Some(&|row| all[row].line), &|range| {
+            let rows = &all[range];
+            if !csv.rules.is_ragged && csv.rules.matching() != Matching::Fields {
+                csv.check_unnamed(&self.names, rows)?;
+            }
+            let arrays = self.columns.fields.iter().zip(&self.positions).map(|(field, position)| {
+                let values = |position| rows.iter().map(|row| csv.value(row, position)).collect_vec();
+                position.map(|position| csv.spelling.column(&values(position), field)).transpose()
+            });
+            self.columns.assemble(arrays.try_collect()?, rows.len())
+        })
     }
 }
 
 pub(in crate::source) fn guess(object: Object, file: &SourceFile) -> Result<Guesses> {
-    let (mut csv, mut sample) = (Csv::open(object, file)?, Rows::default());
+    let (mut csv, mut sample) = (Csv::open(object, file, None)?, Rows::default());
+    if csv.rules.samples_all {
+        return csv.guess_all();
+    }
     csv.fill(&mut sample, SAMPLE_ROWS)?;
     let rows = sample.records();
     let guesses = (0..csv.width).map(|position| csv.guess(&rows, position)).collect_vec();
@@ -162,227 +188,4 @@ pub(in crate::source) fn guess(object: Object, file: &SourceFile) -> Result<Gues
 
 fn default_name(position: usize) -> String {
     format!("column{}", position + 1)
-}
-
-struct Csv {
-    records: Records<Box<dyn BufRead>>,
-    dialect: Dialect,
-    spelling: Spelling,
-    header: Option<Vec<String>>,
-    /// A row that has been read but not handed out.
-    held: Rows,
-    /// The blank lines above `held` that have yet to be handed out as nulls.
-    blanks: Range<u64>,
-    first_line: u64,
-    /// The number of fields in the first row, and zero for an empty file.
-    width: usize,
-    /// The bytes of the lines that were skipped.
-    skipped: u64,
-}
-
-impl Csv {
-    fn open(object: Object, file: &SourceFile) -> Result<Self> {
-        let options = file.options.clone().unwrap_or_default();
-        let mut input = super::open(object, file, FORMAT)?.take(u64::MAX);
-        let io = |error| Error::of_io(FORMAT, error);
-        let mut line = 1 + u64::from(options.skip_rows);
-        let mut delimiter = options.delimiter.bytes().next();
-        // Excel takes the delimiter from such a first line.
-        if let [b's', b'e', b'p', b'=', named, b'\r' | b'\n', ..] = *input.fill_buf().map_err(io)? {
-            delimiter = delimiter.or(Some(named).filter(u8::is_ascii));
-            line = line.max(2);
-        }
-        for _ in 1..line {
-            if !skip_line(&mut input).map_err(io)? {
-                return Err(Problem::Option { option: "--skip-rows", reason: "leaves nothing of the file" }.into());
-            }
-        }
-        let (skipped, mut head) = (u64::MAX - input.limit(), Vec::new());
-        input.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(io)?;
-        let dialect = Dialect::of(&head, delimiter)?;
-        let mut records = Records::new(Box::new(Cursor::new(head).chain(input)) as _, dialect.delimiter, line);
-
-        let mut held = Rows::default();
-        let width = loop {
-            held.clear();
-            if !records.read(&mut held)? {
-                break 0;
-            }
-            let first = held.last();
-            // A row of empty strings can be data, but not a header.
-            if options.header == Some(false)
-                || first.fields().any(|(name, _)| !name.trim().is_empty())
-                || first.len() == 1
-            {
-                break first.len();
-            }
-        };
-        let first_line = held.last().line;
-        let header = (options.header != Some(false)).then(|| {
-            let names = held.last().fields().map(|(name, _)| name.trim().to_owned()).collect_vec();
-            held.clear();
-            names
-        });
-        if header.iter().flatten().any(|name| name.contains('\0')) {
-            return Err(Problem::NotUtf8.at(Place::Line(first_line)));
-        }
-        let spelling = Spelling::new(file, options.decimal_comma, options.thousands.chars().next());
-        Ok(Self { records, dialect, spelling, header, held, blanks: 0..0, first_line, width, skipped })
-    }
-
-    /// A reader of later rows of the same file. Its lines are not the file's.
-    fn resumed(&self, input: Box<dyn BufRead>) -> Self {
-        Self {
-            records: Records::new(input, self.dialect.delimiter, 1),
-            spelling: self.spelling.clone(),
-            header: self.header.clone(),
-            held: Rows::default(),
-            blanks: 0..0,
-            ..*self
-        }
-    }
-
-    /// How much of the file has been read, not counting a byte-order mark.
-    fn offset(&self) -> u64 {
-        self.skipped + self.records.offset()
-    }
-
-    /// Adds the next row, and says whether there was one. In a file of one column a blank line is how a null is
-    /// written, so it is a row if a value follows it.
-    fn next_row(&mut self, rows: &mut Rows) -> Result<bool> {
-        if self.held.is_empty() {
-            let start = self.records.line();
-            if !self.records.read(rows)? {
-                return Ok(false);
-            }
-            let row = rows.last();
-            if self.repeats_header(row) {
-                return Err(Problem::RepeatedHeader { header_line: self.first_line }.at(Place::Line(row.line)));
-            }
-            if self.width > 1 || row.line == start {
-                return Ok(true);
-            }
-            self.blanks = start..row.line;
-            rows.move_last_to(&mut self.held);
-        }
-        match self.blanks.next() {
-            Some(line) => rows.push(line, "", &[Span::new(0..0, false)]),
-            None => self.held.move_last_to(rows),
-        }
-        Ok(true)
-    }
-
-    fn repeats_header(&self, row: Record) -> bool {
-        // The second of two joined files brings its byte order mark along.
-        let texts = row.fields().map(|(text, _)| trim(text.trim_start_matches('\u{feff}')));
-        self.header.as_ref().is_some_and(|header| texts.eq(header.iter().map(String::as_str)))
-    }
-
-    /// Replaces `rows` with the next ones.
-    fn fill(&mut self, rows: &mut Rows, limit: usize) -> Result<()> {
-        rows.clear();
-        while rows.len() < limit && rows.bytes() < BATCH_BYTES && self.next_row(rows)? {
-            let row = rows.last();
-            if row.len() != self.width {
-                let problem = Problem::FieldCount { found: row.len(), expected: self.width, above: row.line - 1 };
-                return Err(problem.at(Place::Line(row.line)));
-            }
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn value<'a>(&self, row: &Record<'a>, position: usize) -> Option<&'a str> {
-        let (text, quoted) = row.field(position);
-        let text =
-            if self.dialect.spaced && !quoted && position > 0 { text.strip_prefix(' ').unwrap_or(text) } else { text };
-        ((quoted || !text.is_empty()) && !self.spelling.is_null(text)).then_some(text)
-    }
-
-    fn guess(&self, rows: &[Record], position: usize) -> Guess {
-        let mut guess = Guess::Empty;
-        for (row, value) in rows.iter().filter_map(|row| Some((row, self.value(row, position)?))) {
-            guess.merge(Guess::of_text(value, &self.spelling).on_line(row.line));
-            if matches!(guess, Guess::String) {
-                break;
-            }
-        }
-        guess
-    }
-
-    /// A report's row of units would make every column text, and its row of totals would be counted twice.
-    fn check_ends(&self, rows: &[Record]) -> Result<()> {
-        let [first, _, .., last] = rows else { return Ok(()) };
-        let refuse =
-            |row: &Record, looks, value| Err(Problem::NotData { looks, value: quote(value) }.at(Place::Line(row.line)));
-        let label = last.fields().map(|(text, _)| text.trim()).find(|text| !text.is_empty()).unwrap_or_default();
-        if ["total", "totals", "grand total"].iter().any(|word| label.trim_end_matches(':').eq_ignore_ascii_case(word))
-        {
-            return refuse(last, "totals", label);
-        }
-        let is_typed = |rows, position| self.guess(rows, position).is_typed();
-        if !(0..self.width).any(|position| is_typed(&rows[..1], position)) {
-            let numbers =
-                (0..self.width).filter(|position| matches!(self.guess(&rows[1..], *position), Guess::Number(_)));
-            let mut units = numbers.filter_map(|position| self.value(first, position));
-            if let Some(unit) = units.find(|text| !text.contains(|c: char| c.is_ascii_digit())) {
-                return refuse(first, "units, or nulls that need --null", unit);
-            }
-        }
-        Ok(())
-    }
-
-    /// Semicolons are used where 1.234 is over a thousand. A point is taken for a decimal one only if some number shows
-    /// that it is.
-    fn check_points(&self, fields: &[Field], positions: &[Option<usize>], rows: &[Record]) -> Result<()> {
-        if self.dialect.delimiter != b';' || self.spelling.marks.are_given() {
-            return Ok(());
-        }
-        let mut unclear = None;
-        for (field, position) in fields.iter().zip(positions) {
-            use PrimitiveType::{Decimal, Double, Float};
-            let (Some(Float | Double | Decimal { .. }), Some(position)) = (field.field_type.as_primitive(), position)
-            else {
-                continue;
-            };
-            for (row, text) in
-                rows.iter().map(|row| (row, row.field(*position).0.trim())).filter(|(_, text)| text.contains('.'))
-            {
-                if !Number::parse(text).is_some_and(|number| number.may_be_grouped()) {
-                    return Ok(());
-                }
-                unclear.get_or_insert((row.line, field, text));
-            }
-        }
-        unclear.map_or(Ok(()), |(line, field, text)| {
-            Err(Problem::Point { column: quote(&field.name), value: quote(text) }.at(Place::Line(line)))
-        })
-    }
-
-    /// A column with no name, as a delimiter at the end of each line makes, is passed over only if it is empty.
-    fn check_unnamed(&self, names: &[String], rows: &[Record]) -> Result<()> {
-        for position in names.iter().positions(String::is_empty) {
-            if let Some(row) = rows.iter().find(|row| !row.field(position).0.trim().is_empty()) {
-                let problem = match self.header {
-                    Some(_) => Problem::Unnamed {
-                        field: position + 1,
-                        value: quote(row.field(position).0),
-                        above: row.line - 1,
-                    },
-                    None => Problem::FieldCount { found: self.width, expected: position, above: row.line - 1 },
-                };
-                return Err(problem.at(Place::Line(row.line)));
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Passes over a line, whatever ends it, and says whether anything did.
-fn skip_line(input: &mut impl BufRead) -> std::io::Result<bool> {
-    let end = input.by_ref().bytes().find(|byte| matches!(byte, Ok(b'\r' | b'\n') | Err(_))).transpose()?;
-    if end == Some(b'\r') && input.fill_buf()?.starts_with(b"\n") {
-        input.consume(1);
-    }
-    Ok(end.is_some())
 }

@@ -18,9 +18,9 @@ pub(super) struct Dialect {
 }
 
 impl Dialect {
-    pub(super) fn of(head: &[u8], delimiter: Option<u8>) -> Result<Self> {
-        let delimiter = delimiter.map_or_else(|| recognize(head), Ok)?;
-        let spaced = first_rows(head, delimiter).records().iter().enumerate().all(|(index, row)| {
+    pub(super) fn of(head: &[u8], delimiter: Option<u8>, quote: u8) -> Result<Self> {
+        let delimiter = delimiter.map_or_else(|| recognize(head, quote), Ok)?;
+        let spaced = first_rows(head, delimiter, quote).records().iter().enumerate().all(|(index, row)| {
             let mut fields = row.fields().skip(1);
             let is_spaced = |(text, quoted): (&str, bool)| text.starts_with(' ') || quoted || text.is_empty();
             if index == 0 {
@@ -34,9 +34,9 @@ impl Dialect {
 }
 
 /// A wrong choice that gets past this is caught when a row has another number of fields than the header.
-fn recognize(head: &[u8]) -> Result<u8> {
+fn recognize(head: &[u8], quote: u8) -> Result<u8> {
     let score = |delimiter: u8| {
-        let widths = first_rows(head, delimiter).records().iter().map(Record::len).collect_vec();
+        let widths = first_rows(head, delimiter, quote).records().iter().map(Record::len).collect_vec();
         let first = widths.first().copied().unwrap_or(1);
         let split = widths.iter().filter(|width| **width > 1).count();
         let even = if first > 1 { widths.iter().filter(|width| **width == first).count() } else { 0 };
@@ -55,8 +55,8 @@ fn recognize(head: &[u8]) -> Result<u8> {
 }
 
 /// The rows up to the first that this delimiter cannot make sense of.
-fn first_rows(head: &[u8], delimiter: u8) -> Rows {
-    let (mut records, mut rows) = (Records::new(head, delimiter, 1), Rows::default());
+fn first_rows(head: &[u8], delimiter: u8, quote: u8) -> Rows {
+    let (mut records, mut rows) = (Records::new(head, delimiter, 1).quoted_by(quote), Rows::default());
     while rows.len() < HEAD_ROWS && records.read(&mut rows).unwrap_or(false) {}
     rows
 }
@@ -74,8 +74,8 @@ mod tests {
             ("Sales, May\na|b\n1|2\n3|4\n", b'|'),
             ("name\nx;y\nz\nw\n", b','),
         ] {
-            assert_eq!(recognize(text.as_bytes()).unwrap(), delimiter, "{text}");
+            assert_eq!(recognize(text.as_bytes(), b'"').unwrap(), delimiter, "{text}");
         }
-        assert!(recognize(b"price, net;qty\n1,5;3\n").unwrap_err().to_string().contains("--delimiter"));
+        assert!(recognize(b"price, net;qty\n1,5;3\n", b'"').unwrap_err().to_string().contains("--delimiter"));
     }
 }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde_json::value::RawValue;
 
 use super::json::FORMAT;
-use super::nested::{Members, Text};
+use super::nested::{Text, members_of};
 use super::numbers::{Marks, Number};
 use super::values::MARKS_ADVICE;
 use super::{Spelling, dates};
@@ -220,8 +220,7 @@ impl Guesses {
     }
 
     pub(super) fn add_object(&mut self, json: &str, spelling: &Spelling, line: u64, depth: usize) -> Result<()> {
-        let Members(members) = serde_json::from_str(json).map_err(|error| Error::malformed(FORMAT, error))?;
-        for (Text(key), value) in members {
+        for (Text(key), value) in members_of(json, Vec::new())? {
             self.member(&key).add_json(value.get(), spelling, line, depth)?;
             if self.columns.len() > MAX_COLUMNS {
                 return Err(Problem::ManyColumns.into());

@@ -1,21 +1,25 @@
 //! CSV and JSON. Values stay text until they are parsed, once, to the type of their column.
 
 pub(super) mod csv;
+mod csv_rows;
 mod dates;
 mod dialect;
 mod guess;
 pub(super) mod json;
 mod nested;
 mod numbers;
+mod objects;
 pub(super) mod parts;
 mod records;
 mod rows;
 mod values;
 
-use std::io::BufRead;
+use std::io::{BufRead, BufReader};
 
 use calve_proto::plan::SourceFile;
 pub(super) use dates::is_date_format;
+use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 pub(super) use guess::{Guess, Guesses};
 pub(super) use values::Spelling;
 
@@ -37,10 +41,34 @@ fn trim(text: &str) -> &str {
     if is_visible(text.as_bytes().first()) && is_visible(text.as_bytes().last()) { text } else { text.trim() }
 }
 
+/// Snowflake writes `WINDOWS1252` and `ISO88591`, without the hyphens.
+pub(super) fn encoding(label: &str) -> Option<&'static Encoding> {
+    let label = label.to_ascii_lowercase();
+    let spelled = [
+        ("windows1", "windows-1"),
+        ("windows8", "windows-8"),
+        ("utf16", "utf-16"),
+        ("shiftjis", "shift_jis"),
+        ("eucjp", "euc-jp"),
+        ("euckr", "euc-kr"),
+        ("koi8r", "koi8-r"),
+    ];
+    let label = spelled.iter().fold(label, |label, (short, whole)| label.replace(short, whole));
+    Encoding::for_label_no_replacement(label.as_bytes())
+}
+
+/// The encoding of a file that is not in UTF-8.
+fn other_encoding(file: &SourceFile) -> Option<&'static Encoding> {
+    encoding(&file.options.as_ref()?.encoding).filter(|it| *it != encoding_rs::UTF_8)
+}
+
 /// The file's text, after any byte-order mark.
 fn open(object: Object, file: &SourceFile, format: &'static str) -> Result<Box<dyn BufRead>> {
     const MARK: &[u8] = "\u{feff}".as_bytes();
     let mut input = object.blocking_reader(file)?;
+    if let Some(encoding) = other_encoding(file) {
+        input = Box::new(BufReader::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(input)));
+    }
     if input.fill_buf().map_err(|error| Error::of_io(format, error))?.starts_with(MARK) {
         input.consume(MARK.len());
     }

@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 
 use super::Spelling;
 use super::json::FORMAT;
-use crate::source::columns::Names;
+use crate::source::columns::{NONE_MATCHES, Names};
 use crate::source::error::{Place, quote};
 use crate::source::{Error, Problem, Result};
 
@@ -48,25 +48,46 @@ impl<'de> Visitor<'de> for Members<'de> {
     }
 }
 
+/// Adds an object's members to a list.
+pub(super) fn members_of<'a>(
+    object: &'a str,
+    list: Vec<(Text<'a>, &'a RawValue)>,
+) -> Result<Vec<(Text<'a>, &'a RawValue)>> {
+    let mut parser = serde_json::Deserializer::from_str(object);
+    match (&mut parser).deserialize_map(Members(list)).and_then(|members| parser.end().map(|()| members.0)) {
+        Ok(members) => Ok(members),
+        Err(_) if !object.starts_with('{') => {
+            Err(Error::malformed(FORMAT, format!("expected an object, found {}", quote(object))))
+        }
+        Err(error) => {
+            let cause = error.to_string();
+            let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
+            Err(Error::malformed(FORMAT, format!("{cause}, in the object that starts here")))
+        }
+    }
+}
+
 /// For each field, the array of the objects' members of that name, if any of them has one.
-pub(super) fn members(
-    objects: &[Option<&str>],
-    fields: &[Field],
-    spelling: &Spelling,
-) -> Result<Vec<Option<ArrayRef>>> {
-    let names = Names::new(fields);
+pub(super) fn members(objects: &[Option<&str>], names: &Names, spelling: &Spelling) -> Result<Vec<Option<ArrayRef>>> {
+    let (fields, mut members) = (names.fields(), Vec::new());
     let mut columns: Vec<Option<Vec<Option<&str>>>> = vec![None; fields.len()];
     for (row, object) in objects.iter().enumerate().filter_map(|(row, object)| Some((row, (*object)?))) {
         let here = |error: Error| error.at(Place::Index(row));
-        let not_object = |_| here(Error::malformed(FORMAT, format!("expected an object, found {}", quote(object))));
-        for (position, (Text(key), value)) in
-            serde_json::from_str::<Members>(object).map_err(not_object)?.0.iter().enumerate()
-        {
+        members.clear();
+        members = members_of(object, members).map_err(here)?;
+        let mut ignored = 0;
+        for (position, (Text(key), value)) in members.iter().enumerate() {
             let in_order = fields.get(position).is_some_and(|field| field.name == *key);
-            let index = if in_order { position } else { names.find(key, "").map_err(here)? };
+            let Some(index) = (if in_order { Some(position) } else { names.place(key, "").map_err(here)? }) else {
+                ignored += 1;
+                continue;
+            };
             if columns[index].get_or_insert_with(|| vec![None; objects.len()])[row].replace(value.get()).is_some() {
                 return Err(here(Problem::RepeatedColumn(quote(key)).into()));
             }
+        }
+        if let Some((Text(key), _)) = members.first().filter(|_| ignored == members.len()) {
+            names.find(key, NONE_MATCHES).map_err(here)?;
         }
     }
     let column =
@@ -90,13 +111,13 @@ pub(super) fn column(values: &[Option<&str>], field: &Field, spelling: &Spelling
         Type::Primitive(_) => {
             // In a column of strings, any other value is kept as its JSON text.
             let texts = each(&values, field, |json| match json.starts_with('"') {
-                true => serde_json::from_str(json).map(|Text(text)| Some(text).filter(|text| !spelling.is_null(text))),
+                true => unquoted(json).map(|text| Some(text).filter(|text| !spelling.is_null(text))),
                 false => Ok(Some(Cow::Borrowed(json))),
             })?;
             spelling.column(&texts.iter().map(Option::as_deref).collect_vec(), field)?
         }
         Type::Struct(inner) => {
-            let arrays = members(&values, &inner.fields, spelling)?.into_iter().zip(&inner.fields);
+            let arrays = members(&values, &Names::new(&inner.fields), spelling)?.into_iter().zip(&inner.fields);
             let arrays: Vec<_> = arrays
                 .map(|(array, field)| array.map_or_else(|| write_default(field, values.len()), Ok))
                 .try_collect()?;
@@ -124,6 +145,14 @@ pub(super) fn column(values: &[Option<&str>], field: &Field, spelling: &Spelling
             Arc::new(MapArray::try_new(entry, offsets, entries, nulls(), false).map_err(invalid)?)
         }
     })
+}
+
+/// Most strings have no escape, and need no second look.
+fn unquoted(json: &str) -> serde_json::Result<Cow<'_, str>> {
+    match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(text) if !text.bytes().any(|byte| matches!(byte, b'\\' | b'"')) => Ok(Cow::Borrowed(text)),
+        _ => serde_json::from_str(json).map(|Text(text)| text),
+    }
 }
 
 /// Parses each value. A null gives the default.

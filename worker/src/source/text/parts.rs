@@ -1,7 +1,7 @@
-//! Cuts a large CSV file into parts that threads read at once.
+//! Cuts a large CSV or JSON file into parts that threads read at once.
 //!
-//! Only a reader that starts at the top knows whether a line end lies within quotes. So a cut is a guess, which the
-//! two tasks beside it make alike, and which the earlier one proves: it fails if its part ends within quotes. If no
+//! Only a reader that starts at the top knows whether a line end lies within a row. So a cut is a guess, which the
+//! two tasks beside it make alike, and which the earlier one proves: it fails if its part ends within a row. If no
 //! task fails, every part began at a row.
 
 use std::ops::Range;
@@ -27,20 +27,22 @@ const SOUND_ROWS: usize = 100;
 /// All but the last task have one length. Each reads from the cut at its start to the next cut.
 pub(in crate::source) fn tasks(source: &Source) -> Vec<FileTask> {
     let length = (source.size / PARTS_PER_FILE).clamp(PART_BYTES.start, PART_BYTES.end);
-    let count = if source.file.compression() == Compression::None { (source.size / length).max(1) } else { 1 };
+    let is_unusual = source.file.rules.as_ref().is_some_and(|rules| rules.is_ragged || rules.quote.is_some());
+    let is_plain = source.file.compression() == Compression::None && super::other_encoding(&source.file).is_none();
+    let count = if is_plain && !is_unusual { (source.size / length).max(1) } else { 1 };
     let end = |part: u64| if part + 1 == count { source.size } else { (part + 1) * length };
     (0..count).map(|part| source.task(part * length, end(part), source.file.clone())).collect()
 }
 
 /// The bytes that are a task's to read. It has none if no cut is found at its start, and the task before it goes on.
-pub(super) fn resolve(object: &Object, task: &Range<u64>, delimiter: u8, width: usize) -> Result<Range<u64>> {
-    // With one column a blank line can be a row, depending on what is around it.
-    if width < 2 {
-        return Ok(0..if task.start == 0 { object.size } else { 0 });
-    }
+pub(super) fn resolve(
+    object: &Object,
+    task: &Range<u64>,
+    first_row: impl Fn(&[u8]) -> Option<usize>,
+) -> Result<Range<u64>> {
     let cut = |at: u64| -> Result<Option<u64>> {
-        let window = object.blocking_range("CSV", at..object.size.min(at + WINDOW_BYTES))?;
-        Ok(first_row(&window, delimiter, width).map(|offset| at + offset as u64))
+        let window = object.blocking_range("text", at..object.size.min(at + WINDOW_BYTES))?;
+        Ok(first_row(&window).map(|offset| at + offset as u64))
     };
     let Some(start) = (if task.start == 0 { Some(0) } else { cut(task.start)? }) else { return Ok(0..0) };
     let length = task.end.saturating_sub(task.start).max(1);
@@ -49,8 +51,10 @@ pub(super) fn resolve(object: &Object, task: &Range<u64>, delimiter: u8, width: 
     Ok(start..end.unwrap_or(object.size))
 }
 
-/// Where a row seems to start, in text that starts anywhere.
-fn first_row(window: &[u8], delimiter: u8, width: usize) -> Option<usize> {
+/// Where a row of CSV seems to start, in text that starts anywhere.
+pub(super) fn first_row(window: &[u8], delimiter: u8, width: usize) -> Option<usize> {
+    // With one column a blank line can be a row, depending on what is around it.
+    (width > 1).then_some(())?;
     let line_ends = || memchr::memchr2_iter(b'\n', b'\r', window);
     let lines = &window[..=line_ends().next_back()?];
     line_ends().take(SOUND_ROWS).map(|end| end + 1).find(|&start| is_sound(&lines[start..], delimiter, width))

@@ -28,6 +28,7 @@ enum State {
 pub(super) struct Records<R> {
     input: R,
     delimiter: u8,
+    quote: u8,
     line: u64,
     after_return: bool,
     offset: u64,
@@ -41,12 +42,17 @@ impl<R: BufRead> Records<R> {
         Self {
             input,
             delimiter,
+            quote: b'"',
             line: first_line,
             after_return: false,
             offset: 0,
             text: Vec::new(),
             fields: Vec::new(),
         }
+    }
+
+    pub(super) fn quoted_by(self, quote: u8) -> Self {
+        Self { quote, ..self }
     }
 
     /// The line on which the next row, empty or not, starts.
@@ -83,7 +89,7 @@ impl<R: BufRead> Records<R> {
         let Some(end) = memchr2(b'\n', b'\r', &chunk[start..]).map(|length| start + length) else { return Ok(false) };
         let Ok(text) = str::from_utf8(&chunk[start..end]) else { return Ok(false) };
         self.fields.clear();
-        if split(text.as_bytes(), self.delimiter, &mut self.fields).is_none() {
+        if split(text.as_bytes(), self.delimiter, self.quote, &mut self.fields).is_none() {
             return Ok(false);
         }
         rows.push(self.line, text, &self.fields);
@@ -110,9 +116,9 @@ impl<R: BufRead> Records<R> {
                 let second_half = std::mem::replace(&mut self.after_return, byte == b'\r') && byte == b'\n';
                 let is_line_end = matches!(byte, b'\r' | b'\n');
                 self.line += u64::from(is_line_end && !second_half);
-                match (state, byte) {
-                    (State::Quoted, b'"') => state = State::Quote,
-                    (State::Quoted, _) => text.push(byte),
+                match (state, byte == self.quote, byte) {
+                    (State::Quoted, true, _) => state = State::Quote,
+                    (State::Quoted, _, _) => text.push(byte),
                     _ if second_half => {}
                     _ if is_line_end => {
                         ended = true;
@@ -127,18 +133,18 @@ impl<R: BufRead> Records<R> {
                         text.push(byte);
                         (state, start) = (State::Start, text.len());
                     }
-                    (State::Bare, _) | (State::Start, b' ') => text.push(byte),
-                    (State::Start, b'"') => (state, start) = (State::Quoted, text.len()),
-                    (State::Start, _) => {
+                    (State::Bare, _, _) | (State::Start, _, b' ') => text.push(byte),
+                    (State::Start, true, _) => (state, start) = (State::Quoted, text.len()),
+                    (State::Start, _, _) => {
                         text.push(byte);
                         state = State::Bare;
                     }
-                    (State::Quote, b'"') => {
+                    (State::Quote, true, _) => {
                         text.push(byte);
                         state = State::Quoted;
                     }
-                    (State::Quote | State::Closed, b' ' | b'\t') => state = State::Closed,
-                    (State::Quote | State::Closed, _) => return Err(Problem::Quote.into()),
+                    (State::Quote | State::Closed, _, b' ' | b'\t') => state = State::Closed,
+                    (State::Quote | State::Closed, _, _) => return Err(Problem::Quote.into()),
                 }
             }
             self.input.consume(used);
@@ -157,9 +163,9 @@ impl<R: BufRead> Records<R> {
 }
 
 /// Finds the fields of a line. Gives up on too many, and on quotes unless they enclose a whole field that has none.
-fn split(line: &[u8], delimiter: u8, fields: &mut Vec<Span>) -> Option<()> {
+fn split(line: &[u8], delimiter: u8, quote: u8, fields: &mut Vec<Span>) -> Option<()> {
     let mut start = 0;
-    if memchr(b'"', line).is_none() {
+    if memchr(quote, line).is_none() {
         for (block, offset) in line.chunks(64).zip((0..).step_by(64)) {
             let mut found = places(block, delimiter);
             while found != 0 {
@@ -174,14 +180,14 @@ fn split(line: &[u8], delimiter: u8, fields: &mut Vec<Span>) -> Option<()> {
     }
     while let Some(rest) = line.get(start..) {
         (fields.len() < MAX_COLUMNS).then_some(())?;
-        if let [b'"', inner @ ..] = rest {
-            let length = memchr(b'"', inner)?;
+        if let Some(inner) = rest.strip_prefix(&[quote]) {
+            let length = memchr(quote, inner)?;
             inner.get(length + 1).is_none_or(|next| *next == delimiter).then_some(())?;
             fields.push(Span::new(start + 1..start + 1 + length, true));
             start += length + 3;
         } else {
             let field = rest.split(|byte| *byte == delimiter).next()?;
-            (!field.trim_ascii_start().starts_with(b"\"")).then_some(())?;
+            (!field.trim_ascii_start().starts_with(&[quote])).then_some(())?;
             fields.push(Span::new(start..start + field.len(), false));
             start += field.len() + 1;
         }

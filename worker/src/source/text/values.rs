@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::timezone::Tz;
 use arrow::array::{
     ArrayRef, ArrowPrimitiveType, BinaryViewArray, BooleanArray, FixedSizeBinaryArray, NullBufferBuilder,
     PrimitiveArray, StringViewArray,
@@ -12,12 +13,13 @@ use arrow::datatypes::{
 };
 use calve_iceberg::{Field, PrimitiveType};
 use calve_proto::plan::SourceFile;
-use chrono::NaiveTime;
+use chrono::{DateTime, NaiveTime, Utc};
 use itertools::Itertools;
 
 use super::dates::{self, Moment};
 use super::numbers::{Marks, Number, Short};
 use super::{nested, trim};
+use crate::functions::DateFormat;
 use crate::source::error::{Place, quote};
 use crate::source::{Error, Problem, Result};
 
@@ -28,6 +30,9 @@ pub(super) const MARKS_ADVICE: &str = ": pass --decimal-comma or --thousands to 
 pub(in crate::source) struct Spelling {
     nulls: Vec<String>,
     date_format: Option<String>,
+    timestamp_format: Option<Arc<DateFormat>>,
+    /// Of an instant that names none, unless that is UTC.
+    zone: Option<Tz>,
     pub(super) marks: Marks,
     /// The types were guessed from a sample, so nobody has agreed to lose a leading zero or a digit.
     guessed_types: bool,
@@ -39,10 +44,13 @@ impl Spelling {
     }
 
     pub(super) fn new(file: &SourceFile, decimal_comma: bool, thousands: Option<char>) -> Self {
-        let options = file.options.clone().unwrap_or_default();
+        let (options, rules) = (file.options.clone().unwrap_or_default(), file.rules.clone().unwrap_or_default());
+        let pattern = Some(rules.timestamp_format).filter(|it| !it.is_empty());
         Self {
             nulls: options.nulls,
             date_format: Some(options.date_format).filter(|format| !format.is_empty()),
+            timestamp_format: pattern.and_then(|it| DateFormat::new(&it).ok()).map(Arc::new),
+            zone: Some(rules.time_zone).filter(|zone| zone != "+00:00").and_then(|zone| zone.parse().ok()),
             marks: Marks { decimal_comma, thousands },
             guessed_types: file.guessed_types,
         }
@@ -54,14 +62,32 @@ impl Spelling {
     }
 
     pub(super) fn moment(&self, text: &str) -> Option<Moment> {
-        dates::moment(text, self.date_format.as_deref())
+        match self.timestamp_format.as_ref().and_then(|format| format.read(text)) {
+            Some((local, offset)) => {
+                let at = offset.map_or(Some(local), |offset| local.checked_sub_offset(offset))?;
+                Some(Moment { at, has_time: true, has_zone: offset.is_some() })
+            }
+            None => dates::moment(text, self.date_format.as_deref()),
+        }
+    }
+
+    fn timestamp(&self, text: &str, is_instant: bool) -> Option<DateTime<Utc>> {
+        let moment = self.moment(text)?;
+        match self.zone.filter(|_| is_instant && !moment.has_zone) {
+            Some(zone) => Some(moment.at.and_local_timezone(zone).earliest()?.to_utc()),
+            None => Some(moment.at.and_utc()),
+        }
     }
 
     pub(in crate::source) fn column(&self, texts: &[Option<&str>], field: &Field) -> Result<ArrayRef> {
         use PrimitiveType as T;
         let Some(primitive) = field.field_type.as_primitive() else {
             let texts = texts.iter().map(|text| text.map(str::trim).filter(|text| !text.is_empty()));
-            return nested::column(&texts.collect_vec(), field, &Self::standard(self.guessed_types));
+            return nested::column(
+                &texts.collect_vec(),
+                field,
+                &Self { zone: self.zone, ..Self::standard(self.guessed_types) },
+            );
         };
         let cells = Cells { texts, field, spelling: self };
         let zone = matches!(primitive, T::Timestamptz | T::TimestamptzNs).then_some("+00:00");
@@ -91,11 +117,11 @@ impl Spelling {
             T::Date => Arc::new(cells.numbers::<Date32Type>(|text| self.date(text))?),
             T::Time => Arc::new(cells.numbers::<Time64MicrosecondType>(|text| Some(dates::time(text)? / 1000))?),
             T::Timestamp | T::Timestamptz => {
-                let micros = |text: &str| Some(self.moment(text)?.at.and_utc().timestamp_micros());
+                let micros = |text: &str| Some(self.timestamp(text, zone.is_some())?.timestamp_micros());
                 Arc::new(cells.numbers::<TimestampMicrosecondType>(micros)?.with_timezone_opt(zone))
             }
             T::TimestampNs | T::TimestamptzNs => {
-                let nanos = |text: &str| self.moment(text)?.at.and_utc().timestamp_nanos_opt();
+                let nanos = |text: &str| self.timestamp(text, zone.is_some())?.timestamp_nanos_opt();
                 Arc::new(cells.numbers::<TimestampNanosecondType>(nanos)?.with_timezone_opt(zone))
             }
             T::Uuid => Arc::new(fixed(cells.parse(|text| uuid::Uuid::try_parse(text).ok().map(Vec::from))?, 16)?),

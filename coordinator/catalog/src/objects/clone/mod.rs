@@ -21,6 +21,7 @@ use uuid::Uuid;
 use super::past;
 use super::tree::{Newcomer, add, refs};
 use crate::access::{Guard, ids_of};
+use crate::objects::{derivation_of, part_of};
 use crate::records::{
     Edit, OBJECT, Reader, UNFINISHED, access_key, child_added_key, functions_prefix, kind_of, names_key, object_key,
     purged_key, unfinished_key,
@@ -124,8 +125,13 @@ impl Catalog {
             ObjectPath::Table(path) if view.table(path).await?.committed.is_some() => {
                 return refuse("the open transaction has changed it; COMMIT first");
             }
+            ObjectPath::Table(path) if view.table_info(path).await?.derivation.is_some_and(|it| it.is_view) => {
+                return refuse("it is a materialized view; CREATE TABLE ... AS SELECT makes a copy");
+            }
             ObjectPath::Table(_) => {}
-            ObjectPath::Other(..) => return refuse("only tables, schemas and databases are cloned"),
+            ObjectPath::Other(..) | ObjectPath::Global(..) => {
+                return refuse("only tables, schemas and databases are cloned");
+            }
             _ if principal.in_transaction() => return refuse("only a table can be cloned inside a transaction"),
             _ => {}
         }
@@ -191,7 +197,7 @@ impl Cloning<'_> {
                 Some(ObjectPath::Schema(SchemaPath { database: database.clone(), schema: name }))
             }
             ObjectPath::Schema(schema) => Some(ObjectPath::Table(schema.table(name))),
-            ObjectPath::Table(_) | ObjectPath::Other(..) => None,
+            ObjectPath::Table(_) | ObjectPath::Other(..) | ObjectPath::Global(..) => None,
         };
         let (mut children, mut taken) = (Vec::new(), HashSet::new());
         for (name, id) in past::children(&self.reader, &parent.object.id, self.source.time()).await? {
@@ -201,6 +207,12 @@ impl Cloning<'_> {
                 Some(object) => Some(object.clone()),
                 None => past::buried(&self.reader, &id).await?.map(|(object, _)| object),
             };
+            // The copy of a stream or a materialized view would follow the source's tables.
+            let follows =
+                |it: &pb::CatalogObject| part_of(it).is_some() || derivation_of(it).is_some_and(|it| it.is_view);
+            if object.as_ref().is_some_and(follows) {
+                continue;
+            }
             // Two claim one name only where an older Calve renamed without a record.
             if object.as_ref().is_some_and(|it| self.is_too_new(it)) || !taken.insert(name.clone()) {
                 continue;

@@ -68,7 +68,7 @@ impl Cloning<'_> {
         let borrowed = table.roots.iter().filter(|_| snapshot.is_some());
         let borrowed = borrowed.map(|root| pb::TableRoot { owned: false, ..root.clone() });
         let roots = [pb::TableRoot { location, owned: true }].into_iter().chain(borrowed).collect();
-        let own = pb::TableObject { metadata_location, roots, swept_ms: 0 };
+        let own = pb::TableObject { metadata_location, roots, swept_ms: 0, derivation: None };
         let shared = Shared {
             path: original.path.clone(),
             table_id: original.object.id.clone(),

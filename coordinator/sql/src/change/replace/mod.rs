@@ -5,6 +5,8 @@
 mod partitions;
 mod upsert;
 
+pub(crate) use upsert::key_ids;
+
 use calve_catalog::{Commit, ObjectPath, Privileges, Table, TableChange, TableState, Target, Token};
 use calve_iceberg::{DataFile, MAIN_BRANCH, RefKind};
 use calve_store::{Compare, Op};
@@ -69,7 +71,7 @@ impl Load {
             return Err(Error::Ref { table, name: branch.to_owned(), reason });
         }
         let key = match &replace {
-            Replace::Keys(names) => upsert::key(&table, metadata.current_schema(), names)?,
+            Replace::Keys(names) => key_ids(&table, metadata.current_schema(), names)?,
             _ => Vec::new(),
         };
         Ok(Self { branch: branch.to_owned(), target, replace, key, files: Vec::new() })
@@ -134,7 +136,7 @@ impl Engine {
     ) -> BoxFuture<'a, Result<()>> {
         let commit = move |changes, deleted: Vec<u64>| async move {
             let (guards, records) = receipts(&deleted);
-            let commit = Commit { token: Token::random(), changes, guards, records };
+            let commit = Commit { guards, records, ..Commit::new(Token::random(), changes) };
             self.catalog.commit(&session.principal, commit).await.map(drop)
         };
         // The inner error is one that is not worth another try.

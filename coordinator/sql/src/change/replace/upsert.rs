@@ -23,7 +23,7 @@ use crate::{Error, Result};
 const ROWS: &str = "$rows";
 
 /// The ids of a key's columns. A name matches as that of a file's column does: exactly, or else in any letter case.
-pub(super) fn key(table: &str, schema: &Schema, names: &[String]) -> Result<Vec<i32>> {
+pub(crate) fn key_ids(table: &str, schema: &Schema, names: &[String]) -> Result<Vec<i32>> {
     let refuse = |reason: String| Error::Load { table: table.to_owned(), reason };
     if names.is_empty() {
         return match schema.identifier_field_ids() {

@@ -5,21 +5,21 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, FixedSizeBinaryArray};
+use crate::functions::wkb_to_wkt;
+use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{ArrowNativeType, DataType, Field};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use calve_iceberg::arrow::{Variants, is_geometry, is_variant};
 use calve_iceberg::variant::Variant;
-use calve_worker::functions::wkb_to_wkt;
 use uuid::Uuid;
 
-use crate::error::Result;
+type Result<T> = std::result::Result<T, ArrowError>;
 
 type Ranges<'a> = Box<dyn Fn(usize) -> Range<usize> + 'a>;
 
-pub(super) struct Values<'a> {
+pub struct Values<'a> {
     nulls: Option<NullBuffer>,
     kind: Kind<'a>,
 }
@@ -30,21 +30,26 @@ enum Kind<'a> {
     Text(ArrayFormatter<'a>),
     Uuid(&'a FixedSizeBinaryArray),
     Variant(Variants<'a>),
-    Geometry(&'a BinaryArray),
+    Geometry(Box<dyn Fn(usize) -> &'a [u8] + 'a>),
     List(Ranges<'a>, Box<Values<'a>>),
     Map(Ranges<'a>, Box<[Values<'a>; 2]>),
     Struct(Vec<(&'a str, Values<'a>)>),
 }
 
 impl<'a> Values<'a> {
-    pub(super) fn new(field: &Field, array: &'a ArrayRef) -> Result<Self> {
+    pub fn new(field: &Field, array: &'a ArrayRef) -> Result<Self> {
         let formatter = || ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false));
         let list = |ranges, field, values| Self::new(field, values).map(|values| Kind::List(ranges, values.into()));
         let kind = match array.data_type() {
             DataType::FixedSizeBinary(16) if field.extension_type_name() == Some("arrow.uuid") => {
                 Kind::Uuid(array.as_fixed_size_binary())
             }
-            DataType::Binary if is_geometry(field) => Kind::Geometry(array.as_binary()),
+            DataType::Binary if is_geometry(field) => {
+                Kind::Geometry(Box::new(|row| array.as_binary::<i32>().value(row)))
+            }
+            DataType::BinaryView if is_geometry(field) => {
+                Kind::Geometry(Box::new(|row| array.as_binary_view().value(row)))
+            }
             variant if is_variant(variant) => Kind::Variant(Variants::new(array).map_err(external)?),
             DataType::List(item) => {
                 list(ranges(array.as_list::<i32>().offsets()), item, array.as_list::<i32>().values())?
@@ -72,12 +77,12 @@ impl<'a> Values<'a> {
         Ok(Self { nulls: array.logical_nulls(), kind })
     }
 
-    pub(super) fn is_null(&self, row: usize) -> bool {
+    pub fn is_null(&self, row: usize) -> bool {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
     /// Appends a value that is not null. A nested one is written as JSON.
-    pub(super) fn text(&self, row: usize, out: &mut String) -> Result<()> {
+    pub fn text(&self, row: usize, out: &mut String) -> Result<()> {
         let start = out.len();
         match &self.kind {
             Kind::Text(formatter) => formatter.value(row).write(out)?,
@@ -95,7 +100,7 @@ impl<'a> Values<'a> {
                 let json = variants.get(row).and_then(|variant| variant.map(Variant::to_json).transpose());
                 out.extend(json.map_err(external)?);
             }
-            Kind::Geometry(array) => out.push_str(&wkb_to_wkt(array.value(row))?),
+            Kind::Geometry(value) => out.push_str(&wkb_to_wkt(value(row)).map_err(external)?),
             Kind::List(ranges, items) => enclose(['[', ']'], ranges(row), out, |item, out| items.json(item, out))?,
             Kind::Map(ranges, entries) => enclose(['{', '}'], ranges(row), out, |entry, out| {
                 let [keys, values] = &**entries;
@@ -112,7 +117,7 @@ impl<'a> Values<'a> {
         Ok(())
     }
 
-    pub(super) fn json(&self, row: usize, out: &mut String) -> Result<()> {
+    pub fn json(&self, row: usize, out: &mut String) -> Result<()> {
         let start = out.len();
         match self.kind {
             _ if self.is_null(row) => out.push_str("null"),
@@ -144,12 +149,12 @@ fn ranges<Offset: ArrowNativeType>(offsets: &[Offset]) -> Ranges<'_> {
 }
 
 /// As a JSON string.
-pub(super) fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
 /// Writes items between two brackets, with commas between them.
-pub(super) fn enclose<T>(
+pub fn enclose<T>(
     [open, close]: [char; 2],
     items: impl IntoIterator<Item = T>,
     out: &mut String,
@@ -164,4 +169,15 @@ pub(super) fn enclose<T>(
     }
     out.push(close);
     Ok(())
+}
+
+/// Appends a field of CSV. As in PostgreSQL, the empty string is quoted, which tells it from NULL.
+pub fn csv_field(text: &str, delimiter: char, quote: char, out: &mut String) {
+    if text.is_empty() || text.contains([delimiter, quote, '\n', '\r']) {
+        out.push(quote);
+        text.chars().for_each(|next| out.extend(std::iter::repeat_n(next, 1 + usize::from(next == quote))));
+        out.push(quote);
+    } else {
+        out.push_str(text);
+    }
 }
