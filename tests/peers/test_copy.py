@@ -110,7 +110,10 @@ def test_files_are_chosen_by_path_name_and_pattern(db, inbox):
     for n, name in enumerate(["may/1.csv", "may/2.txt", "mayor.csv", "june/1.csv"]):
         inbox.put(name, f"{n},x\n")
     db.query(TABLE)
-    assert [name.removeprefix(inbox.url) for name, *_ in db.rows("LIST @inbox/may/")] == ["/may/1.csv", "/may/2.txt"]
+    assert [name.removeprefix(f"file://{inbox.url}") for name, *_ in db.rows("LIST @inbox/may/")] == [
+        "/may/1.csv",
+        "/may/2.txt",
+    ]
     for clause, ids in {"/may": [0, 1, 2], "/may/ PATTERN = '.*[.]csv'": [0], " FILES = ('june/1.csv')": [3]}.items():
         db.run(f"TRUNCATE TABLE t;\nCOPY INTO t FROM @inbox{clause} FILE_FORMAT = (TYPE = CSV);")
         assert [key for key, _ in loaded(db)] == ids
@@ -166,15 +169,15 @@ def test_a_select_list_transforms(place, tmp_path):
         COPY INTO t (name, id) FROM (SELECT $1:user.name::STRING, $1:user.id::INT FROM @inbox/b) ON_ERROR = CONTINUE;
     """)
     assert loaded(db) == [(9, "zoe", "none"), (10, "ADA", "a.csv1"), (20, "ÉMILE", "a.csv2")]
-    assert "WHERE" in refusal(db, "COPY INTO t (id) FROM (SELECT $1 FROM @inbox/a WHERE $1 = '1')")
+    assert "INSERT INTO" in refusal(db, "COPY INTO t (id) FROM (SELECT $1 FROM @inbox/a WHERE $1 = '1')")
     shown = f"COPY INTO t (id, name) FROM @inbox/a {HEADED} FORCE = TRUE VALIDATION_MODE = RETURN_1_ROWS"
     assert db.rows(shown) == [(1, "Ada", "none")]
 
 
 def test_json_loads_into_a_variant(db, inbox):
-    inbox.put("a.json", '[{"id": 12345678901234567890, "tags": ["a"]}, 7]')
+    inbox.put("a.json", '[{"id": 12345678901234567890, "tags": ["a"]}, {}]')
     db.run("CREATE TABLE t (v VARIANT) ICEBERG_VERSION = 3;\nCOPY INTO t FROM @inbox;")
-    assert db.rows("SELECT to_json(v) FROM t ORDER BY 1") == [("7",), ('{"id":12345678901234567890,"tags":["a"]}',)]
+    assert db.rows("SELECT to_json(v) FROM t ORDER BY 1") == [('{"id":12345678901234567890,"tags":["a"]}',), ("{}",)]
 
 
 @pytest.mark.parametrize("form", ["csv", "json"])
@@ -280,3 +283,28 @@ def test_credentials_reach_a_bucket_and_are_never_shown(cluster, db):
 def test_a_stage_cannot_reach_the_warehouse(db, warehouse):
     for url in (warehouse, warehouse.parent, warehouse / "main"):
         assert "overlaps the warehouse" in refusal(db, f"CREATE STAGE s URL = '{url}'")
+
+
+def test_a_url_does_not_reach_past_its_bounds_as_the_start_of_names(db, warehouse, tmp_path):
+    for folder in ("out/open", "out/payroll", "outside"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "a.csv").write_text(f"1,{folder}\n")
+    allowed, blocking = new_name(), new_name()
+    bounds = f"STORAGE_ALLOWED_LOCATIONS = ('{tmp_path}/out/')"
+    db.run(f"""
+        {TABLE};
+        CREATE TABLE other AS SELECT 1 AS id;
+        CREATE STORAGE INTEGRATION {allowed} {bounds};
+        CREATE STORAGE INTEGRATION {blocking} {bounds} STORAGE_BLOCKED_LOCATIONS = ('{tmp_path}/out/payroll/');
+        COPY INTO t FROM '{str(warehouse)[:-1]}' PATTERN = '.*{db.database}.*parquet';
+        COPY INTO t FROM '{tmp_path}/out/pay' STORAGE_INTEGRATION = {blocking};
+    """)
+    assert loaded(db) == []
+    db.query(f"COPY INTO t FROM '{tmp_path}/out' STORAGE_INTEGRATION = {allowed}")
+    assert sorted(loaded(db)) == [(1, "out/open"), (1, "out/payroll")]
+
+
+def test_purge_spares_a_file_that_it_did_not_load(db, inbox):
+    inbox.put("a.csv", CSV)
+    db.run(f"{TABLE};\nCOPY INTO t FROM @inbox;\nDELETE FROM t;\nCOPY INTO t FROM @inbox PURGE = TRUE;")
+    assert inbox.names() == ["a.csv"]

@@ -79,8 +79,17 @@ def test_a_form_gives_the_clean_rows_or_names_its_option(db, inbox, name):
 
 def test_a_header_is_not_taken_for_a_row(db, inbox):
     inbox.put("a.csv", "City,Country\nOslo,Norway\n")
-    db.query("CREATE TABLE t (city STRING, country STRING)")
-    assert "SKIP_HEADER" in refusal(db, "COPY INTO t FROM @inbox")
+    inbox.put("b.csv", "City,Land\nLima,Peru\n")
+    db.run("CREATE TABLE t (city STRING, country STRING);\nCOPY INTO t FROM @inbox/a;")
+    assert db.rows("SELECT * FROM t") == [("Oslo", "Norway")]
+    assert "SKIP_HEADER" in refusal(db, "COPY INTO t FROM @inbox/b")
+
+
+@pytest.mark.parametrize("number", ["1,234", "1.234"])
+def test_a_number_with_two_readings_is_refused(db, inbox, number):
+    inbox.put("a.csv", f"1;2,5\n2;{number}\n")
+    db.query("CREATE TABLE t (id INT, total DOUBLE)")
+    assert "DECIMAL_SEPARATOR" in refusal(db, "COPY INTO t FROM @inbox")
 
 
 def test_unsigned_integers_keep_their_values(db, inbox, tmp_path):

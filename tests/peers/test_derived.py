@@ -152,3 +152,30 @@ def test_policies_hold_in_streams_and_derived_tables(guarded):
             admin.run("INSERT INTO t VALUES ('us', 'c');\nALTER DYNAMIC TABLE d REFRESH;")
             for source in ("s", "d", "t CHANGES(INFORMATION => DEFAULT) AT(STREAM => 's')"):
                 assert own.rows(f"SELECT region, secret FROM {source}") == [("eu", "*")]
+
+
+def test_nobody_borrows_the_owners_rights(guarded):
+    with guarded.session("borrowing") as admin:
+        admin.run("""
+            CREATE TABLE pay AS SELECT 100 AS n;
+            CREATE MATERIALIZED VIEW shown AS SELECT * FROM pay;
+            CREATE SCHEMA dev;
+            CREATE TABLE dev.pay AS SELECT 1 AS n;
+            CREATE MATERIALIZED VIEW dev.v AS SELECT * FROM pay;
+            CREATE STORAGE INTEGRATION narrow STORAGE_ALLOWED_LOCATIONS = ('s3://absent/');
+        """)
+        grants = (
+            "ADMIN ON SCHEMA dev",
+            "CREATE TABLE ON SCHEMA public",
+            "SELECT ON shown",
+            "ADMIN ON INTEGRATION narrow",
+        )
+        with guarded.sign_in(new_user(admin, *grants), PASSWORD, "borrowing") as own:
+            for sql in (
+                "ALTER TABLE dev.v RENAME TO public.v",
+                "ALTER STORAGE INTEGRATION narrow SET STORAGE_ALLOWED_LOCATIONS = ('*')",
+                "SELECT * FROM shown$files",
+                "SHOW STATS FOR shown",
+            ):
+                assert "PermissionDenied" in refusal(own, sql)
+            assert "materialized view" in refusal(own, "CREATE TABLE twin CLONE shown")

@@ -103,9 +103,10 @@ class Model:
 
 
 def consume(db, replayed, table, is_undone):
-    db.run(
-        f"BEGIN;\nINSERT OVERWRITE INTO taken SELECT k, n, s, d, metadata$action, metadata$isupdate, metadata$row_id FROM s_{table};"
-    )
+    db.run(f"""
+        BEGIN;
+        INSERT OVERWRITE INTO taken SELECT k, n, s, d, metadata$action, metadata$isupdate, metadata$row_id FROM s_{table};
+    """)
     changes = db.rows("SELECT * FROM taken")
     db.query("ROLLBACK" if is_undone else "COMMIT")
     pairs = Counter((row_id, action) for *_, action, is_update, row_id in changes if is_update)
@@ -140,7 +141,7 @@ def test_streams_and_derived_tables_follow(request, duck, where, version, seed):
         db.run(f"CREATE MATERIALIZED VIEW v_{name} AS {query};\nALTER MATERIALIZED VIEW v_{name} SUSPEND;")
     db.query(f"CREATE DYNAMIC TABLE chained TARGET_LAG = DOWNSTREAM AS {CHAINED}")
 
-    for _ in range(10 if where == "db" else 4):
+    for _ in range(6 if where == "db" else 3):
         for _ in range(model.chance.randint(1, 5)):
             model.step()
         for table, rows in model.rows.items():

@@ -1,7 +1,9 @@
 """Pipes and tasks, which a server runs by itself."""
 
 import json
+import time
 
+from harness import calve
 from harness.waiting import until
 from people import PASSWORD, new_user, refusal
 
@@ -39,9 +41,11 @@ def test_a_pipe_loads_new_files_and_passes_bad_ones(place, tmp_path):
 
 
 def test_a_pipe_without_its_table_stalls_and_goes_on(db, inbox):
-    db.run(
-        "CREATE TABLE t (id INT);\nCREATE PIPE p POLL_INTERVAL_SECONDS = 1 AS COPY INTO t FROM @inbox;\nDROP TABLE t;"
-    )
+    db.run("""
+        CREATE TABLE t (id INT);
+        CREATE PIPE p POLL_INTERVAL_SECONDS = 1 AS COPY INTO t FROM @inbox;
+        DROP TABLE t;
+    """)
     inbox.put("1.csv", "1\n")
     until("the stall", lambda: status(db)["executionState"] == "STALLED_EXECUTION_ERROR")
     db.query("UNDROP TABLE t")
@@ -102,9 +106,12 @@ def test_two_coordinators_run_each_round_once(cluster, cluster_db, tmp_path):
 
 def test_background_work_has_its_owners_rights(guarded):
     with guarded.session("owners") as admin:
-        admin.run(
-            "CREATE TABLE secret AS SELECT 1 AS id;\nCREATE TABLE t (id BIGINT);\nCREATE STAGE files;\nCOPY INTO @files FROM secret;"
-        )
+        admin.run("""
+            CREATE TABLE secret AS SELECT 1 AS id;
+            CREATE TABLE t (id BIGINT);
+            CREATE STAGE files;
+            COPY INTO @files FROM secret;
+        """)
         creates = "CREATE TABLE, CREATE TASK, CREATE PIPE ON SCHEMA public"
         user = new_user(admin, creates, "SELECT ON secret", "SELECT, INSERT ON t", "READ ON STAGE files")
         with guarded.sign_in(user, PASSWORD, "owners") as own:
@@ -119,3 +126,22 @@ def test_background_work_has_its_owners_rights(guarded):
         for sql in work:
             assert "secret" in refusal(admin, sql) or "files" in refusal(admin, sql)
         assert ids(admin) == [1, 1]
+
+
+def test_a_missed_round_runs_a_task_that_was_run_by_hand_since(tmp_path):
+    def sql(script):
+        return calve.cli("sql", "--warehouse", tmp_path / "w", "--format", "csv", script).stdout
+
+    sql("""
+        CREATE TABLE t (id INT);
+        CREATE TASK first SCHEDULE = '1 second' AS SELECT 1;
+        CREATE TASK second AFTER first AS INSERT INTO t VALUES (1);
+        ALTER TASK second RESUME;
+        ALTER TASK first RESUME
+    """)
+    time.sleep(1)
+    sql("EXECUTE TASK second")
+    with calve.server("serve", "--warehouse", tmp_path / "w", log=tmp_path / "log") as server, server.session() as db:
+        until("a round", lambda: len(runs(db, "second")) > 1)
+        db.run("ALTER TASK first SUSPEND;\nEXECUTE TASK first;")
+        assert runs(db, "second") == ["SUCCEEDED"] * len(ids(db))

@@ -25,9 +25,11 @@ def test_what_spark_changes(db, spark, version, mode):
         f"CREATE TABLE {name} USING iceberg TBLPROPERTIES ('format-version' = '{version}', {modes}) AS SELECT id, 'old' AS s FROM range(10)"
     )
     folder = Path(spark.conf.get("spark.sql.catalog.default_iceberg.warehouse")) / db.database / "t"
-    db.run(
-        f"CREATE EXTERNAL TABLE t USING ICEBERG LOCATION '{folder}';\nCREATE STREAM s ON TABLE t;\nCREATE STREAM added ON EXTERNAL TABLE t INSERT_ONLY = TRUE;"
-    )
+    db.run(f"""
+        CREATE EXTERNAL TABLE t USING ICEBERG LOCATION '{folder}';
+        CREATE STREAM s ON TABLE t;
+        CREATE STREAM added ON EXTERNAL TABLE t INSERT_ONLY = TRUE;
+    """)
     for change in (
         "UPDATE {} SET s = 'new' WHERE id = 1",
         "DELETE FROM {} WHERE id = 2",
@@ -35,9 +37,7 @@ def test_what_spark_changes(db, spark, version, mode):
         "DELETE FROM {} WHERE id = 11",
     ):
         spark.sql(change.format(name))
-    compact = (
-        f"CALL default_iceberg.system.rewrite_data_files('{db.database}.t', options => map('rewrite-all', 'true'))"
-    )
+    compact = f"CALL default_iceberg.system.rewrite_data_files(table => '{db.database}.t', options => map('rewrite-all', 'true'))"
     spark.sql(compact)
     paired = version == 3
     assert db.rows(CHANGES) == [

@@ -76,8 +76,8 @@ def test_partitions_are_folders_below_the_location(place, tmp_path):
     counts = {name.rpartition("/")[0]: pq.read_metadata(io.BytesIO(stage.get(name))).num_rows for name in stage.names()}
     assert counts == {"out/k=a": 100, "out/%2E./up": 100, "out/__NULL__": 100}
     assert "OVERWRITE" in refusal(db, copy)
-    db.run(f"DELETE FROM t WHERE k IS NOT NULL;\n{copy} OVERWRITE = TRUE;")
-    assert db.rows("SELECT count(*) FROM @inbox/out/") == [(100,)]
+    db.run(f"DELETE FROM t WHERE k IS NOT NULL OR n > 30;\n{copy} OVERWRITE = TRUE;")
+    assert db.rows("SELECT count(*) FROM @inbox/out/") == [(210,)]
 
 
 def test_the_workers_write(cluster, cluster_db):

@@ -81,6 +81,10 @@ impl<'a> Values<'a> {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
+    pub(crate) fn is_missing_variant(&self, row: usize) -> bool {
+        matches!(self.kind, Kind::Variant(_)) && self.is_null(row)
+    }
+
     /// Appends a value that is not null. A nested one is written as JSON.
     pub fn text(&self, row: usize, out: &mut String) -> Result<()> {
         let start = out.len();

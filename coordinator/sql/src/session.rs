@@ -154,7 +154,12 @@ impl Session {
         if let Some(path) = path.in_schema() {
             (session.database, session.schema) = (path.database.stored(), path.schema.stored());
         }
-        session.set(TIMEZONE.name, if time_zone == UTC { TIMEZONE.default } else { time_zone }).map(|()| session)
+        session.set_time_zone(time_zone).map(|()| session)
+    }
+
+    /// Takes what [`Self::time_zone`] gives.
+    pub(crate) fn set_time_zone(&mut self, zone: &str) -> Result<()> {
+        self.set(TIMEZONE.name, if zone == UTC { TIMEZONE.default } else { zone })
     }
 
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {

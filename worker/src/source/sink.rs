@@ -13,6 +13,7 @@ use calve_iceberg::arrow::storage_field;
 use calve_iceberg::{Field, PrimitiveType};
 use calve_proto::plan::fault::Reach;
 use calve_proto::plan::{Fault, SourceFile};
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use prost::Message;
 
 use super::error::Place;
@@ -61,7 +62,11 @@ fn reports_faults(columns: &[Field]) -> bool {
 
 /// What a scan of users' files gives.
 pub(crate) fn schema(columns: &[Field]) -> calve_iceberg::Result<SchemaRef> {
-    let field = |column: &Field| Ok(storage_field(column)?.with_nullable(!column.required || reports_faults(columns)));
+    let field = |column: &Field| {
+        let mut field = storage_field(column)?.with_nullable(!column.required || reports_faults(columns));
+        field.metadata_mut().remove(PARQUET_FIELD_ID_META_KEY);
+        Ok(field)
+    };
     Ok(Arc::new(Schema::new(columns.iter().map(field).collect::<calve_iceberg::Result<Vec<_>>>()?)))
 }
 

@@ -122,7 +122,9 @@ impl Encoder {
             match self {
                 Self::Csv(csv) => csv.row(&columns, row, &mut cell, &mut text)?,
                 Self::Json(Some(keys)) => {
-                    enclose(['{', '}'], keys.iter().zip(&columns), &mut text, |(key, values), out| {
+                    // A variant would take `null` for JSON's own, so one that is missing is left out.
+                    let members = keys.iter().zip(&columns).filter(|(_, values)| !values.is_missing_variant(row));
+                    enclose(['{', '}'], members, &mut text, |(key, values), out| {
                         out.push_str(key);
                         values.json(row, out)
                     })?

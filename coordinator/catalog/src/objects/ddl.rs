@@ -166,7 +166,12 @@ async fn movable(guard: &Guard, reader: &Reader, path: &ObjectPath) -> Result<pb
         guard.require_apply(policy.id.as_str()).await?;
     }
     guard.require_owner(id, path).await?;
-    Ok(reader.object(id).await?.0)
+    let object = reader.object(id).await?.0;
+    // In another schema, the names in its query would lead to other tables.
+    if super::derivation_of(&object).is_some() {
+        guard.require_acting_as_owner(id, path).await?;
+    }
+    Ok(object)
 }
 
 async fn is_empty(reader: &Reader, kind: ObjectKind, object: &pb::CatalogObject) -> Result<bool> {

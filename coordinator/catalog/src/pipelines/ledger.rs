@@ -46,12 +46,15 @@ impl Ledger {
         &self.marked.record
     }
 
-    pub async fn entries<M: Message + Default>(&self, catalog: &Catalog, part: &pb::LedgerPart) -> Result<Vec<M>> {
-        let corrupt = |cause: prost::DecodeError| calve_store::Error::Corrupt {
-            what: self.location(part),
-            cause: cause.to_string(),
-        };
-        self.read(catalog, part).await?.iter().map(|entry| Ok(M::decode(&entry[..]).map_err(corrupt)?)).collect()
+    pub async fn entries<M: Message + Default + 'static>(
+        &self,
+        catalog: &Catalog,
+        part: &pb::LedgerPart,
+    ) -> Result<Vec<M>> {
+        let (entries, what) = (self.read(catalog, part).await?, self.location(part));
+        let decode = move || entries.iter().map(|entry| M::decode(&entry[..])).collect::<Result<_, _>>();
+        let decoded = tokio::task::spawn_blocking(decode).await?;
+        Ok(decoded.map_err(|cause| calve_store::Error::Corrupt { what, cause: cause.to_string() })?)
     }
 
     fn location(&self, part: &pb::LedgerPart) -> String {

@@ -7,7 +7,6 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, NullEquality, ScalarValue};
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, Join, JoinConstraint, JoinType, LogicalPlan, lit};
-use futures::StreamExt;
 use itertools::Itertools;
 
 use super::held;

@@ -11,9 +11,9 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::logical_expr::{LogicalPlanBuilder, cast, ident, lit, when};
-use futures::StreamExt;
 use itertools::Itertools;
 
+use super::weighted;
 use crate::changes::sides::Side;
 use crate::changes::weighted::{WEIGHT, digest, filter, fresh_name, netted, project, union, with_sum};
 use crate::query::{Planner, Shield};
@@ -85,7 +85,11 @@ pub(crate) fn provider(
     if !sides.iter().map(|side| side.weight).all_equal() {
         rows = netted(planner, rows)?;
         if id.is_some() && mode != Mode::InsertOnly {
-            rows = with_sum(planner, rows, vec![ident(ID), ident(STEP)], "$pair")?;
+            let keyed = weighted::columns(&rows)
+                .into_iter()
+                .chain([digest(vec![ident(ID), ident(STEP)]).alias("$key")])
+                .collect_vec();
+            rows = with_sum(planner, project(rows, keyed)?, vec![ident("$key")], "$pair")?;
             is_update = ident("$pair").eq(lit(0_i64));
         }
     }

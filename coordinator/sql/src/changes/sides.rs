@@ -6,7 +6,7 @@ use std::sync::Arc;
 use calve_catalog::{ScanPlan, TableState};
 use calve_iceberg::{ScanFile, Snapshot};
 use calve_worker::scan::deleted_positions;
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use itertools::Itertools;
 use roaring::RoaringTreemap;
 

@@ -9,7 +9,6 @@ use calve_proto::store::pipeline_object::Part;
 use calve_proto::store::stream::Mode;
 use datafusion::catalog::TableProvider;
 use datafusion::sql::sqlparser::ast::{self, TableVersion};
-use futures::StreamExt;
 
 use super::rows;
 use crate::changes::sides;

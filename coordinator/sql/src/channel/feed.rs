@@ -14,7 +14,7 @@ use calve_proto::v1::OpenChannel;
 use calve_worker::source::Message;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::ident;
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
@@ -133,7 +133,7 @@ impl Feed {
 
     /// What events have: the table's columns, of which a delete needs only the key, and then its flag.
     pub(super) fn columns(&self, own: &[Field]) -> Vec<Field> {
-        let flag = self.flag.iter().map(|name| Field::new(i32::MAX - 1_000, name, PrimitiveType::String, false));
+        let flag = self.flag.iter().map(|name| Field::new(0, name, PrimitiveType::String, false));
         own.iter().map(|field| Field { required: false, ..field.clone() }).chain(flag).collect()
     }
 

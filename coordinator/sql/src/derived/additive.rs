@@ -8,7 +8,10 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, JoinType, LogicalPlan, cast, ident, lit, when};
+use datafusion::execution::FunctionRegistry;
+use datafusion::logical_expr::{
+    Aggregate, AggregateUDF, Expr, ExprSchemable, JoinType, LogicalPlan, cast, ident, lit, when,
+};
 use itertools::Itertools;
 
 use super::delta::{Delta, Deltas};
@@ -27,7 +30,7 @@ const EXISTS: &str = "$exists";
 enum Output {
     Key(Expr),
     Count(Expr),
-    Sum(Expr),
+    Sum(Arc<AggregateUDF>, Expr),
     Extreme { value: Expr, is_least: bool },
 }
 
@@ -77,7 +80,7 @@ impl<'a> Additive<'a> {
             };
             match (call.func.name(), value.clone()) {
                 ("count", value) => Some(Output::Count(value)),
-                ("sum", value) => Some(Output::Sum(value)),
+                ("sum" | "checked_sum", value) => Some(Output::Sum(Arc::clone(&call.func), value)),
                 (name @ ("min" | "max"), value) if is_key_type(&value.get_type(aggregate.input.schema()).ok()?) => {
                     Some(Output::Extreme { value, is_least: name == "min" })
                 }
@@ -148,15 +151,17 @@ impl<'a> Additive<'a> {
             let (function, value) = match output {
                 Output::Key(_) => continue,
                 Output::Count(value) => (None, value),
-                Output::Sum(value) => (Some("sum"), value),
-                Output::Extreme { value, is_least } => (Some(if *is_least { "min" } else { "max" }), value),
+                Output::Sum(function, value) => (Some(Arc::clone(function)), value),
+                Output::Extreme { value, is_least } => {
+                    (Some(planner.state.udaf(if *is_least { "min" } else { "max" })?), value)
+                }
             };
             let counted = when(value.clone().is_not_null(), weight()).otherwise(lit(0_i64))?;
             totals.push(total(planner, "sum", counted)?.alias(format!("$values{at}")));
             for (function, (name, test)) in
                 function.into_iter().cartesian_product([("came", comes()), ("went", !comes())])
             {
-                totals.push(total(planner, function, when(test, value.clone()).end()?)?.alias(format!("${name}{at}")));
+                totals.push(function.call(vec![when(test, value.clone()).end()?]).alias(format!("${name}{at}")));
             }
         }
         let name = fresh_name("$group");
@@ -190,11 +195,11 @@ impl<'a> Additive<'a> {
                     count
                 }
                 // Taking a float off again would not give the sum without it.
-                Output::Sum(_) if data_type.is_floating() => {
+                Output::Sum(..) if data_type.is_floating() => {
                     are_known = are_known.and(ident("$lowest").gt(zero()));
                     when(old.clone().is_null(), came.clone()).otherwise(old + or_zero(came)?)?
                 }
-                Output::Sum(_) => {
+                Output::Sum(..) => {
                     let sum = or_zero(old.clone())? + or_zero(came)? - or_zero(went)?;
                     has_rows = has_rows.or(sum.clone().not_eq(zero()));
                     are_known = are_known.and(gained.clone().gt_eq(zero()).or(sum.clone().not_eq(zero())));

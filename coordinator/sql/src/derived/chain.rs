@@ -6,7 +6,6 @@ use std::sync::Arc;
 use calve_catalog::{Item, ObjectId, Principal, Privileges, View};
 use calve_proto::store as pb;
 use calve_proto::store::run::State;
-use futures::StreamExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
 

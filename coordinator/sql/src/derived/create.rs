@@ -8,7 +8,6 @@ use calve_catalog::{
 };
 use calve_proto::store as pb;
 use calve_proto::store::derivation::Mode;
-use futures::StreamExt;
 
 use super::Heads;
 use super::chain::{self, Chain};

@@ -15,7 +15,6 @@ use datafusion::common::{DFSchema, NullEquality, ScalarValue};
 use datafusion::logical_expr::{
     Aggregate, Expr, ExprSchemable, Join, JoinConstraint, JoinType, LogicalPlan, Window, ident, lit,
 };
-use futures::StreamExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
 

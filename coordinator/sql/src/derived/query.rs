@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arrow::array::AsArray;
 use calve_catalog::{Mark, Marked, ObjectId, TablePath, TableState, View};
 use calve_iceberg::{Field, Schema};
 use calve_proto::store as pb;
@@ -11,14 +10,13 @@ use calve_proto::store::derivation::Mode;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility, cast};
-use futures::StreamExt;
 use itertools::Itertools;
 
 use super::rules;
 use super::scope::Scope;
 use crate::changes::weighted::project;
 use crate::changes::{sides, weighted};
-use crate::query::Planner;
+use crate::query::{Planner, StoredQuery};
 use crate::statements::insert::for_column;
 use crate::{Error, Result, semantics, table};
 
@@ -56,8 +54,9 @@ impl Derived<'_> {
         planner: &Planner<'_>,
         view: View,
         heads: Option<Arc<Heads>>,
-    ) -> Result<LogicalPlan> {
-        let (plan, names) = planner.stored_query(self.id, self.path, &self.derivation.sql, view, heads).await?;
+    ) -> Result<StoredQuery> {
+        let StoredQuery { plan, names, texts } =
+            planner.stored_query(self.id, self.path, &self.derivation.sql, view, heads).await?;
         let wanted = &self.derivation.columns;
         let find = |name: &String| names.iter().positions(|it| it == name).exactly_one().ok();
         let positions =
@@ -65,19 +64,17 @@ impl Derived<'_> {
         let positions = positions
             .ok_or_else(|| Error::option("definition", "its query no longer gives its columns; create it again"))?;
         let columns = weighted::columns(&plan);
-        project(
+        let plan = project(
             plan,
             positions.into_iter().zip(self.columns.fields()).map(|(at, field)| columns[at].clone().alias(&field.name)),
-        )
+        )?;
+        Ok(StoredQuery { plan, names, texts })
     }
 
     pub(super) async fn plan(self, planner: &Planner<'_>, view: View, heads: Arc<Heads>) -> Result<Query> {
         let state = &planner.state;
-        let plan = state.analyzer().execute_and_check(
-            self.unbound(planner, view, Some(heads)).await?,
-            state.config_options(),
-            |_, _| (),
-        )?;
+        let StoredQuery { plan, texts, .. } = self.unbound(planner, view, Some(heads)).await?;
+        let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| ())?;
         let schema = Arc::clone(plan.schema());
         let stored = |(value, field): (Expr, &Field)| {
             let value = converted(for_column(value, &schema, field, planner.session)?, field)?;
@@ -87,11 +84,12 @@ impl Derived<'_> {
             weighted::columns(&plan).into_iter().zip(self.columns.fields()).map(stored).try_collect()?;
         let analyzed = rules::break_ties(project(plan, values)?)?;
 
-        let (mut sources, mut restless) = (BTreeMap::new(), None);
+        let (mut sources, mut scans, mut restless) = (BTreeMap::new(), Vec::new(), None);
         analyzed.apply_with_subqueries(|node| {
             match node {
                 LogicalPlan::TableScan(scan) if let Some((id, read)) = table::source_of(scan) => {
-                    _ = sources.insert(id, read)
+                    scans.push((id.clone(), read.metadata.uuid().to_string(), read.schema.id()));
+                    sources.insert(id, read);
                 }
                 LogicalPlan::TableScan(_) => {
                     restless = Some("it reads something other than the present rows of a table".to_owned())
@@ -106,11 +104,7 @@ impl Derived<'_> {
             Ok(TreeNodeRecursion::Continue)
         })?;
 
-        let read = sources
-            .iter()
-            .map(|(id, state): (_, &TableState)| (id, state.metadata.uuid(), state.schema.id()))
-            .collect_vec();
-        let text = format!("{} {read:?} {}", analyzed.display_indent_schema(), planner.session.time_zone());
+        let text = format!("{texts:?} {} {scans:?} {}", analyzed.display_indent_schema(), planner.session.time_zone());
         let scope = Scope::of(&optimized, self.columns)?;
         let asked = (self.derivation.mode() == Mode::Full).then(|| "REFRESH_MODE is FULL".to_owned());
         let full_reason = asked.or(restless.clone()).or(rules::obstacle(&optimized, scope.as_ref())?);

@@ -8,7 +8,6 @@ use calve_catalog::{
 };
 use calve_iceberg::MAIN_BRANCH;
 use calve_proto::store as pb;
-use datafusion::common::tree_node::TreeNode;
 use futures::future::BoxFuture;
 
 use super::Heads;

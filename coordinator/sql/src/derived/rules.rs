@@ -6,12 +6,11 @@
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result as DfResult;
-use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
     Expr, ExprSchemable, LogicalPlan, Sort, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
 };
-use futures::StreamExt;
 
 use super::scope::Scope;
 use crate::Result;
@@ -47,8 +46,9 @@ fn window_function(expr: &Expr) -> Option<&WindowFunction> {
 /// Whether a further sort key only settles what the function leaves open.
 fn takes_tie_break(call: &WindowFunction) -> bool {
     let frame = &call.params.window_frame;
+    let skips_rows = call.params.null_treatment == Some(NullTreatment::IgnoreNulls) || call.params.filter.is_some();
     let is_from_start = frame.start_bound.is_unbounded()
-        && (frame.end_bound.is_unbounded() || frame.end_bound == WindowFrameBound::CurrentRow);
+        && (frame.end_bound.is_unbounded() || (frame.end_bound == WindowFrameBound::CurrentRow && !skips_rows));
     !RANKING.contains(&call.fun.name())
         && (COUNTING.contains(&call.fun.name())
             || frame.units == WindowFrameUnits::Rows
@@ -77,7 +77,8 @@ pub(super) fn break_ties(plan: LogicalPlan) -> Result<LogicalPlan> {
             }
             call.params.order_by.push(row.clone().sort(true, false));
             if is_counting {
-                call.params.window_frame = WindowFrame::new(Some(true));
+                call.params.window_frame =
+                    WindowFrame::new((!call.params.window_frame.end_bound.is_unbounded()).then_some(true));
             }
             Ok(Transformed::yes(names.save(&expr).restore(call.into())))
         })
@@ -112,7 +113,7 @@ fn is_repeatable(name: &str, arguments: &[Expr], schema: &DFSchema) -> bool {
         Expr::Cast(cast) if name == "avg" => cast.expr.get_type(schema).is_ok_and(|it| !it.is_floating()),
         other => other.get_type(schema).is_ok_and(|it| !it.is_floating()),
     };
-    ORDERLESS.contains(&name) || (["sum", "avg"].contains(&name) && arguments.iter().all(is_exact))
+    ORDERLESS.contains(&name) || (["sum", "checked_sum", "avg"].contains(&name) && arguments.iter().all(is_exact))
 }
 
 /// Why the optimized plan needs a full refresh.

@@ -3,7 +3,6 @@
 use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, Sort};
-use futures::StreamExt;
 use itertools::Itertools;
 
 use super::rules;

@@ -36,7 +36,10 @@ pub(crate) async fn read(
         (table.path(), table.located().state(None)?, format!("materialized view {}", table.path()));
     let derived = Derived { id: &table.id, path: &path, derivation, columns: &state.schema };
     let owners = planner.view.as_owner_of(&table.id, &name, false).await?;
+    let mut session = planner.session.clone();
+    session.set_time_zone(&derivation.time_zone)?;
     let rows = async {
+        let planner = &planner.in_zone_of(&session)?;
         if planner.heads().is_none() && !planner.session.principal.in_transaction() {
             match patched(planner, table, derived, owners.clone()).await {
                 Ok(Some(rows)) => return Ok(rows),
@@ -45,7 +48,7 @@ pub(crate) async fn read(
                 Err(error) => return Err(error),
             }
         }
-        let plan = derived.unbound(planner, owners.clone(), planner.heads()).await?;
+        let plan = derived.unbound(planner, owners.clone(), planner.heads()).await?.plan;
         let stored = |(value, field): (Expr, &Field)| converted(value, field).map(|it| it.alias(&field.name));
         let values: Vec<_> =
             weighted::columns(&plan).into_iter().zip(state.schema.fields()).map(stored).try_collect()?;

@@ -3,7 +3,6 @@
 use calve_catalog::{Privileges, Table};
 use calve_iceberg::{Alteration, Field, Position, TableMetadata, TableUpdate};
 use calve_worker::source::Inference;
-use datafusion::common::tree_node::TreeNode;
 
 use crate::{Error, Result};
 

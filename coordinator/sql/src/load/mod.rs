@@ -61,8 +61,7 @@ struct Loading<'a> {
 #[derive(Default)]
 struct Sorted {
     new: Vec<StagedFile>,
-    /// Each with whether it is as it was then, and all of its rows were loaded.
-    loaded: Vec<(StagedFile, bool)>,
+    loaded: Vec<StagedFile>,
     /// Those that a pipe does not load a second time.
     changed: Vec<StagedFile>,
     pasts: HashMap<String, Past>,
@@ -84,7 +83,7 @@ pub(crate) async fn run(engine: &Engine, session: &Session, copy: &CopyIn) -> Re
             let entries = loading.load(&sorted).await?;
             let (rows, place) = (entries.iter().map(|entry| entry.rows_loaded).sum(), &loading.place);
             let skipped =
-                sorted.loaded.iter().filter(|_| loading.options.wanted.names.is_some()).map(|(file, _)| (file, None));
+                sorted.loaded.iter().filter(|_| loading.options.wanted.names.is_some()).map(|file| (file, None));
             let mut lines = sorted.new.iter().zip(entries.into_iter().map(Some)).chain(skipped).collect_vec();
             lines.retain(|(_, entry)| {
                 !loading.options.reports_only_failures || entry.as_ref().is_some_and(|it| !it.errors.is_empty())
@@ -133,8 +132,7 @@ impl<'a> Loading<'a> {
             match load.as_ref().filter(counts) {
                 _ if has_failed && !retries => {}
                 Some(entry) if history::has_same_content(entry, &file).await? => {
-                    let is_done = history::is_untouched(entry, &file) && entry.rows_rejected == 0;
-                    sorted.loaded.push((file, is_done));
+                    sorted.loaded.push(file);
                 }
                 // What was purged has made room for another file of its name.
                 Some(entry) if self.pipe.is_some() && !self.options.purges && entry.rows_parsed > 0 => {
@@ -319,10 +317,7 @@ impl<'a> Loading<'a> {
         if self.options.purges {
             let done =
                 sorted.new.iter().zip(&entries).filter(|(_, entry)| entry.errors.is_empty()).map(|(file, _)| file);
-            self.purge(
-                done.chain(sorted.loaded.iter().filter(|(_, is_done)| *is_done).map(|(file, _)| file)).collect(),
-            )
-            .await;
+            self.purge(done.collect()).await;
         }
         Ok(entries)
     }
@@ -347,7 +342,8 @@ impl<'a> Loading<'a> {
         }
     }
 
-    /// The rows are committed, so a file that cannot be deleted fails nothing. The next load tries again.
+    /// The rows are committed, so a file that cannot be deleted fails nothing. No later load deletes it, since
+    /// its rows may have been rolled back by then.
     async fn purge(&self, files: Vec<&StagedFile>) {
         let storage = &self.place.storage;
         let delete = |file: StagedFile| async move {

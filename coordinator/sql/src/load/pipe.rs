@@ -7,7 +7,6 @@ use calve_proto::store as pb;
 use calve_proto::store::pipeline_object::Part;
 use calve_proto::store::run::State;
 use chrono::DateTime;
-use futures::StreamExt;
 use itertools::Itertools;
 
 use super::Loading;

@@ -1,9 +1,8 @@
 //! `COPY INTO`, and the statements on a stage's files.
 
 use calve_catalog::Ident;
-use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, ObjectName, Query, TableFactor, TableWithJoins};
+use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, ObjectName, Query, Select, TableFactor, TableWithJoins};
 use datafusion::sql::sqlparser::tokenizer::Token;
-use futures::StreamExt;
 use itertools::Itertools;
 
 use super::cursor::Cursor;
@@ -160,7 +159,12 @@ pub(super) fn copy_in(cursor: &mut Cursor) -> Result<CopyIn> {
             "COPY from anything but a select list over one stage (write INSERT INTO ... SELECT ... FROM @stage)",
         )
     };
-    let from = syntax::select_of(&mut query).and_then(|select| select.from.iter_mut().exactly_one().ok());
+    let is_plain =
+        |select: &&mut Select| select.selection.is_none() && select.distinct.is_none() && select.qualify.is_none();
+    let has_clause = query.with.is_some() || query.order_by.is_some() || query.limit_clause.is_some();
+    let from = syntax::select_of(&mut query)
+        .filter(|select| !has_clause && is_plain(select))
+        .and_then(|select| select.from.iter_mut().exactly_one().ok());
     let Some(TableWithJoins { relation: TableFactor::Table { name, args, version: None, .. }, joins }) = from else {
         return Err(refusal());
     };

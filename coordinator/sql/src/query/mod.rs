@@ -53,6 +53,7 @@ pub(crate) use constant::plan_constant;
 pub(crate) use dialect::is_built_in;
 pub(crate) use dialect::routines::check as check_function;
 pub(crate) use hidden::is_respelled_hidden;
+pub(crate) use nesting::StoredQuery;
 pub(crate) use parameters::{parameter_index, parameter_schema};
 pub(crate) use policies::{Shield, fits};
 pub(crate) use scope::alias_of;
@@ -149,6 +150,7 @@ impl<'a> Planner<'a> {
         literals::settle_types(&mut query, self.session.time_zone());
         variants::mark(&mut query);
         dialect::once::keep(&mut query)?;
+        self.nesting.note(&query);
         Ok(Bound { query, tables: Arc::new(tables), labels })
     }
 

@@ -1,5 +1,6 @@
 //! Planning within a view or a policy, which has its own schema and its owner's rights.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -8,11 +9,13 @@ use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{Query, TableFactor};
+use parking_lot::Mutex;
 
 use super::policies::SUBJECT;
 use super::{Planner, syntax};
 use crate::derived::Heads;
 use crate::parse::view_query;
+use crate::run::Reads;
 use crate::stage::query::Named;
 use crate::{Error, Result, Session};
 
@@ -27,6 +30,16 @@ pub(super) struct Nesting {
     /// Set in the query of a derived table that is being computed.
     pub(super) heads: Option<Arc<Heads>>,
     only_describes: bool,
+    /// Within such a query: it and each view and policy in it, as they were bound.
+    texts: Option<Arc<Mutex<BTreeSet<String>>>>,
+}
+
+/// A derived table's query, before its types are settled.
+pub(crate) struct StoredQuery {
+    pub(crate) plan: LogicalPlan,
+    pub(crate) names: Vec<String>,
+    /// All the SQL that went into it.
+    pub(crate) texts: BTreeSet<String>,
 }
 
 /// What a policy is applied to.
@@ -38,6 +51,12 @@ pub(super) struct Subject {
 }
 
 impl Nesting {
+    pub(super) fn note(&self, query: &Query) {
+        if let Some(texts) = &self.texts {
+            texts.lock().insert(format!("{:?} {query}", self.scope()));
+        }
+    }
+
     /// Sets the names of its scans apart from those outside, where the same name may mean other rows.
     pub(super) fn scope(&self) -> Option<&ObjectId> {
         self.open.last()
@@ -60,6 +79,16 @@ impl Planner<'_> {
         self
     }
 
+    /// The same for a session in another time zone.
+    pub(crate) fn in_zone_of<'b>(&'b self, session: &'b Session) -> Result<Planner<'b>> {
+        let mut state = self.state.clone();
+        if session.time_zone() != self.session.time_zone() {
+            state = self.engine.state(session);
+            state.config_mut().set_extension(Reads::of(self.state.config())?);
+        }
+        Ok(Planner { engine: self.engine, session, view: self.view.clone(), state, nesting: self.nesting.clone() })
+    }
+
     pub(crate) fn only_describes(&self) -> bool {
         self.nesting.only_describes
     }
@@ -68,7 +97,6 @@ impl Planner<'_> {
         self.nesting.heads.clone()
     }
 
-    /// The plan of a derived table's query before its types are settled, and the names of its columns.
     pub(crate) async fn stored_query(
         &self,
         id: &ObjectId,
@@ -76,14 +104,15 @@ impl Planner<'_> {
         sql: &str,
         owners: View,
         heads: Option<Arc<Heads>>,
-    ) -> Result<(LogicalPlan, Vec<String>)> {
+    ) -> Result<StoredQuery> {
         let session = self.session.within(&path.parent())?;
         let mut inner = self.within(id, &session, owners, None)?;
         inner.nesting.heads = heads;
+        let texts = Arc::clone(inner.nesting.texts.get_or_insert_default());
         let bound = inner.bind(&*view_query(sql)?).await?;
         let plan = inner.unbound_plan(&bound, None)?;
         let names = bound.labels.names(plan.schema().fields()).into_iter().map(|name| name.to_string()).collect();
-        Ok((plan, names))
+        Ok(StoredQuery { plan, names, texts: texts.lock().clone() })
     }
 
     /// The values of a COPY's select list, over files with these columns.

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use calve_catalog::{
-    Attached, ColumnName, INFORMATION_SCHEMA, Ident, Policy, Principal, SchemaPath, SqlFunction, Table, TableState,
-    is_column,
+    Attached, ColumnName, INFORMATION_SCHEMA, Ident, Policy, Principal, Privileges, SchemaPath, SqlFunction, Table,
+    TableState, is_column,
 };
 use calve_iceberg::{Field, PrimitiveType, Type};
 use datafusion::catalog::TableProvider;
@@ -286,7 +286,10 @@ impl Engine {
 impl Planner<'_> {
     /// A masked column that was dropped is still in the files, and in their statistics.
     pub(crate) async fn is_restricted(&self, table: &Table) -> Result<bool> {
-        if !table.protection.has_policies() {
+        // The stored rows of a materialized view are those that its sources' policies show its owner.
+        if table.derivation.as_ref().is_some_and(|it| it.is_view) && !table.held.contains(Privileges::ADMIN) {
+            return Ok(true);
+        } else if !table.protection.has_policies() {
             return Ok(false);
         }
         let state = table.located().state(None)?;

@@ -24,7 +24,7 @@ pub(super) fn is_portable(staged: &Plan, context: &TaskContext) -> Result<bool> 
         // The value of a subquery that is left in the plan would stay in the process that computed it.
         Ok(node.is::<ScalarSubqueryExec>()
             || has_only_empty_grouping_sets(node)
-            || windows(node).iter().any(loses_a_flag)
+            || windows(node).iter().any(|window| loses_a_flag(window) || has_constant_key(node, window))
             || stage.is_some_and(|stage| round_trip(stage, context).is_err()))
     };
     Ok(!staged.exists(is_unportable)?)
@@ -47,6 +47,11 @@ fn windows(node: &Plan) -> &[Arc<dyn WindowExpr>] {
 fn loses_a_flag(window: &Arc<dyn WindowExpr>) -> bool {
     let fields = format!("{window:?}");
     ["ignore_nulls: true", "filter: Some(", "is_reversed: true"].iter().any(|flag| fields.contains(flag))
+}
+
+/// The sort beneath leaves such a key out, and a worker that runs only some inputs of a union cannot tell why.
+fn has_constant_key(node: &Plan, window: &Arc<dyn WindowExpr>) -> bool {
+    window.partition_by().iter().any(|key| node.properties().equivalence_properties().is_expr_constant(key).is_some())
 }
 
 /// Fails for operators that have no encoding, such as those of a recursive query, and for plans that nest more deeply

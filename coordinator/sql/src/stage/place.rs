@@ -171,8 +171,15 @@ impl Place {
                 let (integration, own) = (Self::integration(view, session, options).await?, access(options, None)?);
                 let whole = check_url(catalog, url)?;
                 Self::authorize(view, &whole, integration.as_ref(), own.as_ref()).await?;
-                let access = integration.map_or(Ok(own), |integration| lent_by(&integration, &whole))?;
-                let is_folder = url.ends_with('/') || whole.matches('/').count() < 3;
+                let access = integration.as_ref().map_or(Ok(own), |integration| lent_by(integration, &whole))?;
+                // As the start of names, it must not reach into the warehouse, or across an integration's bounds.
+                let mut bounds = vec![catalog.warehouse().to_owned()];
+                if let Some(Part::Integration(part)) = integration.and_then(|it| it.info.part) {
+                    bounds.extend(part.allowed_locations.into_iter().chain(part.blocked_locations));
+                }
+                let is_folder = url.ends_with('/')
+                    || whole.matches('/').count() < 3
+                    || bounds.iter().any(|bound| bound.starts_with(&whole));
                 let (root, prefix) = whole.rsplit_once('/').filter(|_| !is_folder).unwrap_or((&whole, ""));
                 (root.to_owned(), prefix.to_owned(), access, None, root.to_owned())
             }

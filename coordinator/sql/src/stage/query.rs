@@ -4,7 +4,6 @@ use std::hash::Hash;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::array::AsArray;
 use arrow::datatypes::{FieldRef, SchemaRef};
 use async_trait::async_trait;
 use calve_catalog::Privileges;
@@ -22,7 +21,6 @@ use datafusion::physical_expr::expressions::{cast, col};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::sql::sqlparser::ast::{self, ExcludeSelectItem, SelectItem, Visit};
-use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::{FileFormat, Place, Shape, Wanted};

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use calve_catalog::Privileges;
+use calve_catalog::{ErrorKind, Privileges};
 use calve_proto::plan::Unload;
 use calve_proto::v1::{Format, ReadOptions};
 use calve_worker::unload::{UnloadExec, Unloaded};
@@ -194,9 +194,19 @@ pub(crate) async fn run(engine: &Engine, session: &Session, copy: &CopyOut) -> R
     }
     let files = named?;
     let written: HashSet<_> = files.iter().map(|(path, ..)| path).collect();
-    earlier.retain(|file| !written.contains(&file.path));
+    if let Err(error) = change::statement::commit_marks(&planner).await {
+        // Another has consumed the stream. Without the id, the files may by now be its own.
+        if has_id && error.kind() == ErrorKind::Conflict {
+            files::delete(&place, written.iter().map(|path| place.location(path)).collect()).await?;
+        }
+        return Err(error);
+    }
+    // Any other folder may be that of another export.
+    let folder_of = |path: &str| path.rsplit_once('/').map(|(folder, _)| folder.to_owned());
+    let folders: HashSet<_> = written.iter().map(|path| folder_of(path)).collect();
+    earlier
+        .retain(|file| !written.contains(&file.path) && (!is_partitioned || folders.contains(&folder_of(&file.path))));
     files::delete(&place, earlier.into_iter().map(|file| file.info.location).collect()).await?;
-    change::statement::commit_marks(&planner).await?;
 
     let (rows, bytes) = files.iter().fold((0, 0), |(rows, bytes), (_, size, count)| (rows + count, bytes + size));
     let report = match is_detailed {

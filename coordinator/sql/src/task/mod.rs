@@ -27,7 +27,7 @@ pub(crate) use self::schedule::Schedule;
 
 /// A run that is cut off this often counts as failed.
 const MOST_INTERRUPTIONS: u32 = 5;
-const INTERRUPTED: &str = "the server that ran it stopped";
+const INTERRUPTED: &str = "it was cancelled, or its server stopped";
 
 fn task_of(info: &ObjectInfo) -> Option<&pb::Task> {
     if let Some(Part::Task(task)) = &info.part { Some(task) } else { None }
@@ -97,6 +97,21 @@ pub(crate) async fn holds(engine: &Engine, session: &Session, task: &pb::Task) -
     Ok(held::collect(&planner, &plan).await?.is_some_and(|rows| rows.column(0).as_boolean().true_count() > 0))
 }
 
+#[derive(Clone, Copy)]
+struct Round {
+    /// When it began. That of each later round is higher.
+    ms: i64,
+    is_manual: bool,
+    /// Its runs are only to be settled, and none is begun.
+    is_given_up: bool,
+}
+
+/// The first task, whose turn a round of any task after it takes too.
+fn root_of(task: &ObjectInfo, all: &BTreeMap<String, ObjectInfo>) -> ObjectId {
+    let line = std::iter::successors(Some(task), |task| task_of(task)?.after.iter().find_map(|name| all.get(name)));
+    line.take(all.len() + 1).last().unwrap_or(task).id.clone()
+}
+
 /// Runs a round to its end, and gives each task's name and last run. Without a time, it is a new one by hand.
 pub(crate) async fn run_round(
     engine: &Arc<Engine>,
@@ -105,24 +120,28 @@ pub(crate) async fn run_round(
     due_ms: Option<i64>,
 ) -> Result<Vec<(String, pb::Run)>> {
     let (catalog, id) = (&engine.catalog, &first.info.id);
-    let place = engine.take_turn(session, id).await?;
-    let log = catalog.runs(id).await?;
+    let place = engine.take_turn(session, &root_of(&first.info, &neighbours(engine, &first.path).await?)).await?;
+    let (log, all) = (catalog.runs(id).await?, neighbours(engine, &first.path).await?);
+    let is_resumed = |name: &String| all.get(name).and_then(task_of).is_some_and(|task| task.resumed_ms.is_some());
     let newest_ms = log.runs.last().map_or(0, |run| run.scheduled_ms);
-    let round_ms = match (log.open_round_ms, due_ms) {
-        (Some(open_ms), Some(_)) => open_ms,
-        // Another has run it meanwhile.
-        (None, Some(due_ms)) if due_ms <= log.checked_ms => return Ok(Vec::new()),
-        (_, due_ms) => due_ms.unwrap_or(catalog.now_ms()).max(newest_ms + 1),
+    let round = match (log.open_round_ms, due_ms) {
+        (Some(ms), Some(_)) => Round { ms, is_manual: log.is_round_manual, is_given_up: log.is_round_manual },
+        // Another has run it meanwhile, or suspended it.
+        (None, Some(due_ms)) if due_ms <= log.checked_ms || !is_resumed(&first.info.name) => return Ok(Vec::new()),
+        (_, due_ms) => {
+            Round { ms: catalog.now_ms().max(newest_ms + 1), is_manual: due_ms.is_none(), is_given_up: false }
+        }
     };
-    let checked_ms = if due_ms.is_some() { catalog.now_ms().max(round_ms) } else { log.checked_ms };
-    catalog.change_runs(id, &|log| (log.open_round_ms, log.checked_ms) = (Some(round_ms), checked_ms)).await?;
-
-    let (all, mut ran) = (neighbours(engine, &first.path).await?, Vec::<(String, pb::Run)>::new());
-    let mut next = Some(first.clone());
+    let checked_ms = due_ms.filter(|_| !round.is_manual).map_or(log.checked_ms, |due_ms| catalog.now_ms().max(due_ms));
+    catalog
+        .change_runs(id, &|log| {
+            (log.open_round_ms, log.is_round_manual, log.checked_ms) = (Some(round.ms), round.is_manual, checked_ms)
+        })
+        .await?;
+    let (mut next, mut ran) = (Some(first.clone()), Vec::<(String, pb::Run)>::new());
     while let Some(item) = next {
-        ran.push((item.info.name.clone(), run(engine, &item, round_ms, due_ms.is_none()).await?));
+        ran.push((item.info.name.clone(), run(engine, &item, round).await?));
         let state = |name: &String| ran.iter().find(|(it, _)| it == name).map(|(_, run)| run.state());
-        let is_resumed = |name: &String| all.get(name).and_then(task_of).is_some_and(|task| task.resumed_ms.is_some());
         // A suspended task holds up none that has another before it.
         let is_ready = |info: &&ObjectInfo| {
             let mut before = task_of(info)
@@ -144,7 +163,7 @@ pub(crate) async fn run_round(
     }
 
     let has_failed = ran.iter().any(|(_, run)| run.state() == State::Failed);
-    let failures = if has_failed { log.failures + u32::from(due_ms.is_some()) } else { 0 };
+    let failures = if has_failed { log.failures + u32::from(!round.is_manual) } else { 0 };
     let suspends = task_of(&first.info).is_some_and(|task| (1..=failures).contains(&task.most_failures));
     if suspends {
         let suspend = |part: &mut Option<Part>, _: &mut _| {
@@ -161,12 +180,12 @@ pub(crate) async fn run_round(
     Ok(ran)
 }
 
-/// Fences any earlier attempt. Nothing if one has committed in this round, or a later round has begun.
-async fn claim(engine: &Engine, id: &ObjectId, round_ms: i64) -> Result<Option<Mark>> {
+/// Fences any earlier attempt. The inner error is the state of a run that must not be attempted.
+async fn claim(engine: &Engine, id: &ObjectId, round_ms: i64) -> Result<Result<Mark, State>> {
     loop {
         let receipt = engine.catalog.marked::<pb::Receipt>(id, "").await?;
         if (receipt.record.round_ms, receipt.record.is_committed) > (round_ms, false) {
-            return Ok(None);
+            return Ok(Err(if receipt.record.round_ms == round_ms { State::Succeeded } else { State::Skipped }));
         }
         let (mark, own) =
             receipt.followed_by(pb::Receipt { attempt: Uuid::new_v4().to_string(), is_committed: false, round_ms });
@@ -174,14 +193,18 @@ async fn claim(engine: &Engine, id: &ObjectId, round_ms: i64) -> Result<Option<M
             Err(calve_catalog::Error::Fenced) => {}
             claimed => {
                 return Ok(claimed
-                    .map(|()| Some(own.followed_by(pb::Receipt { is_committed: true, ..own.record.clone() }).0))?);
+                    .map(|()| Ok(own.followed_by(pb::Receipt { is_committed: true, ..own.record.clone() }).0))?);
             }
         }
     }
 }
 
 /// Runs one task for a round, with its retries, unless that has been done.
-async fn run(engine: &Arc<Engine>, item: &Item, round_ms: i64, is_manual: bool) -> Result<pb::Run> {
+async fn run(
+    engine: &Arc<Engine>,
+    item: &Item,
+    Round { ms: round_ms, is_manual, is_given_up }: Round,
+) -> Result<pb::Run> {
     let (catalog, id, task) = (&engine.catalog, &item.info.id, task_of(&item.info).cloned().unwrap_or_default());
     let note = async |run: &pb::Run| {
         let replace = |log: &mut pb::Runs| {
@@ -197,11 +220,12 @@ async fn run(engine: &Arc<Engine>, item: &Item, round_ms: i64, is_manual: bool) 
         let may_repeat = run.attempt - cut_off.min(run.attempt) <= task.retries && cut_off < MOST_INTERRUPTIONS;
         let outcome = match run.state() {
             State::Executing if run.attempt > 0 => match claim(engine, id, round_ms).await? {
-                Some(_) => Err(INTERRUPTED.to_owned()),
-                None => Ok(Some(None)),
+                Ok(_) => Err(INTERRUPTED.to_owned()),
+                Err(state) => Ok((state, None)),
             },
             State::Succeeded | State::Skipped => return Ok(run),
             State::Failed if !may_repeat => return Ok(run),
+            _ if is_given_up => return Ok(run),
             _ => {
                 run = pb::Run {
                     scheduled_ms: round_ms,
@@ -213,25 +237,23 @@ async fn run(engine: &Arc<Engine>, item: &Item, round_ms: i64, is_manual: bool) 
                 let receipt = claim(engine, id, round_ms).await?;
                 note(&run).await?;
                 match receipt {
-                    None => Ok(Some(None)),
-                    Some(receipt) => match attempt(engine, item, &task, receipt).await {
+                    Err(state) => Ok((state, None)),
+                    Ok(receipt) => match attempt(engine, item, &task, receipt).await {
+                        Ok(message) => Ok((if message.is_some() { State::Succeeded } else { State::Skipped }, message)),
                         Err(error)
-                            if error.kind() == ErrorKind::Unknown && claim(engine, id, round_ms).await?.is_none() =>
+                            if error.kind() == ErrorKind::Unknown
+                                && claim(engine, id, round_ms).await? == Err(State::Succeeded) =>
                         {
-                            Ok(Some(None))
+                            Ok((State::Succeeded, None))
                         }
-                        outcome => outcome.map(|message| message.map(Some)).map_err(|error| error.to_string()),
+                        Err(error) => Err(error.to_string()),
                     },
                 }
             }
         };
-        run.set_state(match &outcome {
-            Ok(Some(_)) => State::Succeeded,
-            Ok(None) => State::Skipped,
-            Err(_) => State::Failed,
-        });
+        run.set_state(outcome.as_ref().map_or(State::Failed, |(state, _)| *state));
         (run.finished_ms, run.note, run.error) =
-            (Some(catalog.now_ms()), outcome.clone().ok().flatten().flatten(), outcome.err());
+            (Some(catalog.now_ms()), outcome.clone().ok().and_then(|(_, note)| note), outcome.err());
         note(&run).await?;
     }
 }

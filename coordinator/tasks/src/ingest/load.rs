@@ -12,7 +12,7 @@ use calve_proto::v1::{Mode, TableResult};
 use calve_sql::{Engine, Load, Progress, Replace, Session};
 use calve_storage::Storage;
 use calve_worker::source::{self, Source};
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::FutureExt;
 use uuid::Uuid;
 
 use super::patience::Patience;

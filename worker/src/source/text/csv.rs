@@ -1,6 +1,5 @@
 //! CSV files: a header, then rows with as many fields.
 
-use std::io::Read;
 use std::ops::Range;
 
 use arrow::array::RecordBatch;

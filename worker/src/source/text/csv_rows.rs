@@ -99,7 +99,10 @@ impl Csv {
         if header.iter().flatten().any(|name| name.contains('\0')) {
             return Err(Problem::NotUtf8.at(Place::Line(first_line)));
         }
-        let spelling = Spelling::new(file, options.decimal_comma, options.thousands.chars().next());
+        let mut spelling = Spelling::new(file, options.decimal_comma, options.thousands.chars().next());
+        // Only a column's type tells 1,5 from a list, and only with semicolons does `check_points` guard 1.234.
+        spelling.marks.takes_clear_comma =
+            columns.is_some() && !file.guessed_types && dialect.delimiter == b';' && !spelling.marks.are_given();
         Ok(Self {
             records,
             dialect,

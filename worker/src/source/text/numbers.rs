@@ -7,6 +7,8 @@ use std::borrow::Cow;
 pub(super) struct Marks {
     pub(super) decimal_comma: bool,
     pub(super) thousands: Option<char>,
+    /// Whether a comma is a decimal one, unless the number could be read in another way.
+    pub(super) takes_clear_comma: bool,
 }
 
 impl Marks {
@@ -23,6 +25,12 @@ impl Marks {
     }
 
     fn ungrouped(self, text: &str) -> Option<Cow<'_, str>> {
+        if self.takes_clear_comma && text.contains(',') {
+            let with = |decimal_comma, thousands| {
+                Self { decimal_comma, thousands: Some(thousands), takes_clear_comma: false }.ungrouped(text)
+            };
+            return with(true, '.').filter(|_| with(false, ',').is_none());
+        }
         let Some(thousands) = self.thousands.or(self.decimal_comma.then_some('.')) else { return Some(text.into()) };
         let (whole, fraction) = match text.split_once(if self.decimal_comma { ',' } else { '.' }) {
             Some((whole, fraction)) => (whole, Some(fraction)),
@@ -45,7 +53,7 @@ impl Marks {
         let all = [(true, '.'), (true, ' '), (false, ',')];
         text.contains(',')
             && all.into_iter().any(|(decimal_comma, thousands)| {
-                let plain = Self { decimal_comma, thousands: Some(thousands) }.plain(text);
+                let plain = Self { decimal_comma, thousands: Some(thousands), ..Self::default() }.plain(text);
                 plain.is_some_and(|plain| Number::parse(&plain).is_some())
             })
     }
@@ -227,7 +235,7 @@ mod tests {
 
     #[test]
     fn marks_must_be_in_their_places() {
-        let german = Marks { decimal_comma: true, thousands: None };
+        let german = Marks { decimal_comma: true, ..Marks::default() };
         assert_eq!(german.plain("-1.234.567,5").unwrap(), "-1234567.5");
         assert!(["(1.000,5)", "1000,5-", "\u{2212}1000,5"].iter().all(|text| german.plain(text).unwrap() == "-1000.5"));
         assert!(["1.5", "0.125", "1234.567"].iter().all(|text| german.plain(text).is_none()));

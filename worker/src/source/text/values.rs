@@ -51,7 +51,7 @@ impl Spelling {
             date_format: Some(options.date_format).filter(|format| !format.is_empty()),
             timestamp_format: pattern.and_then(|it| DateFormat::new(&it).ok()).map(Arc::new),
             zone: Some(rules.time_zone).filter(|zone| zone != "+00:00").and_then(|zone| zone.parse().ok()),
-            marks: Marks { decimal_comma, thousands },
+            marks: Marks { decimal_comma, thousands, takes_clear_comma: false },
             guessed_types: file.guessed_types,
         }
     }

@@ -4,7 +4,6 @@ use calve_catalog::{ErrorKind, Ident, Item, Privileges, View};
 use calve_proto::store as pb;
 use calve_proto::store::pipeline_object::Part;
 use calve_proto::store::stream::Mode;
-use futures::StreamExt;
 use itertools::Itertools;
 
 use crate::Result;

@@ -12,8 +12,6 @@ use calve_catalog::parameters::Settings;
 use calve_catalog::{CreateMode, ErrorKind, Item, ObjectKind, ObjectPath, Privileges, View};
 use calve_proto::store as pb;
 use calve_proto::store::pipeline_object::Part;
-use datafusion::common::tree_node::TreeNode;
-use futures::StreamExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
 

@@ -60,6 +60,10 @@ impl Setting<'_> {
 
     pub(super) async fn apply(&self, part: &mut Part, step: Step) -> Result<()> {
         let Planner { engine, .. } = self.planner;
+        // What an integration lends is the server's own access.
+        if matches!(part, Part::Integration(_)) {
+            self.planner.view.authorize(Privileges::USE_LOCATION).await?;
+        }
         match (part, step) {
             (part, Step::Set(mut given)) => {
                 self.set(part, &mut given).await?;

@@ -4,7 +4,6 @@ use arrow::array::RecordBatch;
 use calve_catalog::{Item, ObjectKind, Principal, Privileges, View};
 use calve_proto::store as pb;
 use calve_proto::store::pipeline_object::Part;
-use itertools::Itertools;
 
 use super::definition::{integration_name, table_name};
 use crate::changes::stream::Stream;
