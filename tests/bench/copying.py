@@ -1,4 +1,4 @@
-"""`COPY INTO` a table from 1 GB of CSV and of JSON lines: its time beside DuckDB's, and its memory at ten times that."""
+"""`COPY INTO` a table from 1 GB of CSV and of JSON lines: its time beside DuckDB's, and its memory for 10 GB."""
 
 import shutil
 import statistics

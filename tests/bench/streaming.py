@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bench.changes import HEAP, KEY, MODES, ON
@@ -17,6 +18,7 @@ from harness.protos import message
 
 CHANNELS = 8
 MESSAGE_ROWS = 4096
+BULK_ROWS = 65_536
 UPSERT_ROWS = 10_000
 UPSERTS = 20
 
@@ -27,6 +29,7 @@ def measure_appends(setting: Setting) -> list[Figure]:
     messages = [
         channels.request(n // CHANNELS, data.slice(at, MESSAGE_ROWS)).SerializeToString() for n, at in enumerate(starts)
     ]
+    batches = pa.Table.from_batches(data.to_batches(BULK_ROWS))
     bulk, streamed, waits = [], [], []
     options = setting.calve_options(setting.scratch / "warehouse")
     with calve.server("serve", *options, "--no-upkeep", log=setting.scratch / "log") as server, server.session() as db:
@@ -35,7 +38,7 @@ def measure_appends(setting: Setting) -> list[Figure]:
         for _ in range(1 + setting.runs):
             db.run("CREATE OR REPLACE TABLE bulk LIKE model;\nCREATE OR REPLACE TABLE t LIKE model;")
             start = time.perf_counter()
-            db.append("bulk", data)
+            db.append("bulk", batches)
             bulk.append(time.perf_counter() - start)
             with ThreadPoolExecutor(CHANNELS) as pool:
                 start = time.perf_counter()
@@ -117,7 +120,8 @@ def measure_upserts(setting: Setting) -> list[Figure]:
             for file in files:
                 start = time.perf_counter()
                 session.sql(
-                    f"MERGE INTO {table} t USING parquet.`{file}` s {ON} WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
+                    f"MERGE INTO {table} t USING parquet.`{file}` s {ON} WHEN MATCHED THEN UPDATE SET *"
+                    " WHEN NOT MATCHED THEN INSERT *"
                 )
                 theirs.append(time.perf_counter() - start)
         for location in (own, other.with_name(f"v{len(files) + 1}.metadata.json")):

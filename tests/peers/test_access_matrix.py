@@ -43,7 +43,7 @@ OBJECTS = {
     "tag": [f"CREATE TAG {HOME}.@ ALLOWED_VALUES 'x', 'y'"],
     "schema": ["CREATE SCHEMA matrix.@"],
     "external": [f"!CREATE EXTERNAL TABLE {HOME}.@ USING ICEBERG LOCATION '{{file}}'"],
-    "stage": [f"CREATE STAGE {HOME}.@", f"COPY INTO ^~@ FROM (SELECT 2, 'b')"],
+    "stage": [f"CREATE STAGE {HOME}.@", "COPY INTO ^~@ FROM (SELECT 2, 'b')"],
     "format": [f"CREATE FILE FORMAT {HOME}.@ TYPE = CSV"],
     "integration": ["!CREATE STORAGE INTEGRATION @ STORAGE_ALLOWED_LOCATIONS = ('{folder}')"],
     "pipe": [f"CREATE PIPE {HOME}.@ AUTO_INGEST = FALSE AS COPY INTO {{t}} FROM ^~{{stage}}"],

@@ -8,9 +8,9 @@ from decimal import Decimal
 import grpc
 import pyarrow as pa
 import pytest
-import readers
 from pyarrow import flight
 
+import readers
 from harness import calve
 from harness.channels import Channel, ask, request
 from harness.waiting import until
@@ -168,3 +168,11 @@ def test_a_client_resumes_after_the_server_ends(tmp_path, stop):
             own.send(request(n, [{"id": n}]))
         own.finish()
         assert rows(db) == [(n,) for n in range(60)]
+
+
+def test_a_lone_variant_takes_whole_rows(db, channel):
+    db.query("CREATE TABLE t (v VARIANT) ICEBERG_VERSION = 3")
+    with channel() as own:
+        own.commit(1, [{"a": 1}])
+    db.query("CREATE DYNAMIC TABLE d TARGET_LAG = DOWNSTREAM AS SELECT * FROM t")
+    assert db.rows("SELECT v:a::INT FROM d") == [(1,)]

@@ -13,8 +13,8 @@ import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import readers
 
+import readers
 from harness import calve
 from people import new_name, refusal
 from places import Place
@@ -165,7 +165,8 @@ def test_a_select_list_transforms(place, tmp_path):
     stage.put("b.json", '{"user": {"id": 9, "name": "zoe"}}\n{"user": {"id": "?"}}\n')
     db.run(f"""
         CREATE TABLE t (id BIGINT, name STRING, origin STRING DEFAULT 'none') ICEBERG_VERSION = 3;
-        COPY INTO t FROM (SELECT s.$1::INT * 10, upper($2), metadata$filename || metadata$file_row_number FROM @inbox/a s) {HEADED};
+        COPY INTO t FROM (SELECT s.$1::INT * 10, upper($2), metadata$filename || metadata$file_row_number
+            FROM @inbox/a s) {HEADED};
         COPY INTO t (name, id) FROM (SELECT $1:user.name::STRING, $1:user.id::INT FROM @inbox/b) ON_ERROR = CONTINUE;
     """)
     assert loaded(db) == [(9, "zoe", "none"), (10, "ADA", "a.csv1"), (20, "ÉMILE", "a.csv2")]
@@ -260,7 +261,10 @@ def test_credentials_reach_a_bucket_and_are_never_shown(cluster, db):
     s3, name = cluster.s3, new_name()
     with s3.filesystem().open_output_stream(f"{s3.bucket}/{name}/in/a.csv") as output:
         output.write(CSV.encode())
-    keys = f"ENDPOINT = '{s3.endpoint}' REGION = '{s3.region}' CREDENTIALS = (AWS_KEY_ID = '{s3.access_key}' AWS_SECRET_KEY = '{s3.secret_key}')"
+    keys = (
+        f"ENDPOINT = '{s3.endpoint}' REGION = '{s3.region}'"
+        f" CREDENTIALS = (AWS_KEY_ID = '{s3.access_key}' AWS_SECRET_KEY = '{s3.secret_key}')"
+    )
     root = f"s3://{s3.bucket}/{name}"
     db.run(f"""
         {TABLE};

@@ -15,7 +15,10 @@ ROWS = [
     (9007199254740993, "00123", Decimal("1234.50"), date(2024, 3, 4), "café"),
     (2, "98765", Decimal("0.25"), date(2024, 11, 5), "two\nlines"),
 ]
-CLEAN = 'order_id,zip,total,day,note\n9007199254740993,00123,1234.50,2024-03-04,café\n2,98765,0.25,2024-11-05,"two\nlines"\n'
+CLEAN = (
+    "order_id,zip,total,day,note\n9007199254740993,00123,1234.50,2024-03-04,café\n"
+    '2,98765,0.25,2024-11-05,"two\nlines"\n'
+)
 SEMICOLONS = CLEAN.replace(",", ";")
 JSON = (
     '{"order_id": 9007199254740993, "zip": "00123", "total": 1234.50, "day": "2024-03-04", "note": "café"}\n'
@@ -87,7 +90,7 @@ def test_a_header_is_not_taken_for_a_row(db, inbox):
 
 @pytest.mark.parametrize("number", ["1,234", "1.234"])
 def test_a_number_with_two_readings_is_refused(db, inbox, number):
-    inbox.put("a.csv", f"1;2,5\n2;{number}\n")
+    inbox.put("a.csv", f"id;total\n1;2,5\n2;{number}\n")
     db.query("CREATE TABLE t (id INT, total DOUBLE)")
     assert "DECIMAL_SEPARATOR" in refusal(db, "COPY INTO t FROM @inbox")
 
@@ -103,3 +106,44 @@ def test_unsigned_integers_keep_their_values(db, inbox, tmp_path):
     """)
     assert db.rows("SELECT * FROM t") == [(2**8 - 1, 2**32 - 1, 2**64 - 1)]
     assert str(2**64 - 1) in refusal(db, "COPY INTO narrow FROM @inbox")
+
+
+@pytest.mark.parametrize(
+    ("content", "source", "option"),
+    [
+        ("Report,\ncity,country\nOslo,Norway\n", "@inbox", "SKIP_HEADER = 2"),
+        (
+            "name\nSmith; John\nDoe; Jane\n",
+            "(SELECT $1, $1 FROM @inbox) FILE_FORMAT = (SKIP_HEADER = 1)",
+            "FIELD_DELIMITER",
+        ),
+        (
+            "x,2024-02-03\n",
+            "(SELECT $1, $2::DATE FROM @inbox) FILE_FORMAT = (DATE_FORMAT = 'YYYY-DD-MM')",
+            "DATE_FORMAT",
+        ),
+    ],
+)
+def test_columns_of_text_hide_no_misreading(db, inbox, content, source, option):
+    inbox.put("a.csv", content)
+    db.query("CREATE TABLE t (city STRING, country STRING)")
+    assert option in refusal(db, f"COPY INTO t FROM {source}")
+
+
+def test_inference_sees_a_late_member_and_advises_in_sql(db, inbox):
+    inbox.put("late.json", '{"id": 1}\n' * 25_000 + '{"id": 2, "coupon": "x"}\n')
+    inbox.put("unclear.csv", "day,n\n01/02/2024,1\n")
+    infer = "SELECT column_name FROM TABLE(INFER_SCHEMA(LOCATION => '@inbox/{}'))"
+    assert db.rows(infer.format("late")) == [("id",), ("coupon",)]
+    assert "DATE_FORMAT" in refusal(db, infer.format("unclear"))
+
+
+def test_a_time_without_a_zone_is_the_sessions_in_every_format(db, inbox):
+    db.run("CREATE TABLE t (at TIMESTAMPTZ);\nSET timezone = 'America/New_York';")
+    for form in ("CSV", "JSON", "PARQUET"):
+        db.query(
+            f"COPY INTO @inbox/{form}/ FROM (SELECT TIMESTAMP '2024-01-01 10:00:00' AS at) FILE_FORMAT ="
+            f" (TYPE = {form})"
+        )
+    db.query("COPY INTO t FROM @inbox")
+    assert db.rows("SELECT count(*) FROM t WHERE at = '2024-01-01 15:00:00Z'::TIMESTAMPTZ") == [(3,)]

@@ -3,8 +3,8 @@
 from collections import Counter
 
 import pytest
-import readers
 
+import readers
 from harness import calve, rest
 from harness.waiting import until
 from people import PASSWORD, new_user, refusal
@@ -17,7 +17,9 @@ OPERATORS = {
     "left_join": "SELECT a.id, a.n, b.pad FROM a LEFT JOIN b ON a.id = b.id",
     "right_join": "SELECT b.id, a.n, b.pad FROM a RIGHT JOIN b ON a.id = b.id",
     "full_join": "SELECT coalesce(a.id, b.id) AS id, a.n, b.pad FROM a FULL JOIN b ON a.id = b.id",
-    "sums_of_groups_in_every_file": "SELECT id % 7 AS k, sum(n) AS n, count(*) AS c, count(pad) AS pads FROM a GROUP BY id % 7",
+    "sums_of_groups_in_every_file": (
+        "SELECT id % 7 AS k, sum(n) AS n, count(*) AS c, count(pad) AS pads FROM a GROUP BY id % 7"
+    ),
     "other_aggregates": "SELECT day, count(DISTINCT pad) AS c, avg(n) AS n FROM a GROUP BY day",
     "distinct_rows": "SELECT DISTINCT day, n, left(pad, 1) AS letter FROM a",
     "partitioned_window": "SELECT day, id, row_number() OVER (PARTITION BY day ORDER BY n, pad) AS r FROM a",
@@ -45,7 +47,10 @@ def test_a_small_change_reads_little(alone, name):
     query = OPERATORS[name]
     with alone.session(name) as db:
         for table in "ab":
-            rows = f"SELECT value AS id, floor(value / {ROWS})::INT AS day, value % 100 AS n, md5(value::STRING) AS pad FROM generate_series(0, {DAYS * ROWS - 1})"
+            rows = (
+                f"SELECT value AS id, floor(value / {ROWS})::INT AS day, value % 100 AS n, md5(value::STRING) AS"
+                f" pad FROM generate_series(0, {DAYS * ROWS - 1})"
+            )
             db.query(f"CREATE TABLE {table} PARTITION BY (day) AS {rows}")
         layout = (
             ""
@@ -79,7 +84,8 @@ def test_a_streams_cost_follows_the_files_that_changed(alone):
     with alone.session("costs") as db:
         for days in (2, 100):
             db.run(f"""
-                CREATE OR REPLACE TABLE t PARTITION BY (day) AS SELECT value AS id, floor(value / 100)::INT AS day FROM generate_series(0, {days * 100 - 1});
+                CREATE OR REPLACE TABLE t PARTITION BY (day) AS SELECT value AS id, floor(value / 100)::INT AS day
+                    FROM generate_series(0, {days * 100 - 1});
                 CREATE OR REPLACE STREAM s ON TABLE t;
                 DELETE FROM t WHERE id = 7;
             """)
@@ -140,7 +146,8 @@ def test_policies_hold_in_streams_and_derived_tables(guarded):
             CREATE STREAM s ON TABLE t;
             INSERT INTO t VALUES ('eu', 'a'), ('us', 'b');
             CREATE ROW ACCESS POLICY own AS (r STRING) RETURNS BOOLEAN -> current_user() = 'admin' OR r = 'eu';
-            CREATE MASKING POLICY hide AS (v STRING) RETURNS STRING -> CASE WHEN current_user() = 'admin' THEN v ELSE '*' END;
+            CREATE MASKING POLICY hide AS (v STRING) RETURNS STRING -> CASE
+                WHEN current_user() = 'admin' THEN v ELSE '*' END;
             ALTER TABLE t ADD ROW ACCESS POLICY own ON (region);
             ALTER TABLE t MODIFY COLUMN secret SET MASKING POLICY hide;
         """)

@@ -27,7 +27,13 @@ QUERIES = {
     "join_total": "SELECT b.s, count(a.n) AS c, sum(a.d) AS total FROM b LEFT JOIN a ON a.k = b.k GROUP BY b.s",
     "total_join": "SELECT b.n, t.top FROM b JOIN (SELECT k, max(n) AS top FROM a GROUP BY k) t ON t.k = b.k",
     "distinct_rows": "SELECT DISTINCT k, s FROM a",
-    "ranked": "SELECT k, n, rank() OVER (PARTITION BY k ORDER BY n NULLS LAST) AS r, sum(n) OVER (PARTITION BY k) AS t FROM a",
+    "ranked": (
+        "SELECT k, n, rank() OVER (PARTITION BY k ORDER BY n NULLS LAST) AS r, sum(n) OVER (PARTITION BY k) AS t FROM a"
+    ),
+    "numbered": (
+        "SELECT k, row_number() OVER w AS r, count(n) OVER w AS c"
+        " FROM a WINDOW w AS (PARTITION BY k ORDER BY s NULLS LAST)"
+    ),
     "latest": "SELECT k, n FROM a QUALIFY row_number() OVER (PARTITION BY k ORDER BY n DESC NULLS LAST) = 1",
 }
 CHAINED = "SELECT t.k, t.c, count(*) AS pairs FROM added_up t JOIN joined j ON t.k = j.k GROUP BY t.k, t.c"
@@ -105,7 +111,8 @@ class Model:
 def consume(db, replayed, table, is_undone):
     db.run(f"""
         BEGIN;
-        INSERT OVERWRITE INTO taken SELECT k, n, s, d, metadata$action, metadata$isupdate, metadata$row_id FROM s_{table};
+        INSERT OVERWRITE INTO taken SELECT k, n, s, d, metadata$action, metadata$isupdate, metadata$row_id
+            FROM s_{table};
     """)
     changes = db.rows("SELECT * FROM taken")
     db.query("ROLLBACK" if is_undone else "COMMIT")
@@ -128,15 +135,18 @@ def test_streams_and_derived_tables_follow(request, duck, where, version, seed):
     for table, mode in zip("ab", model.chance.sample(["copy-on-write", "merge-on-read"], 2), strict=True):
         modes = ", ".join(f"'write.{change}.mode' = '{mode}'" for change in ("delete", "update", "merge"))
         db.query(
-            f"CREATE TABLE {table} (k BIGINT, n BIGINT, s STRING, d DECIMAL(9, 2)) ICEBERG_VERSION = {version} TBLPROPERTIES ({modes})"
+            f"CREATE TABLE {table} (k BIGINT, n BIGINT, s STRING, d DECIMAL(9, 2))"
+            f" ICEBERG_VERSION = {version} TBLPROPERTIES ({modes})"
         )
         db.query(f"CREATE STREAM s_{table} ON TABLE {table}")
     db.query(
-        "CREATE TABLE taken (k BIGINT, n BIGINT, s STRING, d DECIMAL(9, 2), action STRING, is_update BOOLEAN, row_id STRING)"
+        "CREATE TABLE taken (k BIGINT, n BIGINT, s STRING, d DECIMAL(9, 2), action STRING, is_update"
+        " BOOLEAN, row_id STRING)"
     )
     for name, query in queries.items():
         db.query(
-            f"CREATE DYNAMIC TABLE {name} TARGET_LAG = DOWNSTREAM REFRESH_MODE = INCREMENTAL ICEBERG_VERSION = {version} AS {query}"
+            f"CREATE DYNAMIC TABLE {name} TARGET_LAG = DOWNSTREAM REFRESH_MODE = INCREMENTAL"
+            f" ICEBERG_VERSION = {version} AS {query}"
         )
         db.run(f"CREATE MATERIALIZED VIEW v_{name} AS {query};\nALTER MATERIALIZED VIEW v_{name} SUSPEND;")
     db.query(f"CREATE DYNAMIC TABLE chained TARGET_LAG = DOWNSTREAM AS {CHAINED}")

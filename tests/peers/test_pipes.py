@@ -60,7 +60,8 @@ def test_tasks_follow_a_schedule_each_other_and_a_stream(db):
         CREATE STREAM s ON TABLE t;
         CREATE TASK feed SCHEDULE = '1 second' AS INSERT INTO t SELECT count(*) FROM t;
         CREATE TASK follow AFTER feed AS INSERT INTO counted SELECT count(*) FROM t;
-        CREATE TASK consume USER_TASK_MINIMUM_TRIGGER_INTERVAL_IN_SECONDS = 1 WHEN SYSTEM$STREAM_HAS_DATA('s') AS INSERT INTO copied SELECT id FROM s;
+        CREATE TASK consume USER_TASK_MINIMUM_TRIGGER_INTERVAL_IN_SECONDS = 1 WHEN SYSTEM$STREAM_HAS_DATA('s')
+            AS INSERT INTO copied SELECT id FROM s;
         ALTER TASK follow RESUME;
         ALTER TASK consume RESUME;
         ALTER TASK feed RESUME;
@@ -76,7 +77,8 @@ def test_tasks_follow_a_schedule_each_other_and_a_stream(db):
 def test_a_failing_task_is_retried_and_then_suspended(db):
     db.run("""
         CREATE TABLE t (id INT);
-        CREATE TASK bad SCHEDULE = '1 second' TASK_AUTO_RETRY_ATTEMPTS = 2 SUSPEND_TASK_AFTER_NUM_FAILURES = 2 AS INSERT INTO absent VALUES (1);
+        CREATE TASK bad SCHEDULE = '1 second' TASK_AUTO_RETRY_ATTEMPTS = 2 SUSPEND_TASK_AFTER_NUM_FAILURES = 2
+            AS INSERT INTO absent VALUES (1);
         CREATE TASK later AFTER bad AS INSERT INTO t VALUES (1);
         ALTER TASK later RESUME;
         ALTER TASK bad RESUME;

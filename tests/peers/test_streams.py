@@ -22,7 +22,8 @@ def test_what_spark_changes(db, spark, version, mode):
         ", ".join(f"'write.{it}.mode' = '{mode}'" for it in ("delete", "update")),
     )
     spark.sql(
-        f"CREATE TABLE {name} USING iceberg TBLPROPERTIES ('format-version' = '{version}', {modes}) AS SELECT id, 'old' AS s FROM range(10)"
+        f"CREATE TABLE {name} USING iceberg TBLPROPERTIES ('format-version' = '{version}', {modes}) AS"
+        " SELECT id, 'old' AS s FROM range(10)"
     )
     folder = Path(spark.conf.get("spark.sql.catalog.default_iceberg.warehouse")) / db.database / "t"
     db.run(f"""
@@ -37,7 +38,10 @@ def test_what_spark_changes(db, spark, version, mode):
         "DELETE FROM {} WHERE id = 11",
     ):
         spark.sql(change.format(name))
-    compact = f"CALL default_iceberg.system.rewrite_data_files(table => '{db.database}.t', options => map('rewrite-all', 'true'))"
+    compact = (
+        f"CALL default_iceberg.system.rewrite_data_files(table => '{db.database}.t',"
+        " options => map('rewrite-all', 'true'))"
+    )
     spark.sql(compact)
     paired = version == 3
     assert db.rows(CHANGES) == [
@@ -46,7 +50,7 @@ def test_what_spark_changes(db, spark, version, mode):
         (2, "old", "DELETE", False),
         (10, "new", "INSERT", False),
     ]
-    assert db.rows("SELECT id FROM added ORDER BY id") == ([(10,)] if paired else [(1,), (10,)])
+    assert db.rows("SELECT id FROM added ORDER BY id") == [(1,), (10,)]
     db.query("CREATE TABLE taken AS SELECT * FROM s")
     spark.sql(compact)
     assert db.rows(CHANGES) == []

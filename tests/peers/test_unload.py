@@ -94,3 +94,8 @@ def test_the_workers_write(cluster, cluster_db):
 def test_a_failed_unload_leaves_no_file(db, inbox):
     assert "zero" in refusal(db, "COPY INTO @inbox FROM (SELECT 1 / (100000 - value) FROM generate_series(1, 100000))")
     assert inbox.names() == []
+
+
+def test_one_column_keeps_what_looks_like_a_delimiter(db, inbox):
+    db.query("COPY INTO @inbox FROM (SELECT 'p;q' UNION ALL SELECT 'r;s')")
+    assert db.rows("SELECT $1 FROM @inbox ORDER BY 1") == [("p;q",), ("r;s",)]

@@ -178,10 +178,14 @@ pub fn enclose<T>(
 /// Appends a field of CSV. As in PostgreSQL, the empty string is quoted, which tells it from NULL.
 pub fn csv_field(text: &str, delimiter: char, quote: char, out: &mut String) {
     if text.is_empty() || text.contains([delimiter, quote, '\n', '\r']) {
-        out.push(quote);
-        text.chars().for_each(|next| out.extend(std::iter::repeat_n(next, 1 + usize::from(next == quote))));
-        out.push(quote);
+        quoted_field(text, quote, out)
     } else {
-        out.push_str(text);
+        out.push_str(text)
     }
+}
+
+pub(crate) fn quoted_field(text: &str, quote: char, out: &mut String) {
+    out.push(quote);
+    text.chars().for_each(|next| out.extend(std::iter::repeat_n(next, 1 + usize::from(next == quote))));
+    out.push(quote);
 }

@@ -244,7 +244,7 @@ impl From<calve_storage::Error> for Error {
 
 impl From<source::Error> for Error {
     fn from(error: source::Error) -> Self {
-        Self::File(error.into())
+        Self::File(error.for_sql().into())
     }
 }
 

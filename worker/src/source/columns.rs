@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, StructArray, UInt32Array};
-use arrow::compute::take;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::compute::{CastOptions, cast_with_options, take};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::util::display::array_value_to_string;
-use calve_iceberg::Field;
 use calve_iceberg::arrow::{check_spaces, conform, storage_field, to_variants, write_default};
+use calve_iceberg::{Field, PrimitiveType};
 use calve_proto::plan::rules::Matching;
 use calve_proto::plan::{Rules, SourceFile};
 use itertools::Itertools;
@@ -175,10 +175,24 @@ impl Columns {
     /// Makes a batch from the arrays that the file has, given in the table's order.
     pub(super) fn assemble(&self, arrays: Vec<Option<ArrayRef>>, rows: usize) -> Result<RecordBatch> {
         let arrays = arrays.into_iter().zip(&self.fields).enumerate().map(|(index, (array, field))| {
-            let array = array.map_or_else(|| self.absent(index, rows), Ok)?;
+            let array = self.in_zone(array.map_or_else(|| self.absent(index, rows), Ok)?, field)?;
             conform(&array, field).map_err(|error| first_misfit(&array, field).unwrap_or_else(|| error.into()))
         });
         RecordBatch::try_new(self.schema.clone(), arrays.try_collect()?).map_err(|e| Error::malformed("the table", e))
+    }
+
+    /// A wall clock's time that is to become an instant is one of the session's zone.
+    fn in_zone(&self, array: ArrayRef, field: &Field) -> Result<ArrayRef> {
+        let (zone, strict) = (self.rules.time_zone.as_str(), CastOptions { safe: false, ..CastOptions::default() });
+        match (array.data_type(), field.field_type.as_primitive()) {
+            (DataType::Timestamp(unit, None), Some(PrimitiveType::Timestamptz | PrimitiveType::TimestamptzNs))
+                if !["", "+00:00"].contains(&zone) =>
+            {
+                cast_with_options(&array, &DataType::Timestamp(*unit, Some(zone.into())), &strict)
+                    .map_err(|error| Error::malformed("times of the session's zone", error))
+            }
+            _ => Ok(array),
+        }
     }
 
     fn absent(&self, index: usize, rows: usize) -> Result<ArrayRef> {

@@ -131,6 +131,10 @@ pub enum Problem {
          their order; if it is data, PARSE_HEADER = FALSE"
     )]
     HalfHeader(String, u64),
+    #[error(
+        "this row names the columns. If it is the header, set SKIP_HEADER = {0}; if it is data, PARSE_HEADER = FALSE"
+    )]
+    LateHeader(u64),
     #[error("the file is one array, which is loaded element by element; set STRIP_OUTER_ARRAY = TRUE")]
     OuterArray,
     #[error("the file cannot be added as it is: column {column} {reason}. Load it with LOAD_MODE = FULL_INGEST")]
@@ -196,6 +200,11 @@ impl Error {
 
     pub(super) fn in_file(self, file: &SourceFile) -> Self {
         Self { file: file.name.clone(), is_of_sql: file.rules.is_some(), ..self }
+    }
+
+    /// With the advice for a statement.
+    pub fn for_sql(self) -> Self {
+        Self { is_of_sql: true, ..self }
     }
 
     pub(super) fn at(self, place: Place) -> Self {

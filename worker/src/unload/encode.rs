@@ -14,7 +14,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 
 use crate::external;
-use crate::render::{Values, csv_field, enclose, quote};
+use crate::render::{Values, csv_field, enclose, quote, quoted_field};
 
 const ROW_GROUP_BYTES: usize = 64 << 20;
 
@@ -37,6 +37,8 @@ pub(super) struct Csv {
 impl Csv {
     fn field(&self, text: &str, out: &mut String) -> Result<()> {
         match self.quote {
+            // A reader might take these for a null, or for the delimiter.
+            Some(quote) if text == self.null || text.contains([',', ';', '\t', '|']) => quoted_field(text, quote, out),
             Some(quote) => csv_field(text, self.delimiter, quote, out),
             None if text.contains([self.delimiter, '\n', '\r']) => {
                 return exec_err!(

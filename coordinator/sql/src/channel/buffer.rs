@@ -1,5 +1,6 @@
 //! The messages that wait for a channel's next commit.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use calve_worker::source::Message;
@@ -8,8 +9,10 @@ use tokio::time::Instant;
 
 use crate::{Engine, Error, Result};
 
-/// No more is taken from the client until these are being committed.
-const FULL_BYTES: usize = 16 << 20;
+/// No more is taken from the client until a full buffer is being committed. A busy server takes longer for a larger one,
+/// so only a client that allows a longer lag gets that.
+const FULL_BYTES_PER_MS: usize = 12 << 10;
+const FULL_BYTES: RangeInclusive<usize> = 6 << 20..=64 << 20;
 const MOST_MESSAGE_BYTES: usize = 64 << 20;
 const MOST_TOKEN_BYTES: usize = 1_000;
 
@@ -54,8 +57,9 @@ impl Buffer {
                 format!("it may have {} MiB; send smaller ones", MOST_MESSAGE_BYTES >> 20),
             ));
         }
+        let full = (self.lag.as_millis() as usize * FULL_BYTES_PER_MS).clamp(*FULL_BYTES.start(), *FULL_BYTES.end());
         match self.memory.try_grow(size) {
-            Ok(()) => self.is_full = self.memory.size() >= FULL_BYTES,
+            Ok(()) => self.is_full = self.memory.size() >= full,
             Err(error) if self.sent.is_empty() => return Err(error.into()),
             Err(_) => self.is_full = true,
         }

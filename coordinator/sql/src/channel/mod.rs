@@ -14,10 +14,12 @@ use arrow::array::RecordBatch;
 use calve_catalog::{
     Commit, ErrorKind, Marked, ObjectId, ObjectPath, Privileges, Table, TableChange, TablePath, Target, Token, View,
 };
+use calve_iceberg::PrimitiveType;
 use calve_proto::plan::Rules;
+use calve_proto::plan::rules::Matching;
 use calve_proto::store as pb;
 use calve_proto::v1::{ChannelName, ChannelStatus, OpenChannel};
-use calve_worker::source::Inference;
+use calve_worker::source::{Inference, Message};
 use futures::StreamExt;
 use futures::future::{BoxFuture, Fuse, FutureExt};
 use futures::stream::BoxStream;
@@ -199,7 +201,11 @@ impl Channel {
 
     async fn attempt(&self, sent: &Arc<Vec<Sent>>) -> Result<Marked<pb::Channel>> {
         let (mut planner, mut table) = self.table().await?;
-        if table.inherited.evolves_schema(&table.metadata) && self.add_columns(&table, sent).await? {
+        let takes_whole_rows = matches!(table.metadata.current_schema().fields(), [only] if only.field_type.as_primitive() == Some(&PrimitiveType::Variant));
+        if !takes_whole_rows
+            && table.inherited.evolves_schema(&table.metadata)
+            && self.add_columns(&table, sent).await?
+        {
             (planner, table) = self.table().await?;
         }
         let own = table.metadata.current_schema().fields();
@@ -207,7 +213,11 @@ impl Channel {
         let (messages, rules) =
             (Arc::clone(sent), Rules { time_zone: self.session.time_zone().to_owned(), ..Rules::default() });
         let read = move |sent: &Sent| {
-            sent.rows.as_ref().map_or(Ok(Vec::new()), |rows| rows.read(&sent.name(), &columns, rules.clone()))
+            let mut rules = rules.clone();
+            if takes_whole_rows && matches!(sent.rows, Some(Message::Json(_))) {
+                rules.set_matching(Matching::WholeRow);
+            }
+            sent.rows.as_ref().map_or(Ok(Vec::new()), |rows| rows.read(&sent.name(), &columns, rules))
         };
         let mut rows: Vec<RecordBatch> =
             blocking(move || Ok(messages.iter().map(read).flatten_ok().try_collect()?)).await?;

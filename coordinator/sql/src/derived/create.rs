@@ -85,7 +85,7 @@ pub(crate) async fn run(engine: &Engine, caller: &Session, create: &CreateTable,
     let planner = Planner::at(engine, &session, view, engine.state(&session)).describing();
     let result = planner.plan(&planner.bind(query).await?, None)?;
     derivation.columns = result.schema.fields().iter().map(|field| field.name().clone()).collect();
-    let draft = create_table::Draft::of(&planner, create, &with).await?;
+    let draft = create_table::Draft::of(&planner, create, &with).await?.fit_for(&result);
     let definition = draft.finish(draft.of_result(&result, columns)?)?;
     let Some(mut staged) = catalog.stage_table(&session.principal, &path, definition, create.mode).await? else {
         return Ok(Outcome::done(format!("{name} already exists; nothing was changed")));

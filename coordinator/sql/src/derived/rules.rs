@@ -3,13 +3,16 @@
 //! A row that leaves is found in the table by its values. So every operator below the [`Scope`] must give the very same
 //! values when it is run again on the same rows, in whatever order they come.
 
+use std::sync::Arc;
+
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, Sort, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
+    Expr, ExprSchemable, LogicalPlan, Sort, Window, WindowFrame, WindowFrameBound, WindowFrameUnits,
+    WindowFunctionDefinition,
 };
 
 use super::scope::Scope;
@@ -60,7 +63,7 @@ pub(super) fn break_ties(plan: LogicalPlan) -> Result<LogicalPlan> {
     let rewrite = |node: LogicalPlan| {
         let LogicalPlan::Window(window) = &node else { return Ok(Transformed::no(node)) };
         let (row, names) = (digest(weighted::columns(&window.input)), NamePreserver::new(&node));
-        node.map_expressions(|expr| {
+        let settled = node.map_expressions(|expr| {
             let Some(mut call) = window_function(&expr).filter(|call| takes_tie_break(call)).cloned() else {
                 return Ok(Transformed::no(expr));
             };
@@ -81,9 +84,24 @@ pub(super) fn break_ties(plan: LogicalPlan) -> Result<LogicalPlan> {
                     WindowFrame::new((!call.params.window_frame.end_bound.is_unbounded()).then_some(true));
             }
             Ok(Transformed::yes(names.save(&expr).restore(call.into())))
-        })
+        })?;
+        settled.map_data(one_order_each)
     };
     Ok(plan.transform_up_with_subqueries(rewrite)?.data)
+}
+
+/// The functions of one window node must all have the same order.
+fn one_order_each(node: LogicalPlan) -> DfResult<LogicalPlan> {
+    let LogicalPlan::Window(window) = &node else { return Ok(node) };
+    let length = |expr: &Expr| window_function(expr).map_or(0, |call| call.params.order_by.len());
+    let shortest = window.window_expr.iter().map(length).min();
+    let (plain, settled): (Vec<_>, Vec<_>) =
+        window.window_expr.iter().cloned().partition(|expr| Some(length(expr)) == shortest);
+    if settled.is_empty() {
+        return Ok(node);
+    }
+    let lower = LogicalPlan::Window(Window::try_new(plain, Arc::clone(&window.input))?);
+    Ok(weighted::project(LogicalPlan::Window(Window::try_new(settled, Arc::new(lower))?), weighted::columns(&node))?)
 }
 
 /// The expressions by which a window's functions all divide their rows, or an aggregate's groups, of the usable types.

@@ -128,6 +128,16 @@ impl Survey {
             {
                 Target::Inference(call.args)
             }
+            None if args.is_some()
+                && ["information_schema.", "validate"]
+                    .iter()
+                    .any(|it| name.to_string().to_lowercase().split_inclusive('.').any(|part| part == *it)) =>
+            {
+                return refuse([(
+                    true,
+                    "this function (information_schema has the views copy_history, copy_errors, task_history and dynamic_table_refresh_history)",
+                )]);
+            }
             None if args.is_some() => return refuse([(version.is_some(), "time travel on a table function")]),
             None if self.is_cte(name) => return refuse([(version.is_some(), "time travel on a WITH query")]),
             None => Target::Name(name.clone()),

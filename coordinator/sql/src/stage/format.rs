@@ -166,6 +166,18 @@ impl FileFormat {
         Ok(Self { options, rules, compression, extension, is_lenient })
     }
 
+    /// The first of its options that says how dates or numbers are written.
+    pub(super) fn spelling(&self) -> Option<&'static str> {
+        let Self { options, rules, .. } = self;
+        let all = [
+            ("DATE_FORMAT", !options.date_format.is_empty()),
+            ("TIMESTAMP_FORMAT", !rules.timestamp_format.is_empty()),
+            ("DECIMAL_SEPARATOR", options.decimal_comma),
+            ("THOUSANDS_SEPARATOR", !options.thousands.is_empty()),
+        ];
+        all.into_iter().find_map(|(name, is_given)| is_given.then_some(name))
+    }
+
     /// Unspecified if the files' names are to tell.
     pub(crate) fn kind(&self) -> Format {
         self.options.format()
@@ -183,6 +195,8 @@ impl FileFormat {
             Shape::Matched { is_exact: true, .. } => Matching::ExactName,
             _ => Matching::Name,
         });
+        // Any row of JSON may bring a new member.
+        rules.samples_all = shape == Shape::Inferred && options.format() == Format::Json;
         rules.ignores_extra_columns = match shape {
             Shape::Matched { ignores_others, .. } => ignores_others || !is_csv || self.is_lenient,
             _ => self.is_lenient,

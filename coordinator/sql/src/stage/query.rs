@@ -85,6 +85,12 @@ impl Named {
 
     /// The columns of these files.
     pub(crate) async fn columns(&self, place: &Place, format: &FileFormat, sources: &[Source]) -> Result<Vec<Field>> {
+        if let Some(option) = format.spelling().filter(|_| self.fields > 0) {
+            return Err(Error::option(
+                option,
+                "it does not apply to $1, which is text or a variant; convert that with TO_DATE or TO_NUMBER, or name the file's columns",
+            ));
+        }
         let formats = sources.iter().filter_map(|source| source.file.options.as_ref()).map(|options| options.format());
         let is_csv =
             formats.chain(sources.is_empty().then(|| format.kind())).map(|it| it == Format::Csv).all_equal_value();

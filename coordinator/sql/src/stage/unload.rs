@@ -84,10 +84,7 @@ fn escaped(part: &str) -> String {
 fn encoding(format: &FileFormat, has_header: Option<bool>) -> Result<(Unload, String)> {
     let FileFormat { options, rules, compression, extension, .. } = format;
     let unusable = [
-        ("DATE_FORMAT", !options.date_format.is_empty()),
-        ("TIMESTAMP_FORMAT", !rules.timestamp_format.is_empty()),
-        ("DECIMAL_SEPARATOR", options.decimal_comma),
-        ("THOUSANDS_SEPARATOR", !options.thousands.is_empty()),
+        (format.spelling().unwrap_or_default(), format.spelling().is_some()),
         ("ENCODING", !["", "utf8", "utf-8"].contains(&options.encoding.to_lowercase().as_str())),
         ("TYPE = AVRO or ARROW", matches!(options.format(), Format::Avro | Format::Arrow)),
         ("HEADER of JSON", options.format() == Format::Json && has_header == Some(true)),

@@ -112,6 +112,13 @@ impl<'a> Draft<'a> {
         Ok(Self { planner, create, given, asked, version })
     }
 
+    /// In version 3, if the statement names none and the usual one cannot hold this result.
+    pub(crate) fn fit_for(self, result: &Planned) -> Self {
+        let fits = self.asked.is_some()
+            || self.of_result(result, &[]).is_ok_and(|it| it.schema.validate(self.version).is_ok());
+        Self { version: if fits { self.version } else { FormatVersion::V3 }, ..self }
+    }
+
     fn declared(&self, mut fields: Vec<Field>) -> Result<TableDefinition> {
         fields.iter_mut().try_for_each(|field| defaults::fill(self.planner, &self.create.defaults, field))?;
         Ok(plain(fields, self.version))

@@ -12,7 +12,7 @@ use super::dialect::{Dialect, HEAD_BYTES};
 use super::numbers::Number;
 use super::records::Records;
 use super::rows::{Record, Rows, Span};
-use super::{BATCH_BYTES, Guess, Guesses, SAMPLE_ROWS, Spelling, trim};
+use super::{BATCH_BYTES, Guess, Guesses, SAMPLE_ROWS, Spelling, dialect, trim};
 use crate::source::columns::Columns;
 use crate::source::error::{Place, quote};
 use crate::source::object::Object;
@@ -53,8 +53,9 @@ impl Csv {
             delimiter = delimiter.or(Some(named).filter(u8::is_ascii));
             line = line.max(2);
         }
+        let mut above = [true; 256];
         for _ in 1..line {
-            if !skip_line(&mut input).map_err(io)? {
+            if !skip_line(&mut input, &mut above).map_err(io)? {
                 return Err(Problem::Option { option: "--skip-rows", reason: "leaves nothing of the file" }.into());
             }
         }
@@ -63,6 +64,15 @@ impl Csv {
         // No text in UTF-8 has the last of all bytes.
         let quote = rules.quote.as_ref().map_or(b'"', |quote| quote.bytes().next().unwrap_or(u8::MAX));
         let dialect = Dialect::of(&head, delimiter, quote)?;
+        // Where no columns tell the width, the header of a single one would go unnoticed.
+        if rules.matching() == Matching::Fields
+            && delimiter.is_none()
+            && dialect.delimiter != b','
+            && !above[usize::from(dialect.delimiter)]
+        {
+            return Err(Problem::Delimiters(',', dialect.delimiter.into()).into());
+        }
+        let first_rows = dialect::first_rows(&head, dialect.delimiter, quote);
         let mut records =
             Records::new(Box::new(Cursor::new(head).chain(input)) as _, dialect.delimiter, line).quoted_by(quote);
 
@@ -85,6 +95,14 @@ impl Csv {
         let mut has_header = options.header != Some(false);
         if let Some(columns) = columns.filter(|_| rules.matching() == Matching::Position && width > 0) {
             has_header = has_header && names_columns(held.last(), columns)?;
+            let is_header =
+                |row: &Record| row.len() >= columns.fields.len() && names_columns(*row, columns).unwrap_or(false);
+            if let Some(row) =
+                first_rows.records().into_iter().find(is_header).filter(|_| !has_header && options.header.is_none())
+            {
+                let line = row.line + line - 1;
+                return Err(Problem::LateHeader(line).at(Place::Line(line)));
+            }
             // A delimiter at the end of each line makes one more field.
             let has_more = held.last().fields().skip(columns.fields.len()).any(|(text, _)| !text.trim().is_empty());
             if !has_header && (width < columns.fields.len() || has_more) {
@@ -334,9 +352,11 @@ fn names_columns(row: Record, columns: &Columns) -> Result<bool> {
     }
 }
 
-/// Passes over a line, whatever ends it, and says whether anything did.
-fn skip_line(input: &mut impl BufRead) -> std::io::Result<bool> {
-    let end = input.by_ref().bytes().find(|byte| matches!(byte, Ok(b'\r' | b'\n') | Err(_))).transpose()?;
+/// Passes over a line, whatever ends it, and says whether anything did. Notes which bytes it has.
+fn skip_line(input: &mut impl BufRead, seen: &mut [bool; 256]) -> std::io::Result<bool> {
+    seen.fill(false);
+    let mut bytes = input.by_ref().bytes().inspect(|byte| byte.iter().for_each(|byte| seen[usize::from(*byte)] = true));
+    let end = bytes.find(|byte| matches!(byte, Ok(b'\r' | b'\n') | Err(_))).transpose()?;
     if end == Some(b'\r') && input.fill_buf()?.starts_with(b"\n") {
         input.consume(1);
     }

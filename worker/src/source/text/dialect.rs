@@ -55,7 +55,7 @@ fn recognize(head: &[u8], quote: u8) -> Result<u8> {
 }
 
 /// The rows up to the first that this delimiter cannot make sense of.
-fn first_rows(head: &[u8], delimiter: u8, quote: u8) -> Rows {
+pub(super) fn first_rows(head: &[u8], delimiter: u8, quote: u8) -> Rows {
     let (mut records, mut rows) = (Records::new(head, delimiter, 1).quoted_by(quote), Rows::default());
     while rows.len() < HEAD_ROWS && records.read(&mut rows).unwrap_or(false) {}
     rows

@@ -10,6 +10,7 @@ mod nested;
 mod numbers;
 mod objects;
 pub(super) mod parts;
+mod pattern;
 mod records;
 mod rows;
 mod values;

@@ -16,6 +16,7 @@ use serde_json::value::RawValue;
 
 use super::Spelling;
 use super::json::FORMAT;
+use super::pattern::Pattern;
 use crate::source::columns::{NONE_MATCHES, Names};
 use crate::source::error::{Place, quote};
 use crate::source::{Error, Problem, Result};
@@ -67,32 +68,79 @@ pub(super) fn members_of<'a>(
     }
 }
 
+/// One field's values in some objects.
+struct Gathered<'a> {
+    /// Empty until an object has the field.
+    values: Vec<Option<&'a str>>,
+    /// Whether they are the texts of a primitive type, and not JSON.
+    are_texts: bool,
+    /// The strings with escapes, as JSON, by their rows.
+    escaped: Vec<(usize, &'a str)>,
+    /// The last row in which the parser has met it.
+    row: Option<usize>,
+}
+
+impl<'a> Gathered<'a> {
+    fn new(field: &Field) -> Self {
+        let are_texts = field.field_type.as_primitive().is_some_and(|it| *it != PrimitiveType::Variant);
+        Self { values: Vec::new(), are_texts, escaped: Vec::new(), row: None }
+    }
+
+    #[inline]
+    fn set(&mut self, row: usize, json: &'a str, spelling: &Spelling) {
+        self.values[row] = match json.as_bytes() {
+            [b'"', ..] if self.are_texts => Some(&json[1..json.len() - 1]).filter(|text| !spelling.is_null(text)),
+            [b'n', ..] if self.are_texts => None,
+            _ => Some(json),
+        };
+    }
+
+    fn finish(self, field: &Field, spelling: &Spelling) -> Result<ArrayRef> {
+        let unescape = |(row, json): &(usize, &'a str)| unquoted(json).map_err(|_| misfit(field, json, *row));
+        let (texts, mut values): (Vec<_>, _) = (self.escaped.iter().map(unescape).try_collect()?, self.values);
+        for ((row, _), text) in self.escaped.iter().zip(&texts) {
+            values[*row] = Some(&**text).filter(|text| !spelling.is_null(text));
+        }
+        if self.are_texts { spelling.column(&values, field) } else { column(&values, field, spelling) }
+    }
+}
+
 /// For each field, the array of the objects' members of that name, if any of them has one.
 pub(super) fn members(objects: &[Option<&str>], names: &Names, spelling: &Spelling) -> Result<Vec<Option<ArrayRef>>> {
-    let (fields, mut members) = (names.fields(), Vec::new());
-    let mut columns: Vec<Option<Vec<Option<&str>>>> = vec![None; fields.len()];
+    let (fields, mut members, mut pattern) = (names.fields(), Vec::new(), Pattern::default());
+    let mut columns = fields.iter().map(Gathered::new).collect_vec();
     for (row, object) in objects.iter().enumerate().filter_map(|(row, object)| Some((row, (*object)?))) {
-        let here = |error: Error| error.at(Place::Index(row));
+        if pattern.read(object, |index, json| columns[index].set(row, json, spelling)) {
+            continue;
+        }
+        let (here, mut ignored) = (|error: Error| error.at(Place::Index(row)), 0);
         members.clear();
         members = members_of(object, members).map_err(here)?;
-        let mut ignored = 0;
+        pattern.start(object);
         for (position, (Text(key), value)) in members.iter().enumerate() {
-            let in_order = fields.get(position).is_some_and(|field| field.name == *key);
-            let Some(index) = (if in_order { Some(position) } else { names.place(key, "").map_err(here)? }) else {
+            let (in_order, json) = (fields.get(position).is_some_and(|field| field.name == *key), value.get());
+            let index = if in_order { Some(position) } else { names.place(key, "").map_err(here)? };
+            pattern.add(json, index);
+            let Some(column) = index.map(|index| &mut columns[index]) else {
                 ignored += 1;
                 continue;
             };
-            if columns[index].get_or_insert_with(|| vec![None; objects.len()])[row].replace(value.get()).is_some() {
+            if column.row.replace(row) == Some(row) {
                 return Err(here(Problem::RepeatedColumn(quote(key)).into()));
             }
+            column.values.resize(objects.len(), None);
+            column.set(row, json, spelling);
+            column
+                .escaped
+                .extend((column.are_texts && json.starts_with('"') && json.contains('\\')).then_some((row, json)));
         }
         if let Some((Text(key), _)) = members.first().filter(|_| ignored == members.len()) {
             names.find(key, NONE_MATCHES).map_err(here)?;
         }
     }
-    let column =
-        |(values, field): (Option<Vec<_>>, _)| values.map(|values| column(&values, field, spelling)).transpose();
-    columns.into_iter().zip(fields).map(column).collect()
+    let finish =
+        |(column, field): (Gathered, _)| column.row.is_some().then(|| column.finish(field, spelling)).transpose();
+    columns.into_iter().zip(fields).map(finish).collect()
 }
 
 /// An array of `field`'s shape from JSON texts. Whether nulls are allowed is checked afterwards.
@@ -163,12 +211,14 @@ fn each<'a, T: Default>(
 ) -> Result<Vec<T>> {
     let one = |(row, json): (usize, &Option<&'a str>)| {
         let Some(json) = *json else { return Ok(T::default()) };
-        parse(json).map_err(|_| {
-            let (column, value, expected) = (quote(&field.name), quote(json), field.field_type.to_string());
-            Problem::Value { column, value, expected, advice: " in JSON".into() }.at(Place::Index(row))
-        })
+        parse(json).map_err(|_| misfit(field, json, row))
     };
     values.iter().enumerate().map(one).collect()
+}
+
+fn misfit(field: &Field, json: &str, row: usize) -> Error {
+    let (column, value, expected) = (quote(&field.name), quote(json), field.field_type.to_string());
+    Problem::Value { column, value, expected, advice: " in JSON".into() }.at(Place::Index(row))
 }
 
 /// An element, key or value, under the name by which the user knows it.

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use calve_catalog::parameters::Settings;
 use calve_catalog::{CreateMode, ErrorKind, Item, ObjectKind, ObjectPath, Privileges, View};
+use calve_iceberg::FormatVersion;
 use calve_proto::store as pb;
 use calve_proto::store::pipeline_object::Part;
 use futures::future::BoxFuture;
@@ -107,9 +108,14 @@ async fn create(
 ) -> Result<Outcome> {
     let (planner, comment) = (Planner::new(engine, session).await?, given.text("COMMENT")?);
     let setting = Setting { planner: &planner, path: &path };
-    let (mut part, mut start) = (setting.initial(), None);
+    let (mut part, mut start, mut advice) = (setting.initial(), None, "");
     if let (Part::Stream(stream), Some((table, at))) = (&mut part, &body.on) {
         start = Some(setting.stream(stream, (table, at.as_ref()), &mut given).await?);
+        let metadata = planner.view.table(&session.table(table)?).await?.metadata;
+        if metadata.format_version() < FormatVersion::V3 && metadata.current_schema().identifier_field_ids().is_empty()
+        {
+            advice = "; its table is not of ICEBERG_VERSION 3, so an update shows as a delete and an insert, and METADATA$ISUPDATE is never true";
+        }
     }
     let steps = [
         (!body.sql.is_empty()).then(|| Step::Body(body.sql.clone())),
@@ -122,7 +128,7 @@ async fn create(
     }
     let start = start.as_ref().map(|(hold, shows_initial_rows)| (hold, *shows_initial_rows));
     let is_new = engine.catalog.create_item(&session.principal, (&path, mode), part, comment, start).await?;
-    Ok(Outcome::done(created(&path.to_string(), is_new)))
+    Ok(Outcome::done(created(&path.to_string(), is_new) + if is_new { advice } else { "" }))
 }
 
 async fn change(engine: &Engine, session: &Session, path: &ObjectPath, step: &Step) -> Result<Outcome> {

@@ -136,6 +136,7 @@ impl Setting<'_> {
                     task.schedule = schedule;
                 }
                 given.text("WAREHOUSE")?;
+                given.text("USER_TASK_MANAGED_INITIAL_WAREHOUSE_SIZE")?;
                 given.only("ALLOW_OVERLAPPING_EXECUTION", &["FALSE"])?;
                 task.retries = given.number("TASK_AUTO_RETRY_ATTEMPTS", 0..=30)?.unwrap_or(task.retries);
                 task.most_failures =
