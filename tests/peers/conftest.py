@@ -106,6 +106,15 @@ def place(request):
 
 
 @pytest.fixture
+def dropped_afterwards(request):
+    """For a test whose pipes, tasks or dynamic tables would go on working in a server that others use."""
+    used = [request.getfixturevalue(name) for name in ("db", "cluster_db", "place") if name in request.fixturenames]
+    yield
+    for session in {id(it): it for it in (getattr(each, "db", each) for each in used)}.values():
+        session.query(f"DROP DATABASE {session.database} CASCADE")
+
+
+@pytest.fixture
 def inbox(db, tmp_path):
     return Place(db, None).stage(tmp_path / "inbox")
 

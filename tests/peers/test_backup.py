@@ -52,6 +52,24 @@ def test_a_lost_store_comes_back_as_it_was_saved(tmp_path):
     assert "no fault" in cli("check", "--warehouse", warehouse, "--deep").stderr
 
 
+def test_a_pipeline_goes_on_from_where_it_was_saved(tmp_path):
+    warehouse, backup, step = (
+        tmp_path / "w",
+        tmp_path / "backup",
+        "COPY INTO t FROM @files; INSERT INTO taken SELECT n FROM s",
+    )
+    sql(warehouse, "CREATE STAGE files; CREATE TABLE t (n INT); CREATE TABLE taken (n INT); CREATE STREAM s ON TABLE t")
+    sql(warehouse, f"CREATE MATERIALIZED VIEW v AS SELECT * FROM t; COPY INTO @files/a/ FROM (SELECT 1); {step}")
+    cli("backup", backup, "--warehouse", warehouse)
+    sql(warehouse, f"COPY INTO @files/b/ FROM (SELECT 2); {step}; REFRESH MATERIALIZED VIEW v")
+    lose_store(warehouse)
+    cli("restore", backup, "--warehouse", warehouse)
+    assert (
+        sql(warehouse, f"{step}; SELECT n FROM taken ORDER BY n; SELECT n FROM v ORDER BY n")[-2:] == [[(1,), (2,)]] * 2
+    )
+    assert "no fault" in cli("check", "--warehouse", warehouse, "--deep").stderr
+
+
 def test_a_damaged_or_foreign_backup_changes_nothing(tmp_path):
     warehouse, other, backup = tmp_path / "w", tmp_path / "other", tmp_path / "backup"
     sql(warehouse, "CREATE TABLE t AS SELECT 1 AS n")

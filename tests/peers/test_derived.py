@@ -9,6 +9,7 @@ from harness import calve, rest
 from harness.waiting import until
 from people import PASSWORD, new_user, refusal
 
+pytestmark = pytest.mark.usefixtures("dropped_afterwards")
 OPERATORS = {
     "projection": "SELECT id, n + 1 AS n, upper(pad) AS pad FROM a",
     "filter": "SELECT id, pad FROM a WHERE n % 2 = 0",

@@ -270,6 +270,8 @@ def test_the_account_passes_parameters_to_ingested_tables(tmp_path):
         ("5", ""),
         ("true", ""),
         ("true", ""),
+        ("false", ""),
         ("3", "TABLE"),
+        ("14", ""),
         ("16MB", "ACCOUNT"),
     ]

@@ -3,9 +3,13 @@
 import json
 import time
 
+import pytest
+
 from harness import calve
 from harness.waiting import until
 from people import PASSWORD, new_user, refusal
+
+pytestmark = pytest.mark.usefixtures("dropped_afterwards")
 
 
 def ids(db, table="t"):
