@@ -176,3 +176,25 @@ def test_a_lone_variant_takes_whole_rows(db, channel):
         own.commit(1, [{"a": 1}])
     db.query("CREATE DYNAMIC TABLE d TARGET_LAG = DOWNSTREAM AS SELECT * FROM t")
     assert db.rows("SELECT v:a::INT FROM d") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "low", "high"),
+    [
+        ("UUID", "00000000-0000-0000-0000-000000000001", "f79c3e09-677c-4bbd-a479-3f349cb785e7"),
+        ("BINARY", "00ff", "01"),
+        ("BOOLEAN", False, True),
+        ("DECIMAL(20, 2)", "-10.50", "2.00"),
+        ("DATE", "1969-12-31", "2024-02-29"),
+        ("TIME", "01:00:00", "23:00:00"),
+        ("TIMESTAMPTZ", "1960-01-01 00:00:00Z", "2024-01-01 00:00:00+02:00"),
+        ("TIMESTAMP(9)", "2024-01-01 00:00:00.000000001", "2024-01-01 00:00:00.000000002"),
+        ("STRING", "a text of more than twelve bytes", "é"),
+    ],
+)
+def test_every_type_of_key_and_order(db, channel, kind, low, high):
+    db.query(f"CREATE TABLE t (n INT, id {kind}, seq {kind}) ICEBERG_VERSION = 3")
+    with channel(**FEED) as own:
+        own.commit(1, [{"n": 1, "id": low, "seq": low}, {"n": 2, "id": high, "seq": high}])
+        own.commit(2, [{"n": 3, "id": low, "seq": high}, {"n": 4, "id": high, "seq": low}])
+    assert db.rows("SELECT n FROM t ORDER BY n") == [(2,), (3,)]
