@@ -3,7 +3,7 @@
 import json
 import queue
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import grpc
 import pyarrow as pa
@@ -13,7 +13,7 @@ from harness.protos import message
 
 # A connection of its own, which knows nothing of earlier refusals and so does not back off.
 _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
-Rows = pa.Table | bytes | Iterable[Mapping[str, Any] | None]
+Rows: TypeAlias = pa.Table | bytes | Iterable[Mapping[str, Any] | None]
 
 
 def connect(url: str) -> Any:

@@ -151,3 +151,21 @@ def test_a_missed_round_runs_a_task_that_was_run_by_hand_since(tmp_path):
         until("a round", lambda: len(runs(db, "second")) > 1)
         db.run("ALTER TASK first SUSPEND;\nEXECUTE TASK first;")
         assert runs(db, "second") == ["SUCCEEDED"] * len(ids(db))
+
+
+def test_a_schemas_definition_makes_its_pipeline_again(db):
+    db.run("""
+        CREATE FILE FORMAT f TYPE = CSV SKIP_HEADER = 1 NULL_IF = ('a', 'b');
+        CREATE STAGE files FILE_FORMAT = f COMMENT = 'raw';
+        CREATE TABLE t (id INT);
+        CREATE PIPE p AUTO_INGEST = FALSE AS COPY INTO t FROM @files;
+        CREATE STREAM s ON TABLE t APPEND_ONLY = TRUE;
+        CREATE DYNAMIC TABLE d TARGET_LAG = '1 hour' PARTITION BY (id) AS SELECT id, count(*) AS n FROM t GROUP BY id;
+        CREATE MATERIALIZED VIEW v AS SELECT * FROM d;
+        CREATE TASK a SCHEDULE = 'USING CRON 0 2 * * * Europe/Paris' AS DELETE FROM t WHERE id < 0;
+        CREATE TASK b AFTER a WHEN SYSTEM$STREAM_HAS_DATA('s') AS INSERT INTO t SELECT id FROM s;
+    """)
+    [(script,)] = db.rows("SELECT GET_DDL('SCHEMA', 'public')")
+    assert script.count("CREATE OR REPLACE") == 10
+    db.run(script)
+    assert db.rows("SELECT GET_DDL('SCHEMA', 'public')") == [(script,)]

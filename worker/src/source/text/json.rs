@@ -17,6 +17,8 @@ use crate::source::sink::Sink;
 use crate::source::{Emit, Error, Problem, Result};
 
 pub(super) const FORMAT: &str = "JSON";
+/// A batch's text is read again for each column, and so should stay in the processor's cache.
+const MOST_BATCH_ROWS: usize = 1024;
 
 /// Reads the rows of a task, which is the whole file or one of its [`parts`].
 pub(in crate::source) fn read(
@@ -58,7 +60,7 @@ pub(in crate::source) fn read_from(
 ) -> Result<()> {
     let (spelling, mut objects, mut batch) =
         (Spelling::new(file, false, None), Objects::new(input, sink.is_tolerant()), Batch::default());
-    while objects.fill(&mut batch, batch_size)? {
+    while objects.fill(&mut batch, batch_size.min(MOST_BATCH_ROWS))? {
         if columns.rules.refuses_array && objects.is_array() {
             return Err(Problem::OuterArray.into());
         }

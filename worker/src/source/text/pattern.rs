@@ -26,7 +26,7 @@ impl<'a> Pattern<'a> {
     pub(super) fn read(&self, mut object: &'a str, mut take: impl FnMut(usize, &'a str)) -> bool {
         for (before, target) in &self.members {
             let split = |from: &'a str| from.split_at_checked(plain_length(from.as_bytes())?);
-            let Some((value, rest)) = object.strip_prefix(before).and_then(split) else { return false };
+            let Some((value, rest)) = after(object, before).and_then(split) else { return false };
             if let Some(target) = target {
                 take(*target, value);
             }
@@ -34,6 +34,19 @@ impl<'a> Pattern<'a> {
         }
         !self.members.is_empty() && object == self.rest
     }
+}
+
+/// Like `strip_prefix`, without a call of `memcmp` for the lengths that most names have.
+#[inline]
+fn after<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    let (start, rest) = text.split_at_checked(prefix.len())?;
+    let (a, b) = (start.as_bytes(), prefix.as_bytes());
+    let is_equal = match b.len() {
+        8..=16 => a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk(),
+        17..=32 => a.first_chunk::<16>() == b.first_chunk() && a.last_chunk::<16>() == b.last_chunk(),
+        _ => a == b,
+    };
+    is_equal.then_some(rest)
 }
 
 /// Of the value at the start, if it is a string without escapes, a number without an exponent, or a word.
@@ -63,6 +76,19 @@ fn plain_length(text: &[u8]) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_prefix_differs_at_any_byte() {
+        for length in 0..40 {
+            let text = "a".repeat(length) + "!";
+            assert_eq!(after(&text, &text[..length]), Some("!"));
+            for at in 0..length {
+                let mut other = text[..length].to_owned();
+                other.replace_range(at..=at, "b");
+                assert_eq!(after(&text, &other), None);
+            }
+        }
+    }
 
     #[test]
     fn what_fits_is_json_with_those_values() {
