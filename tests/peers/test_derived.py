@@ -167,6 +167,7 @@ def test_nobody_borrows_the_owners_rights(guarded):
         admin.run("""
             CREATE TABLE pay AS SELECT 100 AS n;
             CREATE MATERIALIZED VIEW shown AS SELECT * FROM pay;
+            CREATE DATABASE borrowed;
             CREATE SCHEMA dev;
             CREATE TABLE dev.pay AS SELECT 1 AS n;
             CREATE MATERIALIZED VIEW dev.v AS SELECT * FROM pay;
@@ -176,14 +177,18 @@ def test_nobody_borrows_the_owners_rights(guarded):
             "ADMIN ON SCHEMA dev",
             "CREATE TABLE ON SCHEMA public",
             "SELECT ON shown",
+            "ADMIN ON DATABASE borrowed",
             "ADMIN ON INTEGRATION narrow",
         )
         with guarded.sign_in(new_user(admin, *grants), PASSWORD, "borrowing") as own:
             for sql in (
                 "ALTER TABLE dev.v RENAME TO public.v",
                 "ALTER STORAGE INTEGRATION narrow SET STORAGE_ALLOWED_LOCATIONS = ('*')",
+                "ALTER SCHEMA dev RENAME TO borrowed.dev",
                 "SELECT * FROM shown$files",
                 "SHOW STATS FOR shown",
             ):
                 assert "PermissionDenied" in refusal(own, sql)
             assert "materialized view" in refusal(own, "CREATE TABLE twin CLONE shown")
+            own.query("ALTER SCHEMA dev RENAME TO trial")
+        admin.query("ALTER SCHEMA trial RENAME TO borrowed.dev")

@@ -111,6 +111,7 @@ impl Catalog {
             if !is_temporary(&object) && parent_id != object.parent_id {
                 let parent = guard.parents_of_new(&edit.before, to).await?.pop().unwrap_or_default();
                 parent_id = shelf(&parent.object_id, to.kind());
+                check_emigrant(&guard, &edit.before, &object, from).await?;
             }
             if parent_id == object.parent_id && to.name().stored() == object.name {
                 return Ok((edit, false));
@@ -139,6 +140,9 @@ impl Catalog {
                 return Err(refusal("itself"));
             } else if is_temporary(&a) != is_temporary(&b) {
                 return Err(refusal("that table, since only one of the two is temporary"));
+            } else if a.parent_id != b.parent_id {
+                check_emigrant(&guard, &edit.before, &a, first).await?;
+                check_emigrant(&guard, &edit.before, &b, second).await?;
             }
             let now_ms = self.now_ms();
             unlink(&mut edit, &a, now_ms, false).await?;
@@ -172,6 +176,22 @@ async fn movable(guard: &Guard, reader: &Reader, path: &ObjectPath) -> Result<pb
         guard.require_acting_as_owner(id, path).await?;
     }
     Ok(object)
+}
+
+/// In another database, the names in a schema's pipes, tasks and derived tables would lead to other objects.
+async fn check_emigrant(guard: &Guard, reader: &Reader, object: &pb::CatalogObject, path: &ObjectPath) -> Result<()> {
+    let (ObjectPath::Schema(schema), reader) = (path, reader.aside()) else { return Ok(()) };
+    for kind in [ObjectKind::Pipe, ObjectKind::Task, ObjectKind::Table] {
+        for child in reader.children_of_kind(&object.id, kind).await? {
+            let child = reader.object(&child.object_id).await?.0;
+            if kind != ObjectKind::Table || super::derivation_of(&child).is_some() {
+                guard
+                    .require_acting_as_owner(&child.id, &schema.table(Ident::exact(&child.name)).of_kind(kind))
+                    .await?;
+            }
+        }
+    }
+    Ok(())
 }
 
 async fn is_empty(reader: &Reader, kind: ObjectKind, object: &pb::CatalogObject) -> Result<bool> {
