@@ -1,6 +1,5 @@
 //! Takes in the files and the Arrow data that clients stream to the job service.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -15,6 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tonic::{Status, Streaming};
 
 use crate::MAX_MESSAGE_BYTES;
+use crate::flight::decode;
 use crate::status::{OrStatus, invalid};
 
 pub(crate) async fn files(
@@ -79,12 +79,9 @@ struct Batches {
 
 impl Batches {
     async fn next(&mut self) -> Result<Option<RecordBatch>, Status> {
-        let not_arrow = |error| invalid(format_args!("the data is not a whole Arrow IPC stream: {error}"));
         let mut held = 0;
         while !self.finished {
-            // Arrow's decoder panics on some malformed messages.
-            let decoded = catch_unwind(AssertUnwindSafe(|| self.decoder.decode(&mut self.buffer)));
-            if let Some(batch) = decoded.map_err(|_| invalid("the Arrow stream is corrupt"))?.map_err(not_arrow)? {
+            if let Some(batch) = decode::ipc(|| self.decoder.decode(&mut self.buffer))? {
                 return Ok(Some(batch));
             }
             if held > MAX_MESSAGE_BYTES {
@@ -96,7 +93,7 @@ impl Batches {
             match next(&mut self.messages).await?.part {
                 Some(ArrowPart::Data(data)) => (held, self.buffer) = (held + data.len(), Buffer::from_vec(data)),
                 Some(ArrowPart::Finish(_)) => {
-                    self.decoder.finish().map_err(not_arrow)?;
+                    decode::ipc(|| self.decoder.finish())?;
                     end(&mut self.messages).await?;
                     self.finished = true;
                 }

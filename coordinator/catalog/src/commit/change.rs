@@ -136,7 +136,7 @@ impl TableChange {
         Self::alter(table, vec![TableUpdate::SetSnapshotRef { ref_name: name.into(), reference }])
     }
 
-    pub(crate) fn has_files(&self) -> bool {
+    pub fn has_files(&self) -> bool {
         !self.added.is_empty() || !self.removed.is_empty() || matches!(self.tidying, Some(Tidying::Manifests { .. }))
     }
 

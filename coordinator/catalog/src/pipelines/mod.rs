@@ -52,14 +52,13 @@ pub(crate) async fn retire(edit: &mut Edit, object: &mut pb::CatalogObject) -> R
         }
         edit.delete(key);
     }
-    match &mut object.kind {
-        Some(Kind::Pipeline(pb::PipelineObject { part: Some(part) })) => match part {
+    if let Some(Kind::Pipeline(pb::PipelineObject { part: Some(part) })) = &mut object.kind {
+        match part {
             Part::Stage(stage) => stage.access = None,
             Part::Integration(integration) => integration.access = None,
             Part::Task(_) => edit.delete(marks::key::<pb::Receipt>(&object.id, "")),
             _ => {}
-        },
-        _ => return Ok(()),
+        }
     }
     Ok(())
 }

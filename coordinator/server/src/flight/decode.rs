@@ -6,6 +6,7 @@ use std::panic::AssertUnwindSafe;
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamDecoder;
 use arrow_flight::FlightData;
 use arrow_flight::decode::{DecodedFlightData, DecodedPayload, FlightDataDecoder};
@@ -55,16 +56,18 @@ pub(crate) async fn batches(
     Ok(Some((schema, batches.boxed())))
 }
 
+/// One step of decoding an Arrow IPC stream, whose decoder panics on some malformed messages.
+pub(crate) fn ipc<T>(step: impl FnOnce() -> Result<T, ArrowError>) -> Result<T> {
+    let decoded =
+        std::panic::catch_unwind(AssertUnwindSafe(step)).map_err(|_| invalid("the Arrow stream is corrupt"))?;
+    decoded.map_err(|error| invalid(format_args!("the data is not a whole Arrow IPC stream: {error}")))
+}
+
 /// The batches of one whole Arrow IPC stream.
 pub(crate) fn stream(bytes: Vec<u8>) -> Result<Vec<RecordBatch>> {
-    let decode = move || {
-        let (mut decoder, mut buffer, mut batches) = (StreamDecoder::new(), Buffer::from_vec(bytes), Vec::new());
-        while let Some(batch) = decoder.decode(&mut buffer)? {
-            batches.push(batch);
-        }
-        decoder.finish().map(|()| batches)
-    };
-    let decoded =
-        std::panic::catch_unwind(AssertUnwindSafe(decode)).map_err(|_| invalid("the Arrow stream is corrupt"))?;
-    decoded.map_err(|error| invalid(format_args!("the data is not a whole Arrow IPC stream: {error}")))
+    let (mut decoder, mut buffer, mut batches) = (StreamDecoder::new(), Buffer::from_vec(bytes), Vec::new());
+    while let Some(batch) = ipc(|| decoder.decode(&mut buffer))? {
+        batches.push(batch);
+    }
+    ipc(|| decoder.finish()).map(|()| batches)
 }

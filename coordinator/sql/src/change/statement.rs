@@ -140,7 +140,7 @@ async fn once(engine: &Engine, session: &Session, change: &Change, parameters: O
 pub(crate) async fn commit(planner: &Planner<'_>, change: TableChange) -> Result<Option<Committed>> {
     if change.branch != calve_iceberg::MAIN_BRANCH && !Reads::of(planner.state.config())?.consumed().is_empty() {
         return Err(Error::unsupported("consuming a stream into a branch, which main would then miss,"));
-    } else if change.added.is_empty() && change.removed.is_empty() {
+    } else if !change.has_files() {
         return commit_marks(planner).await.map(|()| None);
     }
     commit_consuming(planner, vec![change]).await.map(Some)

@@ -234,7 +234,7 @@ impl Channel {
         if !rows.is_empty() {
             changing.add(insert::write_input(&planner, &Target::Existing(table), Input::Received(rows)).await?);
         }
-        let change = Some(changing.finish().await?).filter(|it| !it.added.is_empty() || !it.removed.is_empty());
+        let change = Some(changing.finish().await?).filter(TableChange::has_files);
         let commit = Commit { marks, ..Commit::new(Token::random(), change.into_iter().collect()) };
         self.engine.catalog.commit(&self.session.principal, commit).await?;
         Ok(marked)

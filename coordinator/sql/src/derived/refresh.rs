@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use calve_catalog::{
-    Commit, ErrorKind, Item, Marked, ObjectId, ObjectPath, Table, TablePath, TableState, Target, Token, Trace, View,
+    Commit, ErrorKind, Item, Marked, ObjectId, ObjectPath, Table, TableChange, TablePath, TableState, Target, Token,
+    Trace, View,
 };
 use calve_iceberg::MAIN_BRANCH;
 use calve_proto::store as pb;
@@ -101,7 +102,7 @@ impl Planned<'_> {
                     changing
                 }
             };
-            changes.extend(Some(changing.finish().await?).filter(|it| !it.added.is_empty() || !it.removed.is_empty()));
+            changes.extend(Some(changing.finish().await?).filter(TableChange::has_files));
         }
         let committed = catalog
             .commit(&planner.session.principal, Commit { marks: vec![mark], ..Commit::new(Token::random(), changes) })

@@ -41,8 +41,10 @@ pub(crate) fn run<'a>(
             }
             PipelineStatement::Alter { kind, name, if_exists, step } => {
                 let path = session.object(*kind, name)?;
-                let found = engine.catalog.view(&session.principal).await?.item(&path, Privileges::ANY).await;
-                if *if_exists && matches!(found, Err(calve_catalog::Error::NotFound(_))) {
+                if *if_exists
+                    && let Err(calve_catalog::Error::NotFound(_)) =
+                        engine.catalog.view(&session.principal).await?.item(&path, Privileges::ANY).await
+                {
                     return Ok(Outcome::done(format!("{path} does not exist; nothing was changed")));
                 }
                 let mut step = step.clone();
@@ -110,8 +112,9 @@ async fn create(
     let setting = Setting { planner: &planner, path: &path };
     let (mut part, mut start, mut advice) = (setting.initial(), None, "");
     if let (Part::Stream(stream), Some((table, at))) = (&mut part, &body.on) {
-        start = Some(setting.stream(stream, (table, at.as_ref()), &mut given).await?);
-        let metadata = planner.view.table(&session.table(table)?).await?.metadata;
+        let table = planner.view.table(&session.table(table)?).await?;
+        start = Some(setting.stream(stream, (&table, at.as_ref()), &mut given).await?);
+        let metadata = &table.metadata;
         if metadata.format_version() < FormatVersion::V3 && metadata.current_schema().identifier_field_ids().is_empty()
         {
             advice = "; its table is not of ICEBERG_VERSION 3, so an update shows as a delete and an insert, and METADATA$ISUPDATE is never true";

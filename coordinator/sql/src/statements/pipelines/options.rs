@@ -1,6 +1,6 @@
 //! What each option and clause does to a pipeline's object, whether it is being created or altered.
 
-use calve_catalog::{Item, ObjectKind, ObjectPath, Principal, Privileges};
+use calve_catalog::{Item, ObjectKind, ObjectPath, Principal, Privileges, Table};
 use calve_proto::store as pb;
 use calve_proto::store::pipeline_object::Part;
 use calve_proto::store::stream::Mode;
@@ -234,13 +234,12 @@ impl Setting<'_> {
     pub(super) async fn stream(
         &self,
         own: &mut pb::Stream,
-        (name, at): (&Name, Option<&TableVersion>),
+        (table, at): (&Table, Option<&TableVersion>),
         given: &mut Given,
     ) -> Result<(pb::Hold, bool)> {
         let (Planner { view, session, .. }, mut is_set) =
             (self.planner, |name| given.flag(name).map(|flag| flag == Some(true)));
-        let table = view.table_for(&session.table(name)?, Privileges::SELECT).await?;
-        stream::check_source(&table)?;
+        stream::check_source(table)?;
         own.table_id = table.id.to_string();
         own.set_mode(match (is_set("APPEND_ONLY")?, is_set("INSERT_ONLY")?) {
             (true, true) => return Err(Error::option("APPEND_ONLY", "it excludes INSERT_ONLY")),
@@ -249,7 +248,7 @@ impl Setting<'_> {
             _ => Mode::Default,
         });
         let start = match at {
-            Some(clause) => stream::state_at(self.planner, &table, clause).await?,
+            Some(clause) => stream::state_at(self.planner, table, clause).await?,
             None => table.located().state(None)?,
         };
         let committed = view.catalog().view(&Principal::admin()).await?.table_by_id(&table.id).await?;
@@ -263,7 +262,7 @@ impl Setting<'_> {
         {
             return Err(Error::unsupported("a stream on a table that the open transaction has changed (COMMIT first)"));
         }
-        Ok((stream::hold(&table, &start, own.mode()), is_set("SHOW_INITIAL_ROWS")?))
+        Ok((stream::hold(table, &start, own.mode()), is_set("SHOW_INITIAL_ROWS")?))
     }
 
     async fn follow(&self, own: &mut pb::Task, names: &[Name], are_added: bool) -> Result<()> {
