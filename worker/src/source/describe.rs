@@ -71,6 +71,11 @@ pub fn check_options(options: &ReadOptions) -> Result<()> {
     }
 }
 
+/// Whether the readers can make sense of a pattern for timestamps.
+pub fn is_timestamp_format(pattern: &str) -> bool {
+    crate::functions::DateFormat::new(pattern).is_ok()
+}
+
 /// Refuses an option that none of the files has a use for.
 pub fn check_options_apply<'a>(options: &ReadOptions, files: impl Iterator<Item = &'a SourceFile>) -> Result<()> {
     let formats: Vec<Format> = files.map(super::format).collect();

@@ -25,7 +25,7 @@ use calve_proto::plan::{FileTask, SourceFile, file_task};
 use calve_proto::v1::Format;
 use calve_storage::Storage;
 use datafusion::error::DataFusionError;
-pub use describe::{check_options, check_options_apply, describe};
+pub use describe::{check_options, check_options_apply, describe, is_timestamp_format};
 pub use error::{Error, Problem, in_sql_terms, is_bad_cut};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};

@@ -139,6 +139,9 @@ impl FileFormat {
             options.date_format = unless_auto(given.text("DATE_FORMAT")?).map(strftime).unwrap_or_default();
             options.encoding = given.text("ENCODING")?.unwrap_or_default();
             rules.timestamp_format = unless_auto(given.text("TIMESTAMP_FORMAT")?).unwrap_or_default();
+            if !source::is_timestamp_format(&rules.timestamp_format) {
+                return Err(Error::option("TIMESTAMP_FORMAT", "has an unknown % field"));
+            }
         }
         if matches!(format, Format::Unspecified | Format::Json) {
             rules.refuses_array = given.flag("STRIP_OUTER_ARRAY")? == Some(false);
