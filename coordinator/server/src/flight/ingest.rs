@@ -1,26 +1,34 @@
 //! Bulk ingest: a stream of record batches becomes one commit.
 
-use std::collections::HashMap;
-
 use arrow_flight::FlightData;
 use arrow_flight::sql::{CommandStatementIngest, TableDefinitionOptions, TableExistsOption, TableNotExistOption};
 use calve_catalog::Ident;
 use calve_proto::v1::Mode;
 use calve_tasks::{JobTarget, Placement};
 use futures::{Stream, TryStreamExt};
+use tonic::metadata::MetadataMap;
 
 use super::{FlightSql, Result, decode, resolve};
 use crate::Caller;
 use crate::status::{OrStatus, invalid, unsupported};
+
+/// ADBC cannot fill the command's options, but can send a header. It holds them as a URL's query does.
+const OPTIONS_HEADER: &str = "calve-ingest-options";
+
+pub(super) fn header_options(headers: &MetadataMap) -> Vec<(String, String)> {
+    let values = headers.get_all(OPTIONS_HEADER).iter();
+    values.flat_map(|value| url::form_urlencoded::parse(value.as_encoded_bytes()).into_owned()).collect()
+}
 
 impl FlightSql {
     pub(super) async fn ingest(
         &self,
         caller: &Caller,
         command: CommandStatementIngest,
+        more_options: Vec<(String, String)>,
         data: impl Stream<Item = Result<FlightData>> + Send + 'static,
     ) -> Result<u64> {
-        let placement = placement(&command.options)?;
+        let placement = placement(more_options.into_iter().chain(command.options.clone()))?;
         let session = &self.session_for_ingest(caller, &command).await?;
         let _attendance = self.engine.attend(session).await.or_status()?;
         let view = self.engine.catalog().view(&session.principal).await.or_status()?;
@@ -64,7 +72,7 @@ fn target(options: TableDefinitionOptions) -> Result<JobTarget> {
     }
 }
 
-fn placement(options: &HashMap<String, String>) -> Result<Placement> {
+fn placement(options: impl Iterator<Item = (String, String)>) -> Result<Placement> {
     let mut placement = Placement::default();
     for (name, value) in options {
         match name.as_str() {
@@ -74,7 +82,7 @@ fn placement(options: &HashMap<String, String>) -> Result<Placement> {
                 placement.mode = mode.ok_or_else(choices)?;
             }
             "key" => placement.key = value.split(',').map(|column| column.trim().to_owned()).collect(),
-            "branch" => placement.branch = value.clone(),
+            "branch" => placement.branch = value,
             _ => return Err(unsupported(format_args!("the ingest option {name}"))),
         }
     }

@@ -161,6 +161,7 @@ impl FlightSql {
     fn put(&self, request: Request<Streaming<FlightData>>) -> BoxFuture<'_, Result<Response<Replies<PutResult>>>> {
         Box::pin(async move {
             let caller = Caller::of(&request)?;
+            let options = ingest::header_options(request.metadata());
             let mut rest = request.into_inner();
             let mut first = rest.message().await?.ok_or_else(|| {
                 invalid(
@@ -187,7 +188,7 @@ impl FlightSql {
                     let handle = bound.to_handle()?.encode_to_vec().into();
                     DoPutPreparedStatementResult { prepared_statement_handle: Some(handle) }.encode_to_vec()
                 }
-                Command::CommandStatementIngest(ingest) => count(self.ingest(&caller, ingest, data).await?),
+                Command::CommandStatementIngest(ingest) => count(self.ingest(&caller, ingest, options, data).await?),
                 other => return Err(unsupported_command(&other)),
             };
             Ok(replies([PutResult { app_metadata: result.into() }]))

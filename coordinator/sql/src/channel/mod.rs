@@ -52,10 +52,13 @@ pub struct Channel {
     marked: Marked<pb::Channel>,
     lag: Duration,
     feed: Option<Arc<Feed>>,
+    /// How many have been committed since it was opened.
+    messages: u64,
 }
 
-fn status(record: &pb::Channel) -> ChannelStatus {
-    ChannelStatus { offset_token: record.offset_token.clone(), rows: record.rows, committed_ms: record.committed_ms }
+fn status(record: &pb::Channel, messages: u64) -> ChannelStatus {
+    let pb::Channel { offset_token, rows, committed_ms, .. } = record.clone();
+    ChannelStatus { offset_token, rows, committed_ms, messages }
 }
 
 impl Engine {
@@ -118,6 +121,7 @@ impl Engine {
                     marked,
                     lag,
                     feed,
+                    messages: 0,
                 });
             }
         })
@@ -145,7 +149,7 @@ impl Engine {
                     Ok(())
                 } {
                     Err(calve_catalog::Error::Fenced) => {}
-                    done => return Ok(done.map(|()| status(&marked.record))?),
+                    done => return Ok(done.map(|()| status(&marked.record, 0))?),
                 }
             }
         })
@@ -154,7 +158,7 @@ impl Engine {
 
 impl Channel {
     pub fn status(&self) -> ChannelStatus {
-        status(&self.marked.record)
+        status(&self.marked.record, self.messages)
     }
 
     /// Commits the messages until they end, and reports each commit. Those before a break in the stream are committed too.
@@ -189,6 +193,7 @@ impl Channel {
 
     async fn commit(mut self, mut buffer: Buffer) -> Result<Self> {
         let mut sent = buffer.take();
+        self.messages += sent.len() as u64;
         if let Some(feed) = self.feed.clone() {
             sent = blocking(move || feed.unwrap(sent)).await?;
         }
