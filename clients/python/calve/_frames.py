@@ -1,0 +1,68 @@
+"""pandas, Polars and Arrow data as a stream of record batches that a server takes."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.dataset
+
+from calve._errors import misuse
+
+_BATCH_BYTES = 4 << 20
+_POLARS_ROWS = 1 << 17
+
+
+def batches(data: Any) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    """There is at least one batch, since ADBC sends nothing otherwise."""
+    source = _reader(data)
+    # A slice of views is sent with all the text of the whole.
+    schema = pa.schema([_without_views(field) for field in source.schema])
+
+    def pieces() -> Iterator[pa.RecordBatch]:
+        is_empty = True
+        for batch in source:
+            rows = max(1, batch.num_rows * _BATCH_BYTES // max(1, batch.nbytes))
+            for start in range(0, batch.num_rows, rows):
+                is_empty = False
+                piece = batch.slice(start, rows)
+                yield piece if schema.equals(source.schema) else piece.cast(schema)
+        if is_empty:
+            yield pa.RecordBatch.from_pylist([], schema)
+
+    return schema, pieces()
+
+
+def _reader(data: Any) -> pa.RecordBatchReader:
+    # Neither library is imported for data that cannot be its own.
+    pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
+    try:
+        if pandas is not None and isinstance(data, pandas.DataFrame):
+            named = [name for name in data.index.names if name is not None and name not in data.columns]
+            return pa.Table.from_pandas(data.reset_index(named) if named else data, preserve_index=False).to_reader()
+        if polars is not None and isinstance(data, polars.DataFrame):
+            return _of_polars(data.clear(), data.iter_slices(_POLARS_ROWS))
+        if polars is not None and isinstance(data, polars.LazyFrame):
+            return _of_polars(polars.DataFrame(schema=data.collect_schema()), data.collect_batches())
+        if isinstance(data, pyarrow.dataset.Dataset):
+            return data.scanner().to_reader()
+        if hasattr(data, "__arrow_c_stream__"):
+            return data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
+    except (pa.ArrowException, ValueError, OverflowError) as error:
+        raise misuse(f"the data has no Arrow form: {'; '.join(map(str, error.args))}") from None
+    raise misuse(f"give a pandas or Polars frame or Arrow data, not a {type(data).__name__}")
+
+
+def _of_polars(empty: Any, frames: Iterable[Any]) -> pa.RecordBatchReader:
+    schema = empty.to_arrow().schema
+    return pa.RecordBatchReader.from_batches(schema, (it for frame in frames for it in frame.to_arrow().to_batches()))
+
+
+def _without_views(field: pa.Field) -> pa.Field:
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    if pa.types.is_struct(field.type):
+        return field.with_type(pa.struct([_without_views(each) for each in field.type]))
+    if pa.types.is_list(field.type) or pa.types.is_large_list(field.type):
+        element = _without_views(field.type.value_field)
+        return field if element == field.type.value_field else field.with_type(pa.large_list(element))
+    return field.with_type(next((to for view, to in plain.items() if field.type == view), field.type))
