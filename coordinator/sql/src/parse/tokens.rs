@@ -1,4 +1,4 @@
-//! The pass over a statement's tokens before parsing: limits, parameter numbers, and nested types in casts.
+//! The pass over a statement's tokens before parsing: limits, parameter numbers, escapes, and nested types in casts.
 
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Word};
 
 use super::cursor::Cursor;
-use super::types;
+use super::{escapes, types};
 use crate::{Error, Result};
 
 const MAX_BYTES: usize = 32 << 20;
@@ -30,6 +30,10 @@ pub(super) fn read(sql: &str) -> Result<(Vec<TokenWithSpan>, usize)> {
     check_depth(&tokens)?;
     quote_paths(written, &mut tokens);
     let parameters = number_parameters(&mut tokens)?;
+    if escapes::are_possible(&tokens) {
+        tokens = escapes::expand(tokens)?;
+        check_depth(&tokens)?;
+    }
     Ok((super::paths::enclose(extend_grammar(tokens)?), parameters))
 }
 

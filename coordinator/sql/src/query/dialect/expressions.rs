@@ -61,7 +61,15 @@ fn has_numbers(select: &Select) -> bool {
 /// Arrow's only escape character is the backslash.
 fn to_backslashes(pattern: &mut Expr, escape: &mut Option<ValueWithSpan>) {
     let character = escape.as_ref().and_then(|escape| escape.value.clone().into_string()?.parse::<char>().ok());
-    let Some((text, character)) = text_of(pattern).zip(character) else { return };
+    let Some(character) = character else { return };
+    let Some(text) = text_of(pattern) else {
+        if character != '\\' {
+            let escaped = syntax::text(format!(r"(?s)\x{{{:x}}}(.)|(\x5c)", u32::from(character)));
+            let arguments = vec![pattern.clone(), escaped, syntax::text(r"\\\1\2")];
+            (*pattern, *escape) = (syntax::call("regexp_replace", arguments), None);
+        }
+        return;
+    };
     let (mut respelled, mut characters) = (String::new(), text.chars());
     while let Some(next) = characters.next() {
         match next {
