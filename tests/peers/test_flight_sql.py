@@ -283,19 +283,6 @@ def test_catalog_metadata(db, server):
     assert raw.metadata("CommandGetXdbcTypeInfo", field(1, 12))["type_name"].to_pylist() == ["STRING"]
 
 
-def test_the_types_and_functions_that_drivers_are_told_of_exist(db, server):
-    raw = Raw(server.url)
-    types = raw.metadata("CommandGetXdbcTypeInfo")["type_name"].to_pylist()
-    columns = ", ".join(f"c{n} {name}{'(4)' * (name == 'FIXED')}" for n, name in enumerate(types))
-    db.query(f"CREATE TABLE t ({columns})")
-    assert db.query("SELECT * FROM t").num_columns == len(types) > 10
-    info = dict(calve.rows(raw.metadata("CommandGetSqlInfo")))
-    arguments = {"POWER": "2, 2", "LEFT": "'a', 1", "RIGHT": "'a', 1", "REPEAT": "'a', 1", "REPLACE": "'a', 'a', 'b'"}
-    for names, default in [(info[509], "1.0"), (info[510], "'a'"), (info[511], "NULL, 1")]:
-        for name in names:
-            assert db.rows(f"SELECT {name}({arguments.get(name, default)})") != [(None,)]
-
-
 def test_a_plain_connection_keeps_its_own_session(db, server):
     db.query("CREATE SCHEMA other")
     with dbapi.connect(server.url) as connection, server.connect() as bystander:

@@ -61,6 +61,16 @@ impl Caller {
         if *session == self.session && driver == self.driver_transaction {
             return Ok(());
         }
+        self.store(session, driver).await
+    }
+
+    /// Whether the session has ever changed anything.
+    pub(crate) fn is_stored(&self) -> bool {
+        self.stored.is_some()
+    }
+
+    /// Saves `session` even if it is no change.
+    pub(crate) async fn store(&self, session: &Session, driver: Option<DriverTransaction>) -> Result<(), Status> {
         if self.is_forgotten {
             let text = "this connection has no session, since the server was unavailable as it was made; connect again";
             return Err(Status::failed_precondition(text));

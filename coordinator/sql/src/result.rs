@@ -8,10 +8,11 @@ use arrow::array::{
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
 use arrow::error::ArrowError;
 use calve_catalog::{TablePath, View};
-use calve_iceberg::arrow::{is_variant, variant_field};
+use calve_iceberg::PrimitiveType;
+use calve_iceberg::arrow::{Variants, is_variant, sql_field, variant_field};
 use calve_iceberg::geometry::Space;
 use calve_worker::functions::{is_uuid, uuid_field};
 use futures::StreamExt;
@@ -31,11 +32,53 @@ impl From<RecordBatch> for Rows {
     }
 }
 
-/// A table's columns as clients see them in a listing.
-pub async fn table_schema(view: &View, path: &TablePath) -> Result<SchemaRef> {
-    let columns = listing::columns(view, path).await?;
-    let schema = calve_iceberg::arrow::sql_schema(&calve_iceberg::Schema::new(0, columns))?;
-    Ok(Arc::new(Schema::new(schema.fields().iter().map(plain_field).collect::<Vec<_>>())))
+/// A column as clients see it in a listing.
+pub struct TableColumn {
+    pub field: Field,
+    pub comment: Option<String>,
+}
+
+pub async fn table_columns(view: &View, path: &TablePath) -> Result<Vec<TableColumn>> {
+    let column = |own: calve_iceberg::Field| {
+        Ok(TableColumn { field: plain_field(&Arc::new(sql_field(&own)?)), comment: own.doc })
+    };
+    listing::columns(view, path).await?.into_iter().map(column).collect()
+}
+
+/// The name of a plain column's type, without its size or what it holds.
+pub fn type_name(field: &Field) -> &'static str {
+    match field.data_type() {
+        _ if is_uuid(field) => "UUID",
+        variant if is_variant(variant) => "VARIANT",
+        DataType::Binary if let Some(space) = Space::of_field(field) => match space.to_type() {
+            PrimitiveType::Geography { .. } => "GEOGRAPHY",
+            _ => "GEOMETRY",
+        },
+        DataType::Boolean => "BOOLEAN",
+        DataType::Int64 | DataType::UInt32 | DataType::UInt64 => "BIGINT",
+        integer if integer.is_integer() => "INT",
+        DataType::Float16 | DataType::Float32 => "FLOAT",
+        DataType::Float64 => "DOUBLE",
+        decimal if decimal.is_numeric() => "DECIMAL",
+        DataType::Utf8 | DataType::LargeUtf8 => "STRING",
+        DataType::Binary | DataType::LargeBinary => "BINARY",
+        DataType::FixedSizeBinary(_) => "FIXED",
+        DataType::Date32 | DataType::Date64 => "DATE",
+        DataType::Time32(_) | DataType::Time64(_) => "TIME",
+        DataType::Timestamp(_, None) => "TIMESTAMP",
+        DataType::Timestamp(_, Some(_)) => "TIMESTAMPTZ",
+        DataType::Interval(_) | DataType::Duration(_) => "INTERVAL",
+        DataType::List(_) | DataType::LargeList(_) | DataType::FixedSizeList(..) => "ARRAY",
+        DataType::Map(..) => "MAP",
+        DataType::Null => "UNKNOWN",
+        _ => "OBJECT",
+    }
+}
+
+pub fn variants_as_json(column: &ArrayRef) -> Result<ArrayRef> {
+    let variants = Variants::new(column)?;
+    let texts = variants.iter().map(|variant| variant?.map(|variant| variant.to_json()).transpose());
+    Ok(Arc::new(texts.collect::<Result<StringArray, _>>()?))
 }
 
 /// A column of a result. It is always nullable: the optimizer may prove otherwise for one run and not for the next,

@@ -5,10 +5,12 @@ use arrow_flight::sql::{
     ActionCreatePreparedStatementRequest, ActionCreatePreparedStatementResult, Any, ProstMessageExt,
 };
 use arrow_flight::{Action, ActionType, CancelFlightInfoRequest, CancelFlightInfoResult, CancelStatus, FlightInfo};
+use calve_sql::Headway;
 use prost::Message;
 
+use super::client::{Arrival, Client};
 use super::handle::Bound;
-use super::{FlightSql, Result, decode, encode, options};
+use super::{FlightSql, Result, columns, decode, encode, options};
 use crate::Caller;
 use crate::status::{invalid, unsupported};
 
@@ -23,6 +25,7 @@ pub(super) fn list() -> impl Iterator<Item = ActionType> {
         ("SetSessionOptions", "Sets the session's catalog, schema or settings"),
         ("GetSessionOptions", "Gives the session's catalog, schema and settings"),
         ("CloseSession", "Ends the session"),
+        (Headway::ACTION, "Tells how far the caller's statement with the given text has got"),
     ]
     .into_iter()
     .map(|(name, description)| ActionType { r#type: name.into(), description: description.into() })
@@ -30,9 +33,13 @@ pub(super) fn list() -> impl Iterator<Item = ActionType> {
 
 impl FlightSql {
     /// The body of the action's result, if it has one. Flight SQL wraps its messages in `Any`, and Flight does not.
-    pub(super) async fn act(&self, caller: &Caller, action: Action) -> Result<Option<Vec<u8>>> {
+    pub(super) async fn act(&self, arrival: Arrival, client: Client, action: Action) -> Result<Option<Vec<u8>>> {
+        if action.r#type == "SetSessionOptions" {
+            return options::set(self.engine.catalog(), &arrival, &action.body).await.map(Some);
+        }
+        let caller = &arrival.caller(self.engine.catalog()).await?;
         Ok(Some(match action.r#type.as_str() {
-            "CreatePreparedStatement" => self.prepare(caller, unpack(&action)?).await?.as_any().encode_to_vec(),
+            "CreatePreparedStatement" => self.prepare(caller, client, unpack(&action)?).await?.as_any().encode_to_vec(),
             // A handle holds nothing on the server.
             "ClosePreparedStatement" => return unpack::<ActionClosePreparedStatementRequest>(&action).map(|_| None),
             "BeginTransaction" => self.begin_transaction(caller).await?.as_any().encode_to_vec(),
@@ -47,9 +54,11 @@ impl FlightSql {
                 let result = self.cancel(&decode::message("FlightInfo", &request.info)?).await?.into();
                 ActionCancelQueryResult { result }.as_any().encode_to_vec()
             }
-            "SetSessionOptions" => options::set(self.engine.catalog(), caller, &action.body).await?,
             "GetSessionOptions" => options::get(&caller.session),
             "CloseSession" => options::close(&self.engine, caller).await?,
+            Headway::ACTION => {
+                self.engine.headway(&caller.session, &String::from_utf8_lossy(&action.body)).encode_to_vec()
+            }
             other => return Err(unsupported(format_args!("the action {other}"))),
         }))
     }
@@ -58,6 +67,7 @@ impl FlightSql {
     async fn prepare(
         &self,
         caller: &Caller,
+        client: Client,
         request: ActionCreatePreparedStatementRequest,
     ) -> Result<ActionCreatePreparedStatementResult> {
         let bound = Bound::new(request.query, request.transaction_id.as_deref())?;
@@ -68,8 +78,8 @@ impl FlightSql {
         })?;
         Ok(ActionCreatePreparedStatementResult {
             prepared_statement_handle: bound.to_handle()?.encode_to_vec().into(),
-            dataset_schema: encode::schema(&description.schema)?,
-            parameter_schema: encode::schema(&description.parameters)?,
+            dataset_schema: encode::schema(&columns::of_result(client, &description.schema))?,
+            parameter_schema: encode::schema(&columns::of_parameters(client, &description.parameters))?,
         })
     }
 

@@ -37,7 +37,7 @@ pub(super) fn batch(batch: RecordBatch) -> Result<Replies<Message>> {
     batches(batch.schema(), stream::iter([Ok(batch)]))
 }
 
-/// The batches hold no dictionaries.
+/// The batches hold no dictionaries. They may differ from the schema in their fields' names and metadata.
 pub(super) fn batches(
     schema: SchemaRef,
     batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,

@@ -1,9 +1,11 @@
 //! Handles and tickets. Each holds all that it stands for, so no coordinator has to remember one.
 
 use std::panic::catch_unwind;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::concat_batches;
+use arrow::compute::{cast, concat_batches};
+use arrow::datatypes::{DataType, Schema, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::ipc::CompressionType;
 use arrow::ipc::reader::StreamReader;
@@ -84,8 +86,21 @@ impl Bound {
         if schema.fields().is_empty() {
             return Ok(self);
         }
-        Ok(Self { parameters: Some(concat_batches(&schema, &batches).map_err(invalid)?), ..self })
+        Ok(Self { parameters: Some(concat_batches(&schema, &batches).and_then(widen_times).map_err(invalid)?), ..self })
     }
+}
+
+/// JDBC binds times of 32 bits, which DataFusion does not compare with a column's 64.
+fn widen_times(batch: RecordBatch) -> Result<RecordBatch, ArrowError> {
+    const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
+    let (schema, mut columns, _) = batch.into_parts();
+    let mut fields = schema.fields().to_vec();
+    for (field, column) in fields.iter_mut().zip(&mut columns) {
+        if matches!(field.data_type(), DataType::Time32(_)) {
+            (*field, *column) = (Arc::new(field.as_ref().clone().with_data_type(TIME)), cast(column, &TIME)?);
+        }
+    }
+    RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)
 }
 
 fn to_ipc(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {

@@ -5,6 +5,8 @@
 mod actions;
 mod cancel;
 mod channel;
+mod client;
+mod columns;
 pub(crate) mod decode;
 mod download;
 mod encode;
@@ -17,6 +19,7 @@ mod resolve;
 mod sql_info;
 mod statement;
 mod transaction;
+mod type_info;
 
 use std::sync::Arc;
 
@@ -36,6 +39,7 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
 use self::cancel::Cancellations;
+use self::client::{Arrival, Client};
 use self::handle::Bound;
 pub use self::parts::serve_parts;
 use crate::status::{OrStatus, invalid, unsupported};
@@ -118,11 +122,11 @@ impl FlightService for FlightSql {
 impl FlightSql {
     fn info(&self, request: Request<FlightDescriptor>) -> BoxFuture<'_, Result<Response<FlightInfo>>> {
         Box::pin(async move {
-            let caller = Caller::of(&request)?;
-            let descriptor = request.into_inner();
+            let caller = Arrival::of(&request)?.caller(self.engine.catalog()).await?;
+            let (client, descriptor) = (Client::of(&request)?, request.into_inner());
             let command = command(&descriptor.cmd)?;
             let info = match self.of_query(&caller, &command).await? {
-                Some(bound) => self.start(&caller, bound).await?,
+                Some(bound) => self.start(&caller, client, bound).await?,
                 None => flight_info(&*metadata::schema(&command)?, descriptor.cmd.clone())?,
             };
             // The ticket repeats a large command, and both together might be more than the client accepts.
@@ -133,10 +137,10 @@ impl FlightSql {
 
     fn schema(&self, request: Request<FlightDescriptor>) -> BoxFuture<'_, Result<Response<SchemaResult>>> {
         Box::pin(async move {
-            let caller = Caller::of(&request)?;
+            let caller = Arrival::of(&request)?.caller(self.engine.catalog()).await?;
             let command = command(&request.get_ref().cmd)?;
             let schema = match self.of_query(&caller, &command).await? {
-                Some(bound) => self.describe(&caller, &bound).await?.schema,
+                Some(bound) => columns::of_result(Client::of(&request)?, &self.describe(&caller, &bound).await?.schema),
                 None => metadata::schema(&command)?,
             };
             Ok(Response::new(SchemaResult { schema: encode::schema(&schema)? }))
@@ -145,14 +149,19 @@ impl FlightSql {
 
     fn get(self: Arc<Self>, request: Request<Ticket>) -> download::Download {
         Box::pin(async move {
-            let caller = Caller::of(&request);
+            let (catalog, client) = (self.engine.catalog(), Client::of(&request)?);
             match command(&request.get_ref().ticket)? {
-                Command::TicketStatementQuery(ticket) => self.fetch(caller, handle::read_ticket(&ticket)?).await,
+                // The ticket has the session as it was.
+                Command::TicketStatementQuery(ticket) => {
+                    self.fetch(Caller::of(&request), client, handle::read_ticket(&ticket)?).await
+                }
                 other => {
-                    let caller = caller?;
+                    let caller = Arrival::of(&request)?.caller(catalog).await?;
                     let session = self.session_for_metadata(&caller).await?;
                     let _attendance = self.engine.attend(&session).await.or_status()?;
-                    encode::batch(metadata::rows(self.engine.catalog(), &session.principal, other).await?)
+                    let schema = metadata::schema(&other)?;
+                    let rows = metadata::rows(catalog, &session.principal, client, other).await?;
+                    encode::batches(schema, stream::iter([Ok(rows)]))
                 }
             }
         })
@@ -160,7 +169,7 @@ impl FlightSql {
 
     fn put(&self, request: Request<Streaming<FlightData>>) -> BoxFuture<'_, Result<Response<Replies<PutResult>>>> {
         Box::pin(async move {
-            let caller = Caller::of(&request)?;
+            let caller = Arrival::of(&request)?.caller(self.engine.catalog()).await?;
             let options = ingest::header_options(request.metadata());
             let mut rest = request.into_inner();
             let mut first = rest.message().await?.ok_or_else(|| {
@@ -197,8 +206,8 @@ impl FlightSql {
 
     fn action(&self, request: Request<Action>) -> BoxFuture<'_, Result<Response<Replies<arrow_flight::Result>>>> {
         Box::pin(async move {
-            let caller = Caller::of(&request)?;
-            Ok(replies(self.act(&caller, request.into_inner()).await?.map(arrow_flight::Result::new)))
+            let (arrival, client) = (Arrival::of(&request)?, Client::of(&request)?);
+            Ok(replies(self.act(arrival, client, request.into_inner()).await?.map(arrow_flight::Result::new)))
         })
     }
 }

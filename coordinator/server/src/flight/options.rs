@@ -8,6 +8,7 @@ use calve_sql::{Engine, Session};
 use prost::{Message, Oneof};
 use tonic::Code;
 
+use super::client::Arrival;
 use super::{Result, decode, resolve};
 use crate::Caller;
 use crate::status::OrStatus;
@@ -68,16 +69,20 @@ pub(super) fn get(session: &Session) -> Vec<u8> {
 }
 
 /// Sets the options that are valid, and names the others in the result.
-pub(super) async fn set(catalog: &Arc<Catalog>, caller: &Caller, request: &[u8]) -> Result<Vec<u8>> {
+pub(super) async fn set(catalog: &Arc<Catalog>, arrival: &Arrival, request: &[u8]) -> Result<Vec<u8>> {
     let request: Options = decode::message("SetSessionOptions", request)?;
-    let (mut session, mut result) = (caller.session.clone(), SetResult::default());
+    let chosen = match request.options.get(CATALOG) {
+        Some(OptionValue { value: Some(Value::Text(name)) }) => Some(name.clone()),
+        _ => None,
+    };
+    let (mut session, mut result) = (arrival.session(catalog, chosen).await?, SetResult::default());
     // In the order of their names, so the catalog is set before the schema that lies in it.
     for (name, option) in request.options {
         if let Some(value) = set_one(catalog, &mut session, &name, option.value).await? {
             result.errors.insert(name, Enumerated { value });
         }
     }
-    caller.save(&session).await?;
+    arrival.save(&session).await?;
     Ok(result.encode_to_vec())
 }
 

@@ -1,18 +1,91 @@
-//! What drivers are told of Calve's SQL and its types.
+//! What drivers are told of Calve's SQL.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow_flight::error::Result;
-use arrow_flight::sql::metadata::{
-    SqlInfoData, SqlInfoDataBuilder, XdbcTypeInfo, XdbcTypeInfoData, XdbcTypeInfoDataBuilder,
-};
+use arrow_flight::sql::metadata::{SqlInfoData, SqlInfoDataBuilder};
 use arrow_flight::sql::{
-    Nullable, Searchable, SqlInfo, SqlNullOrdering as NullOrdering, SqlSupportedCaseSensitivity,
-    SqlSupportedTransaction, SqlTransactionIsolationLevel, XdbcDataType, XdbcDatetimeSubcode,
+    SqlInfo, SqlNullOrdering as NullOrdering, SqlSupportedCaseSensitivity as Case, SqlSupportedTransaction,
+    SqlSupportsConvert as Convert, SqlTransactionIsolationLevel as Isolation,
 };
+use calve_catalog::MAX_NAME_CHARS;
+
+use super::client::Client;
+
+/// The keywords are those beyond SQL:2003, and the functions are those of the escape `{fn ...}`.
+const LISTS: [(SqlInfo, &str); 5] = [
+    (
+        SqlInfo::SqlKeywords,
+        "ANALYZE CLONE EXCLUDE EXPLAIN ICEBERG ILIKE LIMIT MINUS OFFSET PIVOT QUALIFY REGEXP RLIKE SHOW UNDROP UNPIVOT USE",
+    ),
+    (
+        SqlInfo::SqlNumericFunctions,
+        "ABS ACOS ASIN ATAN ATAN2 CEILING COS COT DEGREES EXP FLOOR LOG LOG10 MOD PI POWER RADIANS RAND ROUND SIGN SIN \
+         SQRT TAN TRUNCATE",
+    ),
+    (
+        SqlInfo::SqlStringFunctions,
+        "ASCII BIT_LENGTH CHAR CHARACTER_LENGTH CHAR_LENGTH CONCAT INSERT LCASE LEFT LENGTH LOCATE LTRIM OCTET_LENGTH \
+         POSITION REPEAT REPLACE RIGHT RTRIM SPACE SUBSTRING UCASE",
+    ),
+    (SqlInfo::SqlSystemFunctions, "CONVERT DATABASE IFNULL USER"),
+    (
+        SqlInfo::SqlDatetimeFunctions,
+        "CURDATE CURRENT_DATE CURRENT_TIME CURRENT_TIMESTAMP CURTIME DAYNAME DAYOFMONTH DAYOFWEEK DAYOFYEAR EXTRACT \
+         HOUR MINUTE MONTH MONTHNAME NOW QUARTER SECOND TIMESTAMPADD TIMESTAMPDIFF WEEK YEAR",
+    ),
+];
+
+/// arrow-flight calls the parts of the map `keys` and `values`, and Java finds them only by the protocol's names.
+pub(super) fn schema() -> SchemaRef {
+    fn renamed(field: &FieldRef) -> FieldRef {
+        let data_type = match field.data_type() {
+            DataType::Union(all, mode) => {
+                DataType::Union(all.iter().map(|(id, it)| (id, renamed(it))).collect(), *mode)
+            }
+            DataType::Map(entries, sorted) => DataType::Map(renamed(entries), *sorted),
+            DataType::Struct(pair) => DataType::Struct(
+                pair.iter().zip(["key", "value"]).map(|(it, name)| Field::clone(it).with_name(name)).collect(),
+            ),
+            other => other.clone(),
+        };
+        Arc::new(Field::clone(field).with_data_type(data_type))
+    }
+    Arc::new(Schema::new(SqlInfoDataBuilder::schema().fields().iter().map(renamed).collect::<Vec<_>>()))
+}
+
+/// What `{fn CONVERT}` can make of each type.
+fn conversions() -> BTreeMap<i32, Vec<i32>> {
+    use Convert::*;
+
+    let text = [SqlConvertChar, SqlConvertVarchar, SqlConvertLongvarchar];
+    let binary = [SqlConvertBinary, SqlConvertVarbinary, SqlConvertLongvarbinary];
+    let whole = [SqlConvertTinyint, SqlConvertSmallint, SqlConvertInteger, SqlConvertBigint];
+    let numbers = [&whole[..], &[SqlConvertDecimal, SqlConvertNumeric, SqlConvertReal, SqlConvertFloat]].concat();
+    let (bit, days, time) = ([SqlConvertBit], [SqlConvertDate, SqlConvertTimestamp], [SqlConvertTime]);
+    let families: [(&[Convert], &[&[Convert]]); 8] = [
+        (&text, &[&text, &binary, &numbers, &bit, &days, &time]),
+        (&binary, &[&text, &binary]),
+        (&numbers, &[&text, &numbers]),
+        (&whole, &[&bit]),
+        (&bit, &[&text, &whole, &bit]),
+        (&days, &[&text, &days]),
+        (&[SqlConvertTimestamp], &[&time]),
+        (&time, &[&text, &time]),
+    ];
+    let mut all = BTreeMap::<i32, Vec<i32>>::new();
+    for (sources, targets) in families {
+        for source in sources {
+            all.entry(*source as i32).or_default().extend(targets.concat().into_iter().map(i32::from));
+        }
+    }
+    all
+}
 
 /// JDBC fails on an entry that it asks for and does not get, so what is false or unlimited is listed too.
-pub(super) fn sql_info() -> Result<SqlInfoData> {
+pub(super) fn sql_info(client: Client) -> Result<SqlInfoData> {
     use SqlInfo::*;
 
     let mut info = SqlInfoDataBuilder::new();
@@ -32,11 +105,9 @@ pub(super) fn sql_info() -> Result<SqlInfoData> {
     for name in [
         FlightSqlServerSql,
         FlightSqlServerCancel,
-        FlightSqlServerBulkIngestion,
         SqlDdlCatalog,
         SqlDdlSchema,
         SqlDdlTable,
-        SqlAllTablesAreSelectable,
         SqlSupportsColumnAliasing,
         SqlNullPlusNullIsNull,
         SqlSupportsTableCorrelationNames,
@@ -47,14 +118,13 @@ pub(super) fn sql_info() -> Result<SqlInfoData> {
         SqlCatalogAtStart,
         SqlCorrelatedSubqueriesSupported,
         SqlBatchUpdatesSupported,
-        FlightSqlServerIngestTransactionsSupported,
-        SqlTransactionsSupported,
     ] {
         info.append(name, true);
     }
     for name in [
         FlightSqlServerReadOnly,
         FlightSqlServerSubstrait,
+        SqlAllTablesAreSelectable,
         SqlSupportsDifferentTableCorrelationNames,
         SqlSupportsIntegrityEnhancementFacility,
         SqlSelectForUpdateSupported,
@@ -71,19 +141,16 @@ pub(super) fn sql_info() -> Result<SqlInfoData> {
     }
     for (name, value) in [
         (FlightSqlServerTransaction, SqlSupportedTransaction::Transaction.into()),
-        (SqlIdentifierCase, SqlSupportedCaseSensitivity::SqlCaseSensitivityLowercase.into()),
-        (SqlNullOrdering, NullOrdering::SqlNullsSortedHigh.into()),
         // The rest are masks, with a bit for each value of the protocol's enumeration.
         (SqlSupportedGroupBy, 0b11),
         (SqlSupportedGrammar, 0b11),
         (SqlAnsi92SupportedLevel, 0b1),
         (SqlOuterJoinsSupportLevel, 0b110),
-        (SqlSchemasSupportedActions, 0),
-        (SqlCatalogsSupportedActions, 0),
+        (SqlSchemasSupportedActions, 0b100),
+        (SqlCatalogsSupportedActions, 0b100),
         (SqlSupportedPositionedCommands, 0),
         (SqlSupportedSubqueries, 0b111),
         (SqlSupportedUnions, 0b11),
-        (SqlSupportedTransactionsIsolationLevels, 0b10000),
         (SqlSupportedResultSetTypes, 0b10),
         (SqlSupportedConcurrenciesForResultSetForwardOnly, 0b10_i32),
     ] {
@@ -95,74 +162,35 @@ pub(super) fn sql_info() -> Result<SqlInfoData> {
             info.append(name, 0_i64);
         }
     }
-    info.append(SqlDefaultTransactionIsolation, SqlTransactionIsolationLevel::SqlTransactionSerializable as i64);
-    let lists: [(SqlInfo, &[&str]); 5] = [
-        (SqlKeywords, &["ICEBERG", "ILIKE", "LIMIT", "OFFSET", "QUALIFY", "SHOW", "USE"]),
-        (SqlNumericFunctions, &["ABS", "CEIL", "COS", "EXP", "FLOOR", "LN", "LOG10", "POWER", "ROUND", "SIN", "SQRT"]),
-        (SqlStringFunctions, &["ASCII", "CONCAT", "LEFT", "LENGTH", "LTRIM", "REPEAT", "REPLACE", "RIGHT", "RTRIM"]),
-        (SqlSystemFunctions, &["IFNULL"]),
-        (SqlDatetimeFunctions, &["CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "EXTRACT", "NOW"]),
-    ];
-    for (name, list) in lists {
-        info.append(name, list);
-    }
-    info.append(SqlSupportsConvert, BTreeMap::<i32, Vec<i32>>::new());
-    info.build()
-}
-
-/// Ordered by type code, as the protocol asks.
-pub(super) fn type_info() -> Result<XdbcTypeInfoData> {
-    use XdbcDataType::*;
-
-    let plain = |name: &str, data_type, column_size| XdbcTypeInfo {
-        type_name: name.into(),
-        data_type,
-        sql_data_type: data_type,
-        column_size,
-        nullable: Nullable::NullabilityNullable,
-        searchable: Searchable::Basic,
-        ..XdbcTypeInfo::default()
-    };
-    let number = |name, data_type, digits, radix| XdbcTypeInfo {
-        unsigned_attribute: Some(false),
-        auto_increment: Some(false),
-        num_prec_radix: Some(radix),
-        ..plain(name, data_type, Some(digits))
-    };
-    let quoted = |name, data_type, size, prefix: &str| XdbcTypeInfo {
-        literal_prefix: Some(prefix.into()),
-        literal_suffix: Some("'".into()),
-        ..plain(name, data_type, size)
-    };
-    let temporal = |name, data_type, size, subcode| XdbcTypeInfo {
-        sql_data_type: XdbcDatetime,
-        datetime_subcode: Some(subcode),
-        ..quoted(name, data_type, Some(size), &format!("{name} '"))
-    };
-    let mut types = XdbcTypeInfoDataBuilder::new();
-    for info in [
-        plain("BOOLEAN", XdbcBit, Some(1)),
-        number("BIGINT", XdbcBigint, 19, 10),
-        quoted("BINARY", XdbcVarbinary, None, "X'"),
-        XdbcTypeInfo { create_params: Some(vec!["length".into()]), ..quoted("FIXED", XdbcBinary, None, "X'") },
-        quoted("UUID", XdbcBinary, Some(16), "'"),
-        XdbcTypeInfo {
-            create_params: Some(vec!["precision".into(), "scale".into()]),
-            minimum_scale: Some(0),
-            maximum_scale: Some(38),
-            ..number("DECIMAL", XdbcDecimal, 38, 10)
-        },
-        number("INT", XdbcInteger, 10, 10),
-        number("FLOAT", XdbcReal, 24, 2),
-        number("DOUBLE", XdbcDouble, 53, 2),
-        XdbcTypeInfo { case_sensitive: true, searchable: Searchable::Full, ..quoted("STRING", XdbcVarchar, None, "'") },
-        // The subcode of a date is also that of a year.
-        temporal("DATE", XdbcDate, 10, XdbcDatetimeSubcode::XdbcSubcodeYear),
-        temporal("TIME", XdbcTime, 15, XdbcDatetimeSubcode::XdbcSubcodeTime),
-        temporal("TIMESTAMP", XdbcTimestamp, 26, XdbcDatetimeSubcode::XdbcSubcodeTimestamp),
-        temporal("TIMESTAMPTZ", XdbcTimestamp, 32, XdbcDatetimeSubcode::XdbcSubcodeTimestampWithTimezone),
+    // The protocol has 32 bits for the first three, but ODBC, which alone reads them, takes 64 without a check.
+    for (name, value) in [
+        (SqlIdentifierCase, Case::SqlCaseSensitivityLowercase as i64),
+        // ODBC takes this for case-sensitive, which has no value of its own.
+        (SqlQuotedIdentifierCase, Case::SqlCaseSensitivityUnknown as i64),
+        (SqlNullOrdering, NullOrdering::SqlNullsSortedHigh as i64),
+        (SqlMaxCatalogNameLength, MAX_NAME_CHARS as i64),
+        (SqlDbSchemaNameLength, MAX_NAME_CHARS as i64),
+        (SqlMaxTableNameLength, MAX_NAME_CHARS as i64),
     ] {
-        types.append(info);
+        info.append(name, value);
     }
-    types.build()
+    // JDBC's commit and rollback do nothing, and ODBC has none, so their tools must not offer them.
+    let has_transactions = !matches!(client, Client::Jdbc | Client::Odbc);
+    let isolation =
+        if has_transactions { Isolation::SqlTransactionSerializable } else { Isolation::SqlTransactionNone };
+    info.append(SqlTransactionsSupported, has_transactions);
+    info.append(SqlDefaultTransactionIsolation, isolation as i64);
+    info.append(SqlSupportedTransactionsIsolationLevels, 1_i32 << isolation as i32);
+    // A JDBC driver fails on an entry that is newer than itself, and none ingests.
+    if !matches!(client, Client::Jdbc | Client::Java) {
+        info.append(FlightSqlServerBulkIngestion, true);
+        info.append(FlightSqlServerIngestTransactionsSupported, true);
+    }
+    for (name, words) in LISTS {
+        // ODBC has a name of its own for LOCATE without a start.
+        let more = (name == SqlStringFunctions && client == Client::Odbc).then_some("LOCATE_2");
+        info.append(name, words.split(' ').chain(more).collect::<Vec<_>>().as_slice());
+    }
+    info.append(SqlSupportsConvert, conversions());
+    info.build()
 }

@@ -14,9 +14,10 @@ use futures::{StreamExt, TryStreamExt};
 use tonic::Status;
 use uuid::Uuid;
 
+use super::client::Client;
 use super::encode::Message;
 use super::handle::{Bound, write_ticket};
-use super::{FlightSql, Replies, Result, decode, encode, flight_info, transaction};
+use super::{FlightSql, Replies, Result, columns, decode, encode, flight_info, transaction};
 use crate::status::{OrStatus, invalid};
 use crate::{Caller, session};
 
@@ -44,12 +45,12 @@ impl FlightSql {
     }
 
     /// The query path, up to the ticket.
-    pub(super) async fn start(&self, caller: &Caller, bound: Bound) -> Result<FlightInfo> {
+    pub(super) async fn start(&self, caller: &Caller, client: Client, bound: Bound) -> Result<FlightInfo> {
         let statement = self.engine.parse(&caller.session, &bound.sql).or_status()?;
         if statement.returns_rows() {
             let (session, parameters) = (transaction::session(caller, bound.transaction)?, bound.parameters.as_ref());
             if let Some(delivery) = self.engine.deliver(&session, &statement, parameters).await.or_status()? {
-                return self.hand_out(delivery);
+                return self.hand_out(client, delivery);
             }
             let schema = self.engine.describe(&session, &statement, parameters).await.or_status()?.schema;
             let store = self.engine.catalog().store();
@@ -60,7 +61,7 @@ impl FlightSql {
                 as_of: if session.principal.in_transaction() { store.revision().await.or_status()? } else { 0 },
                 schema_digest: digest(&schema)?,
             };
-            return flight_info(&schema, write_ticket(Ticket::Query(query)));
+            return flight_info(&columns::of_result(client, &schema), write_ticket(Ticket::Query(query)));
         }
         let (message, ticket) = self.run(caller, &statement, bound).await?;
         let (row, rows) = (outcome_row(&ticket)?, rows_affected(&ticket));
@@ -118,7 +119,12 @@ impl FlightSql {
     }
 
     /// An outcome is in its ticket, so showing it needs no caller.
-    pub(super) async fn fetch(&self, caller: Result<Caller>, ticket: Ticket) -> Result<Replies<Message>> {
+    pub(super) async fn fetch(
+        &self,
+        caller: Result<Caller>,
+        client: Client,
+        ticket: Ticket,
+    ) -> Result<Replies<Message>> {
         let query = match ticket {
             Ticket::Query(query) => query,
             Ticket::Part(_) => {
@@ -146,7 +152,7 @@ impl FlightSql {
         if digest(&rows.schema)? != query.schema_digest {
             return Err(Status::aborted("a table's columns changed before the query was fetched; run it again"));
         }
-        let messages = encode::batches(rows.schema, rows.batches.map(OrStatus::or_status))?;
+        let messages = columns::rows(client, rows.schema, rows.batches.map(OrStatus::or_status))?;
         Ok(self.cancellations.until_cancelled(&query.id, messages))
     }
 }

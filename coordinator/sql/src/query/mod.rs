@@ -187,7 +187,7 @@ impl<'a> Planner<'a> {
         if count == 0 {
             return Ok(Vec::new());
         }
-        let mut types = self.unbound_plan(bound, None)?.get_parameter_fields()?;
+        let mut types = parameters::suggested(&self.unbound_plan(bound, None)?)?;
         Ok((1..=count).map(|number| types.remove(&format!("${number}")).flatten()).collect())
     }
 

@@ -136,6 +136,24 @@ pub(crate) async fn columns(view: &View, path: &TablePath) -> Result<Vec<calve_i
     }
 }
 
+/// The columns that are a table's identifier fields. None if one of those is nested or hidden, since the rest are no key.
+pub async fn key(view: &View, path: &TablePath) -> Result<Vec<String>> {
+    let shown = columns(view, path).await?;
+    if shown.is_empty() {
+        return Ok(Vec::new());
+    }
+    let Relation::Table(table) = view.relation(path, Privileges::ANY).await? else { return Ok(Vec::new()) };
+    let name = |id: &i32| shown.iter().find(|column| column.id == *id).map(|column| column.name.clone());
+    Ok(table
+        .metadata
+        .current_schema()
+        .identifier_field_ids()
+        .iter()
+        .map(name)
+        .collect::<Option<_>>()
+        .unwrap_or_default())
+}
+
 pub(crate) async fn schemas(view: &View, databases: Vec<ObjectInfo>) -> Result<Vec<FoundSchema>> {
     let mut found = Vec::new();
     for database in databases {
