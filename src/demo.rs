@@ -84,7 +84,7 @@ pub(crate) async fn run(args: Args, io: Handle) -> Result<()> {
     note(format_args!("Loading TPC-H at scale {} into {schema}, in {}", args.scale, args.embedded.warehouse));
 
     let present = engine.catalog().view(&session.principal).await?.tables(&schema).await?;
-    let jobs = Jobs::embedded(engine.clone(), io).await?;
+    let jobs = Jobs::embedded(engine.clone(), io.clone()).await?;
     for (name, generate) in TABLES {
         if present.iter().any(|table| table.name == name) {
             note(format_args!("  {name:<8} is there already"));
@@ -97,7 +97,7 @@ pub(crate) async fn run(args: Args, io: Handle) -> Result<()> {
         note(format_args!("  {name:<8} {rows:>9} rows ({:.2} s)", start.elapsed().as_secs_f64()));
     }
 
-    let mut connection = Connection::Embedded(engine, session);
+    let mut connection = Connection::embedded(engine, session, &io);
     for (title, sql) in TOUR {
         note(format_args!("\n-- {title}\n{sql};"));
         if let Shown::Done(message) = show(&mut connection, sql, Format::Table).await? {

@@ -4,6 +4,8 @@ use std::{io, iter};
 
 use arrow::error::ArrowError;
 use arrow_flight::error::FlightError;
+use calve_sql::Culprit;
+use prost::Message;
 use tonic::Status;
 
 use crate::ingest;
@@ -16,6 +18,8 @@ pub(crate) enum Error {
     Usage(#[from] Usage),
     #[error("statement {number}, at line {line}{}: {source}", file.as_ref().map(|file| format!(" of {file}")).unwrap_or_default())]
     InScript { number: usize, line: usize, file: Option<String>, source: Box<Error> },
+    #[error("{source}\n{excerpt}")]
+    Placed { excerpt: String, source: Box<Error> },
     #[error("the script ended inside a transaction, which was rolled back; end it with COMMIT to keep its changes")]
     Uncommitted,
     #[error("{0}\nthe transaction was rolled back, and nothing of it was committed")]
@@ -98,6 +102,16 @@ pub(crate) enum Usage {
     MalformedSecret(String),
     #[error("both {0} and {0}_FILE are set; unset one")]
     SecretGivenTwice(String),
+}
+
+impl Error {
+    pub(crate) fn culprit(&self) -> Option<Culprit> {
+        match self {
+            Self::Sql(error) => Culprit::of(error),
+            Self::Remote(status) => Culprit::decode(status.metadata().get_bin(Culprit::HEADER)?.to_bytes().ok()?).ok(),
+            _ => None,
+        }
+    }
 }
 
 impl From<FlightError> for Error {

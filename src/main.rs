@@ -4,6 +4,7 @@ mod care;
 mod demo;
 mod error;
 mod etcd;
+mod help;
 mod ingest;
 mod options;
 mod output;
@@ -33,26 +34,38 @@ const IO_THREADS: usize = 2;
 
 /// An Apache Iceberg lakehouse in one binary
 #[derive(Parser)]
-#[command(name = "calve", version, max_term_width = 120)]
+#[command(name = "calve", version, max_term_width = 120, after_help = help::CALVE)]
 enum Command {
     /// Load TPC-H into a warehouse, query it, and show what to try next
+    #[command(after_help = help::DEMO)]
     Demo(demo::Args),
     /// Run SQL statements, or open a shell
+    #[command(after_help = help::SQL)]
     Sql(sql::Args),
     /// Load Parquet, CSV, JSON or Arrow files into a table, in one commit
+    #[command(after_help = help::INGEST)]
     Ingest(ingest::Args),
     /// Serve a local warehouse from one process
+    #[command(after_help = help::SERVE)]
     Serve(serve::ServeArgs),
     /// Serve a warehouse with etcd, and run its statements on workers
+    #[command(after_help = help::COORDINATOR)]
     Coordinator(serve::CoordinatorArgs),
     /// Run statements for the coordinators that share its etcd
+    #[command(after_help = help::WORKER)]
     Worker(serve::WorkerArgs),
     /// Save the catalog in a file, also while it is in use
+    #[command(after_help = help::BACKUP)]
     Backup(care::BackupArgs),
     /// Put a saved catalog into an empty store, which from then on is the only one of its warehouse
+    #[command(after_help = help::RESTORE)]
     Restore(care::RestoreArgs),
     /// Verify that every file that the tables name exists and is whole
+    #[command(after_help = help::CHECK)]
     Check(care::CheckArgs),
+    /// Print the script with which a shell completes these commands and their flags
+    #[command(after_help = help::COMPLETIONS)]
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
@@ -64,7 +77,7 @@ impl Command {
             Self::Serve(args) => Some(&args.embedded.resources),
             Self::Coordinator(args) => Some(&args.resources),
             Self::Worker(args) => Some(&args.resources),
-            Self::Backup(_) | Self::Restore(_) | Self::Check(_) => None,
+            Self::Backup(_) | Self::Restore(_) | Self::Check(_) | Self::Completions { .. } => None,
         }
     }
 
@@ -89,6 +102,11 @@ impl Command {
             Self::Backup(args) => care::backup(args, io).await,
             Self::Restore(args) => care::restore(args, io).await,
             Self::Check(args) => care::check(args, io).await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "calve", &mut script);
+                output::write(&mut std::io::stdout(), &script)
+            }
         }
     }
 }

@@ -1,17 +1,20 @@
 //! Prints rows to standard output as they arrive, and everything else to standard error.
 
 mod csv;
+mod excerpt;
 mod json;
 mod table;
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use calve_worker::render::Values;
 use futures::{Stream, TryStreamExt};
 
+pub(crate) use self::excerpt::excerpt;
 use crate::error::{Error, Result};
 
 const FLUSH_BYTES: usize = 64 << 10;
@@ -29,23 +32,21 @@ trait Printer {
     fn finish(&mut self, out: &mut String);
 }
 
-/// Gives the number of rows.
-pub(crate) async fn print(
-    format: Format,
-    schema: &Schema,
-    batches: impl Stream<Item = Result<RecordBatch>> + Unpin,
-) -> Result<usize> {
-    print_to(&mut io::stdout(), format, schema, batches).await
+/// The width of the terminal that a stream goes to, if it does.
+pub(crate) fn window(stream: impl AsFd) -> Option<usize> {
+    terminal_size::terminal_size_of(stream).map(|(width, _)| width.0.into())
 }
 
-async fn print_to(
+/// Gives the number of rows.
+pub(crate) async fn print(
     out: &mut impl Write,
+    window: Option<usize>,
     format: Format,
     schema: &Schema,
     mut batches: impl Stream<Item = Result<RecordBatch>> + Unpin,
 ) -> Result<usize> {
     let mut printer: Box<dyn Printer> = match format {
-        Format::Table => Box::new(table::Table::new(schema)),
+        Format::Table => Box::new(table::Table::new(schema, window)),
         Format::Csv => Box::new(csv::Csv::new(schema)),
         Format::Json => Box::new(json::Json::new(schema)),
     };
@@ -69,11 +70,13 @@ async fn print_to(
 }
 
 fn flush(out: &mut impl Write, text: &mut String) -> Result<()> {
-    let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
-    text.clear();
-    written.map_err(
-        |cause| if cause.kind() == io::ErrorKind::BrokenPipe { Error::OutputClosed } else { Error::Write(cause) },
-    )
+    write(out, text.as_bytes()).map(|()| text.clear())
+}
+
+pub(crate) fn write(out: &mut impl Write, bytes: &[u8]) -> Result<()> {
+    out.write_all(bytes).and_then(|()| out.flush()).map_err(|cause| {
+        if cause.kind() == io::ErrorKind::BrokenPipe { Error::OutputClosed } else { Error::Write(cause) }
+    })
 }
 
 /// A status line or an error. If standard error is closed there is nowhere to say so.

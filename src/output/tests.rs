@@ -15,7 +15,7 @@ use super::*;
 async fn printed(format: Format, columns: Vec<(&str, ArrayRef)>) -> String {
     let batch = RecordBatch::try_from_iter(columns).unwrap();
     let mut out = Vec::new();
-    print_to(&mut out, format, &batch.schema(), stream::iter([Ok(batch.clone())])).await.unwrap();
+    print(&mut out, None, format, &batch.schema(), stream::iter([Ok(batch.clone())])).await.unwrap();
     String::from_utf8(out).unwrap()
 }
 
@@ -100,7 +100,7 @@ async fn a_long_table_is_printed_before_its_end_arrives() {
     let batch = RecordBatch::try_from_iter([("n", numbers)]).unwrap();
     let batches = stream::iter([Ok(batch.clone()), Err(tonic::Status::internal("broke").into())]);
     let mut out = Vec::new();
-    assert!(print_to(&mut out, Format::Table, &batch.schema(), batches).await.is_err());
+    assert!(print(&mut out, None, Format::Table, &batch.schema(), batches).await.is_err());
     assert!(String::from_utf8(out).unwrap().ends_with("│ 4999 │\n"));
 }
 
@@ -112,4 +112,47 @@ async fn a_single_wide_column_has_no_frame() {
         printed(Format::Table, vec![("plan", text)]).await,
         format!("{rule}\nplan\n{rule}\n{line}\ny\n{rule}\n")
     );
+}
+
+async fn in_window(window: usize, columns: Vec<(&str, ArrayRef)>) -> String {
+    let (batch, mut out) = (RecordBatch::try_from_iter(columns).unwrap(), Vec::new());
+    print(&mut out, Some(window), Format::Table, &batch.schema(), stream::iter([Ok(batch.clone())])).await.unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+#[tokio::test]
+async fn a_window_wraps_text_and_then_stacks_the_columns() {
+    let columns: Vec<(_, ArrayRef)> = vec![
+        ("n", Arc::new(Int64Array::from(vec![1_234_567_890_123_456]))),
+        ("text", Arc::new(StringArray::from(vec!["two words 漢字漢字漢字漢字漢字"]))),
+    ];
+    let framed = "
+┌──────────────────┬───────────────┐
+│                n │ text          │
+├──────────────────┼───────────────┤
+│ 1234567890123456 │ two words     │
+│                  │ 漢字漢字漢字  │
+│                  │ 漢字漢字      │
+└──────────────────┴───────────────┘
+";
+    assert_eq!(in_window(36, columns.clone()).await, framed.trim_start());
+    let stacked = "
+─ row 1 ──────────────────────
+n    │ 1234567890123456
+text │ two words\x20
+     │ 漢字漢字漢字漢字漢字
+──────────────────────────────
+";
+    assert_eq!(in_window(30, columns.clone()).await, stacked.trim_start());
+    for window in 1..60 {
+        assert_eq!(in_window(window, columns.clone()).await.matches('漢').count(), 5);
+    }
+}
+
+#[test]
+fn an_excerpt_keeps_its_place_in_view() {
+    assert_eq!(excerpt("SELECT 1,\n\t'漢', oops\nFROM t", 18..22, 7, 80), "  8 |  '漢', oops\n             ^^^^");
+    let long = format!("{}oops{}", "a ".repeat(100), " b".repeat(100));
+    assert_eq!(excerpt(&long, 200..204, 1, 26), "  1 | … a a a a oops b b …\n                ^^^^");
+    assert_eq!(excerpt("SELECT (", 8..8, 1, 80), "  1 | SELECT (\n              ^");
 }

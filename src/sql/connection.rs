@@ -11,16 +11,23 @@ use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
 use arrow_flight::{Action, FlightDescriptor};
 use calve_catalog::Principal;
 use calve_proto::v1::stages_client::StagesClient;
-use calve_sql::{Control, Engine, Outcome, Session, Statement};
+use calve_sql::{Control, Engine, Headway, Outcome, Session, Statement};
+use futures::FutureExt;
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use prost::Message;
 use tokio::runtime::Handle;
 
+use super::meter::Probe;
 use crate::error::{Error, Result};
 use crate::options::{Target, secret};
 use crate::remote::{self, Channel};
 
-pub(crate) enum Connection {
+pub(crate) struct Connection {
+    pub(super) link: Link,
+    pub(super) io: Handle,
+}
+
+pub(super) enum Link {
     Embedded(Arc<Engine>, Session),
     Remote {
         client: FlightServiceClient<Channel>,
@@ -43,17 +50,44 @@ impl From<RecordBatch> for Reply {
 }
 
 impl Connection {
+    pub(crate) fn embedded(engine: Arc<Engine>, session: Session, io: &Handle) -> Self {
+        Self { link: Link::Embedded(engine, session), io: io.clone() }
+    }
+
     pub(crate) async fn open(target: &Target, io: &Handle) -> Result<Self> {
-        Ok(match target {
-            Target::Embedded(embedded) => Self::Embedded(embedded.open(io).await?, Session::new(Principal::admin())),
+        let link = match target {
+            Target::Embedded(embedded) => Link::Embedded(embedded.open(io).await?, Session::new(Principal::admin())),
             Target::Remote(remote) => {
                 let channel = remote::connect(remote).await?;
-                Self::Remote {
+                Link::Remote {
                     stages: StagesClient::new(channel.clone()).into(),
                     client: FlightServiceClient::new(channel).max_decoding_message_size(usize::MAX),
                     in_transaction: false,
                     is_own: secret("CALVE_TOKEN")?.is_none_or(|token| !calve_identity::names_session(&token)),
                 }
+            }
+        };
+        Ok(Self { link, io: io.clone() })
+    }
+
+    /// There is none for a statement that cannot run.
+    pub(super) fn probe(&self, sql: &str) -> Option<Probe> {
+        let text = Statement::parse(sql).ok()?.text().to_owned();
+        Some(match &self.link {
+            Link::Embedded(engine, session) => {
+                let (engine, session) = (Arc::clone(engine), session.clone());
+                Box::new(move || Box::pin(std::future::ready(engine.headway(&session, &text))))
+            }
+            Link::Remote { client, .. } => {
+                let client = client.clone();
+                Box::new(move || {
+                    let (mut client, action) = (client.clone(), Action::new(Headway::ACTION, text.clone()));
+                    let ask = async move {
+                        let answer = client.do_action(action).await.ok()?.into_inner().message().await.ok()??;
+                        Headway::decode(answer.body).ok()
+                    };
+                    Box::pin(ask.map(Option::unwrap_or_default))
+                })
             }
         })
     }
@@ -64,8 +98,8 @@ impl Connection {
         if let Some(put) = statement.as_ref().and_then(Statement::put) {
             return super::put::run(self, put).await.map(Reply::from);
         }
-        match self {
-            Self::Embedded(engine, session) => {
+        match &mut self.link {
+            Link::Embedded(engine, session) => {
                 let statement = engine.parse(session, sql)?;
                 Ok(match engine.execute(session, &statement, None).await? {
                     Outcome::Rows(rows) => {
@@ -77,7 +111,7 @@ impl Connection {
                     Outcome::Report(report, _) => report.into(),
                 })
             }
-            Self::Remote { client, in_transaction, .. } => {
+            Link::Remote { client, in_transaction, .. } => {
                 let reply = execute_remotely(client, sql).await;
                 if let Some(control) = statement.and_then(|statement| statement.control()) {
                     *in_transaction = control == Control::Begin && (*in_transaction || reply.is_ok());
@@ -88,27 +122,27 @@ impl Connection {
     }
 
     pub(crate) fn in_transaction(&self) -> bool {
-        match self {
-            Self::Embedded(_, session) => session.principal.in_transaction(),
-            Self::Remote { in_transaction, .. } => *in_transaction,
+        match &self.link {
+            Link::Embedded(_, session) => session.principal.in_transaction(),
+            Link::Remote { in_transaction, .. } => *in_transaction,
         }
     }
 
     /// Rolls back an open transaction and removes temporary tables. If that fails, they expire.
     pub(crate) async fn close(self) {
-        let closed = match self {
-            Self::Embedded(engine, mut session) => {
+        let closed = match self.link {
+            Link::Embedded(engine, mut session) => {
                 let closed = engine.close(&mut session).await;
                 engine.catalog().close().await;
                 closed.map_err(Error::from)
             }
-            Self::Remote { mut client, is_own: true, .. } => {
+            Link::Remote { mut client, is_own: true, .. } => {
                 client.do_action(Action::new("CloseSession", "")).await.map(drop).map_err(Error::from)
             }
-            Self::Remote { mut client, in_transaction: true, .. } => {
+            Link::Remote { mut client, in_transaction: true, .. } => {
                 execute_remotely(&mut client, "ROLLBACK").await.map(drop)
             }
-            Self::Remote { .. } => Ok(()),
+            Link::Remote { .. } => Ok(()),
         };
         if let Err(error) = closed {
             tracing::debug!(%error, "the session is left to expire");

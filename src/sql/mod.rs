@@ -1,17 +1,18 @@
 //! `calve sql`: runs a script, or opens the shell.
 
 mod connection;
-mod history;
+mod meter;
 mod put;
 mod shell;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use calve_sql::split;
+use calve_sql::{holds_secret, split};
 use tokio::runtime::Handle;
 
 pub(crate) use self::connection::{Connection, Reply};
+use self::meter::Meter;
 use crate::error::{Error, Result};
 use crate::options::Target;
 use crate::output::{self, Format};
@@ -68,9 +69,10 @@ async fn run_script(connection: &mut Connection, script: &str, file: Option<Stri
             Ok(Shown::Rows(_)) => {}
             Ok(Shown::Done(message)) => output::note(message),
             Err(Error::OutputClosed) if number == statements.len() => {}
-            Err(error) if statements.len() == 1 && file.is_none() => return Err(error),
+            Err(error) if statements.len() == 1 && file.is_none() => return Err(placed(error, statement, script)),
             Err(error) => {
-                return Err(Error::InScript { number, line: line_of(statement, script), file, source: error.into() });
+                let (line, source) = (line_of(statement, script), placed(error, statement, script).into());
+                return Err(Error::InScript { number, line, file, source });
             }
         }
     }
@@ -84,9 +86,24 @@ pub(crate) enum Shown {
 
 /// Runs one statement, and prints its rows if it has any.
 pub(crate) async fn show(connection: &mut Connection, sql: &str, format: Format) -> Result<Shown> {
+    let mut meter = Meter::start(|| connection.probe(sql), &connection.io);
     match connection.execute(sql).await? {
-        Reply::Rows { schema, batches } => output::print(format, &schema, batches).await.map(Shown::Rows),
+        Reply::Rows { schema, batches } => {
+            output::print(&mut meter, output::window(io::stdout()), format, &schema, batches).await.map(Shown::Rows)
+        }
         Reply::Done(message) => Ok(Shown::Done(message)),
+    }
+}
+
+/// The error, with the place that it is about. Only a terminal gets that, so that no log holds a user's statements.
+fn placed(error: Error, statement: &str, script: &str) -> Error {
+    let find = || Some((output::window(io::stderr())?, error.culprit()?.find(statement)?));
+    match find().filter(|_| !holds_secret(statement)) {
+        Some((window, place)) => Error::Placed {
+            excerpt: output::excerpt(statement, place, line_of(statement, script), window),
+            source: error.into(),
+        },
+        None => error,
     }
 }
 

@@ -15,7 +15,7 @@ use futures::StreamExt;
 use itertools::Itertools;
 use tokio::sync::mpsc;
 
-use super::connection::Connection;
+use super::connection::{Connection, Link};
 use crate::error::{Error, Result};
 
 const PIECE_BYTES: u64 = 1 << 20;
@@ -83,13 +83,13 @@ async fn send(connection: &mut Connection, file: PutFile, path: PathBuf, packs: 
         }
     });
     let sent = async move {
-        match connection {
-            Connection::Remote { stages, .. } => {
+        match &mut connection.link {
+            Link::Remote { stages, .. } => {
                 let parts = futures::stream::iter([Part::File(file)])
                     .chain(futures::stream::poll_fn(move |context| parts.poll_recv(context)));
                 Ok(stages.put(parts.map(|part| PutRequest { part: Some(part) })).await?.into_inner())
             }
-            Connection::Embedded(engine, session) => {
+            Link::Embedded(engine, session) => {
                 let Some(mut putting) = engine.put(session, &file).await? else {
                     return Ok(PutResponse { was_skipped: true, size: 0 });
                 };

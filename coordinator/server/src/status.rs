@@ -3,6 +3,9 @@
 use std::fmt::Display;
 
 use calve_catalog::ErrorKind;
+use calve_sql::Culprit;
+use prost::Message;
+use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
 
 /// A message travels percent-encoded, so up to three times as long, in trailers that clients limit to 8 KiB.
@@ -59,7 +62,19 @@ macro_rules! or_status {
     )*};
 }
 
-or_status!(calve_catalog::Error, calve_sql::Error, calve_tasks::Error);
+or_status!(calve_catalog::Error, calve_tasks::Error);
+
+impl<T> OrStatus<T> for calve_sql::Result<T> {
+    fn or_status(self) -> Result<T, Status> {
+        self.map_err(|error| {
+            let mut status = status(error.kind(), &error);
+            if let Some(culprit) = Culprit::of(&error) {
+                status.metadata_mut().insert_bin(Culprit::HEADER, MetadataValue::from_bytes(&culprit.encode_to_vec()));
+            }
+            status
+        })
+    }
+}
 
 impl<T> OrStatus<T> for Result<T, calve_store::Error> {
     fn or_status(self) -> Result<T, Status> {

@@ -12,9 +12,10 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use tracing::Instrument;
 
+use crate::advice::{with_near_keyword, with_near_name};
 use crate::change::statement as change;
 use crate::parse::Kind;
-use crate::running::Running;
+use crate::running::{Headway, Running};
 use crate::session::UTC;
 use crate::stage::files;
 use crate::statements::{
@@ -111,6 +112,11 @@ impl Engine {
         self.running.idle().await;
     }
 
+    /// Of the newest statement with this [`Statement::text`] that this process runs for the session's user.
+    pub fn headway(&self, session: &Session, text: &str) -> Headway {
+        self.running.headway(session.principal.name(), text)
+    }
+
     /// Whether plans run on workers, which may not see this machine's files.
     pub fn is_distributed(&self) -> bool {
         self.workers.is_some()
@@ -130,11 +136,12 @@ impl Engine {
     /// Like [`Statement::parse`], and puts what fails in the history. Nothing tells where such a text has its secrets,
     /// so it is cut before the first that it might have.
     pub fn parse(&self, session: &Session, sql: &str) -> Result<Statement> {
-        Statement::parse(sql).inspect_err(|error| {
+        Statement::parse(sql).map_err(|error| {
             let start = &sql[..sql.find(['\'', '"', '$', '=']).unwrap_or(sql.len())];
             let start = &start[..start.to_ascii_lowercase().find("pass").unwrap_or(start.len())];
             let recording = self.catalog.start_recording(&mut session.principal.clone(), INTERFACE, start);
             recording.fail(error.kind(), &"it is not a statement that Calve supports");
+            with_near_keyword(sql, error)
         })
     }
 
@@ -182,12 +189,16 @@ impl Engine {
         };
         // A driver asks this first, so a statement that fails here is never run.
         Box::pin(async move {
-            let description = without_panics(describe).await;
-            match &description {
-                Ok(_) => recording.discard(),
-                Err(error) => recording.fail(error.kind(), error),
+            match without_panics(describe).await {
+                Ok(description) => {
+                    recording.discard();
+                    Ok(description)
+                }
+                Err(error) => {
+                    recording.fail(error.kind(), &error);
+                    Err(with_near_name(self, session, error).await)
+                }
             }
-            description
         })
     }
 
@@ -228,7 +239,7 @@ impl Engine {
                 }
                 Err(error) => {
                     recording.fail(error.kind(), &error);
-                    Err(error)
+                    Err(with_near_name(self, session, error).await)
                 }
             }
         })

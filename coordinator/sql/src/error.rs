@@ -72,6 +72,9 @@ pub enum Error {
     File(Box<source::Error>),
     #[error("access denied: {0}")]
     Restricted(String),
+    /// `culprit` is set where the fault lies elsewhere than `source` says.
+    #[error("{source}; did you mean {meant}?")]
+    Advised { source: Box<Error>, meant: String, culprit: Option<Box<crate::Culprit>> },
     #[error("{name} cannot be used: {source}")]
     Within { name: String, source: Box<Error> },
     #[error("no worker is available; start one with `calve worker`")]
@@ -138,7 +141,7 @@ impl Error {
             Self::RowsLost { .. } => ErrorKind::Internal,
             Self::File(error) if error.is_outage() => ErrorKind::Unavailable,
             Self::Restricted(_) => ErrorKind::Denied,
-            Self::InRow { source, .. } | Self::Within { source, .. } => source.kind(),
+            Self::InRow { source, .. } | Self::Within { source, .. } | Self::Advised { source, .. } => source.kind(),
             Self::Catalog(error) | Self::Contended { cause: error, .. } => error.kind(),
             Self::Query(error) => match error.find_root() {
                 DataFusionError::External(cause) => cause.downcast_ref::<Self>().map_or(ErrorKind::Invalid, Self::kind),

@@ -3,6 +3,7 @@
 //! A statement is parsed once into a typed [`Statement`]. [`Engine::describe`] tells its result's shape without
 //! effect, and [`Engine::execute`] runs it, in this process or on the workers.
 
+mod advice;
 mod change;
 mod changes;
 mod channel;
@@ -28,19 +29,23 @@ mod tend;
 mod upkeep;
 mod walk;
 
+pub use advice::Culprit;
 pub use change::statement::Counts;
 pub use change::{Load, Replace};
 pub use channel::{Channel, Sent};
 pub use engine::{Description, Engine, EngineOptions, Outcome};
 pub use error::{Error, Result};
-pub use parse::{Control, Put, Statement, holds_password, is_complete, split};
-pub use result::{Rows, present, table_schema};
+pub use parse::{
+    Class, Control, Lexeme, Put, Statement, holds_password, holds_secret, is_complete, keywords, lexemes, split,
+};
+pub use result::{Rows, TableColumn, present, table_columns, type_name, variants_as_json};
 pub use run::Progress;
-pub use running::{Limits, Stop};
+pub use running::{Headway, Limits, Stop};
 pub use session::Session;
 pub use stage::Putting;
 pub use statements::access::IssuedToken;
 pub use statements::deliver::Delivery;
+pub use statements::listing::key as table_key;
 pub use statements::operations::JobDesk;
 pub use tend::Tending;
 pub use upkeep::{Allowance, Chore, Left, Schedule, millis, parse_duration};

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::task::Poll;
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, internal_err};
@@ -37,6 +38,14 @@ pub struct ScanExec {
     sieve: Arc<Sieve>,
     deletes: Arc<Deletes>,
     metrics: ExecutionPlanMetricsSet,
+    gauge: Arc<Gauge>,
+}
+
+/// The size of a scan's tasks, and of those that are done.
+#[derive(Debug)]
+pub struct Gauge {
+    pub bytes: u64,
+    pub bytes_read: AtomicU64,
 }
 
 /// The packs of tasks not yet begun. Every stream takes the next one, so none idles while work is left.
@@ -62,6 +71,7 @@ impl ScanExec {
         };
         let scan = Arc::new(scan);
         Self {
+            gauge: Arc::new(Gauge { bytes: scan.tasks.iter().map(tasks::weight).sum(), bytes_read: 0.into() }),
             deletes: Arc::new(Deletes::new(Arc::clone(&scan))),
             sieve: Arc::new(Sieve::new(&scan.hints, Arc::clone(&scan.schema))),
             scan,
@@ -73,6 +83,10 @@ impl ScanExec {
 
     pub fn scan(&self) -> &Scan {
         &self.scan
+    }
+
+    pub fn gauge(&self) -> Arc<Gauge> {
+        Arc::clone(&self.gauge)
     }
 
     /// A new node, for a changed copy of this scan.
@@ -149,12 +163,18 @@ impl ExecutionPlan for ScanExec {
         let runtime = Runtime::of(&context)?;
         let (ahead, open) = (scan.tasks_ahead(runtime.limits().memory_limit), runtime.scans.open());
         let reader = Reader { scan, sieve, deletes: Arc::clone(&self.deletes), context, meter, reads_ahead: ahead > 1 };
-        let queue = Arc::clone(&self.queue);
+        let (queue, gauge) = (Arc::clone(&self.queue), self.gauge());
         let packs = std::iter::from_fn(move || queue.packs.get(queue.next.fetch_add(1, Ordering::Relaxed)).cloned());
         let packs = stream::iter(packs).map(move |pack| {
-            let files = reader.scan.tasks[pack].iter().map(|task| reader.clone().read(task.clone()).into_future());
+            let (tasks, gauge) = (&reader.scan.tasks[pack], Arc::clone(&gauge));
+            let bytes = tasks.iter().map(tasks::weight).sum();
+            let done = stream::poll_fn(move |_| {
+                gauge.bytes_read.fetch_add(bytes, Ordering::Relaxed);
+                Poll::Ready(None)
+            });
+            let files = tasks.iter().map(|task| reader.clone().read(task.clone()).into_future());
             // Waiting for the first batch of each file at once hides the store's latency.
-            files.collect::<stream::FuturesOrdered<_>>().flat_map(resumed).boxed()
+            files.collect::<stream::FuturesOrdered<_>>().flat_map(resumed).chain(done.fuse()).boxed()
         });
         let batches = read_ahead(packs, ahead).inspect_ok(move |batch| {
             let _counted_until_dropped = &open;

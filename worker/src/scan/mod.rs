@@ -33,7 +33,7 @@ use crate::external;
 pub use bounds::Manifests;
 pub use deletes::deleted_positions;
 pub(crate) use disk::DiskCache;
-pub use exec::ScanExec;
+pub use exec::{Gauge, ScanExec};
 pub(crate) use formats::{Footers, read_avro};
 pub(crate) use hot::ColumnCache;
 pub use parts::{Form, Part, typed_values};

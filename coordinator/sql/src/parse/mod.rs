@@ -9,12 +9,15 @@ mod change;
 mod comments;
 mod copy;
 mod cursor;
+mod escapes;
 mod external;
 mod functions;
 mod given;
 mod history;
+mod keywords;
 mod lake;
 mod layout;
+mod lexemes;
 mod objects;
 mod options;
 mod paths;
@@ -54,15 +57,18 @@ pub(crate) use external::{external, format_word, options_text};
 pub(crate) use functions::{FunctionStatement, Signature, function_body};
 pub(crate) use given::{Given, format_text};
 pub(crate) use history::{CreateClone, History, RefAction, Retention};
+pub use keywords::keywords;
 pub(crate) use lake::{ConnectionStep, LakeStatement, LakeStep, LinkStep};
 pub(crate) use layout::{LayoutKey, SortKey, parse_keys};
+pub use lexemes::{Class, Lexeme, lexemes};
 pub(crate) use objects::ObjectStatement;
 pub(crate) use options::{Assignments, TableOptions, settings};
 pub(crate) use pipelines::{Body, PipelineStatement, Step, condition};
 pub(crate) use rules::{Protecting, RuleAction, RuleStatement};
 pub use script::{is_complete, split};
 pub(crate) use show::{AccessSubject, Holder, Scope, Show, Subject};
-pub use source::holds_password;
+pub(crate) use source::Offsets;
+pub use source::{holds_password, holds_secret};
 pub(crate) use table::{CreateTable, TableSource};
 pub(crate) use tokens::MAX_NESTING;
 pub use transaction::Control;
@@ -131,6 +137,11 @@ impl Statement {
             }
         })?;
         Ok(Self { kind: Arc::new(kind), parameters, text })
+    }
+
+    /// Its start, without secrets, as listings show it.
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     /// What the statement does to the session's transaction, if anything.

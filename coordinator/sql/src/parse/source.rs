@@ -8,18 +8,18 @@ use super::{string_text, tokens};
 const MOST_RECORDED_BYTES: usize = 16 << 10;
 
 /// Turns lines and columns into positions in bytes. They must be asked for in order.
-pub(super) struct Offsets<'a> {
+pub(crate) struct Offsets<'a> {
     text: &'a str,
     offset: usize,
     reached: Location,
 }
 
 impl<'a> Offsets<'a> {
-    pub(super) fn new(text: &'a str) -> Self {
+    pub(crate) fn new(text: &'a str) -> Self {
         Self { text, offset: 0, reached: Location::new(1, 1) }
     }
 
-    pub(super) fn of(&mut self, location: Location) -> usize {
+    pub(crate) fn of(&mut self, location: Location) -> usize {
         for next in self.text[self.offset..].chars() {
             if self.reached >= location {
                 break;
@@ -45,6 +45,12 @@ fn sets_password(tokens: &[TokenWithSpan]) -> bool {
 /// Whether a script should be kept out of a shell's history.
 pub fn holds_password(script: &str) -> bool {
     super::split(script).iter().any(|sql| tokens::read(sql).is_ok_and(|(tokens, _)| sets_password(&tokens)))
+}
+
+/// Whether a statement should not be repeated. Of one that has no tokens, nothing tells.
+pub fn holds_secret(sql: &str) -> bool {
+    let holds = |tokens: &[_]| sets_password(tokens) || !sql.starts_with(&without_secrets(sql, tokens));
+    tokens::read(sql).map_or(true, |(tokens, _)| holds(&tokens))
 }
 
 pub(super) fn without_secrets(sql: &str, tokens: &[TokenWithSpan]) -> String {

@@ -171,7 +171,9 @@ impl<'a> Attempt<'a> {
 
     fn here(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Placed> {
         let (lane, activity) = (self.lane(&plan), Arc::clone(&self.activity));
-        Ok(Placed { plan: ready_to_run(plan)?, context: self.state.task_ctx(), lane, activity, lending: None })
+        let plan = ready_to_run(plan)?;
+        activity.follow(&plan);
+        Ok(Placed { plan, context: self.state.task_ctx(), lane, activity, lending: None })
     }
 }
 

@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use calve_proto::store::RunningStatement;
+use calve_worker::scan::{Gauge, ScanExec};
+use datafusion::physical_plan::ExecutionPlan;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use parking_lot::Mutex;
@@ -31,6 +33,22 @@ pub enum Stop {
     TimedOut(Duration),
 }
 
+/// How far a statement has got. The Flight action [`Headway::ACTION`] gives it.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Headway {
+    #[prost(bool, tag = "1")]
+    pub is_queued: bool,
+    /// Of the files that it scans in this process. What workers scan is not counted.
+    #[prost(uint64, tag = "2")]
+    pub bytes: u64,
+    #[prost(uint64, tag = "3")]
+    pub bytes_read: u64,
+}
+
+impl Headway {
+    pub const ACTION: &str = "GetHeadway";
+}
+
 pub(crate) struct Activity {
     admission: Arc<Admission>,
     shown: RunningStatement,
@@ -42,6 +60,8 @@ pub(crate) struct Activity {
     is_queued: AtomicBool,
     slot: Mutex<Option<Slot>>,
     result: Mutex<Unsent>,
+    /// Those of the plan that it began last.
+    scans: Mutex<Vec<Arc<Gauge>>>,
 }
 
 /// A query's rows are kept here, so that they can be dropped while their client is not asking for any.
@@ -67,6 +87,7 @@ impl Activity {
             is_queued: AtomicBool::new(false),
             slot: Mutex::default(),
             result: Mutex::default(),
+            scans: Mutex::default(),
         }
     }
 
@@ -86,6 +107,28 @@ impl Activity {
 
     pub(super) fn shown(&self) -> RunningStatement {
         RunningStatement { is_queued: self.is_queued.load(Ordering::Relaxed), ..self.shown.clone() }
+    }
+
+    pub(super) fn is(&self, user: &str, text: &str) -> bool {
+        self.shown.user == user && self.shown.text == text
+    }
+
+    /// Follows the scans of a plan that runs in this process.
+    pub(crate) fn follow(&self, plan: &Arc<dyn ExecutionPlan>) {
+        fn gauges(node: &Arc<dyn ExecutionPlan>) -> Vec<Arc<Gauge>> {
+            let own = node.downcast_ref::<ScanExec>().map(ScanExec::gauge);
+            node.children().into_iter().flat_map(gauges).chain(own).collect()
+        }
+        *self.scans.lock() = gauges(plan);
+    }
+
+    pub(super) fn headway(&self) -> Headway {
+        let scans = self.scans.lock();
+        Headway {
+            is_queued: self.is_queued.load(Ordering::Relaxed),
+            bytes: scans.iter().map(|scan| scan.bytes).sum(),
+            bytes_read: scans.iter().map(|scan| scan.bytes_read.load(Ordering::Relaxed)).sum(),
+        }
     }
 
     pub(super) fn stop(&self, reason: Stop) {

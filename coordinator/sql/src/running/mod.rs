@@ -13,7 +13,7 @@ use calve_proto::store::RunningStatement;
 use parking_lot::Mutex;
 
 pub(crate) use self::activity::Activity;
-pub use self::activity::Stop;
+pub use self::activity::{Headway, Stop};
 pub(crate) use self::admission::Lane;
 use self::admission::{Admission, Slot};
 use crate::{Result, Schedule, Session};
@@ -97,6 +97,12 @@ impl Running {
     /// Fails if work that cannot be turned away later would only lengthen a full queue.
     pub(crate) fn check_room(&self) -> Result<()> {
         self.admission.check_room()
+    }
+
+    pub(crate) fn headway(&self, user: &str, text: &str) -> Headway {
+        let text = &text[..text.floor_char_boundary(MOST_TEXT_BYTES)];
+        let same = self.all().into_iter().filter(|activity| activity.is(user, text));
+        same.max_by_key(|activity| activity.started).map(|activity| activity.headway()).unwrap_or_default()
     }
 
     pub(crate) async fn idle(&self) {

@@ -1,37 +1,51 @@
 //! The interactive shell.
 
+mod complete;
+mod context;
+mod highlight;
+mod history;
+mod names;
+
 use std::borrow::Cow;
 use std::time::Instant;
 
 use calve_sql::{is_complete, split};
-use reedline::{Prompt, PromptEditMode, PromptHistorySearch, Reedline, Signal, ValidationResult, Validator};
+use reedline::{
+    ColumnarMenu, Emacs, InputMode, KeyCode, KeyModifiers, MenuBuilder, Prompt, PromptEditMode, PromptHistorySearch,
+    Reedline, ReedlineEvent, ReedlineMenu, Signal, ValidationResult, Validator, default_emacs_keybindings,
+};
 
-use super::{Connection, Shown, history, show};
+use self::complete::Completion;
+use self::highlight::Colours;
+use self::names::Names;
+use super::{Connection, Shown, placed, show};
 use crate::error::{Error, Result};
 use crate::output::{Format, note};
 
 const HELP: &str = "\
-End a statement with a semicolon. Ctrl-C cancels it, Ctrl-R searches the history, and Ctrl-D or `quit` leaves.
+End a statement with a semicolon. Tab completes keywords, tables and columns.
+Ctrl-C cancels a statement, Ctrl-R searches the history, and Ctrl-D or `quit` leaves.
 To look around: SHOW DATABASES; SHOW SCHEMAS; SHOW TABLES; DESCRIBE name; USE SCHEMA name;";
+const MENU: &str = "completions";
+/// A longer text, which has been pasted, is not coloured or completed, since it would be read again at each key.
+const MOST_READ_BYTES: usize = 64 << 10;
 
 pub(super) async fn run(connection: &mut Connection, format: Format) -> Result<()> {
-    let mut editor = Reedline::create()
-        .with_validator(Box::new(Sql))
-        .with_ansi_colors(false)
-        .use_bracketed_paste(true)
-        .with_history_exclusion_prefix(Some(" ".into()));
-    match history::open() {
-        Ok(history) => editor = editor.with_history(Box::new(history)),
-        Err(cause) => note(format_args!("warning: the history will not be kept: {cause}")),
-    }
+    let (mut names, asker) = Names::new();
+    let mut editor = editor(Completion(asker));
     note(format_args!("Calve {}. End statements with a semicolon, or type `help`.", env!("CARGO_PKG_VERSION")));
     loop {
-        let input =
-            match editor.read_line(&Line { in_transaction: connection.in_transaction() }).map_err(Error::Terminal)? {
-                Signal::Success(input) => input,
-                Signal::CtrlD => return Ok(()),
-                _ => continue,
-            };
+        // The editor has a thread of its own, so that this one can look up what it completes.
+        let prompt = Line { in_transaction: connection.in_transaction() };
+        let reading = tokio::task::spawn_blocking(move || (editor.read_line(&prompt), editor));
+        let signal;
+        (signal, editor) =
+            names.serve_during(reading, connection).await.map_err(|error| Error::Terminal(error.into()))?;
+        let input = match signal.map_err(Error::Terminal)? {
+            Signal::Success(input) => input,
+            Signal::CtrlD => return Ok(()),
+            _ => continue,
+        };
         if let Err(error) = editor.sync_history() {
             tracing::debug!(%error, "cannot save the history");
         }
@@ -54,10 +68,38 @@ pub(super) async fn run(connection: &mut Connection, format: Format) -> Result<(
     }
 }
 
+fn editor(completion: Completion) -> Reedline {
+    let mut keys = default_emacs_keybindings();
+    let menu = ColumnarMenu::default().with_name(MENU).with_marker("> ");
+    let menu = menu.with_input_mode(InputMode::FullBuffer).with_word_chars("_.\"");
+    let next = ReedlineEvent::UntilFound(vec![ReedlineEvent::Menu(MENU.into()), ReedlineEvent::MenuNext]);
+    keys.add_binding(KeyModifiers::NONE, KeyCode::Tab, next);
+    keys.add_binding(KeyModifiers::SHIFT, KeyCode::BackTab, ReedlineEvent::MenuPrevious);
+    let editor = Reedline::create()
+        .with_validator(Box::new(Sql))
+        .with_highlighter(Box::new(Colours))
+        .with_ansi_colors(std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()))
+        .with_completer(Box::new(completion))
+        .with_menu(ReedlineMenu::EngineCompleter(Box::new(menu)))
+        .with_quick_completions(true)
+        .with_partial_completions(true)
+        .with_edit_mode(Box::new(Emacs::new(keys)))
+        .use_bracketed_paste(true)
+        .with_history_exclusion_prefix(Some(" ".into()));
+    match history::open() {
+        Ok(history) => editor.with_history(Box::new(history)),
+        Err(cause) => {
+            note(format_args!("warning: the history will not be kept: {cause}"));
+            editor
+        }
+    }
+}
+
 async fn run_timed(connection: &mut Connection, input: &str, format: Format) -> Result<()> {
     for statement in split(input) {
         let start = Instant::now();
-        let summary = match show(connection, statement, format).await? {
+        let shown = show(connection, statement, format).await;
+        let summary = match shown.map_err(|error| placed(error, statement, input))? {
             Shown::Rows(1) => "1 row".to_owned(),
             Shown::Rows(rows) => format!("{rows} rows"),
             Shown::Done(message) => message,
