@@ -17,6 +17,7 @@ from bench import (
     changes,
     chart,
     clean_up,
+    clients,
     cluster,
     commits,
     compaction,
@@ -80,6 +81,7 @@ PARTS: dict[str, Part] = {
     "catalog": catalog.measure,
     "delta": lake.measure_delta,
     "link": lake.measure_link,
+    "python": clients.measure,
     "stopping": stopping.measure,
     "limits": limits.measure,
 }

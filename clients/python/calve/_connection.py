@@ -28,6 +28,8 @@ StrPath = str | os.PathLike[str]
 RowMode = Literal["append", "overwrite", "replace_partitions", "upsert"]
 TableMode = Literal["create", "create_append", "replace"]
 
+_SPARE_SETTING = "direct_fetch_idle_timeout_in_seconds"
+
 
 def connect(
     target: StrPath = "warehouse",
@@ -122,7 +124,7 @@ class Connection(dbapi.Connection):
         return self.cursor(adbc_stmt_kwargs=adbc_stmt_kwargs).execute(operation, parameters)
 
     def commit(self) -> None:
-        """Also ends a transaction that `BEGIN` began. After a `ConflictError` the connection is ready for another try."""
+        """Also ends a transaction that `BEGIN` began. After a `ConflictError`, the connection can try again."""
         self._run("COMMIT")
 
     def rollback(self) -> None:
@@ -210,7 +212,7 @@ class Connection(dbapi.Connection):
 
         The options for reading are those of `calve ingest`, such as `format="csv"`, `delimiter=";"` or `nulls=["NA"]`.
         """
-        names = map(os.fspath, [sources] if isinstance(sources, str | os.PathLike) else sources)
+        names = [os.fspath(each) for each in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
         fields = {"table": table, "create": create, "key": _columns(key), "branch": branch, "job_id": job_id}
         return _jobs.submit(self._services, names, self._shares_files, read_options, mode=_jobs.mode_of(mode), **fields)
 
@@ -255,11 +257,12 @@ class Connection(dbapi.Connection):
 
     @functools.cached_property
     def _services(self) -> Services:
-        # Only ADBC follows the session's newer tokens. The first stays good as long as the session is stored, which it
-        # is once it has any setting.
+        # Only ADBC follows the session's newer tokens. The first stays good once the session has been stored, and it is
+        # stored at its first change.
         with self.cursor(), plain_errors(self._server):
-            if "pruning" not in json.loads(self._conn.get_option(ConnectionOptions.OPTION_SESSION_OPTIONS.value)):
-                self._run("SET PRUNING = true")
+            if _SPARE_SETTING not in json.loads(self._conn.get_option(ConnectionOptions.OPTION_SESSION_OPTIONS.value)):
+                self._run(f"SET {_SPARE_SETTING} = 1")
+                self._run(f"UNSET {_SPARE_SETTING}")
         services = Services(self._endpoint)
         self._resources.callback(services.close)
         return services

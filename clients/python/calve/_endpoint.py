@@ -3,7 +3,7 @@
 import base64
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import grpc
@@ -42,7 +42,9 @@ class Endpoint:
             authority = None if tls_ca is None else tls_ca.read_bytes()
         except OSError as error:
             raise misuse(f"cannot read tls_ca {tls_ca}: {error.strerror}") from None
-        return cls(parts.netloc, f"the server at {parts.scheme}://{parts.netloc}", parts.scheme == "grpc+tls", authority)
+        return cls(
+            parts.netloc, f"the server at {parts.scheme}://{parts.netloc}", parts.scheme == "grpc+tls", authority
+        )
 
     def sign_in(self, user: str | None, password: str | None, token: str | None) -> Self:
         """Opens a session, and gives the endpoint with its token. ADBC would open one too, but keeps the token."""
@@ -57,9 +59,8 @@ class Endpoint:
         else:
             raise misuse(f"the user {user} needs a password")
         with self.channel() as channel, plain_errors(self.name):
-            call = channel.unary_stream("/arrow.flight.protocol.FlightService/ListActions")(
-                b"", metadata=replace(self, authorization=authorization).metadata, timeout=_SIGN_IN_SECONDS
-            )
+            method: Any = channel.unary_stream("/arrow.flight.protocol.FlightService/ListActions")
+            call = method(b"", metadata=replace(self, authorization=authorization).metadata, timeout=_SIGN_IN_SECONDS)
             try:
                 list(call)
             except grpc.RpcError as error:

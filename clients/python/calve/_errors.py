@@ -72,7 +72,7 @@ def of_status(code: Grpc, message: str, server: str) -> Error:
         causes = (cause for word, cause in _CAUSES.items() if word in message.lower())
         message = f"cannot reach {server}: {next(causes, 'the connection was closed')}"
     kind, status = _KINDS.get(code, (OperationalError, Adbc.UNKNOWN))
-    error = kind(message, status_code=status)
+    error = NotSupportedError(message) if kind is NotSupportedError else kind(message, status_code=status)
     error.vendor_code = code.value[0]
     return error
 

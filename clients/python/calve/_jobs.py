@@ -62,7 +62,7 @@ class Job:
         return self
 
     def watch(self, timeout: float | None = None) -> Iterator[Self]:
-        """Yields the job now and at each change, until it has finished. After `timeout` seconds, raises TimeoutError."""
+        """Yields the job now and at each change, until it has finished. Past `timeout`, raises TimeoutError."""
         heard = started = time.monotonic()
         while True:
             left = None if timeout is None else started + timeout - time.monotonic()
@@ -141,9 +141,11 @@ def _read_options(options: dict[str, Any]) -> pb.ReadOptions:
     for name, value in options.items():
         if name not in known:
             raise misuse(f"a job has no option {name}; those for reading files are {', '.join(known)}")
-        spelled = f"FORMAT_{value}".upper() if name == "format" else value
+        spelled: Any = f"FORMAT_{value}".upper() if name == "format" else value
+        if name == "nulls" and isinstance(value, str):
+            spelled = [value]
         try:
-            read.MergeFrom(pb.ReadOptions(**{name: [value] if name == "nulls" and isinstance(value, str) else spelled}))
+            read.MergeFrom(pb.ReadOptions(**{name: spelled}))
         except (TypeError, ValueError):
             raise misuse(f"the option {name} cannot be {value!r}") from None
     return read
@@ -153,7 +155,7 @@ def _files(source: str) -> list[Path]:
     """As the server finds them: folders to any depth, without the names that start with `.` or `_`."""
     base = next(folder for folder in (Path(source), *Path(source).parents) if folder.exists())
     pattern = str(Path(source).relative_to(base))
-    tops = [Path(top) for top in sorted(glob.glob(pattern, root_dir=base, recursive=True))]
+    tops = map(Path, [pattern] if pattern == "." else sorted(glob.glob(pattern, root_dir=base, recursive=True)))
     found = [file for top in tops if not any(map(_is_hidden, top.parts)) for file in _walk(base / top, set())]
     if not found:
         raise misuse(f"no file matches {source}")

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import subprocess
 import threading
 from importlib import metadata
@@ -85,6 +86,8 @@ class LocalServer:
                 return line.removeprefix(_READY).strip()
             if line.startswith("error: "):
                 cause = line.removeprefix("error: ").strip()
+        if self._process.wait() == -signal.SIGILL:
+            cause = "this build of Calve needs a processor with AVX2"
         raise failure(f"cannot open the warehouse {folder}: {cause}")
 
 
