@@ -10,10 +10,14 @@ export PATH := $(TOOLS)/bin:$(PATH)
 
 TARGET := $(abspath $(CARGO_TARGET_DIR))
 PEERS := $(TOOLS)/peers/bin/python
-RUFF := "$(TOOLS)/linters/bin/ruff" --config tests/pyproject.toml
+CLIENTS := $(TOOLS)/clients/bin/python
+PACKAGERS := $(TOOLS)/packagers/bin
+RUFF := "$(TOOLS)/linters/bin/ruff"
+MYPY := "$(TOOLS)/linters/bin/mypy"
+OPTIMIZED := RUSTFLAGS="$(RUSTFLAGS) -C target-cpu=$(CPU)"
 PYTEST := cd tests && CALVE_BIN="$(TARGET)/debug/calve" "$(PEERS)" -m pytest
 
-.PHONY: demo build release test test-rust test-peers test-trino lint bench
+.PHONY: demo build release package stubs test test-rust test-peers test-clients test-trino test-package lint bench
 .NOTPARALLEL:
 
 demo: build
@@ -26,9 +30,21 @@ build:
 
 release:
 	@scripts/tools.sh protoc
-	RUSTFLAGS="$(RUSTFLAGS) -C target-cpu=$(CPU)" $(CARGO) build --locked --release --bin calve
+	$(OPTIMIZED) $(CARGO) build --locked --release --bin calve
 
-test: test-rust test-peers
+package:
+	@scripts/tools.sh protoc packagers
+	rm -rf dist
+	$(OPTIMIZED) "$(PACKAGERS)/maturin" build --locked --release --out dist
+	"$(PACKAGERS)/python" -m build --wheel --outdir dist clients/dbt
+	scripts/archive.sh "$(TARGET)/release/calve" dist
+
+stubs:
+	@scripts/tools.sh packagers
+	"$(PACKAGERS)/python" -m grpc_tools.protoc -Iproto --python_out=clients/python --pyi_out=clients/python \
+		calve/v1/jobs.proto calve/v1/channels.proto
+
+test: test-rust test-peers test-clients
 
 test-rust:
 	@scripts/tools.sh protoc etcd minio
@@ -38,18 +54,28 @@ test-peers: build
 	@scripts/tools.sh etcd minio weed azurite java peers helm docker-compose shellcheck systemd-analyze
 	$(PYTEST) --numprocesses $(PROCESSES) $(ARGS)
 
+test-clients: build
+	@scripts/tools.sh protoc clients js-example
+	cd tests/clients && CALVE_BIN="$(TARGET)/debug/calve" "$(CLIENTS)" -m pytest --numprocesses $(PROCESSES) $(ARGS)
+
+test-package:
+	scripts/try_packages.sh dist $(ARGS)
+
 test-trino: build
 	@scripts/tools.sh java peers trino
 	$(PYTEST) -m trino $(ARGS)
 
 lint:
-	@scripts/tools.sh protoc linters peers
+	@scripts/tools.sh protoc linters peers clients actionlint shellcheck
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
-	$(RUFF) format --check scripts tests
-	$(RUFF) check scripts tests
-	cd tests && "$(TOOLS)/linters/bin/mypy" --python-executable "$(PEERS)"
+	$(RUFF) format --check
+	$(RUFF) check
+	cd tests && $(MYPY) --python-executable "$(PEERS)"
+	$(MYPY) --python-executable "$(CLIENTS)"
+	actionlint .github/workflows/*.yml
+	shellcheck scripts/*.sh
 
 bench: release
-	@scripts/tools.sh etcd minio java peers trino
+	@scripts/tools.sh etcd minio java peers clients trino
 	PYTHONPATH=tests CALVE_BIN="$(TARGET)/release/calve" "$(PEERS)" -m bench $(ARGS)

@@ -1,11 +1,11 @@
 #!/bin/sh
 # Makes the named tools available, installing those that are missing into the tools folder. No root is needed.
 #
-#   scripts/tools.sh [protoc] [etcd] [minio] [weed] [azurite] [java] [trino] [peers] [linters]
-#                    [helm] [docker-compose] [shellcheck] [systemd-analyze]
+#   scripts/tools.sh [protoc] [etcd] [minio] [weed] [azurite] [java] [trino] [peers] [clients] [linters]
+#                    [packagers] [js-example] [actionlint] [helm] [docker-compose] [shellcheck] [systemd-analyze]
 #
 # A program on PATH is used as it is. Otherwise it comes from conda-forge and is linked into TOOLS/bin, or failing
-# that from apt-get or Homebrew. `peers` and `linters` are virtual environments, TOOLS/peers and TOOLS/linters.
+# that from apt-get or Homebrew. `peers`, `clients`, `linters` and `packagers` are virtual environments in TOOLS.
 set -eu
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -68,9 +68,22 @@ install() {
     die "could not install $1: put it on PATH (conda-forge: $2, Homebrew: $4${3:+, Debian: $3}) and try again"
 }
 
-install_azurite() {
+install_node() {
     have node || install node nodejs nodejs node
-    have npm || link "$tools/node/bin/npm" || return
+    have npm || link "$tools/node/bin/npm"
+}
+
+# node_packages NAME PACKAGE_JSON: keeps TOOLS/NAME/node_modules in step with a package.json.
+node_packages() {
+    install_node || return
+    cmp -s "$2" "$tools/$1/installed" && return
+    say "installing the packages of ${2#"$root"/} with npm into $tools/$1"
+    mkdir -p "$tools/$1" && cp "$2" "$tools/$1/package.json" &&
+        npm install --silent --no-audit --no-fund --prefix "$tools/$1" >&2 && cp "$2" "$tools/$1/installed"
+}
+
+install_azurite() {
+    install_node || return
     say "installing azurite with npm into $tools/azurite"
     npm install --silent --no-audit --no-fund --prefix "$tools/azurite" azurite@3.35.0 >&2 &&
         link "$tools/azurite/node_modules/.bin/azurite-blob"
@@ -105,6 +118,10 @@ for tool in "$@"; do
         have systemd-analyze || apt_install systemd || say "without systemd-analyze, the units cannot be checked"
         ;;
     peers) venv peers "$root/tests/requirements.txt" || die "could not install the Python peers" ;;
+    clients) venv clients "$root/tests/clients/requirements.txt" || die "could not install the Python clients" ;;
+    packagers) venv packagers "$root/scripts/requirements-package.txt" || die "could not install maturin" ;;
+    js-example) node_packages js-example "$root/examples/grpc-job/package.json" || die "npm install failed" ;;
+    actionlint) have actionlint || install actionlint actionlint=1.7 "" actionlint ;;
     linters) venv linters "$root/scripts/requirements-lint.txt" || die "could not install the Python linters" ;;
     *) die "unknown tool '$tool': the top of $0 lists them" ;;
     esac
