@@ -12,7 +12,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawAggregateExpr, RawBinaryExpr, RawFieldAccessExpr, RawWindowExpr, TypePlanner,
 };
-use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, Operator, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, Operator, cast, lit};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
 use itertools::Itertools;
 
@@ -73,12 +73,14 @@ impl ExprPlanner for Operators {
     }
 
     fn plan_aggregate(&self, mut call: RawAggregateExpr) -> Result<PlannerResult<RawAggregateExpr>> {
+        type_null_sum(call.func.name(), &mut call.args);
         let keys = call.order_by.iter_mut().map(|key| &mut key.expr);
         totals::name_casts(call.args.iter_mut().chain(keys).chain(call.filter.as_deref_mut()))?;
         Ok(PlannerResult::Original(call))
     }
 
     fn plan_window(&self, mut call: RawWindowExpr) -> Result<PlannerResult<RawWindowExpr>> {
+        type_null_sum(call.func_def.name(), &mut call.args);
         let keys = call.order_by.iter_mut().map(|key| &mut key.expr).chain(&mut call.partition_by);
         totals::name_casts(call.args.iter_mut().chain(keys).chain(call.filter.as_deref_mut()))?;
         Ok(PlannerResult::Original(call))
@@ -102,6 +104,15 @@ impl ExprPlanner for Operators {
     ) -> Result<PlannerResult<RawFieldAccessExpr>> {
         super::mistakes::refuse_subscript(&access, schema)?;
         variants::plan_subscript(respell_field(super::maps::narrow_key(access, schema), schema), schema)
+    }
+}
+
+/// DataFusion has no `SUM` of an untyped null, which `SUM(CASE WHEN a THEN ? ELSE ? END)` is while it is prepared.
+fn type_null_sum(function: &str, arguments: &mut [Expr]) {
+    if let ("sum", [value]) = (function, arguments)
+        && value.get_type(&DFSchema::empty()).is_ok_and(|of| of.is_null())
+    {
+        *value = cast(std::mem::take(value), DataType::Int64);
     }
 }
 
