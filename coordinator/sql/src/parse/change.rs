@@ -7,13 +7,13 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::Name;
 use super::cursor::Cursor;
-use crate::{Error, Result};
+use crate::{Error, Replace, Result};
 
 #[derive(Debug)]
 pub(crate) struct Insert {
     pub(crate) table: Name,
-    /// Whether the rows replace all that the table has.
-    pub(crate) overwrites: bool,
+    /// Which of the table's rows the new ones replace.
+    pub(crate) replace: Replace,
     /// Empty for all, in order.
     pub(crate) columns: Vec<Ident>,
     /// None for one row of defaults.
@@ -91,14 +91,20 @@ pub(crate) fn is_default(value: &Expr) -> bool {
 
 /// After `INSERT`.
 pub(super) fn insert(cursor: &mut Cursor) -> Result<Insert> {
-    let overwrites = cursor.accept("OVERWRITE");
-    if !cursor.accept("INTO") && (!overwrites || cursor.at("ALL") || cursor.at("FIRST")) {
+    let replace = if cursor.accept("OVERWRITE PARTITIONS OF") {
+        Replace::Partitions
+    } else if cursor.accept("OVERWRITE") {
+        Replace::All
+    } else {
+        Replace::Nothing
+    };
+    if !cursor.accept("INTO") && (replace == Replace::Nothing || cursor.at("ALL") || cursor.at("FIRST")) {
         return Err(cursor.unsupported_word("INSERT", "INTO"));
     }
     cursor.accept("TABLE");
     let table = cursor.name()?;
     if cursor.accept("DEFAULT VALUES") {
-        return refuse_rest(cursor).map(|()| Insert { table, overwrites, columns: Vec::new(), source: None });
+        return refuse_rest(cursor).map(|()| Insert { table, replace, columns: Vec::new(), source: None });
     }
     let columns =
         if cursor.at_query() || !cursor.at_token(&Token::LParen) { Vec::new() } else { cursor.list(Cursor::ident)? };
@@ -106,7 +112,7 @@ pub(super) fn insert(cursor: &mut Cursor) -> Result<Insert> {
         return Err(cursor.unsupported_word("INSERT with", "VALUES or a query"));
     }
     let source = Some(cursor.query()?);
-    refuse_rest(cursor).map(|()| Insert { table, overwrites, columns, source })
+    refuse_rest(cursor).map(|()| Insert { table, replace, columns, source })
 }
 
 /// The statement, if it is a DELETE, UPDATE, MERGE or TRUNCATE.

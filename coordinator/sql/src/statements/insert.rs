@@ -23,7 +23,7 @@ use crate::parse::Insert;
 use crate::query::{Bound, Planner, parameter_index, parameter_schema};
 use crate::run::{Input, write};
 use crate::session::UTC;
-use crate::{Counts, Engine, Error, Outcome, Replace, Result, Session, semantics};
+use crate::{Counts, Engine, Error, Load, Outcome, Replace, Result, Session, semantics};
 
 /// Which of the source's columns goes to each of the table's.
 pub(crate) struct Assignment<'a> {
@@ -146,8 +146,8 @@ pub(crate) async fn run(
     insert: &Insert,
     parameters: Option<&RecordBatch>,
 ) -> Result<Outcome> {
-    let path = session.table(&insert.table)?;
-    let in_turn = match parameters.filter(|rows| rows.num_rows() > 1 && !insert.overwrites) {
+    let (path, overwrites) = (session.table(&insert.table)?, insert.replace != Replace::Nothing);
+    let in_turn = match parameters.filter(|rows| rows.num_rows() > 1 && !overwrites) {
         Some(rows) if reads_own_table(engine, session, insert, &path).await? => Some(rows),
         _ => None,
     };
@@ -161,10 +161,9 @@ pub(crate) async fn run(
             None => Box::pin(async move { Ok(once(engine, session, insert, path, parameters).await?.0) }),
         }
     };
-    let waits = if insert.overwrites { Waits::WhileOthersDo } else { Waits::AfterLosing };
+    let waits = if overwrites { Waits::WhileOthersDo } else { Waits::AfterLosing };
     let Counts { inserted, deleted, .. } = engine.redo(session, std::slice::from_ref(path), waits, &attempt).await?;
-    let counts =
-        [Some(rows_that_were(inserted, "inserted")), insert.overwrites.then(|| rows_that_were(deleted, "deleted"))];
+    let counts = [Some(rows_that_were(inserted, "inserted")), overwrites.then(|| rows_that_were(deleted, "deleted"))];
     Ok(Outcome::Done { message: counts.into_iter().flatten().join(", "), rows: Some(inserted) })
 }
 
@@ -184,8 +183,7 @@ async fn once(
     parameters: Option<&RecordBatch>,
 ) -> Result<Step> {
     let planner = Planner::new(engine, session).await?;
-    let replace = if insert.overwrites { Replace::All } else { Replace::Nothing };
-    let table = planner.view.writable_table(path, replace.privileges()).await?;
+    let table = planner.view.writable_table(path, insert.replace.privileges()).await?;
     let (branch, target) = (session.writable_branch(&table)?.to_owned(), Target::Existing(table.clone()));
     let assignment = Assignment::of(&target, &insert.columns)?;
     let files = match &insert.source {
@@ -196,9 +194,15 @@ async fn once(
         None => write_input(&planner, &target, Input::Values(values::defaults(&target)?)).await?,
     };
     let inserted = files.iter().map(|file| file.record_count as u64).sum();
+    if insert.replace == Replace::Partitions && !files.is_empty() {
+        let mut load = Load::new(session, target, Some(&branch), Replace::Partitions)?;
+        load.files = files;
+        let (change, deleted) = load.change(&planner, Some(table)).await?;
+        return Ok((Counts { inserted, updated: 0, deleted }, statement::commit(&planner, change).await?));
+    }
     let mut changing = Changing::new(&planner, table, &branch, Operation::Merge)?;
     changing.add(files);
-    let deleted = if insert.overwrites { changing.delete_all().await? } else { 0 };
+    let deleted = if insert.replace == Replace::All { changing.delete_all().await? } else { 0 };
     Ok((Counts { inserted, updated: 0, deleted }, statement::commit(&planner, changing.finish().await?).await?))
 }
 

@@ -107,7 +107,11 @@ impl Load {
     }
 
     /// The change, and how many rows it removes.
-    async fn change<'a>(&self, planner: &'a Planner<'a>, table: Option<Table>) -> Result<(TableChange, u64)> {
+    pub(crate) async fn change<'a>(
+        &self,
+        planner: &'a Planner<'a>,
+        table: Option<Table>,
+    ) -> Result<(TableChange, u64)> {
         let Some(table) = table else { return Ok((self.append_to(self.target.clone()), 0)) };
         let operation = match self.replace {
             Replace::All => Operation::Merge,
