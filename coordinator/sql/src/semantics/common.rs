@@ -153,7 +153,8 @@ pub(super) fn unify_inputs(union: Union) -> Result<Union> {
     }
     let is_stale = union.inputs.first().is_some_and(|first| {
         let mut pairs = first.schema().fields().iter().zip(union.schema.fields());
-        pairs.any(|(now, was)| now.data_type().is_numeric() && now.data_type() != was.data_type())
+        let may_be_converted = |of: &DataType| of.is_numeric() || of.is_temporal();
+        pairs.any(|(now, was)| may_be_converted(now.data_type()) && now.data_type() != was.data_type())
     });
     if !is_stale && needed.iter().flatten().all(Option::is_none) {
         return Ok(union);

@@ -7,6 +7,7 @@ use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
 use calve_iceberg::arrow::is_variant;
 use calve_worker::functions::{divide, is_uuid, prepend_to_list, since_epoch, to_moment};
 use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::expr::ScalarFunction;
@@ -54,12 +55,30 @@ fn aggregate(mut call: Expr, schema: &DFSchema) -> Expr {
     divide().call(vec![with(sum_udaf()), with(count_udaf())])
 }
 
+fn is_moment(of: &DataType) -> bool {
+    matches!(of, DataType::Timestamp(..) | DataType::Date32 | DataType::Time64(_))
+}
+
+/// DataFusion's `COALESCE` refuses text beside a date or a time, and its `NVL` makes text of them all.
+fn first_moment(mut alternatives: Vec<Expr>, moment: &DataType, schema: &DFSchema) -> Expr {
+    super::common::unify(&mut alternatives, schema);
+    for text in alternatives.iter_mut().filter(|value| value.get_type(schema).is_ok_and(|of| of.is_string())) {
+        *text = cast(std::mem::take(text), moment.clone());
+    }
+    coalesce(alternatives)
+}
+
 fn scalar(ScalarFunction { func, mut args }: ScalarFunction, schema: &DFSchema) -> Result<Expr> {
     if let Some(call) = super::variants::calls::settle(func.name(), &args, schema)? {
         return Ok(call);
     }
     if let Some(call) = super::variants::arrays::settle(&func, &args, schema)? {
         return Ok(call);
+    }
+    if matches!((func.name(), args.len()), ("coalesce", _) | ("nvl", 2))
+        && let Some(moment) = args.iter().filter_map(|value| value.get_type(schema).ok()).filter(is_moment).min()
+    {
+        return Ok(first_moment(args, &moment, schema));
     }
     if matches!(func.name(), "nullif" | "coalesce" | "nvl") {
         return Ok(func.call(args));
