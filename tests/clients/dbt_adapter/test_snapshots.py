@@ -32,7 +32,14 @@ class TestSnapshotInvalidColumnNames(test_various_configs.BaseSnapshotInvalidCol
 
 
 class TestSnapshotDbtValidToCurrent(test_various_configs.BaseSnapshotDbtValidToCurrent):
-    pass
+    @pytest.fixture(autouse=True)
+    def in_order(self, monkeypatch):
+        """It picks rows by position from a query without ORDER BY, and expects the new versions last."""
+        order = " order by row_number() over (partition by id order by test_valid_from), id"
+        run = test_various_configs.run_sql_with_adapter
+        monkeypatch.setattr(
+            test_various_configs, "run_sql_with_adapter", lambda adapter, sql, fetch: run(adapter, sql + order, fetch)
+        )
 
 
 class TestSnapshotMultiUniqueKey(test_various_configs.BaseSnapshotMultiUniqueKey):
