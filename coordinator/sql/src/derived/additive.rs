@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use arrow::array::AsArray;
-use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::execution::FunctionRegistry;
 use datafusion::logical_expr::{
@@ -17,6 +16,7 @@ use itertools::Itertools;
 use super::delta::{Delta, Deltas};
 use super::patch::Patch;
 use super::scope::{self, Scope};
+use super::types::widens;
 use crate::change::{FILE, POSITION};
 use crate::changes::keys::{Keys, is_key_type};
 use crate::changes::weighted::{WEIGHT, filter, fresh_name, project, total, union};
@@ -39,16 +39,6 @@ pub(super) struct Additive<'a> {
     plan: &'a LogicalPlan,
     scope: Scope,
     outputs: Vec<Output>,
-}
-
-/// Whether a cast keeps each value as it is.
-fn widens(from: &DataType, to: &DataType) -> bool {
-    let scale = |it: &DataType| {
-        if let DataType::Decimal128(_, scale) = it { Some(*scale) } else { it.is_integer().then_some(0) }
-    };
-    from == to
-        || (from.is_string() && to.is_string())
-        || scale(from).zip(scale(to)).is_some_and(|(from, to)| from <= to)
 }
 
 fn sent(key: &Expr, schema: &DFSchema) -> Option<usize> {

@@ -93,10 +93,14 @@ pub(crate) async fn run(engine: &Engine, caller: &Session, create: &CreateTable,
     if staged.ties.remote().is_some() {
         return Err(Error::Unsupported(format!("a {} in another catalog", derived_kind(&derivation))));
     }
-    staged.derivation = Some(derivation.clone());
     let derived =
         Derived { id: &staged.id, path: &path, derivation: &derivation, columns: staged.metadata.current_schema() };
     let query = derived.plan(&planner, planner.view.clone(), Arc::default()).await?;
+    // A type that the statement lists asks for a cast.
+    let is_inferred = |index: usize| columns.get(index).is_none_or(|(_, listed)| listed.is_none());
+    let exact_columns =
+        query.exact_columns.iter().enumerate().map(|(index, exact)| *exact && is_inferred(index)).collect();
+    staged.derivation = Some(pb::Derivation { exact_columns, ..derivation.clone() });
     let replaced = planner.view.table_info(&path).await.ok();
     if let Some(reason) = query.restless.as_ref().filter(|_| is_view) {
         return Err(Error::option(name, format!("{reason}, so it could answer stale; make it a dynamic table")));

@@ -13,6 +13,7 @@ mod query;
 mod refresh;
 mod rules;
 mod scope;
+mod types;
 pub(crate) mod view;
 
 pub(crate) use query::Heads;

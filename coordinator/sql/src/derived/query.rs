@@ -45,6 +45,7 @@ pub(super) struct Query {
     /// Why it cannot be refreshed incrementally.
     pub(super) full_reason: Option<String>,
     pub(super) scope: Option<Scope>,
+    pub(super) exact_columns: Vec<bool>,
 }
 
 impl Derived<'_> {
@@ -75,7 +76,7 @@ impl Derived<'_> {
         let state = &planner.state;
         let StoredQuery { plan, texts, .. } = self.unbound(planner, view, Some(heads)).await?;
         let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| ())?;
-        let schema = Arc::clone(plan.schema());
+        let (schema, exact_columns) = (Arc::clone(plan.schema()), self.exact_columns(&plan)?);
         let stored = |(value, field): (Expr, &Field)| {
             let value = converted(for_column(value, &schema, field, planner.session)?, field)?;
             Ok::<_, Error>(semantics::settle(state, value, &schema)?.alias(&field.name))
@@ -116,6 +117,7 @@ impl Derived<'_> {
             restless,
             full_reason,
             scope,
+            exact_columns,
         })
     }
 }
