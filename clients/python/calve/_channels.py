@@ -97,7 +97,9 @@ class Channel:
 
     def _wait(self, is_done: Callable[[], bool]) -> None:
         with self._changed, plain_errors(self._server):
-            self._changed.wait_for(lambda: self._has_ended or is_done())
+            # Once Polars is imported, Ctrl-C does not interrupt a wait for a lock.
+            while not self._changed.wait_for(lambda: self._has_ended or is_done(), timeout=0.1):
+                pass
             if self._failure is not None:
                 self._is_closing = True
                 raise self._failure
