@@ -97,10 +97,12 @@ def test_types_follow_the_query_and_predicates_stay_within_the_key(shop):
         either=incremental(f"unique_key='id', incremental_strategy='delete+insert', {either}"),
     )
     assert shop.dbt("run") == {}
-    shop.sql("CREATE OR REPLACE TABLE source AS SELECT 1 AS id, '8' AS code, 2.5::DECIMAL(9,1) AS price")
+    shop.sql("CREATE OR REPLACE TABLE source AS SELECT 1 AS id, 8::INT AS code, 2.5::DECIMAL(9,1) AS price")
     assert shop.dbt("run") == {}
-    assert [row[1] for row in shop.sql("DESCRIBE synced")] == ["BIGINT", "STRING", "DECIMAL(9,1)"]
-    assert shop.sql("SELECT id, code FROM synced ORDER BY id") == [(1, "8"), (2, "7"), (3, "7")]
+    assert [row[1] for row in shop.sql("DESCRIBE synced")] == ["BIGINT", "BIGINT", "DECIMAL(9,1)"]
+    shop.sql("CREATE OR REPLACE TABLE source AS SELECT 1 AS id, 9 AS code, 3::DECIMAL(9,0) AS price")
+    assert "cannot be widened to DECIMAL(9,0)" in shop.dbt("run", "--select", "synced")["synced"]
+    assert shop.sql("SELECT code, price::STRING FROM synced ORDER BY id") == [(8, "2.5"), (7, "1.5"), (7, "1.5")]
     assert shop.sql("SELECT * FROM some WHERE id = 1") == [(1, 7, Decimal("2.5"))]
     assert shop.sql("SELECT id, code FROM either ORDER BY id") == [(1, 8), (2, 7), (3, 7)]
 
@@ -122,3 +124,21 @@ def test_a_run_that_loses_to_another_writer_is_made_again(shop, monkeypatch):
     assert shop.dbt("run") == {}
     assert len(commits) == 2
     assert shop.sql("SELECT * FROM raced ORDER BY id") == [(1, "dbt"), (2, "rival")]
+
+
+def test_a_transaction_that_a_hook_begins_holds_the_whole_model(shop):
+    shop.sql("CREATE TABLE source AS SELECT 1 AS id", "CREATE TABLE log (n INT)")
+    hooks = "pre_hook='/* a */ begin; insert into log values (1)', post_hook='select 1 / (2 - max(id)) from source'"
+    shop.models(whole="{{ config(materialized='table', pre_hook='begin') }} from source", grown=incremental(hooks))
+    assert shop.dbt("run") == {}
+    shop.sql("INSERT INTO source VALUES (2)")
+    assert list(shop.dbt("run")) == ["grown"]
+    assert [shop.sql(f"SELECT count(*) FROM {name}") for name in ("whole", "grown", "log")] == [[(2,)], [(1,)], [(1,)]]
+
+
+def test_a_microbatch_that_would_repeat_rows_fails(shop):
+    shop.sql("CREATE TABLE source AS SELECT DATE '2026-01-01' AS day")
+    batches = "incremental_strategy='microbatch', event_time='day', batch_size='day', begin='2026-01-01'"
+    shop.models(batched=incremental(batches))
+    assert not shop.invoke("run", "--event-time-start", "2026-01-01", "--event-time-end", "2026-01-03").success
+    assert shop.sql("SELECT count(*) FROM batched") == [(1,)]

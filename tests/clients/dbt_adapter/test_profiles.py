@@ -7,12 +7,12 @@ import sys
 import uuid
 from pathlib import Path
 
-import calve
 import dbt.adapters
 import pytest
 import yaml
 from dbt.adapters.calve.script import statements
 
+import calve
 from harness.waiting import until
 
 

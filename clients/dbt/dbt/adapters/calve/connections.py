@@ -10,7 +10,7 @@ import agate
 import pyarrow as pa
 from adbc_driver_manager import AdbcStatusCode
 from dbt.adapters.calve.credentials import CalveCredentials
-from dbt.adapters.calve.script import statements
+from dbt.adapters.calve.script import first_word, statements
 from dbt.adapters.contracts.connection import AdapterResponse, Connection, ConnectionState
 from dbt.adapters.exceptions.connection import FailedToConnectError
 from dbt.adapters.sql.connections import SQLConnectionManager
@@ -40,6 +40,7 @@ class Session:
 
     def __init__(self, connection: calve.Connection) -> None:
         self.connection = connection
+        self.in_transaction = False
         self._cursor: calve.Cursor | None = None
         self._cancelled = False
         self._lock = threading.Lock()
@@ -122,7 +123,11 @@ class CalveConnectionManager(SQLConnectionManager):
         """Gives the last statement's result."""
         response, table = AdapterResponse("OK", code="OK"), agate.Table([])
         for statement in statements(sql):
+            session, word = self.get_thread_connection().handle, first_word(statement)
+            # A COMMIT that fails has ended its transaction too.
+            session.in_transaction &= word not in ("commit", "rollback")
             _, cursor = self.add_query(self._add_query_comment(statement), auto_begin=False)
+            session.in_transaction |= word in ("begin", "start")
             response = self.get_response(cursor)
             with self.exception_handler(statement):
                 if fetch:
@@ -148,10 +153,15 @@ class CalveConnectionManager(SQLConnectionManager):
         pass
 
     def commit(self) -> None:
-        pass
+        """Ends a transaction that a hook or a macro has begun."""
+        if self.get_thread_connection().handle.in_transaction:
+            self.execute("commit")
 
     def transaction(self, body: Callable[[], object]) -> None:
-        """Commits all that `body` runs, or none of it. After a conflict, it is run again."""
+        """Commits all that `body` runs, or none of it. After a conflict, it is run again, unless it joined a hook's."""
+        if self.get_thread_connection().handle.in_transaction:
+            body()
+            return
         for attempts_left in reversed(range(TRANSACTION_ATTEMPTS)):
             self.execute("begin")
             try:

@@ -35,6 +35,16 @@ def statements(script: str) -> list[str]:
     return [*found, script[start:].strip()] if has_code else found
 
 
+def first_word(statement: str) -> str:
+    """In lower case."""
+    position = 0
+    while token := _TOKEN.match(statement, position):
+        if not (token["blank"] or token["comment"]):
+            return token[0].lower()
+        position = token.end() if token["blank"] else _comment_end(statement, token.end()) or len(statement)
+    return ""
+
+
 def _comment_end(script: str, position: int) -> int | None:
     """Comments nest."""
     depth = 1

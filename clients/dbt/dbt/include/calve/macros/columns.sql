@@ -15,18 +15,20 @@
 {% endmacro %}
 
 
-{# Where Iceberg cannot widen the type, the values are copied to a new column in the old one's place. #}
+{# Rewriting a column would round its old values, store masked ones, and lose its policies. So types only widen. #}
 {% macro calve__alter_column_type(relation, column_name, new_column_type) %}
-  {% set table, column, copy = relation.render(), adapter.quote(column_name), adapter.quote(column_name ~ '__dbt_alter') %}
   {% set old = adapter.get_columns_in_relation(relation) | selectattr('name', 'equalto', column_name) | first %}
-  {% call statement('alter_column_type') %}
-    {% if old and old.widens_to(new_column_type) %}
-      alter table {{ table }} alter column {{ column }} set data type {{ new_column_type }}
-    {% else %}
-      alter table {{ table }} add column {{ copy }} {{ new_column_type }} after {{ column }};
-      update {{ table }} set {{ copy }} = {{ column }};
-      alter table {{ table }} drop column {{ column }};
-      alter table {{ table }} rename column {{ copy }} to {{ column }}
-    {% endif %}
-  {% endcall %}
+  {% set what = 'column ' ~ adapter.quote(column_name) ~ ' of ' ~ relation.render() %}
+  {% if old.widens_to(new_column_type) %}
+    {% call statement('alter_column_type') %}
+      alter table {{ relation.render() }} alter column {{ old.quoted }} set data type {{ new_column_type }}
+    {% endcall %}
+  {% elif old.described(column_name, new_column_type).widens_to(old.data_type) %}
+    {% do log(what ~ ' stays ' ~ old.data_type ~ ', which holds every ' ~ new_column_type, info=true) %}
+  {% else %}
+    {% do exceptions.raise_compiler_error(
+      what ~ ' is ' ~ old.data_type ~ ', which cannot be widened to ' ~ new_column_type
+      ~ '; cast it in the model, or run with --full-refresh'
+    ) %}
+  {% endif %}
 {% endmacro %}

@@ -11,6 +11,7 @@
   {% do apply_grants(target, config.get('grants'), should_revoke=existing is not none) %}
   {% do persist_docs(target, model) %}
   {{ run_hooks(post_hooks, inside_transaction=true) }}
+  {% do adapter.commit() %}
   {{ run_hooks(post_hooks, inside_transaction=false) }}
   {{ return({'relations': [target]}) }}
 {% endmacro %}

@@ -22,9 +22,21 @@
     {% do exceptions.raise_compiler_error('the strategy microbatch needs dbt to run the model in batches') %}
   {% endif %}
   {% set event_time = config.get('event_time') %}
-  delete from {{ arg_dict.target_relation.render() }} as DBT_INTERNAL_DEST
-  where {{ event_time }} >= {{ adapter.literal(model.batch.event_time_start) }}
+  {% set in_batch %}
+    {{ event_time }} >= {{ adapter.literal(model.batch.event_time_start) }}
     and {{ event_time }} < {{ adapter.literal(model.batch.event_time_end) }}
+  {% endset %}
+  {% set strays = run_query(
+    'select count(*) from ' ~ arg_dict.temp_relation.render() ~ ' where (' ~ in_batch ~ ') is not true'
+  )[0][0] %}
+  {% if strays %}
+    {% do exceptions.raise_compiler_error(
+      'the query gives ' ~ strays ~ ' rows whose ' ~ event_time ~ ' is not in the batch, and each run would add them '
+      ~ 'again; give its inputs an event_time, and a batch_size that is no finer than ' ~ event_time
+    ) %}
+  {% endif %}
+  delete from {{ arg_dict.target_relation.render() }} as DBT_INTERNAL_DEST
+  where {{ in_batch }}
     {% for predicate in arg_dict.incremental_predicates or [] %}and ({{ predicate }}) {% endfor %};
   {{ get_incremental_append_sql(arg_dict) }}
 {% endmacro %}
