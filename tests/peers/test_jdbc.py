@@ -193,9 +193,9 @@ def test_identifier_fields_are_the_primary_key(jdbc, db, server):
         assert (foreign.num_rows, {it.name: it.type for it in foreign.schema}) == (0, types)
 
 
-@pytest.mark.parametrize("agent", [JDBC_AGENT, "grpc-java-netty/1.65.0"])
-def test_bound_times_keep_their_values(db, server, agent):
-    jdbc = Jdbc(server.url, agent, database=db.database, timeZone="Asia/Tokyo")
+@pytest.mark.parametrize(("agent", "named"), [(JDBC_AGENT, {}), ("grpc-java-netty/1.65.0", {"calve-client": "jdbc"})])
+def test_bound_times_keep_their_values(db, server, agent, named):
+    jdbc = Jdbc(server.url, agent, database=db.database, timeZone="Asia/Tokyo", **named)
     jdbc.run("CREATE TABLE t (n INT, at TIMESTAMP, zoned TIMESTAMPTZ, day DATE, clock TIME, price DECIMAL(5,2))")
     noon = millis(2026, 1, 31, 12, 0, 0, 250_000)
     row = [noon, noon, 20484, 3_600_500, Decimal("1.50")]

@@ -36,7 +36,8 @@ pub use channel::{Channel, Sent};
 pub use engine::{Description, Engine, EngineOptions, Outcome};
 pub use error::{Error, Result};
 pub use parse::{
-    Class, Control, Lexeme, Put, Statement, holds_password, holds_secret, is_complete, keywords, lexemes, split,
+    Class, Control, Lexeme, Put, Statement, holds_password, holds_secret, is_complete, keywords, lexemes, needs_quotes,
+    split,
 };
 pub use result::{Rows, TableColumn, present, table_columns, type_name, variants_as_json};
 pub use run::Progress;

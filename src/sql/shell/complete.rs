@@ -1,17 +1,12 @@
 //! What Tab offers: the names and keywords that fit at the cursor, as SQL spells them.
 
-use calve_sql::keywords;
+use calve_sql::{keywords, needs_quotes};
 use itertools::Itertools;
 use reedline::{Completer, CompletionResult, Span, Suggestion};
 
 use super::MOST_READ_BYTES;
 use super::context::{self, Context};
 use super::names::Asker;
-
-/// Keywords that are not read as a name.
-const RESERVED: &str = "all and as by case cross distinct else end except false fetch from full group having in inner \
-    intersect interval into is join lateral left like limit natural not null offset on or order qualify right select set \
-    table then top true union user using values when where window with";
 
 pub(super) struct Completion(pub(super) Asker);
 
@@ -40,13 +35,6 @@ impl Completion {
         let all = names.map(|name| suggest(name, false)).chain(words.map(|word| suggest(word, true)));
         all.unique_by(|suggestion| suggestion.value.clone()).collect()
     }
-}
-
-fn needs_quotes(name: &str) -> bool {
-    let is_plain = |character: char| character.is_lowercase() || character.is_ascii_digit() || character == '_';
-    !name.chars().all(is_plain)
-        || name.starts_with(|first: char| first.is_ascii_digit())
-        || RESERVED.split(' ').contains(name)
 }
 
 pub(super) fn quoted(name: &str) -> String {

@@ -18,8 +18,6 @@ const CLIENT: &str = "calve-client";
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Client {
     Jdbc,
-    /// Perhaps a JDBC driver, from before they gave their name.
-    Java,
     /// Only its connection string can tell it from any other program in C++.
     Odbc,
     Other,
@@ -33,7 +31,6 @@ impl Client {
             Some("odbc") => Self::Odbc,
             Some(other) => return Err(invalid(format_args!("the property {CLIENT} is jdbc or odbc, not '{other}'"))),
             None if agent.contains("JDBC Flight SQL Driver") => Self::Jdbc,
-            None if agent.contains("grpc-java") => Self::Java,
             None => Self::Other,
         })
     }
@@ -47,7 +44,7 @@ fn header<T>(request: &Request<T>, name: &str) -> Result<Option<String>> {
 }
 
 /// Where a session starts.
-#[derive(Default, PartialEq)]
+#[derive(Default)]
 struct Properties {
     database: Option<String>,
     schema: Option<String>,
@@ -106,9 +103,10 @@ impl Arrival {
         Ok(session)
     }
 
-    /// Keeps a session that came from [`Self::session`], even if it is back at the defaults that the headers replace.
+    /// Stores a session that came from [`Self::session`], even if it has the defaults. The headers then no longer
+    /// replace those, and every token that the session ever had lasts as long as it does.
     pub(super) async fn save(&self, session: &Session) -> Result<()> {
-        match self.properties == Properties::default() {
+        match self.caller.is_stored() {
             true => self.caller.save(session).await,
             false => self.caller.store(session, None).await,
         }

@@ -114,7 +114,7 @@ pub(super) fn of_table(client: Client, path: &TablePath, columns: &[TableColumn]
 
 /// JDBC puts a value into the type that it is told without converting it, so it is told the types that its values have.
 pub(super) fn of_parameters(client: Client, schema: &SchemaRef) -> SchemaRef {
-    if !matches!(client, Client::Jdbc | Client::Java) {
+    if client != Client::Jdbc {
         return Arc::clone(schema);
     }
     let bindable = |field: &Field| {

@@ -182,7 +182,7 @@ pub(super) fn sql_info(client: Client) -> Result<SqlInfoData> {
     info.append(SqlDefaultTransactionIsolation, isolation as i64);
     info.append(SqlSupportedTransactionsIsolationLevels, 1_i32 << isolation as i32);
     // A JDBC driver fails on an entry that is newer than itself, and none ingests.
-    if !matches!(client, Client::Jdbc | Client::Java) {
+    if client != Client::Jdbc {
         info.append(FlightSqlServerBulkIngestion, true);
         info.append(FlightSqlServerIngestTransactionsSupported, true);
     }

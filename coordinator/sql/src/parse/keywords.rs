@@ -1,5 +1,10 @@
 //! The words of Calve's SQL, for editors and for mending typing errors. The parser does not depend on this list.
 
+use datafusion::sql::sqlparser::keywords::{
+    RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_IDENTIFIER, RESERVED_FOR_TABLE_ALIAS,
+};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
 /// Those that are common as names of columns, such as NAME, VALUE or DAY, are left out.
 const KEYWORDS: &str = "\
     ACCESS ADD AFTER ALL ALTER ANALYZE AND ANY ARRAY AS ASC AT BEFORE BEGIN BETWEEN BIGINT BINARY BOOLEAN BRANCH BY \
@@ -19,4 +24,17 @@ const KEYWORDS: &str = "\
 /// In capitals, and in order.
 pub fn keywords() -> impl Iterator<Item = &'static str> {
     KEYWORDS.split_ascii_whitespace()
+}
+
+/// Words that begin an expression, and which the library does not list.
+const VALUES: &[&str] = &["all", "case", "distinct", "false", "not", "null", "true", "user"];
+
+/// Whether a name must be quoted to be read as that name wherever it stands.
+pub fn needs_quotes(name: &str) -> bool {
+    let is_plain = |character: char| character.is_lowercase() || character.is_ascii_digit() || character == '_';
+    let reserved = [RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS, RESERVED_FOR_IDENTIFIER];
+    !name.chars().all(is_plain)
+        || name.starts_with(|first: char| first.is_ascii_digit())
+        || VALUES.contains(&name)
+        || matches!(Token::make_word(name, None), Token::Word(word) if reserved.iter().any(|list| list.contains(&word.keyword)))
 }

@@ -57,7 +57,7 @@ pub(crate) use external::{external, format_word, options_text};
 pub(crate) use functions::{FunctionStatement, Signature, function_body};
 pub(crate) use given::{Given, format_text};
 pub(crate) use history::{CreateClone, History, RefAction, Retention};
-pub use keywords::keywords;
+pub use keywords::{keywords, needs_quotes};
 pub(crate) use lake::{ConnectionStep, LakeStatement, LakeStep, LinkStep};
 pub(crate) use layout::{LayoutKey, SortKey, parse_keys};
 pub use lexemes::{Class, Lexeme, lexemes};

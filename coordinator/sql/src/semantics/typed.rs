@@ -59,7 +59,7 @@ fn is_moment(of: &DataType) -> bool {
     matches!(of, DataType::Timestamp(..) | DataType::Date32 | DataType::Time64(_))
 }
 
-/// DataFusion's `COALESCE` refuses text beside a date or a time, and its `NVL` makes text of them all.
+/// DataFusion's `COALESCE` refuses text beside a date or a time, and its `NVL` makes text even of two dates.
 fn first_moment(mut alternatives: Vec<Expr>, moment: &DataType, schema: &DFSchema) -> Expr {
     super::common::unify(&mut alternatives, schema);
     for text in alternatives.iter_mut().filter(|value| value.get_type(schema).is_ok_and(|of| of.is_string())) {
@@ -75,7 +75,9 @@ fn scalar(ScalarFunction { func, mut args }: ScalarFunction, schema: &DFSchema) 
     if let Some(call) = super::variants::arrays::settle(&func, &args, schema)? {
         return Ok(call);
     }
-    if matches!((func.name(), args.len()), ("coalesce", _) | ("nvl", 2))
+    // `NVL(day, 'none')` gives text.
+    let has_text = || args.iter().any(|value| value.get_type(schema).is_ok_and(|of| of.is_string()));
+    if (func.name() == "coalesce" || (func.name() == "nvl" && args.len() == 2 && !has_text()))
         && let Some(moment) = args.iter().filter_map(|value| value.get_type(schema).ok()).filter(is_moment).min()
     {
         return Ok(first_moment(args, &moment, schema));
