@@ -9,9 +9,9 @@ import os
 import uuid
 from pathlib import Path
 
-import calve
 import pytest
 
+import calve
 import harness.calve
 
 pytest_plugins = ["dbt.tests.fixtures.project"]

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import calve
-
 import harness.calve
 from harness.process import TOOLS, find
 

@@ -9,13 +9,13 @@ import sys
 import traceback
 import uuid
 
-import calve
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 from adbc_driver_manager import dbapi
 
+import calve
 import harness.calve
 from harness.process import free_ports
 from harness.waiting import until
@@ -79,6 +79,15 @@ def test_values_come_back_as_they_were_written(con):
         assert con.execute(query).fetch_polars().to_dicts() == data.to_pylist()
         assert con.execute(query).fetch_record_batch().read_all().to_pylist() == data.to_pylist()
         assert con.execute(query).fetch_df()["text"].tolist() == data["text"].to_pylist()
+
+
+def test_tuples_and_frames_are_not_mixed_with_rows_lost(con):
+    cursor = con.execute("SELECT * FROM generate_series(1, 3)")
+    assert cursor.fetchone() == (1,)
+    for fetch in (cursor.fetch_df, cursor.fetch_polars, cursor.fetch_arrow_table, cursor.fetch_record_batch):
+        with pytest.raises(calve.ProgrammingError):
+            fetch()
+    assert (cursor.fetchall(), cursor.fetchall()) == ([(2,), (3,)], [])
 
 
 def test_the_usual_types_of_pandas_and_polars_are_taken(con):
@@ -152,6 +161,8 @@ def test_a_write_goes_to_a_branch_or_a_temporary_table(con, server):
         ({"mode": "merge"}, "not 'merge'"),
         ({"mode": "append", "key": "id"}, "key"),
         ({"mode": "upsert"}, "key"),
+        ({"mode": "upsert", "key": "id,id"}, "cannot have a comma"),
+        ({"data": pd.DataFrame({"id": [2]}, pd.Index([3], name="id"))}, "both an index and a column"),
         ({"mode": "replace", "branch": "b"}, "branch"),
         ({"mode": "append", "table": "tt"}, "does not exist"),
     ],
@@ -161,6 +172,19 @@ def test_a_wrong_write_is_refused_with_its_cause(con, arguments, message):
     with pytest.raises(calve.ProgrammingError, match=message):
         con.write(**{"table": "t", "data": pa.table({"id": [2]})} | arguments)
     assert rows(con, "FROM t") == [(1,)]
+
+
+def test_parameters_keep_their_values_or_are_refused(con):
+    con.execute("CREATE TABLE t (n DECIMAL(38,0), at TIMESTAMP)")
+    noon, insert = dt.datetime(2026, 1, 2, 12, 30), "INSERT INTO t VALUES (?, ?)"
+    with con.cursor() as cursor:
+        cursor.executemany(insert, iter([(1, noon.date()), (2**64, noon)]))
+        cursor.executemany(insert, [])
+        with pytest.raises(calve.DataError, match="some of its timestamps have a zone"):
+            cursor.executemany(insert, [(3, noon), (4, noon.replace(tzinfo=dt.UTC))])
+        with pytest.raises(calve.ProgrammingError, match="as a list or a tuple"):
+            cursor.execute("SELECT ?", "x")
+    assert rows(con, "SELECT * FROM t ORDER BY n") == [(1, dt.datetime(2026, 1, 2)), (2**64, noon)]
 
 
 def test_pandas_and_polars_take_the_connection_themselves(con):

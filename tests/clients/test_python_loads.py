@@ -3,16 +3,17 @@
 import datetime as dt
 import decimal
 import subprocess
+import sys
 from pathlib import Path
 
-import calve
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from calve.v1 import channels_pb2, jobs_pb2
 from google.protobuf import descriptor_pb2
 
+import calve
+from calve.v1 import channels_pb2, jobs_pb2
 from harness.process import find
 
 
@@ -111,6 +112,24 @@ def test_a_feed_changes_rows_and_closing_the_connection_commits_it(con):
         feed = other.channel("t", "cdc", key="id", delete_column="op", max_lag_ms=600_000)
         feed.send([{"id": 1, "s": "new"}, {"id": 2, "op": "d"}], 7)
     assert rows(con, "FROM t") == [(1, "new")]
+
+
+def test_a_program_that_ends_commits_its_open_channel(tmp_path):
+    script = """if True:
+        import calve
+        con = calve.connect("w")
+        con.execute("CREATE TABLE t (id INT)")
+        con.channel("t", "feed", max_lag_ms=600_000).send([{"id": 1}])"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, timeout=120).stderr == b""
+    with calve.connect(tmp_path / "w") as con:
+        assert rows(con, "FROM t") == [(1,)]
+
+
+def test_what_commits_by_itself_is_refused_without_autocommit(server):
+    with calve.connect(server.url, autocommit=False) as con:
+        for start in (con.submit, con.channel):
+            with pytest.raises(calve.NotSupportedError, match="autocommit=True"):
+                start("t", "x")
 
 
 def test_a_channel_raises_the_servers_errors(con):

@@ -11,8 +11,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import calve
 from adbc_driver_flightsql import dbapi
+
+import calve
 
 FIRST_QUERY = """
 import sys, time

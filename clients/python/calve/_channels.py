@@ -1,5 +1,6 @@
 """A channel: rows streamed into a table, and committed together with an offset token."""
 
+import atexit
 import datetime
 import decimal
 import json
@@ -36,6 +37,8 @@ class Channel:
         self._status: pb.ChannelStatus | None = None
         threading.Thread(target=self._listen, daemon=True).start()
         self._wait(lambda: self._status is not None)
+        # Later than that, the threads that serve it no longer run.
+        atexit.register(self.close)
 
     @property
     def offset_token(self) -> str | None:
@@ -68,6 +71,7 @@ class Channel:
 
     def close(self) -> None:
         """Commits the rest."""
+        atexit.unregister(self.close)
         with self._changed:
             if self._is_closing:
                 return
@@ -85,6 +89,7 @@ class Channel:
         else:
             self._call.cancel()
             self._is_closing = True
+            self.close()
 
     def _put(self, rows: pb.ChannelRows) -> None:
         self._wait(lambda: len(self._waiting) < _WAITING_MESSAGES)

@@ -1,17 +1,16 @@
 """A connection: ADBC's, which also writes frames, submits jobs and opens channels."""
 
 import functools
-import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlencode
 
 import adbc_driver_flightsql
 import pyarrow as pa
-from adbc_driver_flightsql import ConnectionOptions, StatementOptions
+from adbc_driver_flightsql import StatementOptions
 from adbc_driver_manager import AdbcConnection, dbapi
 
 from calve import _frames, _jobs
@@ -27,8 +26,6 @@ from calve.v1 import channels_pb2, jobs_pb2
 StrPath = str | os.PathLike[str]
 RowMode = Literal["append", "overwrite", "replace_partitions", "upsert"]
 TableMode = Literal["create", "create_append", "replace"]
-
-_SPARE_SETTING = "direct_fetch_idle_timeout_in_seconds"
 
 
 def connect(
@@ -95,9 +92,7 @@ class Connection(dbapi.Connection):
         self._resources = resources.pop_all()
 
     def _begin(self, role: str | None, database: str | None, schema: str | None, autocommit: bool) -> None:
-        if role is not None:
-            self._run(f"USE ROLE {quote(role)}")
-        for kind, name in (("DATABASE", database), ("SCHEMA", schema)):
+        for kind, name in (("ROLE", role), ("DATABASE", database), ("SCHEMA", schema)):
             if name is not None:
                 self._run(f"USE {kind} {_name(name)}")
         if not autocommit:
@@ -212,6 +207,7 @@ class Connection(dbapi.Connection):
 
         The options for reading are those of `calve ingest`, such as `format="csv"`, `delimiter=";"` or `nulls=["NA"]`.
         """
+        self._require_autocommit("a job")
         names = [os.fspath(each) for each in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
         fields = {"table": table, "create": create, "key": _columns(key), "branch": branch, "job_id": job_id}
         return _jobs.submit(self._services, names, self._shares_files, read_options, mode=_jobs.mode_of(mode), **fields)
@@ -236,6 +232,7 @@ class Connection(dbapi.Connection):
         max_lag_ms: int | None = None,
     ) -> Channel:
         """Opens a channel into a table, and fences its earlier writer. With a `key`, its rows are a change feed."""
+        self._require_autocommit("a channel")
         opening = channels_pb2.OpenChannel(
             table=table,
             channel=name,
@@ -255,14 +252,18 @@ class Connection(dbapi.Connection):
         with plain_errors(self._server):
             self._services.call("DropChannel", channels_pb2.ChannelName(table=table, channel=name))
 
+    def _require_autocommit(self, what: str) -> None:
+        if not self._autocommit:
+            raise dbapi.NotSupportedError(f"{what} commits by itself, so it needs a connection with autocommit=True")
+
     @functools.cached_property
     def _services(self) -> Services:
-        # Only ADBC follows the session's newer tokens. The first stays good once the session has been stored, and it is
-        # stored at its first change.
-        with self.cursor(), plain_errors(self._server):
-            if _SPARE_SETTING not in json.loads(self._conn.get_option(ConnectionOptions.OPTION_SESSION_OPTIONS.value)):
-                self._run(f"SET {_SPARE_SETTING} = 1")
-                self._run(f"UNSET {_SPARE_SETTING}")
+        if self._closed:
+            raise misuse("the connection is closed")
+        # Only ADBC follows the session's newer tokens. The first stays good once the session has been stored, and
+        # setting any option stores it. If that fails, so will the call that follows, with a better message.
+        with suppress(dbapi.Error):
+            self.adbc_current_catalog = self.adbc_current_catalog
         services = Services(self._endpoint)
         self._resources.callback(services.close)
         return services
@@ -279,6 +280,8 @@ def _columns(key: str | Sequence[str]) -> list[str]:
 
 def _ingest_options(mode: str, key: list[str], branch: str | None) -> tuple[Any, dict[str, str]]:
     """ADBC's mode, and what Calve adds to it."""
+    if odd := [name for name in key if "," in name or name != name.strip()]:
+        raise misuse(f"the name of a key's column cannot have a comma, or a space at an end: {odd[0]!r}; give a list")
     options = {"key": ",".join(key), "branch": branch}
     if mode in ("append", "overwrite", "replace_partitions", "replace-partitions", "upsert"):
         mode, options["mode"] = "append", None if mode == "append" else mode

@@ -38,8 +38,7 @@ def _reader(data: Any) -> pa.RecordBatchReader:
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
     try:
         if pandas is not None and isinstance(data, pandas.DataFrame):
-            named = [name for name in data.index.names if name is not None and name not in data.columns]
-            return pa.Table.from_pandas(data.reset_index(named) if named else data, preserve_index=False).to_reader()
+            return pa.Table.from_pandas(_with_index(data), preserve_index=False).to_reader()
         if polars is not None and isinstance(data, polars.DataFrame):
             return _of_polars(data.clear(), data.iter_slices(_POLARS_ROWS))
         if polars is not None and isinstance(data, polars.LazyFrame):
@@ -51,6 +50,16 @@ def _reader(data: Any) -> pa.RecordBatchReader:
     except (pa.ArrowException, ValueError, OverflowError) as error:
         raise misuse(f"the data has no Arrow form: {'; '.join(map(str, error.args))}") from None
     raise misuse(f"give a pandas or Polars frame or Arrow data, not a {type(data).__name__}")
+
+
+def _with_index(frame: Any) -> Any:
+    """A named index becomes columns, unless it only repeats them."""
+    named = [name for name in frame.index.names if name is not None]
+    for name in named:
+        if name in frame.columns and not frame.index.get_level_values(name).equals(frame.set_index(name).index):
+            raise misuse(f"the frame has both an index and a column named {name!r}; rename one")
+    added = [name for name in named if name not in frame.columns]
+    return frame.reset_index(added) if added else frame
 
 
 def _of_polars(empty: Any, frames: Iterable[Any]) -> pa.RecordBatchReader:

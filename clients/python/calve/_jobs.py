@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, cast
 import grpc
 from adbc_driver_manager import AdbcStatusCode
 
-from calve._errors import JobError, misuse, plain_errors
+from calve._errors import JobError, failure, misuse, of_status, plain_errors
 from calve._services import Services
 from calve.v1 import jobs_pb2 as pb
 
@@ -111,9 +111,13 @@ def submit(services: Services, sources: Iterable[str], shares_files: bool, optio
             if local:
                 return Job(services, services.call("SubmitFiles", _parts(request, local, unread)))
             return Job(services, services.call("Submit", request))
-        except grpc.RpcError:
+        except grpc.RpcError as error:
             if unread:
                 raise misuse(f"cannot read {unread[0].filename}: {unread[0].strerror}; nothing was loaded") from None
+            if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNKNOWN):
+                cause = of_status(error.code(), error.details() or "", services.server)
+                advice = f"submit it again with job_id={request.job_id!r}, which does not load twice"
+                raise failure(f"{cause}. The job may have started: {advice}") from None
             raise
 
 

@@ -12,7 +12,8 @@ from sqlalchemy import exc, types
 from sqlalchemy.engine import URL, default
 
 import calve
-from calve.sqlalchemy import _parameters, _results
+from calve import _parameters
+from calve.sqlalchemy import _results
 from calve.sqlalchemy._compiler import Compiler, Preparer
 from calve.sqlalchemy._ddl import TABLE_OPTIONS, DDLCompiler, TypeCompiler
 from calve.sqlalchemy._nested import ARRAY

@@ -8,7 +8,7 @@ from sqlalchemy import types
 from sqlalchemy.engine import Dialect
 from sqlalchemy.sql import operators
 
-from calve.sqlalchemy._parameters import Entries
+from calve._parameters import Entries
 from calve.sqlalchemy._types import Opaque, Processor, skipping_none, text_literal
 
 if TYPE_CHECKING:

@@ -12,8 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 from adbc_driver_manager import AdbcStatusCode
-
-import calve
+from adbc_driver_manager.dbapi import DataError, Error
 
 
 class Entries(list[tuple[Any, Any]]):
@@ -32,8 +31,8 @@ def batch(rows: Sequence[Sequence[Any]]) -> pa.RecordBatch:
     return pa.record_batch(columns, names=[str(index) for index in range(len(columns))])
 
 
-def _refusal(message: str) -> calve.Error:
-    return calve.DataError(message, status_code=AdbcStatusCode.INVALID_DATA)
+def _refusal(message: str) -> Error:
+    return DataError(message, status_code=AdbcStatusCode.INVALID_DATA)
 
 
 def _column(values: Sequence[Any]) -> pa.Array:
