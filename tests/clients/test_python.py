@@ -81,6 +81,49 @@ def test_values_come_back_as_they_were_written(con):
         assert con.execute(query).fetch_df()["text"].tolist() == data["text"].to_pylist()
 
 
+def test_a_pandas_frame_takes_a_table_back_whole(con):
+    big = 1234567890123456789
+    con.execute(f"""CREATE TABLE t AS SELECT * FROM (VALUES
+        ({big}, [{big}, NULL], MAP {{'k': 1}}, 1.25), (NULL, NULL, NULL, NULL)) v(n, list, map, price)""")
+    con.write("t", con.execute("FROM t").fetch_df(), "overwrite")
+    assert rows(con, "SELECT * FROM t ORDER BY n") == [(big, [big, None], {"k": 1}, 1.25), (None,) * 4]
+    variant = "SELECT parse_json('{\"a\": [1]}') AS v, 1 AS v"
+    assert [rows(con, variant)[0], tuple(con.execute(variant).fetch_df().iloc[0])] == [({"a": [1]}, 1)] * 2
+
+
+def test_dicts_are_rows_and_a_guessed_decimal_has_room(con):
+    con.write("t", [{"price": decimal.Decimal("1.5")}, {"note": "x", "price": pd.NA}])
+    con.write("t", pd.DataFrame({"price": [decimal.Decimal("1000.5")]}))
+    assert rows(con, "SELECT sum(price), max(note) FROM t") == [(1002, "x")]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_nanoseconds_are_not_lost_without_a_word(con):
+    frame = pd.DataFrame({"at": pd.to_datetime(["2026-01-01 00:00:00.000000001"])})
+    con.execute("CREATE TABLE kept (at TIMESTAMP_NTZ(9)) ICEBERG_VERSION = 3")
+    con.write("kept", frame)
+    con.write("whole", frame.assign(at=frame["at"].dt.floor("us")))
+    with pytest.warns(UserWarning, match="'at' of lost has lost its nanoseconds"):
+        con.write("lost", frame)
+
+
+@pytest.mark.parametrize("fetch", ["fetchall()", "fetch_df()", "fetch_record_batch().read_all()"])
+def test_ctrl_c_stops_a_query_and_leaves_the_connection(server, fetch):
+    sql = f"SELECT max(a.value + b.value) FROM range(1000000) a, range(1000000) b -- {uuid.uuid4()}"
+    script = f"""if True:
+        import calve
+        con = calve.connect({server.url!r})
+        try:
+            con.execute({sql!r}).{fetch}
+        except KeyboardInterrupt:
+            print(con.execute("SELECT 1").fetchall())"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as program, server.session() as db:
+        running = "SHOW QUERIES"
+        until("it to run", lambda: any(row[-1] == sql and row[4] > 500 for row in db.rows(running)))
+        program.send_signal(signal.SIGINT)
+        assert program.stdout.read() == b"[(1,)]\n"
+
+
 def test_tuples_and_frames_are_not_mixed_with_rows_lost(con):
     cursor = con.execute("SELECT * FROM generate_series(1, 3)")
     assert cursor.fetchone() == (1,)
@@ -156,8 +199,12 @@ def test_a_write_goes_to_a_branch_or_a_temporary_table(con, server):
     [
         ({"table": "my table"}, "not a table's name"),
         ({"table": "t\n"}, "not a table's name"),
-        ({"data": [1]}, "not a list"),
+        ({"data": [1]}, "not a list$"),
         ({"data": pd.DataFrame({"id": [1, "x"]})}, "no Arrow form.*column id"),
+        ({"data": pl.DataFrame({"id": [object()]})}, "Python objects"),
+        ({"data": pd.DataFrame({"id": pd.period_range("2026", periods=1)})}, "pandas.period"),
+        ({"data": pd.DataFrame({"id": [2]}, pd.date_range("2026", periods=1))}, "index has no name"),
+        ({"data": pd.DataFrame({("id", "sum"): [2]})}, "several levels"),
         ({"mode": "merge"}, "not 'merge'"),
         ({"mode": "append", "key": "id"}, "key"),
         ({"mode": "upsert"}, "key"),
@@ -311,7 +358,9 @@ def test_a_folder_has_one_server_until_its_last_connection_closes(tmp_path):
 def test_the_server_ends_with_a_program_that_does_not_close(tmp_path, end):
     script = f"""if True:
         import calve
+        def function(): pass
         con = calve.connect("w")
+        cursor = con.execute("SELECT 1")
         [server] = calve._local.LocalServer._running.values()
         print(server._process.pid, flush=True)
         {end}"""
@@ -335,5 +384,7 @@ def test_a_folder_that_cannot_be_a_warehouse_is_refused_with_the_cause(tmp_path)
     (tmp_path / "file").touch()
     with pytest.raises(calve.OperationalError, match=r"^cannot open the warehouse \S+file: [^\n]*$"):
         calve.connect(tmp_path / "file")
+    with pytest.raises(calve.ProgrammingError, match="give grpc://localhost:50051"):
+        calve.connect("localhost:50051")
     with pytest.raises(calve.ProgrammingError, match="give a folder"):
         calve.connect("s3://bucket/warehouse")

@@ -24,7 +24,7 @@ def rows(con, sql):
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name, text in {"a.csv": "1;x", "year=2026/b.csv": "2;NA", "_skipped.csv": "3;z", ".d/c.csv": "4;z"}.items():
+    for name, text in {"a.csv": "1;x", "_year=2026/b.csv": "2;NA", "_skipped.csv": "3;z", ".d/c.csv": "4;z"}.items():
         file = tmp_path / "in [1]" / name
         file.parent.mkdir(exist_ok=True)
         file.write_text(f"id;s\n{text}\n")
@@ -46,7 +46,7 @@ def test_a_job_finds_the_same_files_whether_they_are_sent_or_not(either, files):
     job = either.submit("t", [files, files / "*.csv"], create=True, nulls="NA", format="csv")
     assert [step.state for step in job.watch()][-1] == "succeeded"
     assert (job.rows, job.status.source_files, job.error) == (2, 2, None)
-    assert rows(either, "SELECT id, s, year FROM s.t ORDER BY id") == [(1, "x", None), (2, None, 2026)]
+    assert rows(either, "SELECT id, s, _year FROM s.t ORDER BY id") == [(1, "x", None), (2, None, 2026)]
     with pytest.raises(calve.Error, match="absent"):
         either.submit("t", files / "absent*.csv").wait()
 
@@ -97,6 +97,8 @@ def test_a_channel_takes_every_kind_of_data_and_resumes_after_its_token(con):
         assert (channel.offset_token, channel.rows, rows(con, "SELECT count(*) FROM t")) == ("0", 2, [(2,)])
         channel.send(pd.DataFrame({"id": [3]}), "b")
         channel.send('{"id": 4}\n')
+        with pytest.raises(calve.ProgrammingError, match="NaN"):
+            channel.send([{"id": 9, "price": float("nan")}])
         channel.send([{"id": 5, "day": dt.date(2026, 1, 2), "price": price}], "c")
     assert rows(con, "SELECT count(*), max(day), max(price) FROM t") == [(5, dt.date(2026, 1, 2), price)]
     with pytest.raises(calve.ProgrammingError, match="closed"):

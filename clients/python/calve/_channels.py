@@ -4,6 +4,7 @@ import atexit
 import datetime
 import decimal
 import json
+import sys
 import threading
 import uuid
 from collections import deque
@@ -138,7 +139,12 @@ def _encoded(data: Any) -> dict[str, Any]:
         return {"json": data.encode() if isinstance(data, str) else data}
     if isinstance(data, Mapping | list | tuple):
         records = [data] if isinstance(data, Mapping) else data
-        return {"json": "".join(json.dumps(record, default=_as_text) + "\n" for record in records).encode()}
+        try:
+            return {"json": "".join(json.dumps(it, default=_plain, allow_nan=False) + "\n" for it in records).encode()}
+        except ValueError:
+            raise misuse(
+                "JSON has no NaN or infinity; give None for a missing value, or send the frame itself"
+            ) from None
     schema, batches = _frames.batches(data)
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, schema) as writer:
@@ -147,11 +153,15 @@ def _encoded(data: Any) -> dict[str, Any]:
     return {"arrow": sink.getvalue().to_pybytes()}
 
 
-def _as_text(value: object) -> str:
+def _plain(value: Any) -> Any:
+    if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
+        return None
+    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.number | numpy.bool_):
+        return value.item()
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, decimal.Decimal):
         return format(value, "f")
     if isinstance(value, uuid.UUID):
         return str(value)
-    raise misuse(f"a {type(value).__name__} has no form in JSON; send a frame or Arrow data")
+    raise misuse(f"the type {type(value).__name__} has no form in JSON; send a frame or Arrow data")

@@ -1,15 +1,20 @@
 """A connection: ADBC's, which also writes frames, submits jobs and opens channels."""
 
+import atexit
 import functools
 import os
+import re
+import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlencode
 
 import adbc_driver_flightsql
 import pyarrow as pa
+import pyarrow.compute
 from adbc_driver_flightsql import StatementOptions
 from adbc_driver_manager import AdbcConnection, dbapi
 
@@ -49,6 +54,8 @@ def connect(
     target = os.fspath(target)
     if not target or target == ":memory:":
         raise misuse("a warehouse is a folder; for a scratch one, use tempfile.TemporaryDirectory()")
+    if re.fullmatch(r"[\w.\[\]:-]+:\d+", target) and not os.path.isdir(target):
+        raise misuse(f"for a server, give grpc://{target}; for a new folder of that name, ./{target}")
     if "://" not in target:
         target = str(Path(target).expanduser().resolve())
     again = functools.partial(connect, target, user=user, password=password, token=token, role=role, tls_ca=tls_ca)
@@ -90,6 +97,10 @@ class Connection(dbapi.Connection):
             database = resources.enter_context(adbc_driver_flightsql.connect(endpoint.url, endpoint.adbc_options()))
             super().__init__(database, AdbcConnection(database), autocommit=True)
         self._resources = resources.pop_all()
+        _OPEN.add(self)
+
+    def _calling(self) -> AbstractContextManager[None]:
+        return plain_errors(self._server)
 
     def _begin(self, role: str | None, database: str | None, schema: str | None, autocommit: bool) -> None:
         for kind, name in (("ROLE", role), ("DATABASE", database), ("SCHEMA", schema)):
@@ -171,10 +182,13 @@ class Connection(dbapi.Connection):
         database, schema, name = split_name(table)
         columns, batches = _frames.batches(data)
         unread: list[Exception] = []
+        precise: set[str] = set()
 
         def guarded() -> Iterator[pa.RecordBatch]:
             try:
-                yield from batches
+                for batch in batches:
+                    precise.update(_with_nanoseconds(batch))
+                    yield batch
             except Exception as error:
                 unread.append(error)
                 raise
@@ -183,13 +197,24 @@ class Connection(dbapi.Connection):
         with self.cursor(adbc_stmt_kwargs={header: urlencode(options)} if options else None) as cursor:
             try:
                 rows = pa.RecordBatchReader.from_batches(columns, guarded())
-                return cursor.adbc_ingest(
+                written = cursor.adbc_ingest(
                     name, rows, adbc_mode, catalog_name=database, db_schema_name=schema, temporary=temporary
                 )
             except dbapi.Error:
                 if unread:
                     raise unread[0] from None
                 raise
+        if precise:
+            self._warn_of_rounding(table, precise)
+        return written
+
+    def _warn_of_rounding(self, table: str, precise: set[str]) -> None:
+        # The rows are committed, and a writer may have no right to read them.
+        with suppress(dbapi.Error), self.execute(f"DESCRIBE TABLE {table}") as cursor:
+            kept = {name.lower() for name, kind, *_ in cursor.fetchall() if kind.endswith("(9)")}
+            for name in sorted(name for name in precise if name.lower() not in kept):
+                advice = "a TIMESTAMP_NTZ(9) or TIMESTAMP_LTZ(9) keeps them"
+                warnings.warn(f"column {name!r} of {table} has lost its nanoseconds; {advice}", stacklevel=3)
 
     def submit(
         self,
@@ -267,6 +292,26 @@ class Connection(dbapi.Connection):
         services = Services(self._endpoint)
         self._resources.callback(services.close)
         return services
+
+
+_OPEN: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """As the interpreter ends, it would close a connection before its cursors."""
+    with ExitStack() as closing:
+        for connection in list(_OPEN):
+            closing.callback(connection.close)
+
+
+def _with_nanoseconds(batch: pa.RecordBatch) -> Iterator[str]:
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        if pa.types.is_timestamp(field.type) and field.type.unit == "ns":
+            counts = column.cast(pa.int64())
+            whole = pyarrow.compute.multiply(pyarrow.compute.divide(counts, 1000), 1000)
+            if not whole.equals(counts):
+                yield field.name
 
 
 def _name(name: str) -> str:

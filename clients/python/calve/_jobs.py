@@ -176,7 +176,8 @@ def _walk(path: Path, above: set[Path]) -> Iterator[Path]:
 
 
 def _is_hidden(name: str) -> bool:
-    return name.startswith((".", "_"))
+    """A partition's folder is not, whatever its column is called."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
 def _parts(request: pb.SubmitRequest, files: list[Path], unread: list[OSError]) -> Iterator[pb.SubmitFilesRequest]:

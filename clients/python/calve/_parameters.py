@@ -5,6 +5,7 @@ PyArrow's own inference knows no maps, and silently drops a time of day, a zone 
 
 import datetime as dt
 import itertools
+import sys
 import uuid
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -31,11 +32,19 @@ def batch(rows: Sequence[Sequence[Any]]) -> pa.RecordBatch:
     return pa.record_batch(columns, names=[str(index) for index in range(len(columns))])
 
 
+def records(rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
+    """With a column for each key of any row."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    return batch([[row.get(name) for name in names] for row in rows]).rename_columns(names)
+
+
 def _refusal(message: str) -> Error:
     return DataError(message, status_code=AdbcStatusCode.INVALID_DATA)
 
 
 def _column(values: Sequence[Any]) -> pa.Array:
+    if pandas := sys.modules.get("pandas"):
+        values = [None if value is pandas.NA else value for value in values]
     kinds = set(map(type, values)) - {type(None)}
 
     def are(wanted: Any) -> bool:

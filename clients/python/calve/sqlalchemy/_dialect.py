@@ -13,7 +13,6 @@ from sqlalchemy.engine import URL, default
 
 import calve
 from calve import _parameters
-from calve.sqlalchemy import _results
 from calve.sqlalchemy._compiler import Compiler, Preparer
 from calve.sqlalchemy._ddl import TABLE_OPTIONS, DDLCompiler, TypeCompiler
 from calve.sqlalchemy._nested import ARRAY
@@ -27,13 +26,6 @@ _DEFAULT_PORT = 50051
 _GONE = [code.value[0] for code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNAUTHENTICATED)]
 
 
-class ExecutionContext(default.DefaultExecutionContext):
-    def get_result_processor(self, type_: Any, colname: str, coltype: Any) -> Any:
-        own = super().get_result_processor(type_, colname, coltype)
-        first = None if coltype is None else _results.converter(coltype)
-        return (lambda value: own(first(value))) if own and first else own or first
-
-
 class CalveDialect(Reflection):
     name = "calve"
     driver = "adbc"
@@ -43,7 +35,6 @@ class CalveDialect(Reflection):
     ddl_compiler = DDLCompiler
     type_compiler = type_compiler_cls = TypeCompiler
     preparer = Preparer
-    execution_ctx_cls = ExecutionContext
     colspecs = {**COLSPECS, types.ARRAY: ARRAY}  # noqa: RUF012
     construct_arguments = [(sa.Table, TABLE_OPTIONS)]  # noqa: RUF012
 

@@ -9,7 +9,8 @@ from sqlalchemy.engine import Dialect
 from sqlalchemy.sql import operators
 
 from calve._parameters import Entries
-from calve.sqlalchemy._types import Opaque, Processor, skipping_none, text_literal
+from calve._results import Processor, skipping_none
+from calve.sqlalchemy._types import Opaque, text_literal
 
 if TYPE_CHECKING:
     _Array = types.ARRAY[Any]

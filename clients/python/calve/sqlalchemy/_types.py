@@ -5,7 +5,6 @@ import json
 import math
 import re
 import uuid
-from collections.abc import Callable
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +14,7 @@ from sqlalchemy.engine import Dialect
 from sqlalchemy.sql import operators
 
 import calve
-
-Processor = Callable[[Any], Any]
+from calve._results import Processor, skipping_none
 
 if TYPE_CHECKING:
     _Double = types.DOUBLE[Any]
@@ -35,10 +33,6 @@ class Opaque(_Engine):
 
     if hasattr(operators, "OperatorClass"):
         operator_classes = operators.OperatorClass.BASE | operators.OperatorClass.INDEXABLE
-
-
-def skipping_none(convert: Processor) -> Processor:
-    return lambda value: None if value is None else convert(value)
 
 
 def text_literal(text: str) -> str:

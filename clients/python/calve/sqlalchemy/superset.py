@@ -12,7 +12,8 @@ from superset.db_engine_specs.base import BaseEngineSpec  # type: ignore[import-
 from superset.sql.parse import SQLGLOT_DIALECTS  # type: ignore[import-not-found]
 from superset.utils.core import GenericDataType  # type: ignore[import-not-found]
 
-from calve.sqlalchemy import _results, _sqlglot
+from calve import _results
+from calve.sqlalchemy import _sqlglot
 
 SQLGLOT_DIALECTS.setdefault("calve", _sqlglot.Calve)
 
@@ -77,14 +78,6 @@ class CalveEngineSpec(BaseEngineSpec):  # type: ignore[misc]
     @classmethod
     def get_datatype(cls, type_code: Any) -> str:
         return next((name for name, fits in _RESULT_TYPES.items() if fits(type_code)), "VARCHAR")
-
-    @classmethod
-    def fetch_data(cls, cursor: Any, limit: int | None = None) -> list[tuple[Any, ...]]:
-        converters = [_results.converter(column[1]) for column in cursor.description or ()]
-        rows: list[tuple[Any, ...]] = super().fetch_data(cursor, limit)
-        if not any(converters):
-            return rows
-        return [tuple(f(value) if f else value for f, value in zip(converters, row, strict=True)) for row in rows]
 
     @classmethod
     def get_view_names(cls, database: Any, inspector: Any, schema: str | None) -> set[str]:

@@ -9,10 +9,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from calve.sqlalchemy._types import Processor, skipping_none
+Processor = Callable[[Any], Any]
 
 _VARIANT = pa.struct([pa.field("metadata", pa.binary(), False), pa.field("value", pa.binary(), False)])
 _EPOCH = dt.datetime(1970, 1, 1)
+
+
+def skipping_none(convert: Processor) -> Processor:
+    return lambda value: None if value is None else convert(value)
 
 
 def is_variant(of: pa.DataType) -> bool:
@@ -34,6 +38,11 @@ def converter(of: pa.DataType) -> Processor | None:
         if fields:
             return skipping_none(lambda value: {name: fields.get(name, _same)(item) for name, item in value.items()})
     return None
+
+
+def values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    convert = converter(column.type)
+    return list(map(convert, column.to_pylist()) if convert else column.to_pylist())
 
 
 def _same(value: Any) -> Any:
