@@ -47,6 +47,8 @@ cp -R "$root/examples/dbt" project
 echo "the dbt adapter: ok"
 
 if [ "${2:-}" = --cargo ]; then
+    # With a shared build folder, Cargo would take the checkout's own build for that of the commit.
+    unset CARGO_TARGET_DIR
     "${CARGO:-cargo}" install --locked --git "file://$root" --root installed calve
     main_job "cargo install" installed/bin/calve
 fi

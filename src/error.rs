@@ -20,6 +20,8 @@ pub(crate) enum Error {
     InScript { number: usize, line: usize, file: Option<String>, source: Box<Error> },
     #[error("{source}\n{excerpt}")]
     Placed { excerpt: String, source: Box<Error> },
+    #[error("{source}\n{} not run", if *left == 1 { "the statement after it was".into() } else { format!("the {left} statements after it were") })]
+    Skipped { left: usize, source: Box<Error> },
     #[error("the script ended inside a transaction, which was rolled back; end it with COMMIT to keep its changes")]
     Uncommitted,
     #[error("{0}\nthe transaction was rolled back, and nothing of it was committed")]
@@ -47,7 +49,7 @@ pub(crate) enum Error {
     SpillDir { folder: String, cause: io::Error },
     #[error("cannot use --cache-dir {folder}: {cause}")]
     CacheDir { folder: String, cause: io::Error },
-    #[error("cannot connect to {url}: {}; check that `calve serve` or a coordinator listens there", root_cause(cause))]
+    #[error("cannot connect to {url}: {}", unreachable(cause))]
     Connect { url: String, cause: tonic::transport::Error },
     #[error("{}", describe(.0))]
     Remote(#[from] Status),
@@ -129,6 +131,13 @@ fn describe(status: &Status) -> String {
         Some(cause) => format!("the connection to the server failed: {}", root_cause(cause)),
         None if status.message().is_empty() => format!("the server answered: {}", status.code()),
         None => status.message().to_owned(),
+    }
+}
+
+fn unreachable(error: &tonic::transport::Error) -> String {
+    match root_cause(error) {
+        cause if cause.contains("certificate") => format!("{cause}; --tls-ca names the authority to trust"),
+        cause => format!("{cause}; check that `calve serve` or a coordinator listens there"),
     }
 }
 

@@ -237,6 +237,7 @@ def test_parameters_keep_their_values_or_are_refused(con):
 def test_pandas_and_polars_take_the_connection_themselves(con):
     assert isinstance(con, dbapi.Connection)
     pd.DataFrame({"id": [1]}).to_sql("by_pandas", con, index=False)
+    pl.DataFrame(schema={"id": pl.Int64}).write_database("by_pandas", con, if_table_exists="append")
     pl.DataFrame({"id": [2]}).write_database("by_pandas", con, if_table_exists="append")
     assert pd.read_sql("SELECT id FROM by_pandas ORDER BY id", con)["id"].tolist() == [1, 2]
     # Fetched by rows, an INT would have become 64 bits wide.

@@ -116,6 +116,8 @@ def test_an_error_points_at_its_place_and_suggests_the_near_name(shell):
         assert re.search(f"(?i:didyoumean)'?{meant}'?[?]", "".join(message).replace(" ", "")), message
         assert shown == line
         assert marks == " " * (line.rindex(word) + line.count("漢")) + "^" * len(word)
+    assert shell.runs("FROM ordrs; SELECT 1; COMMIT;").endswith("the 2 statements after it were not run")
+    assert "SHOW TABLES" in shell.runs(".tables;")
     assert "hunter2" not in shell.runs("CREATE USER ann PASSWORD = 'hunter2' DISABLD = TRUE;")
 
 

@@ -43,7 +43,8 @@ def round_trip(name: str, con: dbapi.Connection) -> None:
             if isinstance(con, calve.Connection):
                 con.write("copy", frame, "replace")
             else:
-                cursor.adbc_ingest("copy", frame, "replace")
+                # The frame itself would be one batch, which is too large for the driver.
+                cursor.adbc_ingest("copy", frame.to_arrow().to_reader(max_chunksize=16_384), "replace")
         summary = "SELECT count(*), sum(l_extendedprice), sum(length(l_comment)) FROM"
         if cursor.execute(f"{summary} copy").fetchall() != cursor.execute(f"{summary} lineitem").fetchall():
             raise SystemExit(f"the copy that {name} wrote differs")

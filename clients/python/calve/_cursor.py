@@ -84,6 +84,13 @@ class Cursor(dbapi.Cursor):
                 rows = list(seq_of_parameters)
                 super().executemany(operation, _bound(rows) or rows)
 
+    def adbc_ingest(self, table_name: str, data: Any, *args: Any, **options: Any) -> int:
+        """pandas and Polars pass a whole frame here, which may be larger than a message."""
+        if hasattr(data, "__arrow_c_stream__") and not isinstance(data, pa.RecordBatchReader):
+            data = pa.RecordBatchReader.from_batches(*_frames.batches(data))
+        with self._calling():
+            return super().adbc_ingest(table_name, data, *args, **options)
+
     def fetchone(self) -> tuple[Any, ...] | None:
         return next(iter(self._take(1)), None)
 
@@ -142,7 +149,6 @@ class Cursor(dbapi.Cursor):
 
     executescript = plain(dbapi.Cursor.executescript)
     fetch_polars = plain(dbapi.Cursor.fetch_polars)
-    adbc_ingest = plain(dbapi.Cursor.adbc_ingest)
     adbc_prepare = plain(dbapi.Cursor.adbc_prepare)
     adbc_execute_schema = plain(dbapi.Cursor.adbc_execute_schema)
     adbc_execute_partitions = plain(dbapi.Cursor.adbc_execute_partitions)

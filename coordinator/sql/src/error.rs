@@ -158,6 +158,8 @@ impl Error {
 
 fn explain(error: &DataFusionError) -> String {
     let text = describe(error).replace(&variant_type().to_string(), "VARIANT");
+    // Users do not have this setting.
+    let text = text.replace(" or disable the datafusion.sql_parser.enable_ident_normalization configuration", "");
     match Outage::of(error) {
         Some(Outage::Link) => format!("the connection to a worker broke: {text}"),
         _ => text,

@@ -96,10 +96,15 @@ fn editor(completion: Completion) -> Reedline {
 }
 
 async fn run_timed(connection: &mut Connection, input: &str, format: Format) -> Result<()> {
-    for statement in split(input) {
+    let statements = split(input);
+    for (number, statement) in (1..).zip(&statements) {
         let start = Instant::now();
         let shown = show(connection, statement, format).await;
-        let summary = match shown.map_err(|error| placed(error, statement, input))? {
+        let failed = |error| match (placed(error, statement, input), statements.len() - number) {
+            (error @ Error::OutputClosed, _) | (error, 0) => error,
+            (error, left) => Error::Skipped { left, source: error.into() },
+        };
+        let summary = match shown.map_err(failed)? {
             Shown::Rows(1) => "1 row".to_owned(),
             Shown::Rows(rows) => format!("{rows} rows"),
             Shown::Done(message) => message,
@@ -118,8 +123,10 @@ enum Word {
 impl Word {
     fn of(input: &str) -> Option<Self> {
         match input.trim().trim_end_matches(';').to_lowercase().as_str() {
-            "help" | "\\?" => Some(Self::Help),
-            "quit" | "exit" | "\\q" => Some(Self::Quit),
+            "help" => Some(Self::Help),
+            "quit" | "exit" | "\\q" | ".quit" | ".exit" => Some(Self::Quit),
+            // The commands of other shells, such as `.tables` and `\d`.
+            other if other.starts_with(['.', '\\']) => Some(Self::Help),
             _ => None,
         }
     }
