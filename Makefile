@@ -17,7 +17,7 @@ MYPY := "$(TOOLS)/linters/bin/mypy"
 OPTIMIZED := RUSTFLAGS="$(RUSTFLAGS) -C target-cpu=$(CPU)"
 PYTEST := cd tests && CALVE_BIN="$(TARGET)/debug/calve" "$(PEERS)" -m pytest
 
-.PHONY: demo build release package stubs test test-rust test-peers test-clients test-trino test-package lint bench
+.PHONY: demo build release package console stubs test test-rust test-peers test-clients test-trino test-package lint bench
 .NOTPARALLEL:
 
 demo: build
@@ -39,6 +39,11 @@ package:
 	"$(PACKAGERS)/python" -m build --wheel --outdir dist clients/dbt
 	scripts/archive.sh "$(TARGET)/release/calve" dist
 
+# The bundle is committed, so that building Calve needs no Node.
+console:
+	@scripts/tools.sh console
+	cd console && npm run --silent build
+
 stubs:
 	@scripts/tools.sh packagers
 	"$(PACKAGERS)/python" -m grpc_tools.protoc -Iproto --python_out=clients/python --pyi_out=clients/python \
@@ -55,7 +60,7 @@ test-peers: build
 	$(PYTEST) --numprocesses $(PROCESSES) $(ARGS)
 
 test-clients: build
-	@scripts/tools.sh protoc clients js-example
+	@scripts/tools.sh protoc clients js-example chromium
 	cd tests/clients && CALVE_BIN="$(TARGET)/debug/calve" "$(CLIENTS)" -m pytest --numprocesses $(PROCESSES) $(ARGS)
 
 test-package:
@@ -66,13 +71,15 @@ test-trino: build
 	$(PYTEST) -m trino $(ARGS)
 
 lint:
-	@scripts/tools.sh protoc linters peers clients actionlint shellcheck
+	@scripts/tools.sh protoc linters peers clients console actionlint shellcheck
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(RUFF) format --check
 	$(RUFF) check
 	cd tests && $(MYPY) --python-executable "$(PEERS)"
 	$(MYPY) --python-executable "$(CLIENTS)"
+	cd console && npm run --silent check && npm run --silent build "$(TARGET)/console"
+	@diff -rq console/dist "$(TARGET)/console" || { echo "console/dist is out of date: run make console"; exit 1; }
 	actionlint .github/workflows/*.yml
 	shellcheck scripts/*.sh
 

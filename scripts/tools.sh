@@ -2,7 +2,8 @@
 # Makes the named tools available, installing those that are missing into the tools folder. No root is needed.
 #
 #   scripts/tools.sh [protoc] [etcd] [minio] [weed] [azurite] [java] [trino] [peers] [clients] [linters]
-#                    [packagers] [js-example] [actionlint] [helm] [docker-compose] [shellcheck] [systemd-analyze]
+#                    [packagers] [js-example] [console] [chromium]
+#                    [actionlint] [helm] [docker-compose] [shellcheck] [systemd-analyze]
 #
 # A program on PATH is used as it is. Otherwise it comes from conda-forge and is linked into TOOLS/bin, or failing
 # that from apt-get or Homebrew. `peers`, `clients`, `linters` and `packagers` are virtual environments in TOOLS.
@@ -73,13 +74,14 @@ install_node() {
     have npm || link "$tools/node/bin/npm"
 }
 
-# node_packages NAME PACKAGE_JSON: keeps TOOLS/NAME/node_modules in step with a package.json.
+# node_packages NAME FOLDER: keeps TOOLS/NAME/node_modules in step with a folder's package.json, and any lock.
 node_packages() {
     install_node || return
-    cmp -s "$2" "$tools/$1/installed" && return
+    cat "$2"/package*.json | cmp -s - "$tools/$1/installed" && return
     say "installing the packages of ${2#"$root"/} with npm into $tools/$1"
-    mkdir -p "$tools/$1" && cp "$2" "$tools/$1/package.json" &&
-        npm install --silent --no-audit --no-fund --prefix "$tools/$1" >&2 && cp "$2" "$tools/$1/installed"
+    mkdir -p "$tools/$1" && cp "$2"/package*.json "$tools/$1/" &&
+        npm install --silent --no-audit --no-fund --prefix "$tools/$1" >&2 &&
+        cat "$2"/package*.json >"$tools/$1/installed"
 }
 
 install_azurite() {
@@ -120,7 +122,12 @@ for tool in "$@"; do
     peers) venv peers "$root/tests/requirements.txt" || die "could not install the Python peers" ;;
     clients) venv clients "$root/tests/clients/requirements.txt" || die "could not install the Python clients" ;;
     packagers) venv packagers "$root/scripts/requirements-package.txt" || die "could not install maturin" ;;
-    js-example) node_packages js-example "$root/examples/grpc-job/package.json" || die "npm install failed" ;;
+    js-example) node_packages js-example "$root/examples/grpc-job" || die "npm install failed" ;;
+    console)
+        node_packages console "$root/console" || die "npm install failed"
+        [ -e "$root/console/node_modules" ] || ln -sfn "$tools/console/node_modules" "$root/console/node_modules"
+        ;;
+    chromium) have chromium || apt_install chromium || die "link Chromium or Chrome as $tools/bin/chromium" ;;
     actionlint) have actionlint || install actionlint actionlint=1.7 "" actionlint ;;
     linters) venv linters "$root/scripts/requirements-lint.txt" || die "could not install the Python linters" ;;
     *) die "unknown tool '$tool': the top of $0 lists them" ;;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use calve_identity::{Authenticator, Oidc, Options};
-use calve_server::{Listeners, Monitor, rest_catalog, serve_parts};
+use calve_server::{Listeners, Monitor, serve_parts};
 use calve_sql::{Engine, Limits, Schedule};
 use calve_storage::Sts;
 use calve_store::Store;
@@ -86,7 +86,7 @@ pub(crate) struct Doors {
     /// Where to serve Flight SQL and the job API
     #[arg(long, env = "CALVE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:50051")]
     listen: String,
-    /// Where to serve the Iceberg REST catalog, /healthz, /readyz and /metrics
+    /// Where to serve the console, the Iceberg REST catalog, /healthz, /readyz and /metrics
     #[arg(long, env = "CALVE_HTTP", value_name = "ADDR", default_value = "127.0.0.1:8181")]
     http: String,
     #[command(flatten)]
@@ -252,7 +252,6 @@ impl Doors {
             _ => {}
         }
         let sts = Sts { role_arn: self.sts_role_arn, endpoint: self.sts_endpoint };
-        let rest = rest_catalog(engine.clone(), authenticator.clone(), sts);
         let stop = self.drain.listen()?;
         let (asked, measured, checked, cached) = (stop.asked.clone(), engine.clone(), catalog.clone(), catalog.clone());
         let monitor = Monitor {
@@ -269,6 +268,8 @@ impl Doors {
             stopping: asked.clone(),
         };
         let jobs = Jobs::start(engine.clone(), io.clone()).await?;
+        let web =
+            calve_server::web(engine.clone(), jobs.clone(), authenticator.clone(), sts, listeners.grpc_address.port());
         let grpc = calve_server::services(engine.clone(), jobs.clone(), authenticator).await?;
         if engine.schedule().is_automatic {
             tokio::spawn(asked.clone().run_until_cancelled_owned(calve_tasks::look_after_tables(engine.clone())));
@@ -277,7 +278,7 @@ impl Doors {
         announce(&listeners);
         let serving = async {
             let leave = asked.cancelled().map(|()| jobs.start_leaving());
-            listeners.serve(grpc, monitor.routes().merge(rest), leave).await?;
+            listeners.serve(grpc, monitor.routes().merge(web), leave).await?;
             jobs.idle().await;
             engine.idle().await;
             Ok(())

@@ -8,7 +8,7 @@ use axum::middleware::{self, Next};
 use axum::response::Response;
 use calve_identity::{Authenticator, Credentials, Identity};
 use calve_proto::store::SessionToken;
-use calve_sql::Session;
+use calve_sql::{Engine, Session};
 use calve_store::Store;
 use futures::TryStreamExt;
 use http::header::{AUTHORIZATION, COOKIE, SET_COOKIE, USER_AGENT};
@@ -78,7 +78,20 @@ impl Caller {
         self.gate.sessions.save(&self.session_id, self.stored, Some(session::to_state(session)), driver).await
     }
 
-    pub(crate) async fn close(&self) -> Result<(), Status> {
+    /// Closes the session, rolls back its transaction and removes its temporary tables.
+    pub(crate) async fn end(&self, engine: &Engine) -> Result<(), Status> {
+        self.close().await?;
+        let mut session = self.session.clone();
+        let transaction = session.principal.transaction().or(self.driver_transaction.map(|ids| ids.current));
+        session.principal = session.principal.with_transaction(transaction);
+        // The transaction may have been committed, and whatever else is left expires.
+        if let Err(error) = engine.close(&mut session).await {
+            tracing::debug!(%error, "a closed session is not cleaned up");
+        }
+        Ok(())
+    }
+
+    async fn close(&self) -> Result<(), Status> {
         if self.stored.is_none() {
             return Ok(());
         }
@@ -89,6 +102,10 @@ impl Caller {
 impl Gate {
     pub(crate) fn new(store: Arc<dyn Store>, authenticator: Arc<Authenticator>) -> Arc<Self> {
         Arc::new(Self { authenticator, sessions: Sessions::new(store) })
+    }
+
+    pub(crate) fn sign(&self, token: &SessionToken) -> String {
+        self.authenticator.sign(token)
     }
 
     pub(crate) fn guard(self: Arc<Self>, routes: Routes) -> Routes {
@@ -108,7 +125,7 @@ impl Gate {
     }
 
     /// The caller, and a token to hand back unless the call came with its session's, and a young one.
-    async fn admit(self: &Arc<Self>, headers: &HeaderMap) -> Result<(Caller, Option<SessionToken>), Status> {
+    pub(crate) async fn admit(self: &Arc<Self>, headers: &HeaderMap) -> Result<(Caller, Option<SessionToken>), Status> {
         let credentials = Credentials::of(headers).or_status()?;
         let Identity { principal, token } = self.authenticator.authenticate(credentials.as_ref()).await.or_status()?;
         let mut hand_back = token.session_id.is_empty();
@@ -153,7 +170,7 @@ async fn pass(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Re
     caller.is_forgotten &= method == Some("DoPut");
     parts.extensions.insert(caller);
     let mut response = next.run(Request::from_parts(parts, fail_when_cancelled(body))).await;
-    if let Some(token) = token.map(|token| gate.authenticator.sign(&token)) {
+    if let Some(token) = token.map(|token| gate.sign(&token)) {
         // ADBC adopts the first, and sends cookies only when asked to. JDBC adopts the second.
         let values = [(AUTHORIZATION, format!("Bearer {token}")), (SET_COOKIE, format!("{COOKIE_NAME}={token}"))];
         let valid = values.into_iter().filter_map(|(name, value)| Some((name, HeaderValue::try_from(value).ok()?)));

@@ -1,4 +1,4 @@
-//! Joins the REST catalog to the engine, which knows what policies mean.
+//! A coordinator's HTTP routes: the console, and the REST catalog, which is told here what policies mean.
 
 use std::sync::Arc;
 
@@ -7,10 +7,22 @@ use calve_catalog::{Principal, Table};
 use calve_identity::Authenticator;
 use calve_sql::Engine;
 use calve_storage::Sts;
+use calve_tasks::Jobs;
 use futures::future::BoxFuture;
 
-pub fn rest_catalog(engine: Arc<Engine>, authenticator: Arc<Authenticator>, sts: Sts) -> Router {
-    calve_rest::router(engine.catalog().clone(), authenticator, Arc::new(Policies(engine)), sts)
+use crate::console::Console;
+
+pub fn web(
+    engine: Arc<Engine>,
+    jobs: Arc<Jobs>,
+    authenticator: Arc<Authenticator>,
+    sts: Sts,
+    grpc_port: u16,
+) -> Router {
+    let rest =
+        calve_rest::router(engine.catalog().clone(), authenticator.clone(), Arc::new(Policies(engine.clone())), sts);
+    let console = Console { engine, jobs, authenticator: authenticator.clone(), grpc_port };
+    crate::sites::keep_out(rest.merge(console.routes()), authenticator)
 }
 
 struct Policies(Arc<Engine>);

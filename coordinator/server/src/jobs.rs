@@ -30,14 +30,18 @@ fn open<T>(request: Request<T>) -> Result<(Session, T), Status> {
     Ok((session, request.into_inner()))
 }
 
-/// A job outlasts its call, and may move to another coordinator, so it can be no part of a session's private state.
 fn open_to_submit<T>(request: Request<T>) -> Result<(Session, T), Status> {
-    let (mut session, request) = open(request)?;
+    let (session, request) = open(request)?;
+    Ok((to_submit(session)?, request))
+}
+
+/// A job outlasts its call, and may move to another coordinator, so it can be no part of a session's private state.
+pub(crate) fn to_submit(mut session: Session) -> Result<Session, Status> {
     if session.principal.in_transaction() {
         return Err(unsupported("submitting a job inside a transaction"));
     }
     session.principal = session.principal.with_temporary_space(None, Reach::Shadow);
-    Ok((session, request))
+    Ok(session)
 }
 
 #[tonic::async_trait]

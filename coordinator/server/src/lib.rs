@@ -1,6 +1,7 @@
 //! The front doors: Flight SQL, gRPC jobs and HTTP.
 
 mod channels;
+mod console;
 mod flight;
 mod gate;
 mod gather;
@@ -9,6 +10,7 @@ mod jobs;
 mod listen;
 mod monitoring;
 mod session;
+mod sites;
 mod stages;
 mod status;
 mod tls;
@@ -24,7 +26,7 @@ use calve_tasks::Jobs;
 use tonic::service::Routes;
 
 pub use self::flight::serve_parts;
-pub use self::http::rest_catalog;
+pub use self::http::web;
 pub use self::listen::{CONNECTION_WINDOW, Error, KEEP_ALIVE, Listeners, STREAM_WINDOW};
 pub use self::monitoring::Monitor;
 pub use self::tls::Tls;
@@ -41,7 +43,7 @@ pub async fn services(
     jobs: Arc<Jobs>,
     authenticator: Arc<Authenticator>,
 ) -> Result<Routes, Error> {
-    let gate = Gate::new(engine.catalog().store().clone(), authenticator);
+    let gate = Gate::new(engine.catalog().store().clone(), authenticator.clone());
     engine.catalog().storage().io().spawn(sweep_temporary_tables(Arc::downgrade(engine.catalog())));
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -55,7 +57,7 @@ pub async fn services(
         .add_service(jobs::service(jobs))
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);
-    Ok(gate.guard(routes))
+    Ok(sites::keep_out(gate.guard(routes).into_axum_router(), authenticator).into())
 }
 
 async fn sweep_temporary_tables(catalog: Weak<Catalog>) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use calve_catalog::{Attendance, Catalog, Reach, Recording, Trace};
+use calve_proto::store::{PlanStep, RunningStatement};
 use calve_worker::{Directory, Runtime};
 use datafusion::execution::SessionState;
 use futures::future::BoxFuture;
@@ -115,6 +116,18 @@ impl Engine {
     /// Of the newest statement with this [`Statement::text`] that this process runs for the session's user.
     pub fn headway(&self, session: &Session, text: &str) -> Headway {
         self.running.headway(session.principal.name(), text)
+    }
+
+    /// The running statements that the session may see, with the steps of those that this process runs.
+    pub fn running_for<'a>(
+        &'a self,
+        session: &'a Session,
+    ) -> BoxFuture<'a, Result<Vec<(RunningStatement, Vec<PlanStep>)>>> {
+        Box::pin(async move {
+            let view = self.catalog.view(&session.principal).await?;
+            let statements = operations::running(self, &view, session).await?;
+            Ok(statements.into_iter().map(|it| (it.clone(), self.running.steps(&it.id))).collect())
+        })
     }
 
     /// Whether plans run on workers, which may not see this machine's files.
@@ -315,24 +328,25 @@ impl Engine {
 
 /// The rows, which keep `held` until they end, and then go to the history.
 fn followed<H: Send + 'static>(rows: Rows, recording: Recording, held: H) -> Rows {
-    let next = async |state: Option<(BoxStream<'static, Result<RecordBatch>>, Recording, H)>| {
-        let (mut batches, recording, held) = state?;
-        match batches.next().await {
+    // `held` goes before the recording, in which the plan that it keeps notes its steps.
+    let next = async |state: Option<(BoxStream<'static, Result<RecordBatch>>, H, Recording)>| {
+        let mut state = state?;
+        let last = match state.0.next().await {
             Some(Ok(batch)) => {
-                recording.trace().note_rows(batch.num_rows() as u64);
-                Some((Ok(batch), Some((batches, recording, held))))
+                state.2.trace().note_rows(batch.num_rows() as u64);
+                return Some((Ok(batch), Some(state)));
             }
-            Some(Err(error)) => {
-                recording.fail(error.kind(), &error);
-                Some((Err(error), None))
-            }
-            None => {
-                recording.succeed();
-                None
-            }
+            last => last,
+        };
+        let (batches, held, recording) = state;
+        drop((batches, held));
+        match &last {
+            Some(Err(error)) => recording.fail(error.kind(), error),
+            _ => recording.succeed(),
         }
+        last.map(|failure| (failure, None))
     };
-    Rows { batches: stream::unfold(Some((rows.batches, recording, held)), next).fuse().boxed(), ..rows }
+    Rows { batches: stream::unfold(Some((rows.batches, held, recording)), next).fuse().boxed(), ..rows }
 }
 
 /// DataFusion's planner and kernels panic on some statements. That must fail the statement, and nothing else.

@@ -37,7 +37,7 @@ pub use engine::{Description, Engine, EngineOptions, Outcome};
 pub use error::{Error, Result};
 pub use parse::{
     Class, Control, Lexeme, Put, Statement, holds_password, holds_secret, is_complete, keywords, lexemes, needs_quotes,
-    split,
+    split, type_text,
 };
 pub use result::{Rows, TableColumn, present, table_columns, type_name, variants_as_json};
 pub use run::Progress;

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use calve_iceberg::TableUpdate;
-use calve_proto::store::JournalEntry;
+use calve_proto::store::{JournalEntry, PlanStep};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
@@ -13,6 +13,7 @@ use crate::{Catalog, ErrorKind, Principal, TableChange, TablePath};
 const MOST_TEXT_BYTES: usize = 16 << 10;
 const MOST_ERROR_BYTES: usize = 2 << 10;
 const MOST_TABLES: usize = 100;
+const MOST_STEPS: usize = 300;
 
 /// Where the parts of a statement note what they touch. The default notes nothing.
 #[derive(Debug, Clone, Default)]
@@ -52,6 +53,14 @@ impl Trace {
 
     pub fn note_scanned(&self, bytes: u64) {
         self.note(|entry| entry.bytes_scanned = entry.bytes_scanned.saturating_add(bytes));
+    }
+
+    /// The steps are not worked out if there is no room for them.
+    pub fn note_plan(&self, steps: impl FnOnce() -> Vec<PlanStep>) {
+        self.note(|entry| {
+            let room = MOST_STEPS.saturating_sub(entry.plan.len());
+            entry.plan.extend((room > 0).then(steps).into_iter().flatten().take(room));
+        });
     }
 
     pub(crate) fn note_role(&self, role: &str) {

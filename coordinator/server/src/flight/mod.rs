@@ -42,6 +42,7 @@ use self::cancel::Cancellations;
 use self::client::{Arrival, Client};
 use self::handle::Bound;
 pub use self::parts::serve_parts;
+pub(crate) use self::statement::execute;
 use crate::status::{OrStatus, invalid, unsupported};
 use crate::{Caller, MAX_MESSAGE_BYTES};
 

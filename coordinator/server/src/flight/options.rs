@@ -132,14 +132,6 @@ async fn set_one(
 }
 
 pub(super) async fn close(engine: &Engine, caller: &Caller) -> Result<Vec<u8>> {
-    caller.close().await?;
-    let mut session = caller.session.clone();
-    session.principal = session
-        .principal
-        .with_transaction(session.principal.transaction().or(caller.driver_transaction.map(|ids| ids.current)));
-    // The transaction may have been committed, and whatever else is left expires.
-    if let Err(error) = engine.close(&mut session).await {
-        tracing::debug!(%error, "a closed session is not cleaned up");
-    }
+    caller.end(engine).await?;
     Ok(Enumerated { value: CLOSED }.encode_to_vec())
 }

@@ -8,8 +8,9 @@ use arrow::datatypes::Schema;
 use arrow::ipc::writer::StreamWriter;
 use arrow_flight::FlightInfo;
 use arrow_flight::sql::Command;
+use calve_catalog::Token;
 use calve_proto::store::statement_ticket::{IssuedToken, Merged, Query, Report, Result as Ticket};
-use calve_sql::{Control, Counts, Description, Outcome, Session, Statement};
+use calve_sql::{Control, Counts, Description, Engine, Outcome, Session, Statement};
 use futures::{StreamExt, TryStreamExt};
 use tonic::Status;
 use uuid::Uuid;
@@ -78,19 +79,9 @@ impl FlightSql {
 
     /// Runs a statement to its end, and gives its message and the ticket that holds its outcome.
     async fn run(&self, caller: &Caller, statement: &Statement, bound: Bound) -> Result<(String, Ticket)> {
-        let mut session = transaction::session(caller, bound.transaction)?;
-        let before = session.clone();
-        let outcome = self.engine.execute(&mut session, statement, bound.parameters.as_ref()).await.or_status();
-        let is_as_before = Session { commit_failed: session.commit_failed, ..before } == session;
-        match transaction::save(caller, bound.transaction, session).await {
-            // An error would have the client run again what it has just committed.
-            Err(status) if statement.control() == Some(Control::Commit) => {
-                tracing::warn!(%status, "a session is left in a transaction that has ended");
-            }
-            Err(status) if is_as_before => tracing::warn!(%status, "a session still remembers a failed COMMIT"),
-            saved => saved?,
-        }
-        match outcome? {
+        let (_, outcome) =
+            execute(&self.engine, caller, bound.transaction, statement, bound.parameters.as_ref()).await?;
+        match outcome.or_status()? {
             Outcome::Done { message, rows: Some(rows) } => Ok((message, Ticket::RowsAffected(rows.cast_signed()))),
             Outcome::Done { message, rows: None } => Ok((message.clone(), Ticket::Status(message))),
             Outcome::Merged(counts @ Counts { inserted, updated, deleted }) => {
@@ -155,6 +146,29 @@ impl FlightSql {
         let messages = columns::rows(client, rows.schema, rows.batches.map(OrStatus::or_status))?;
         Ok(self.cancellations.until_cancelled(&query.id, messages))
     }
+}
+
+/// Runs a statement in the caller's session, or in the transaction that a driver names, and keeps what it did to the session.
+pub(crate) async fn execute(
+    engine: &Arc<Engine>,
+    caller: &Caller,
+    named: Option<Token>,
+    statement: &Statement,
+    parameters: Option<&RecordBatch>,
+) -> Result<(Session, calve_sql::Result<Outcome>)> {
+    let mut session = transaction::session(caller, named)?;
+    let before = session.clone();
+    let outcome = engine.execute(&mut session, statement, parameters).await;
+    let is_as_before = Session { commit_failed: session.commit_failed, ..before } == session;
+    match transaction::save(caller, named, session.clone()).await {
+        // An error would have the client run again what it has just committed.
+        Err(status) if statement.control() == Some(Control::Commit) => {
+            tracing::warn!(%status, "a session is left in a transaction that has ended");
+        }
+        Err(status) if is_as_before => tracing::warn!(%status, "a session still remembers a failed COMMIT"),
+        saved => saved?,
+    }
+    Ok((session, outcome))
 }
 
 fn digest(schema: &Schema) -> Result<Vec<u8>> {

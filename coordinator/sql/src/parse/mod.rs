@@ -72,7 +72,8 @@ pub use source::{holds_password, holds_secret};
 pub(crate) use table::{CreateTable, TableSource};
 pub(crate) use tokens::MAX_NESTING;
 pub use transaction::Control;
-pub(crate) use types::{Defaults, default_text, field_text, name_text, parse_type, string_text, type_text};
+pub use types::type_text;
+pub(crate) use types::{Defaults, default_text, field_text, name_text, parse_type, string_text};
 pub(crate) use upkeep::{Procedure, Upkeep};
 pub(crate) use views::{ViewStatement, view_query};
 

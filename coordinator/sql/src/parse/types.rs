@@ -223,7 +223,7 @@ impl TypeParser<'_> {
 }
 
 /// The type as `CREATE TABLE` takes it.
-pub(crate) fn type_text(of: &Type) -> String {
+pub fn type_text(of: &Type) -> String {
     let inner =
         |field: &Field| format!("{}{}", type_text(&field.field_type), if field.required { " NOT NULL" } else { "" });
     match of {

@@ -12,6 +12,7 @@ mod write;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use calve_catalog::Principal;
 use calve_proto::plan::Context;
 use calve_worker::{Outage, Runtime, catch_panics, fail_when, ready_to_run};
 use datafusion::execution::{SessionState, TaskContext};
@@ -24,6 +25,7 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use itertools::Itertools;
 
 use self::lending::Lending;
+use crate::running::plan::may_be_shown;
 use crate::running::{Activity, Lane};
 use crate::{Engine, Error, Result, Session};
 
@@ -162,18 +164,21 @@ impl<'a> Attempt<'a> {
         let loan = calve_worker::cluster::loan_for(&plan, &storage)?;
         let workers = self.site.workers().iter().map(Site::url).collect::<Result<_, _>>()?;
         let lending = (!loan.is_empty()).then(|| Arc::new(Lending { loan, storage, channels, workers }));
-        Ok(Placed { plan: staged, context, lending, lane: self.lane(&plan), activity: Arc::clone(&self.activity) })
+        let (lane, activity, watcher) = (self.lane(&plan), Arc::clone(&self.activity), self.watcher(&plan));
+        Ok(Placed { plan: staged, context, lending, lane, activity, watcher })
     }
 
     fn lane(&self, plan: &Arc<dyn ExecutionPlan>) -> Option<Lane> {
         Lane::of(plan).filter(|_| !self.site.share.is_some_and(|share| share.is_background))
     }
 
+    fn watcher(&self, plan: &Arc<dyn ExecutionPlan>) -> Option<Principal> {
+        may_be_shown(plan).then(|| self.session.principal.clone())
+    }
+
     fn here(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Placed> {
-        let (lane, activity) = (self.lane(&plan), Arc::clone(&self.activity));
-        let plan = ready_to_run(plan)?;
-        activity.follow(&plan);
-        Ok(Placed { plan, context: self.state.task_ctx(), lane, activity, lending: None })
+        let (lane, activity, watcher) = (self.lane(&plan), Arc::clone(&self.activity), self.watcher(&plan));
+        Ok(Placed { plan: ready_to_run(plan)?, context: self.state.task_ctx(), lane, activity, lending: None, watcher })
     }
 }
 
@@ -184,6 +189,8 @@ pub(crate) struct Placed {
     lane: Option<Lane>,
     activity: Arc<Activity>,
     lending: Option<Arc<Lending>>,
+    /// Who it runs for, if its steps may be shown.
+    watcher: Option<Principal>,
 }
 
 impl Placed {
@@ -198,8 +205,9 @@ impl Placed {
         };
         let (runtime, plan) = (Runtime::of(&self.context)?, Arc::clone(&self.plan));
         let batches = catch_panics(execute_stream(plan, Arc::clone(&self.context))?);
+        let followed = self.watcher.as_ref().and_then(|principal| self.activity.follow(&self.plan, principal));
         let batches = batches.map_err(move |error| {
-            let _held = &renewal;
+            let _held = (&renewal, &followed);
             runtime.explain(error).into()
         });
         Ok(fail_when(batches, self.activity.stopped()).boxed())

@@ -3,20 +3,22 @@
 //! A commit is none of them. So a statement that fails as cancelled or timed out has changed nothing.
 
 use std::future::poll_fn;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
+use calve_catalog::Principal;
 use calve_proto::store::RunningStatement;
-use calve_worker::scan::{Gauge, ScanExec};
+use calve_worker::scan::ScanExec;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::plan::{self, Followed};
 use super::{Admission, Lane, Slot};
 use crate::{Error, Result, Session};
 
@@ -60,8 +62,8 @@ pub(crate) struct Activity {
     is_queued: AtomicBool,
     slot: Mutex<Option<Slot>>,
     result: Mutex<Unsent>,
-    /// Those of the plan that it began last.
-    scans: Mutex<Vec<Arc<Gauge>>>,
+    /// The one that it began last, if that may be shown.
+    plan: Mutex<Option<Weak<dyn ExecutionPlan>>>,
 }
 
 /// A query's rows are kept here, so that they can be dropped while their client is not asking for any.
@@ -87,7 +89,7 @@ impl Activity {
             is_queued: AtomicBool::new(false),
             slot: Mutex::default(),
             result: Mutex::default(),
-            scans: Mutex::default(),
+            plan: Mutex::default(),
         }
     }
 
@@ -113,21 +115,25 @@ impl Activity {
         self.shown.user == user && self.shown.text == text
     }
 
-    /// Follows the scans of a plan that runs in this process.
-    pub(crate) fn follow(&self, plan: &Arc<dyn ExecutionPlan>) {
-        fn gauges(node: &Arc<dyn ExecutionPlan>) -> Vec<Arc<Gauge>> {
-            let own = node.downcast_ref::<ScanExec>().map(ScanExec::gauge);
-            node.children().into_iter().flat_map(gauges).chain(own).collect()
-        }
-        *self.scans.lock() = gauges(plan);
+    /// The plan can be watched while this is held. One that runs with another's rights cannot.
+    pub(crate) fn follow(&self, plan: &Arc<dyn ExecutionPlan>, principal: &Principal) -> Option<Followed> {
+        (principal.name() == self.shown.user).then(|| {
+            *self.plan.lock() = Some(Arc::downgrade(plan));
+            Followed { plan: Arc::clone(plan), trace: principal.trace.clone() }
+        })
+    }
+
+    pub(super) fn plan(&self) -> Option<Arc<dyn ExecutionPlan>> {
+        self.plan.lock().as_ref()?.upgrade()
     }
 
     pub(super) fn headway(&self) -> Headway {
-        let scans = self.scans.lock();
+        let plan = self.plan();
+        let gauges: Vec<_> = plan.iter().flat_map(plan::local_scans).map(ScanExec::gauge).collect();
         Headway {
             is_queued: self.is_queued.load(Ordering::Relaxed),
-            bytes: scans.iter().map(|scan| scan.bytes).sum(),
-            bytes_read: scans.iter().map(|scan| scan.bytes_read.load(Ordering::Relaxed)).sum(),
+            bytes: gauges.iter().map(|gauge| gauge.bytes).sum(),
+            bytes_read: gauges.iter().map(|gauge| gauge.bytes_read.load(Ordering::Relaxed)).sum(),
         }
     }
 

@@ -3,13 +3,14 @@
 mod activity;
 mod admission;
 mod board;
+pub(crate) mod plan;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use calve_catalog::Catalog;
-use calve_proto::store::RunningStatement;
+use calve_proto::store::{PlanStep, RunningStatement};
 use parking_lot::Mutex;
 
 pub(crate) use self::activity::Activity;
@@ -103,6 +104,11 @@ impl Running {
         let text = &text[..text.floor_char_boundary(MOST_TEXT_BYTES)];
         let same = self.all().into_iter().filter(|activity| activity.is(user, text));
         same.max_by_key(|activity| activity.started).map(|activity| activity.headway()).unwrap_or_default()
+    }
+
+    /// There are none for a statement of another process.
+    pub(crate) fn steps(&self, id: &str) -> Vec<PlanStep> {
+        self.find(id).and_then(|activity| activity.plan()).map(|it| plan::steps(&it)).unwrap_or_default()
     }
 
     pub(crate) async fn idle(&self) {

@@ -14,14 +14,17 @@ use crate::parse::type_text;
 use crate::{Result, load};
 
 pub(crate) async fn table(view: &View, path: &TablePath) -> Result<Arc<dyn TableProvider>> {
-    if path.table.stored() == "query_history" {
-        return query_history::table(view);
+    match path.table.stored().as_str() {
+        "query_history" => return query_history::table(view, query_history::statements),
+        "query_plans" => return query_history::table(view, query_history::plans),
+        _ => {}
     }
     let schemas = listing::schemas(view, vec![view.database(&path.database).await?]).await?;
     let rows = match path.table.stored().as_str() {
         "table_health" => return upkeep::views::health(view, &schemas).await,
         "table_storage_metrics" => return upkeep::views::storage(view, &schemas).await,
         name @ ("copy_history" | "copy_errors") => return load::view(view, &schemas, name == "copy_errors").await,
+        "pipeline_links" => pipelines::links::table(view, &schemas).await,
         "task_history" => pipelines::history::of_tasks(view, &schemas).await,
         "dynamic_table_refresh_history" => pipelines::history::of_refreshes(view, &schemas).await,
         "upkeep_history" => upkeep::views::history(view, &schemas).await,

@@ -2,6 +2,7 @@
 
 use arrow::array::RecordBatch;
 use calve_catalog::{Principal, Privileges, View};
+use calve_proto::store::RunningStatement;
 use calve_proto::v1::{Job, JobState};
 use futures::future::BoxFuture;
 use itertools::Itertools;
@@ -34,15 +35,22 @@ pub(super) async fn workers(engine: &Engine, view: &View, wanted: impl Fn(&str) 
         .finish()
 }
 
+/// Without the one that asks.
+pub(crate) async fn running(engine: &Engine, view: &View, session: &Session) -> Result<Vec<RunningStatement>> {
+    let (sees_all, asking) = (view.monitors_account().await?, view.trace().id());
+    let mut statements = engine.running.list().await?;
+    statements.retain(|it| (sees_all || it.user == session.principal.name()) && it.id != asking);
+    Ok(statements)
+}
+
 pub(super) async fn queries(
     engine: &Engine,
     view: &View,
     session: &Session,
     wanted: impl Fn(&str) -> bool,
 ) -> Result<RecordBatch> {
-    let (sees_all, asking, now_ms) = (view.monitors_account().await?, view.trace().id(), engine.catalog.now_ms());
-    let mut statements = engine.running.list().await?;
-    statements.retain(|it| (sees_all || it.user == session.principal.name()) && it.id != asking && wanted(&it.text));
+    let (mut statements, now_ms) = (running(engine, view, session).await?, engine.catalog.now_ms());
+    statements.retain(|it| wanted(&it.text));
     Listing::of(&statements)
         .text("query_id", |statement| &statement.id)
         .text("state", |statement| if statement.is_queued { "queued" } else { "running" })

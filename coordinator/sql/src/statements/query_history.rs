@@ -1,4 +1,4 @@
-//! `information_schema.query_history`, which is read a file at a time.
+//! `information_schema.query_history` and `query_plans`, which are read a file at a time.
 
 use std::sync::Arc;
 
@@ -11,15 +11,15 @@ use super::lazy;
 use super::listing::Listing;
 use crate::Result;
 
-pub(super) fn table(view: &View) -> Result<Arc<dyn TableProvider>> {
+pub(super) fn table(view: &View, rows: fn(&[JournalEntry]) -> Result<RecordBatch>) -> Result<Arc<dyn TableProvider>> {
     let view = view.clone();
     lazy::table(rows(&[])?.schema(), move || {
         let view = view.clone();
-        stream::once(async move { view.history().await }).try_flatten().map(|entries| rows(&entries?)).boxed()
+        stream::once(async move { view.history().await }).try_flatten().map(move |entries| rows(&entries?)).boxed()
     })
 }
 
-fn rows(entries: &[JournalEntry]) -> Result<RecordBatch> {
+pub(super) fn statements(entries: &[JournalEntry]) -> Result<RecordBatch> {
     Listing::of(entries)
         .text("query_id", |entry| &entry.id)
         .time("start_time", |entry| entry.started_ms)
@@ -35,5 +35,24 @@ fn rows(entries: &[JournalEntry]) -> Result<RecordBatch> {
         .number("bytes_written", |entry| entry.bytes_written.try_into().ok())
         .text("execution_status", |entry| &entry.outcome)
         .maybe_text("error_message", |entry| entry.error.as_ref())
+        .finish()
+}
+
+pub(super) fn plans(entries: &[JournalEntry]) -> Result<RecordBatch> {
+    let steps: Vec<_> = entries
+        .iter()
+        .flat_map(|entry| (1..).zip(&entry.plan).map(move |(number, step)| (entry, number, step)))
+        .collect();
+    Listing::of(&steps)
+        .text("query_id", |(entry, ..)| &entry.id)
+        .count("step", |(_, number, _)| Some(*number))
+        .count("depth", |(.., step)| Some(step.depth.into()))
+        .text("operator", |(.., step)| &step.operator)
+        .maybe_text("table_name", |(.., step)| step.table.as_ref())
+        .count("tasks", |(.., step)| step.tasks.map(Into::into))
+        .count("row_count", |(.., step)| step.rows)
+        .fraction("compute_time", |(.., step)| Some(step.compute_us? as f64 / 1000.0))
+        .count("files_kept", |(.., step)| step.files_kept)
+        .count("files_skipped", |(.., step)| step.files_skipped)
         .finish()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use calve_catalog::{
     Catalog, CreateMode, ErrorKind, Ident, ObjectPath, Place, Privileges, TableDefinition, TablePath, Target,
 };
-use calve_iceberg::{FormatVersion, PartitionSpec, Properties, SortOrder};
+use calve_iceberg::{FormatVersion, PartitionSpec, Properties, Schema, SortOrder};
 use calve_proto::plan::FileTask;
 use calve_proto::store::{JobInput, JobName};
 use calve_proto::v1::{Mode, TableResult};
@@ -17,6 +17,7 @@ use uuid::Uuid;
 
 use super::patience::Patience;
 use super::rounds::Rounds;
+use super::staging::Staging;
 use super::{MAX_FILES, parts, sources};
 use crate::jobs::Claim;
 use crate::{Error, JobTarget, Result};
@@ -198,9 +199,7 @@ async fn prepare(
         Step::Create(mode) => mode,
     };
     let path = table_path(part);
-    let parent = ObjectPath::Schema(path.parent());
-    let usual = catalog.view(&session.principal).await?.parameters(Some(&parent)).await?.format_version();
-    let schema = source::infer(&catalog.storage().with_access(None), sources, false).await?.finish(usual)?;
+    let (schema, usual) = infer(catalog, session, part, sources).await?;
     let definition = TableDefinition {
         // Such types as variant need the newest.
         format_version: if schema.validate(usual).is_ok() { usual } else { FormatVersion::V3 },
@@ -213,6 +212,28 @@ async fn prepare(
     sources.iter_mut().for_each(|source| source.file.guessed_types = true);
     let staged = catalog.stage_table_as(&session.principal, &path, definition, mode, new_id).await?;
     staged.map(|staged| load(session, Target::New(staged), part)).transpose()
+}
+
+/// The columns of a new table for these files, and its schema's usual format version.
+async fn infer(
+    catalog: &Arc<Catalog>,
+    session: &Session,
+    part: &JobInput,
+    sources: &[Source],
+) -> Result<(Schema, FormatVersion)> {
+    let parent = ObjectPath::Schema(table_path(part).parent());
+    let usual = catalog.view(&session.principal).await?.parameters(Some(&parent)).await?.format_version();
+    Ok((source::infer(&catalog.storage().with_access(None), sources, false).await?.finish(usual)?, usual))
+}
+
+pub(crate) async fn preview(
+    catalog: &Arc<Catalog>,
+    session: &Session,
+    part: &JobInput,
+    staging: &Staging,
+) -> Result<Schema> {
+    let sources = sources::find(&catalog.storage().with_access(None), staging, part).await?;
+    Ok(infer(catalog, session, part, &sources).await?.0)
 }
 
 /// Of two new tables whose names differ only in letter case, the second could mean the first.

@@ -226,6 +226,12 @@ impl Submission {
         Ok(())
     }
 
+    /// The columns that a new table would get. No job is started.
+    pub async fn preview(mut self) -> Result<calve_iceberg::Schema> {
+        self.end_file().await?;
+        load::preview(self.jobs.catalog(), &self.session, &self.input, &self.staging).await
+    }
+
     /// Starts the job, unless its id has been submitted before and that job is running or has succeeded.
     pub async fn submit(self) -> Result<Job> {
         let detached = self.jobs.is_server;

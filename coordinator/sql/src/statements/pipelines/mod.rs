@@ -2,6 +2,7 @@
 
 pub(super) mod definition;
 pub(super) mod history;
+pub(super) mod links;
 mod options;
 pub(super) mod show;
 

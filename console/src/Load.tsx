@@ -1,0 +1,218 @@
+// Loads a file into a new table or an existing one, after showing the types that it has.
+
+import { useState } from "preact/hooks";
+import { type Job, Progress } from "./activity/Work";
+import { browsing } from "./api";
+import { databases, forget, relations, schemas } from "./catalog";
+import { Choice, Listing, Loaded, Problem, useLoad } from "./parts";
+import { link, openInEditor } from "./route";
+import { bytes, counted, messageOf, type Path, quote, spell } from "./text";
+
+/** Twice what the server looks at to choose the types of a text file. */
+const SAMPLE_BYTES = 16 << 20;
+const PLAIN_TEXT = /\.(csv|tsv|json|jsonl|ndjson)$/i;
+
+function tableFor(file: File): string {
+  const stem = file.name.replace(/(\.\w+)?(\.(gz|zst|bz2|xz))?$/i, "").toLowerCase();
+  return stem.replace(/[^\p{L}\p{N}]+/gu, "_").replace(/^_|_$/g, "") || "loaded";
+}
+
+export function Load({ place }: { place: readonly [string, string, string | undefined] }) {
+  const [chosen, setChosen] = useState<{ file: File; number: number }>();
+  const [isOver, setOver] = useState(false);
+  const choose = (file?: File) => file && setChosen({ file, number: (chosen?.number ?? 0) + 1 });
+  return (
+    <section class="page">
+      <h1>Load a file</h1>
+      <label
+        class={`drop ${isOver ? "over" : ""}`}
+        onDragOver={(event) => {
+          event.preventDefault();
+          setOver(true);
+        }}
+        onDragLeave={() => setOver(false)}
+        onDrop={(event) => {
+          event.preventDefault();
+          setOver(false);
+          choose(event.dataTransfer?.files[0]);
+        }}
+      >
+        <strong>
+          {chosen ? `${chosen.file.name}, ${bytes(chosen.file.size)}` : "Drop a file here, or choose one"}
+        </strong>
+        <span class="quiet">CSV, JSON, Parquet, Avro or Arrow. The table gets every row, or none.</span>
+        <input type="file" onChange={(event) => choose(event.currentTarget.files?.[0])} />
+      </label>
+      {chosen && (
+        <Target
+          key={chosen.number}
+          file={chosen.file}
+          first={[place[0], place[1], place[2] ?? tableFor(chosen.file)]}
+        />
+      )}
+    </section>
+  );
+}
+
+function Target({ file, first }: { file: File; first: Path }) {
+  const [path, setPath] = useState(first);
+  const [mode, setMode] = useState<"append" | "overwrite">("append");
+  const [reading, setReading] = useState({ encoding: "", date_format: "", nulls: "" });
+  const [upload, setUpload] = useState<{ job?: Job; problem?: string }>();
+  const [database, schema, table] = path;
+  const places = useLoad(
+    async () => ({
+      databases: await databases(),
+      schemas: await schemas(database),
+      tables: await relations(database, schema).catch(() => []),
+    }),
+    link(database, schema),
+  );
+  const existing = places.value?.tables.find((row) => row.name === table);
+  const route = (name: string, more = {}) =>
+    `${name}?${new URLSearchParams({ table: quote(...path), file: file.name, ...reading, ...more })}`;
+  const sample = PLAIN_TEXT.test(file.name) ? file.slice(0, SAMPLE_BYTES) : file;
+  const preview = useLoad(
+    (signal) => browsing.json<{ name: string; type: string }[]>(route("preview"), sample, signal),
+    link(database, schema, ...Object.values(reading)),
+  );
+  const load = () => {
+    setUpload({});
+    browsing.json<Job>(route("load", { mode: existing ? mode : "append" }), file).then(
+      (job) => setUpload({ job }),
+      (error) => setUpload({ problem: messageOf(error) }),
+    );
+  };
+  const option = (name: keyof typeof reading, label: string, example: string) => (
+    <label>
+      {label}
+      <input
+        placeholder={example}
+        value={reading[name]}
+        onChange={(event) => setReading({ ...reading, [name]: event.currentTarget.value })}
+      />
+    </label>
+  );
+  if (upload && !upload.problem) {
+    return upload.job ? (
+      <Following first={upload.job} path={path} back={() => setUpload(undefined)} />
+    ) : (
+      <p role="status">
+        <progress /> Sending {bytes(file.size)}…
+      </p>
+    );
+  }
+  return (
+    <form
+      onSubmit={(event) => {
+        event.preventDefault();
+        load();
+      }}
+    >
+      <div class="fields">
+        <Choice
+          label="Database"
+          value={database}
+          options={places.value?.databases ?? [database]}
+          onChange={(name) => setPath([name, "public", table])}
+        />
+        <Choice
+          label="Schema"
+          value={schema}
+          options={places.value?.schemas ?? [schema]}
+          onChange={(name) => setPath([database, name, table])}
+        />
+        <label>
+          Table
+          <input value={table} required onInput={(event) => setPath([database, schema, event.currentTarget.value])} />
+        </label>
+        {existing && (
+          <Choice
+            label="Its rows"
+            value={mode}
+            options={[
+              ["append", "Keep them"],
+              ["overwrite", "Replace them all"],
+            ]}
+            onChange={setMode}
+          />
+        )}
+        <button type="submit" class="primary" disabled={!places.value}>
+          {existing ? "Load into the table" : "Create the table"}
+        </button>
+      </div>
+      <details>
+        <summary>How text is read</summary>
+        <div class="fields">
+          {option("encoding", "Encoding", "utf-8")}
+          {option("date_format", "Dates", "%d/%m/%Y")}
+          {option("nulls", "Text for null", "NA")}
+        </div>
+      </details>
+      {upload?.problem && <Problem>{upload.problem}</Problem>}
+      <h2>The file's columns</h2>
+      <Loaded of={preview}>
+        {(columns) => (
+          <>
+            <Listing
+              rows={columns}
+              empty="The file has no columns."
+              fields={[
+                ["Column", (column) => column.name],
+                ["Type", (column) => column.type, "code"],
+              ]}
+            />
+            {existing ? (
+              <p class="quiet">They are matched by name, and take the types that the table has.</p>
+            ) : (
+              <button
+                type="button"
+                onClick={() =>
+                  openInEditor(
+                    `CREATE TABLE ${spell(...path)} (\n${columns.map((it) => `  ${spell(it.name)} ${it.type}`).join(",\n")}\n);`,
+                  )
+                }
+              >
+                Choose other types in SQL first
+              </button>
+            )}
+          </>
+        )}
+      </Loaded>
+    </form>
+  );
+}
+
+function Following({ first, path, back }: { first: Job; path: Path; back(): void }) {
+  const [ended, setEnded] = useState<Job>();
+  const followed = useLoad(
+    async (signal) => {
+      const now = ended ?? (await browsing.json<Job>("job", first.id, signal));
+      if (now.state !== "running" && !ended) {
+        setEnded(now);
+        forget();
+      }
+      return now;
+    },
+    String(ended?.state),
+    ended ? undefined : 300,
+  );
+  const job = ended ?? followed.value ?? first;
+  if (followed.error) return <Problem>{followed.error} The job may still finish: see Workers and jobs.</Problem>;
+  if (job.state === "running")
+    return (
+      <p role="status">
+        <Progress job={job} />
+      </p>
+    );
+  if (job.state !== "succeeded")
+    return <Problem retry={back}>Nothing was loaded: {job.error || "the job was cancelled"}</Problem>;
+  return (
+    <p class="done" role="status">
+      Loaded {counted(job.rows, "row")} into <a href={link("table", ...path)}>{spell(...path)}</a>.{" "}
+      <button type="button" class="primary" onClick={() => openInEditor(`SELECT * FROM ${spell(...path)} LIMIT 100;`)}>
+        Query it
+      </button>
+    </p>
+  );
+}

@@ -1,0 +1,229 @@
+// The editor's page: runs its statements one after another, and remembers them.
+
+import { setDiagnostics } from "@codemirror/lint";
+import type { EditorView } from "@codemirror/view";
+import { useEffect, useReducer, useRef, useState } from "preact/hooks";
+import { editing, type Standing, type Welcome } from "../api";
+import { forget } from "../catalog";
+import { Empty, Listing, Problem } from "../parts";
+import { link, OPEN_SQL } from "../route";
+import { messageOf, moment, spell } from "../text";
+import { createEditor } from "./editor";
+import { Outcome } from "./Outcome";
+import { Result } from "./result";
+
+/** A statement of a script. Its places count UTF-16 units. */
+interface Piece {
+  from: number;
+  to: number;
+  holdsSecret: boolean;
+}
+
+interface Remembered {
+  sql: string;
+  at: number;
+}
+
+const CANCELLED = "Cancelled. A change is committed whole or not at all.";
+const CUT = "The result is larger than the console holds, and was cut off. `calve sql --format csv` writes all of it.";
+
+/** The selected statements, or all, or the one at the cursor. */
+async function chosen(view: EditorView, isAll: boolean): Promise<(Piece & { sql: string })[]> {
+  const { from, to, empty } = view.state.selection.main;
+  const [start, script] = empty || isAll ? [0, view.state.doc.toString()] : [from, view.state.sliceDoc(from, to)];
+  const pieces = (await editing.json<Piece[]>("split", script)).map((piece) => ({
+    ...piece,
+    from: start + piece.from,
+    sql: script.slice(piece.from, piece.to),
+  }));
+  return empty && !isAll ? [pieces.findLast((piece) => piece.from <= from) ?? pieces[0] ?? []].flat() : pieces;
+}
+
+/** Gives whether it succeeded. */
+async function execute(result: Result, control: AbortController): Promise<boolean> {
+  const started = performance.now();
+  const clock = () => {
+    result.milliseconds = performance.now() - started;
+  };
+  const timer = setInterval(clock, 100);
+  try {
+    result.ending = await editing.run(
+      result.sql,
+      control.signal,
+      (columns) => {
+        result.columns = columns;
+      },
+      (lines) => {
+        result.add(lines);
+        if (result.isFull) control.abort();
+      },
+    );
+  } catch (error) {
+    result.stopped = result.isFull ? CUT : control.signal.aborted ? CANCELLED : messageOf(error);
+  }
+  clearInterval(timer);
+  clock();
+  return result.isWhole;
+}
+
+export function Worksheet({
+  welcome,
+  isShown,
+  onMove,
+}: {
+  welcome: Welcome;
+  isShown: boolean;
+  onMove(to: Standing): void;
+}) {
+  const historyKey = `calve.history.${welcome.user}`;
+  const remembered = (): Remembered[] => JSON.parse(localStorage.getItem(historyKey) ?? "[]");
+  const host = useRef<HTMLDivElement>(null);
+  const view = useRef<EditorView | null>(null);
+  const standing = useRef<Standing>(welcome);
+  const running = useRef<AbortController | null>(null);
+  const [, redraw] = useReducer<number, void>((frames) => frames + 1, 0);
+  const [results, setResults] = useState<Result[]>([]);
+  const [picked, setPicked] = useState<Result | "history">();
+  const [problem, setProblem] = useState<string>();
+
+  const remember = (sql: string) => {
+    const others = remembered().filter((each) => each.sql !== sql);
+    localStorage.setItem(historyKey, JSON.stringify([{ sql, at: Date.now() }, ...others].slice(0, 100)));
+  };
+  const runEach = async (editor: EditorView, isAll: boolean, control: AbortController) => {
+    const [text, done] = [editor.state.doc, [] as Result[]];
+    editor.dispatch(setDiagnostics(editor.state, []));
+    for (const { sql, from, holdsSecret } of await chosen(editor, isAll)) {
+      if (control.signal.aborted) break;
+      const result = new Result(sql);
+      if (!holdsSecret && sql.length < 20_000) remember(sql);
+      done.push(result);
+      setResults([...done]);
+      const succeeded = await execute(result, control);
+      standing.current = result.ending ?? (await editing.open());
+      onMove(standing.current);
+      const { error, place } = result.ending ?? {};
+      if (error && place && editor.state.doc === text) {
+        const mark = { from: from + place[0], to: from + place[1], severity: "error", message: error } as const;
+        editor.dispatch(setDiagnostics(editor.state, [mark]));
+      }
+      if (!succeeded) break;
+    }
+    if (done.some((result) => !result.columns)) forget();
+  };
+  const run = async (isAll: boolean) => {
+    if (!view.current || running.current) return;
+    running.current = new AbortController();
+    setProblem(undefined);
+    setPicked(undefined);
+    const timer = setInterval(redraw, 200);
+    redraw();
+    await runEach(view.current, isAll, running.current).catch((error) => setProblem(messageOf(error)));
+    clearInterval(timer);
+    running.current = null;
+    redraw();
+  };
+  const append = (sql: string) => {
+    const end = view.current?.state.doc.length ?? 0;
+    // A semicolon keeps it apart from a statement that has none.
+    const gap = end === 0 ? "" : /;\s*$/.test(view.current?.state.doc.toString() ?? "") ? "\n\n" : "\n;\n\n";
+    const selection = { anchor: end + gap.length };
+    view.current?.dispatch({ changes: { from: end, insert: gap + sql }, selection, scrollIntoView: true });
+    view.current?.focus();
+  };
+
+  useEffect(() => {
+    if (host.current) view.current = createEditor(host.current, welcome.keywords, () => standing.current, run);
+    const open = (event: Event) => append((event as CustomEvent).detail);
+    const warn = (event: Event) => (standing.current.inTransaction || running.current) && event.preventDefault();
+    addEventListener(OPEN_SQL, open);
+    addEventListener("beforeunload", warn);
+    return () => {
+      removeEventListener(OPEN_SQL, open);
+      removeEventListener("beforeunload", warn);
+      view.current?.destroy();
+    };
+  }, []);
+  useEffect(() => {
+    if (isShown) view.current?.focus();
+  }, [isShown]);
+
+  const shown = picked ?? results.at(-1);
+  const { database, schema, inTransaction } = standing.current;
+  const isRunning = running.current !== null;
+  return (
+    // biome-ignore lint/a11y/noStaticElementInteractions: it only adds a key for the Cancel button.
+    <div
+      class="worksheet"
+      hidden={!isShown}
+      onKeyDown={(event) => event.key === "Escape" && !event.defaultPrevented && running.current?.abort()}
+    >
+      <div class="editor" ref={host} />
+      <div class="bar">
+        <button type="button" class="primary" disabled={isRunning} onClick={() => run(false)} title="Ctrl-Enter">
+          Run
+        </button>
+        <button type="button" disabled={isRunning} onClick={() => run(true)} title="Ctrl-Shift-Enter">
+          Run all
+        </button>
+        <button type="button" disabled={!isRunning} onClick={() => running.current?.abort()} title="Escape">
+          Cancel
+        </button>
+        <span class="summary">
+          <span class="quiet">in {spell(database, schema)}</span>{" "}
+          {inTransaction && <span class="badge busy">transaction open</span>}
+        </span>
+        {results.length > 1 && (
+          <select
+            aria-label="Statement"
+            value={results.indexOf(shown as Result)}
+            onChange={(event) => setPicked(results[Number(event.currentTarget.value)])}
+          >
+            {results.map((result, index) => (
+              <option key={index} value={index}>
+                {index + 1}: {result.sql.slice(0, 50)}
+              </option>
+            ))}
+          </select>
+        )}
+        <button
+          type="button"
+          aria-pressed={shown === "history"}
+          onClick={() => setPicked(shown === "history" ? undefined : "history")}
+        >
+          History
+        </button>
+      </div>
+      {problem && <Problem>{problem}</Problem>}
+      {shown === "history" ? (
+        <Listing
+          rows={remembered()}
+          empty="The statements that you run in this browser appear here."
+          fields={[
+            ["When", (each) => moment(each.at)],
+            [
+              "Statement",
+              (each) => (
+                <button
+                  type="button"
+                  class="plain"
+                  onClick={() => append(`${each.sql}${/--|\/\//.test(each.sql) ? "\n" : ""};`)}
+                >
+                  {each.sql.slice(0, 300)}
+                </button>
+              ),
+              "code",
+            ],
+          ]}
+        />
+      ) : shown ? (
+        <Outcome key={shown} result={shown} />
+      ) : (
+        <Empty>
+          Ctrl-Enter runs the statement at the cursor, or the selection. No table yet?{" "}
+          <a href={link("load")}>Load a file.</a>
+        </Empty>
+      )}
+    </div>
+  );
+}
