@@ -71,9 +71,10 @@ test-trino: build
 	$(PYTEST) -m trino $(ARGS)
 
 lint:
-	@scripts/tools.sh protoc linters peers clients console actionlint shellcheck
+	@scripts/tools.sh protoc linters peers clients console cargo-deny actionlint shellcheck
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) deny --locked check licenses sources
 	$(RUFF) format --check
 	$(RUFF) check
 	cd tests && $(MYPY) --python-executable "$(PEERS)"

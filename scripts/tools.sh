@@ -3,7 +3,7 @@
 #
 #   scripts/tools.sh [protoc] [etcd] [minio] [weed] [azurite] [java] [trino] [peers] [clients] [linters]
 #                    [packagers] [js-example] [console] [chromium]
-#                    [actionlint] [helm] [docker-compose] [shellcheck] [systemd-analyze]
+#                    [cargo-deny] [actionlint] [helm] [docker-compose] [shellcheck] [systemd-analyze]
 #
 # A program on PATH is used as it is. Otherwise it comes from conda-forge and is linked into TOOLS/bin, or failing
 # that from apt-get or Homebrew. `peers`, `clients`, `linters` and `packagers` are virtual environments in TOOLS.
@@ -128,6 +128,7 @@ for tool in "$@"; do
         [ -e "$root/console/node_modules" ] || ln -sfn "$tools/console/node_modules" "$root/console/node_modules"
         ;;
     chromium) have chromium || apt_install chromium || die "link Chromium or Chrome as $tools/bin/chromium" ;;
+    cargo-deny) have cargo-deny || install cargo-deny cargo-deny=0.19 "" cargo-deny ;;
     actionlint) have actionlint || install actionlint actionlint=1.7 "" actionlint ;;
     linters) venv linters "$root/scripts/requirements-lint.txt" || die "could not install the Python linters" ;;
     *) die "unknown tool '$tool': the top of $0 lists them" ;;
