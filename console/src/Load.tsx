@@ -12,6 +12,8 @@ import { bytes, counted, messageOf, type Path, quote, spell } from "./text";
 const SAMPLE_BYTES = 16 << 20;
 const PLAIN_TEXT = /\.(csv|tsv|json|jsonl|ndjson)$/i;
 
+const newId = (): string => `console-${crypto.getRandomValues(new BigUint64Array(2)).join("-")}`;
+
 function tableFor(file: File): string {
   const stem = file.name.replace(/(\.\w+)?(\.(gz|zst|bz2|xz))?$/i, "").toLowerCase();
   return stem.replace(/[^\p{L}\p{N}]+/gu, "_").replace(/^_|_$/g, "") || "loaded";
@@ -20,7 +22,11 @@ function tableFor(file: File): string {
 export function Load({ place }: { place: readonly [string, string, string | undefined] }) {
   const [chosen, setChosen] = useState<{ file: File; number: number }>();
   const [isOver, setOver] = useState(false);
-  const choose = (file?: File) => file && setChosen({ file, number: (chosen?.number ?? 0) + 1 });
+  const choose = (file?: File) => {
+    // Whether the table exists must be known as of now.
+    forget();
+    if (file) setChosen({ file, number: (chosen?.number ?? 0) + 1 });
+  };
   return (
     <section class="page">
       <h1>Load a file</h1>
@@ -55,8 +61,11 @@ export function Load({ place }: { place: readonly [string, string, string | unde
 }
 
 function Target({ file, first }: { file: File; first: Path }) {
-  const [path, setPath] = useState(first);
-  const [mode, setMode] = useState<"append" | "overwrite">("append");
+  // Replacing is chosen for one table, and does not follow to another.
+  const [{ path, mode }, setAim] = useState({ path: first, mode: "append" });
+  const setPath = (path: Path) => setAim({ path, mode: "append" });
+  // It stays until its job is known to have failed, so that a lost answer leads to no second load.
+  const [id, setId] = useState(newId);
   const [reading, setReading] = useState({ encoding: "", date_format: "", nulls: "" });
   const [upload, setUpload] = useState<{ job?: Job; problem?: string }>();
   const [database, schema, table] = path;
@@ -69,16 +78,16 @@ function Target({ file, first }: { file: File; first: Path }) {
     link(database, schema),
   );
   const existing = places.value?.tables.find((row) => row.name === table);
-  const route = (name: string, more = {}) =>
-    `${name}?${new URLSearchParams({ table: quote(...path), file: file.name, ...reading, ...more })}`;
+  const route = (name: string) =>
+    `${name}?${new URLSearchParams({ table: quote(...path), file: file.name, mode: existing ? mode : "create", id, ...reading })}`;
   const sample = PLAIN_TEXT.test(file.name) ? file.slice(0, SAMPLE_BYTES) : file;
   const preview = useLoad(
     (signal) => browsing.json<{ name: string; type: string }[]>(route("preview"), sample, signal),
-    link(database, schema, ...Object.values(reading)),
+    link(database, schema, String(!existing), ...Object.values(reading)),
   );
   const load = () => {
     setUpload({});
-    browsing.json<Job>(route("load", { mode: existing ? mode : "append" }), file).then(
+    browsing.json<Job>(route("load"), file).then(
       (job) => setUpload({ job }),
       (error) => setUpload({ problem: messageOf(error) }),
     );
@@ -88,6 +97,8 @@ function Target({ file, first }: { file: File; first: Path }) {
       {label}
       <input
         placeholder={example}
+        // As part of no form, Enter applies it and loads nothing.
+        form="none"
         value={reading[name]}
         onChange={(event) => setReading({ ...reading, [name]: event.currentTarget.value })}
       />
@@ -95,7 +106,16 @@ function Target({ file, first }: { file: File; first: Path }) {
   );
   if (upload && !upload.problem) {
     return upload.job ? (
-      <Following first={upload.job} path={path} back={() => setUpload(undefined)} />
+      <Following
+        first={upload.job}
+        path={path}
+        back={() => {
+          forget();
+          places.reload();
+          setId(newId());
+          setUpload(undefined);
+        }}
+      />
     ) : (
       <p role="status">
         <progress /> Sending {bytes(file.size)}…
@@ -134,11 +154,11 @@ function Target({ file, first }: { file: File; first: Path }) {
               ["append", "Keep them"],
               ["overwrite", "Replace them all"],
             ]}
-            onChange={setMode}
+            onChange={(mode) => setAim({ path, mode })}
           />
         )}
         <button type="submit" class="primary" disabled={!places.value}>
-          {existing ? "Load into the table" : "Create the table"}
+          {!existing ? "Create the table" : mode === "append" ? `Add to ${table}` : `Replace all rows of ${table}`}
         </button>
       </div>
       <details>

@@ -43,7 +43,7 @@ export class Refusal extends Error {
 
 /** Fires when a session has ended. */
 export const SIGNED_OUT = "calve-signed-out";
-const UNREACHABLE = "The server cannot be reached. Check that it is running, and try again.";
+const UNREACHABLE = "The server did not answer. Check that it is running.";
 
 /** Its token is kept for this tab alone. It is no cookie, so no other site's request carries it. */
 export class Session {
@@ -67,14 +67,23 @@ export class Session {
     return (await this.call(route, body, signal)).json();
   }
 
-  /** Runs one statement. Each row comes as its line of JSON, which is parsed only when it is wanted. */
+  /** Runs one statement. Each row comes as its line of JSON, which is parsed only when it is wanted.
+   * It is refused unless the session stands as `shown`. */
   async run(
     sql: string,
     signal: AbortSignal | undefined,
     onColumns: (columns: Column[]) => void,
     onRows: (lines: string[]) => void,
+    shown?: Standing,
   ): Promise<Ending> {
-    const body = (await this.call("sql", sql, signal)).body;
+    const where =
+      shown &&
+      new URLSearchParams({
+        database: shown.database,
+        schema: shown.schema,
+        inTransaction: String(shown.inTransaction),
+      });
+    const body = (await this.call(where ? `sql?${where}` : "sql", sql, signal)).body;
     const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
     let rest = "";
     for (;;) {

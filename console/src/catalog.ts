@@ -1,15 +1,19 @@
-// The names in the catalog, each list fetched once until something may have changed it.
+// The names in the catalog, each list fetched once until the console may have changed it, or others have had time to.
 
 import { useEffect, useState } from "preact/hooks";
 import { query, type Row } from "./api";
 import { quote } from "./text";
 
 const CHANGED = "calve-catalog-changed";
+const KEPT_MILLISECONDS = 30_000;
 const lists = new Map<string, Promise<Row[]>>();
 
 function list(sql: string): Promise<Row[]> {
-  const rows = lists.get(sql) ?? query(sql);
+  const kept = lists.get(sql);
+  if (kept) return kept;
+  const rows = query(sql);
   lists.set(sql, rows);
+  setTimeout(() => lists.delete(sql), KEPT_MILLISECONDS);
   rows.catch(() => lists.delete(sql));
   return rows;
 }

@@ -115,9 +115,54 @@ def test_a_load_replaces_rows_or_fails_with_its_cause(console, con, tmp_path):
     ]:
         console.locator("input[type=file]").set_input_files(tmp_path / name)
         console.get_by_label("Its rows").select_option("overwrite")
-        console.get_by_role("button", name="Load into the table").click()
+        console.get_by_role("button", name="Replace all rows of t").click()
         expect(console.locator(".page")).to_contain_text(re.compile(outcome))
         assert con.execute("SELECT n FROM t ORDER BY n").fetchall() == rows
+
+
+def test_a_load_is_made_once_and_only_as_its_button_says(console, con):
+    con.execute("CREATE TABLE t AS SELECT 1 AS n")
+    con.execute("CREATE TABLE u AS SELECT 1 AS n")
+    console.get_by_role("link", name="Load a file", exact=True).click()
+    console.locator("input[type=file]").set_input_files({"name": "t.csv", "mimeType": "", "buffer": b"n\n2\n"})
+    console.get_by_label("Its rows").select_option("overwrite")
+    console.get_by_text("How text is read").click()
+    console.get_by_label("Text for null").fill("2")
+    console.keyboard.press("Enter")
+    expect(console.get_by_role("cell")).to_have_text(["n", "STRING"])
+    console.get_by_label("Text for null").fill("")
+
+    console.get_by_label("Table", exact=True).fill("late")
+    expect(console.get_by_role("cell")).to_have_text(["n", "BIGINT"])
+    con.execute("CREATE TABLE late AS SELECT 1 AS n")
+    console.get_by_role("button", name="Create the table").click()
+    expect(console.get_by_role("alert")).to_contain_text("already exists")
+    console.get_by_role("button", name="Try again").click()
+
+    console.get_by_label("Table", exact=True).fill("u")
+    console.route("**/console/load?*", lambda route: (route.fetch(post_data=b"n\n2\n"), route.abort()), times=1)
+    for outcome in ("did not answer", "Loaded 1 row"):
+        console.get_by_role("button", name="Add to u").click()
+        expect(console.locator(".page")).to_contain_text(outcome)
+    sums = [con.execute(f"SELECT sum(n) FROM {name}").fetchall() for name in ("t", "late", "u")]
+    assert sums == [[(1,)], [(1,)], [(3,)]]
+
+
+def test_the_statement_that_runs_is_the_one_that_was_meant(console, con):
+    con.execute("CREATE TABLE t AS SELECT 1 AS n")
+    console.get_by_label("SQL", exact=True).fill("DELETE FROM t;\n-- all of them\nFROM t;")
+    console.keyboard.press("ArrowUp")
+    console.keyboard.press("Control+Enter")
+    expect(cells(console)).to_have_text(["1"])
+
+    run(console, "BEGIN")
+    expect(console.get_by_text("transaction open")).to_be_visible()
+    # As a duplicate of the tab would.
+    console.evaluate("""fetch("console/sql", { method: "POST", body: "ROLLBACK",
+        headers: { "x-calve-console": "1", authorization: sessionStorage["calve.editing"] } })""")
+    run(console, "DELETE FROM t")
+    expect(console.get_by_role("alert")).to_contain_text("nothing was run")
+    assert con.execute("FROM t").fetchall() == [(1,)]
 
 
 def test_grants_hold_and_a_disabled_user_is_signed_out(page, guarded):
@@ -179,8 +224,7 @@ def test_names_and_values_stay_text_in_the_page_and_in_a_download(console, con, 
             ["", "2"],
         ]
     tree = console.get_by_label("Catalog", exact=True)
-    tree.get_by_role("button", name=con.adbc_current_catalog).click()
-    tree.get_by_role("listitem").filter(has_text=con.adbc_current_catalog).get_by_role("button", name="public").click()
+    tree.get_by_role("button", name="Refresh the catalog").click()
     tree.get_by_role("link", name=name).click()
     expect(console.get_by_role("heading", level=1)).to_have_text(name)
     for tab, text in {"columns": "=<b>", "history": "+5 rows", "files": "Up to", "health": "Manifests"}.items():
@@ -191,6 +235,7 @@ def test_names_and_values_stay_text_in_the_page_and_in_a_download(console, con, 
 
 def test_the_editor_completes_marks_an_error_and_remembers(console, con):
     con.execute('CREATE TABLE orders AS SELECT 1 AS "Unit Price"')
+    console.get_by_role("button", name="Refresh the catalog").click()
     editor = console.get_by_label("SQL", exact=True)
     editor.fill("")
     for typed, offered in [("SELECT 1 FROM ord", "orders"), (" o WHERE o.un", "Unit Price")]:
@@ -202,7 +247,7 @@ def test_the_editor_completes_marks_an_error_and_remembers(console, con):
     expect(editor).to_have_text('SELECT 1 FROM orders o WHERE o."Unit Price"')
 
     run(console, "BEGIN; DELETE FROM orders; SELECT '😀' FROM ordrs; COMMIT", "Control+Shift+Enter")
-    expect(console.get_by_role("alert")).to_contain_text("did you mean orders?")
+    expect(console.get_by_role("alert")).to_contain_text(["Stopped after statement 3 of 4", "did you mean orders?"])
     expect(console.locator(".cm-lintRange-error")).to_have_text("ordrs")
     expect(console.get_by_text("transaction open")).to_be_visible()
     picture(console, "error")
@@ -213,6 +258,7 @@ def test_the_editor_completes_marks_an_error_and_remembers(console, con):
     expect(console.get_by_role("alert")).to_contain_text("nobody")
     console.get_by_role("button", name="History").click()
     expect(console.locator(".listing button").first).to_have_text("ROLLBACK")
+    assert "hunter2" not in console.evaluate("JSON.stringify([localStorage, sessionStorage])")
 
 
 def test_a_result_that_breaks_off_shows_no_rows(console):
@@ -246,7 +292,7 @@ def test_a_table_a_plan_and_a_pipeline_are_drawn(console, con, server):
             CREATE STREAM news ON TABLE trips;
             CREATE TABLE log (id BIGINT);
             CREATE TASK keep SCHEDULE = '5 minutes' AS INSERT INTO log SELECT id FROM news;
-            CREATE DYNAMIC TABLE fares TARGET_LAG = '1 hour' AS SELECT country, fare FROM trips JOIN cities USING (city);
+            CREATE DYNAMIC TABLE fares TARGET_LAG = '1 hour' AS FROM trips JOIN cities USING (city);
         """)
     sql = "SELECT day, count(*) AS trips, sum(fare) AS fares\nFROM trips JOIN cities USING (city)\n"
     sql += "WHERE trips.city = 'Oslo'\nGROUP BY day ORDER BY day"

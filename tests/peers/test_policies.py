@@ -46,6 +46,26 @@ everywhere = pytest.mark.parametrize("firm", ["serve", "cluster"], indirect=True
 
 
 @everywhere
+def test_the_history_has_a_plan_only_where_nothing_is_hidden(firm):
+    firm.clerk.run("CREATE TABLE mine AS SELECT id FROM t;\nINSERT INTO mine VALUES (9);\nUPDATE t SET pay = 1;")
+    firm.clerk.query("SELECT max(pay) FROM t")
+    firm.clerk.query("SELECT id + 1 FROM mine WHERE id > 5")
+    firm.owner.query("SELECT ssn FROM t")
+    scans = "SELECT table_name, files_kept, files_skipped FROM information_schema.query_plans WHERE operator = 'Scan'"
+    assert firm.clerk.rows(scans) == [(f"{firm.owner.database}.public.mine", 1, 1)]
+
+
+def test_pipeline_links_name_only_what_may_be_seen(firm):
+    firm.owner.run(f"""
+        CREATE DYNAMIC TABLE d TARGET_LAG = DOWNSTREAM AS SELECT id, who FROM t JOIN regions USING (region);
+        CREATE TASK odd SCHEDULE = '1 hour' AS INSERT INTO a.b.c.d SELECT 1;
+        GRANT SELECT ON TABLE d TO USER {firm.name};
+    """)
+    sources = "SELECT source_name, target_name FROM information_schema.pipeline_links ORDER BY 1"
+    assert (firm.owner.rows(sources), firm.clerk.rows(sources)) == ([("regions", "d"), ("t", "d")], [("t", "d")])
+
+
+@everywhere
 def test_queries_see_only_what_is_left(firm):
     assert firm.owner.rows(ALL) == STORED
     assert is_denied(firm.clerk, "SELECT * FROM regions")

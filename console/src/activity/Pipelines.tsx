@@ -101,7 +101,7 @@ function arranged(nodes: Node[]): Node[] {
 }
 
 export function Pipelines({ database }: { database: string }) {
-  const graph = useLoad((signal) => graphOf(database, signal), database, 15_000);
+  const graph = useLoad((signal) => graphOf(database, signal), database, 60_000);
   const names = useLoad(databases, "");
   return (
     <section class="page wide">

@@ -1,7 +1,7 @@
 // Running and past statements, and each one's plan.
 
 import { useState } from "preact/hooks";
-import { browsing, OWN_MARK, query } from "../api";
+import { browsing, OWN_MARK, query, type Row } from "../api";
 import { databases } from "../catalog";
 import { Choice, Code, Empty, Facts, Listing, Loaded, type Loading, Problem, State, useLoad } from "../parts";
 import { link, openInEditor } from "../route";
@@ -148,6 +148,13 @@ function One({ id, running }: { id: string; running: Loading<Running[]> }) {
   );
 }
 
+/** The history cuts a long statement and one that it cannot parse, and hides secrets. Half a DELETE is another DELETE. */
+const isWhole = ({ interface: door, query_text: text, error_message: error }: Row): boolean =>
+  door === "sql" &&
+  new Blob([text ?? ""]).size < 16_000 &&
+  !text?.includes("***") &&
+  !error?.startsWith("it is not a statement");
+
 function Past({ id }: { id: string }) {
   const found = useLoad(async (signal) => {
     const of = async (name: string, rest = "") =>
@@ -163,7 +170,7 @@ function Past({ id }: { id: string }) {
               <h1 class="summary">
                 Query <State of={row.execution_status} />
               </h1>
-              {row.interface === "sql" && (
+              {isWhole(row) && (
                 <button type="button" onClick={() => openInEditor(`${row.query_text}\n;`)}>
                   Open in the editor
                 </button>

@@ -3,7 +3,7 @@
 import { setDiagnostics } from "@codemirror/lint";
 import type { EditorView } from "@codemirror/view";
 import { useEffect, useReducer, useRef, useState } from "preact/hooks";
-import { editing, type Standing, type Welcome } from "../api";
+import { editing, Refusal, type Standing, type Welcome } from "../api";
 import { forget } from "../catalog";
 import { Empty, Listing, Problem } from "../parts";
 import { link, OPEN_SQL } from "../route";
@@ -24,7 +24,9 @@ interface Remembered {
   at: number;
 }
 
-const CANCELLED = "Cancelled. A change is committed whole or not at all.";
+const UNKNOWN = "A change may have been committed all the same, and if so whole: Queries tells.";
+/** Of a script's results, only the last are kept. */
+const MOST_RESULTS = 10;
 const CUT = "The result is larger than the console holds, and was cut off. `calve sql --format csv` writes all of it.";
 
 /** The selected statements, or all, or the one at the cursor. */
@@ -36,11 +38,15 @@ async function chosen(view: EditorView, isAll: boolean): Promise<(Piece & { sql:
     from: start + piece.from,
     sql: script.slice(piece.from, piece.to),
   }));
-  return empty && !isAll ? [pieces.findLast((piece) => piece.from <= from) ?? pieces[0] ?? []].flat() : pieces;
+  if (!empty || isAll) return pieces;
+  // After a statement's last line, the cursor is before the next one.
+  const line = view.state.doc.lineAt(from);
+  const last = pieces.findLast((piece) => piece.from <= from);
+  return [(last && last.to >= line.from ? last : pieces.find((piece) => piece.from > from)) ?? []].flat();
 }
 
 /** Gives whether it succeeded. */
-async function execute(result: Result, control: AbortController): Promise<boolean> {
+async function execute(result: Result, shown: Standing, control: AbortController): Promise<boolean> {
   const started = performance.now();
   const clock = () => {
     result.milliseconds = performance.now() - started;
@@ -57,14 +63,19 @@ async function execute(result: Result, control: AbortController): Promise<boolea
         result.add(lines);
         if (result.isFull) control.abort();
       },
+      shown,
     );
   } catch (error) {
-    result.stopped = result.isFull ? CUT : control.signal.aborted ? CANCELLED : messageOf(error);
+    const cause = control.signal.aborted ? "Cancelled." : messageOf(error);
+    result.stopped = result.isFull ? CUT : result.columns || error instanceof Refusal ? cause : `${cause} ${UNKNOWN}`;
   }
   clearInterval(timer);
   clock();
   return result.isWhole;
 }
+
+/** It outlasts a new sign-in, so that the first statement after one is refused if it was meant for something else. */
+let lastStanding: Standing | undefined;
 
 export function Worksheet({
   welcome,
@@ -79,7 +90,7 @@ export function Worksheet({
   const remembered = (): Remembered[] => JSON.parse(localStorage.getItem(historyKey) ?? "[]");
   const host = useRef<HTMLDivElement>(null);
   const view = useRef<EditorView | null>(null);
-  const standing = useRef<Standing>(welcome);
+  const standing = useRef<Standing>(lastStanding ?? welcome);
   const running = useRef<AbortController | null>(null);
   const [, redraw] = useReducer<number, void>((frames) => frames + 1, 0);
   const [results, setResults] = useState<Result[]>([]);
@@ -88,19 +99,26 @@ export function Worksheet({
 
   const remember = (sql: string) => {
     const others = remembered().filter((each) => each.sql !== sql);
-    localStorage.setItem(historyKey, JSON.stringify([{ sql, at: Date.now() }, ...others].slice(0, 100)));
+    try {
+      localStorage.setItem(historyKey, JSON.stringify([{ sql, at: Date.now() }, ...others].slice(0, 100)));
+    } catch {
+      // A full store must not keep the statement from running.
+    }
   };
   const runEach = async (editor: EditorView, isAll: boolean, control: AbortController) => {
     const [text, done] = [editor.state.doc, [] as Result[]];
     editor.dispatch(setDiagnostics(editor.state, []));
-    for (const { sql, from, holdsSecret } of await chosen(editor, isAll)) {
+    const pieces = await chosen(editor, isAll);
+    let ran = 0;
+    for (const { sql, from, holdsSecret } of pieces) {
       if (control.signal.aborted) break;
-      const result = new Result(sql);
+      const result = new Result(sql, ++ran);
       if (!holdsSecret && sql.length < 20_000) remember(sql);
-      done.push(result);
+      if (done.push(result) > MOST_RESULTS) done.shift();
       setResults([...done]);
-      const succeeded = await execute(result, control);
+      const succeeded = await execute(result, standing.current, control);
       standing.current = result.ending ?? (await editing.open());
+      lastStanding = standing.current;
       onMove(standing.current);
       const { error, place } = result.ending ?? {};
       if (error && place && editor.state.doc === text) {
@@ -109,7 +127,9 @@ export function Worksheet({
       }
       if (!succeeded) break;
     }
-    if (done.some((result) => !result.columns)) forget();
+    if (pieces.length === 0) setProblem("There is no statement at the cursor.");
+    if (ran < pieces.length) setProblem(`Stopped after statement ${ran} of ${pieces.length}. The rest were not run.`);
+    if (ran > done.length || done.some((result) => !result.columns)) forget();
   };
   const run = async (isAll: boolean) => {
     if (!view.current || running.current) return;
@@ -133,7 +153,7 @@ export function Worksheet({
   };
 
   useEffect(() => {
-    if (host.current) view.current = createEditor(host.current, welcome.keywords, () => standing.current, run);
+    if (host.current) view.current = createEditor(host.current, welcome, () => standing.current, run);
     const open = (event: Event) => append((event as CustomEvent).detail);
     const warn = (event: Event) => (standing.current.inTransaction || running.current) && event.preventDefault();
     addEventListener(OPEN_SQL, open);
@@ -181,7 +201,7 @@ export function Worksheet({
           >
             {results.map((result, index) => (
               <option key={index} value={index}>
-                {index + 1}: {result.sql.slice(0, 50)}
+                {result.number}: {result.sql.slice(0, 50)}
               </option>
             ))}
           </select>

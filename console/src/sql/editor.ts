@@ -13,10 +13,11 @@ import { bracketMatching, HighlightStyle, syntaxHighlighting } from "@codemirror
 import { searchKeymap } from "@codemirror/search";
 import { EditorView, keymap, lineNumbers, placeholder } from "@codemirror/view";
 import { tags } from "@lezer/highlight";
-import type { Standing } from "../api";
+import type { Standing, Welcome } from "../api";
 import { names } from "./completion";
 
-const DRAFT = "calve.draft";
+/** The words of statements that hold one. */
+const SECRET = /password|secret|credentials|token|:\/\/\S*[@?]/i;
 
 const colours = HighlightStyle.define([
   { tag: [tags.keyword, tags.bool, tags.null], color: "var(--keyword)" },
@@ -28,7 +29,7 @@ const colours = HighlightStyle.define([
 
 export function createEditor(
   parent: HTMLElement,
-  keywords: string[],
+  { user, keywords }: Welcome,
   standing: () => Standing,
   run: (isAll: boolean) => void,
 ): EditorView {
@@ -37,6 +38,7 @@ export function createEditor(
     slashComments: true,
     doubleDollarQuotedStrings: true,
   });
+  const draft = `calve.draft.${user}`;
   const runs = (isAll: boolean) => (view: EditorView) => {
     closeCompletion(view);
     run(isAll);
@@ -44,7 +46,7 @@ export function createEditor(
   };
   return new EditorView({
     parent,
-    doc: sessionStorage.getItem(DRAFT) ?? "",
+    doc: sessionStorage.getItem(draft) ?? "",
     extensions: [
       // Tab takes a completion, and otherwise leaves the editor as it does any field.
       keymap.of([
@@ -59,8 +61,10 @@ export function createEditor(
       placeholder("SELECT * FROM …"),
       EditorView.contentAttributes.of({ "aria-label": "SQL" }),
       EditorView.updateListener.of(({ docChanged, state }) => {
+        if (!docChanged) return;
         // The browser has room for a few megabytes.
-        if (docChanged) sessionStorage.setItem(DRAFT, state.doc.length < 1_000_000 ? state.doc.toString() : "");
+        const text = state.doc.length < 1_000_000 ? state.doc.toString() : "";
+        sessionStorage.setItem(draft, SECRET.test(text) ? "" : text);
       }),
     ],
   });

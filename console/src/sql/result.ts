@@ -16,7 +16,11 @@ export class Result {
   private readonly lines: string[] = [];
   private characters = 0;
 
-  constructor(readonly sql: string) {}
+  /** `number` is its statement's place in the script. */
+  constructor(
+    readonly sql: string,
+    readonly number: number,
+  ) {}
 
   get length(): number {
     return this.lines.length;
@@ -47,7 +51,8 @@ export class Result {
     // The mark tells a spreadsheet that this is UTF-8.
     const pieces = [new Blob([`\ufeff${columns.map((column) => field(column.name, false)).join(",")}\r\n`])];
     for (let start = 0; start < this.length; start += 10_000) {
-      const line = (row: Cell[]) => `${row.map((cell, index) => field(cell, columns[index]?.isNumber)).join(",")}\r\n`;
+      const line = (row: Cell[]) =>
+        `${row.map((cell, index) => field(cell, columns[index]?.isNumber)).join(",") || '""'}\r\n`;
       pieces.push(
         new Blob([
           this.rows(start, start + 10_000)

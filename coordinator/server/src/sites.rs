@@ -30,7 +30,8 @@ async fn pass(State(authenticator): State<Arc<Authenticator>>, request: Request,
 fn suspicion(request: &Request) -> Option<&'static str> {
     let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let origin = header(ORIGIN);
-    if origin.is_none() && !header(USER_AGENT).is_some_and(|agent| agent.starts_with("Mozilla/")) {
+    // Every browser's name for itself has this word. Other programs may call the server by any name.
+    if origin.is_none() && !header(USER_AGENT).is_some_and(|agent| agent.contains("Gecko")) {
         return None;
     }
     let host = request.uri().authority().map(Authority::as_str).or(header(HOST)).unwrap_or_default();
@@ -38,7 +39,9 @@ fn suspicion(request: &Request) -> Option<&'static str> {
         return Some("this server has no password, so it takes no request from a page of another site");
     }
     // Another site can have its own name lead here, and is then of the same origin.
-    let is_address = |name: &str| name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+    let is_address = |name: &str| {
+        name.rsplit('.').next() == Some("localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    };
     (!host.parse::<Authority>().is_ok_and(|host| is_address(host.host())))
         .then_some("this server has no password, so a browser must open it as localhost or by its IP address")
 }

@@ -23,28 +23,30 @@ const MOST_JOBS: usize = 500;
 pub(super) struct Upload {
     table: String,
     file: String,
-    #[serde(default)]
     mode: Keeping,
+    /// A load that is sent again under it is not made twice.
+    id: String,
     encoding: String,
     date_format: String,
     nulls: String,
 }
 
-#[derive(Default, Deserialize, PartialEq)]
+#[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
 enum Keeping {
-    #[default]
+    Create,
     Append,
     Overwrite,
 }
 
 async fn receive(console: &Console, session: &Session, upload: Upload, body: Body) -> Result<Submission, Status> {
-    let Upload { table, file, mode, encoding, date_format, nulls } = upload;
+    let Upload { table, file, mode, id, encoding, date_format, nulls } = upload;
     let nulls = Some(nulls).filter(|text| !text.is_empty()).into_iter().collect();
     let request = SubmitRequest {
         table,
-        create: true,
-        mode: if mode == Keeping::Append { Mode::Append } else { Mode::Overwrite }.into(),
+        job_id: id,
+        create: mode == Keeping::Create,
+        mode: if mode == Keeping::Overwrite { Mode::Overwrite } else { Mode::Append }.into(),
         options: Some(ReadOptions { encoding, date_format, nulls, ..ReadOptions::default() }),
         ..SubmitRequest::default()
     };
@@ -52,6 +54,9 @@ async fn receive(console: &Console, session: &Session, upload: Upload, body: Bod
     let received = async {
         let mut submission =
             console.jobs.begin(&crate::jobs::to_submit(session.clone())?, request).await.or_status()?;
+        if mode == Keeping::Create {
+            submission.refuse_existing_table();
+        }
         submission.start_file(file).await.or_status()?;
         while let Some(chunk) =
             chunks.try_next().await.map_err(|error| invalid(format_args!("the upload broke: {error}")))?

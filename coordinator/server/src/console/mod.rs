@@ -15,7 +15,7 @@ use calve_sql::{Engine, Session};
 use calve_tasks::Jobs;
 use http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, StatusCode};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tonic::{Code, Status};
 
 use crate::gate::{Caller, Gate};
@@ -110,7 +110,7 @@ async fn admit(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) 
 }
 
 /// Where a session stands.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize, PartialEq)]
 #[serde(rename_all = "camelCase")]
 struct Standing {
     database: String,

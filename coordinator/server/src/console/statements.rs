@@ -6,17 +6,20 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use axum::body::Body;
-use axum::extract::State;
+use axum::extract::{Query, State};
+
 use axum::{Extension, Json};
+use calve_catalog::ErrorKind;
 use calve_proto::store::PlanStep;
 use calve_sql::{Culprit, Outcome, Rows, Session, holds_secret, type_name};
 use calve_worker::render::Values;
 use futures::{StreamExt, stream};
+use http::Uri;
 use serde::Serialize;
 
 use super::{Console, Refusal, Reply, Standing};
 use crate::gate::Caller;
-use crate::status::OrStatus;
+use crate::status::{OrStatus, invalid};
 
 /// Its places count UTF-16 units, as the browser does.
 #[derive(Serialize)]
@@ -84,12 +87,24 @@ fn ending(sql: &str, session: &Session, outcome: calve_sql::Result<Option<String
     out
 }
 
-/// Hanging up cancels the statement.
+/// Hanging up cancels the statement. The editor says where it takes the session to stand, since a statement that was
+/// meant for a transaction must not commit by itself.
 pub(super) async fn run(
     State(console): State<Arc<Console>>,
     Extension(caller): Extension<Caller>,
+    uri: Uri,
     sql: String,
 ) -> Result<Body, Refusal> {
+    let shown = uri.query().map(|_| Query::<Standing>::try_from_uri(&uri)).transpose().map_err(invalid)?;
+    if shown.is_some_and(|Query(shown)| shown != Standing::from(&caller.session)) {
+        let message = "nothing was run: the session is no longer in the transaction or the schema that the page showed";
+        return Ok(ending(
+            &sql,
+            &caller.session,
+            Err(calve_sql::Error::Job { kind: ErrorKind::Conflict, message: message.into() }),
+        )
+        .into());
+    }
     let (session, outcome) = match console.engine.parse(&caller.session, &sql) {
         Ok(statement) => crate::flight::execute(&console.engine, &caller, None, &statement, None).await?,
         Err(error) => (caller.session, Err(error)),

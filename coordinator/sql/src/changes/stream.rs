@@ -151,7 +151,7 @@ pub(crate) fn check_source(table: &Table) -> Result<()> {
     if table.derivation.as_ref().is_some_and(|it| it.is_view) {
         Err(Error::unsupported("reading the changes of a materialized view (make it a dynamic table)"))
     } else if table.external.as_ref().is_some_and(|external| !external.is_plain()) {
-        Err(Error::unsupported("reading the changes of an external table that has options"))
+        Err(Error::unsupported("reading the changes of an external table that has options, or is of Delta or Parquet"))
     } else {
         Ok(())
     }

@@ -11,14 +11,13 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use calve_catalog::Principal;
 use calve_proto::store::RunningStatement;
-use calve_worker::scan::ScanExec;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::plan::{self, Followed};
+use super::plan::Followed;
 use super::{Admission, Lane, Slot};
 use crate::{Error, Result, Session};
 
@@ -63,7 +62,7 @@ pub(crate) struct Activity {
     slot: Mutex<Option<Slot>>,
     result: Mutex<Unsent>,
     /// The one that it began last, if that may be shown.
-    plan: Mutex<Option<Weak<dyn ExecutionPlan>>>,
+    plan: Mutex<Weak<Followed>>,
 }
 
 /// A query's rows are kept here, so that they can be dropped while their client is not asking for any.
@@ -116,20 +115,19 @@ impl Activity {
     }
 
     /// The plan can be watched while this is held. One that runs with another's rights cannot.
-    pub(crate) fn follow(&self, plan: &Arc<dyn ExecutionPlan>, principal: &Principal) -> Option<Followed> {
-        (principal.name() == self.shown.user).then(|| {
-            *self.plan.lock() = Some(Arc::downgrade(plan));
-            Followed { plan: Arc::clone(plan), trace: principal.trace.clone() }
-        })
+    pub(crate) fn follow(&self, plan: &Arc<dyn ExecutionPlan>, principal: &Principal) -> Option<Arc<Followed>> {
+        let followed =
+            (principal.name() == self.shown.user).then(|| Arc::new(Followed::new(plan, principal.trace.clone())))?;
+        *self.plan.lock() = Arc::downgrade(&followed);
+        Some(followed)
     }
 
-    pub(super) fn plan(&self) -> Option<Arc<dyn ExecutionPlan>> {
-        self.plan.lock().as_ref()?.upgrade()
+    pub(super) fn plan(&self) -> Option<Arc<Followed>> {
+        self.plan.lock().upgrade()
     }
 
     pub(super) fn headway(&self) -> Headway {
-        let plan = self.plan();
-        let gauges: Vec<_> = plan.iter().flat_map(plan::local_scans).map(ScanExec::gauge).collect();
+        let gauges = self.plan().map(|plan| plan.gauges.clone()).unwrap_or_default();
         Headway {
             is_queued: self.is_queued.load(Ordering::Relaxed),
             bytes: gauges.iter().map(|gauge| gauge.bytes).sum(),
@@ -216,6 +214,7 @@ impl Activity {
     }
 
     pub(super) fn enforce(&self) {
+        self.plan().inspect(|plan| plan.release());
         if let Some(timeout) = self.timeout.filter(|&timeout| self.started.elapsed() >= timeout) {
             self.stop(Stop::TimedOut(timeout));
         }

@@ -108,7 +108,7 @@ impl Running {
 
     /// There are none for a statement of another process.
     pub(crate) fn steps(&self, id: &str) -> Vec<PlanStep> {
-        self.find(id).and_then(|activity| activity.plan()).map(|it| plan::steps(&it)).unwrap_or_default()
+        self.find(id).and_then(|activity| activity.plan()).map(|plan| plan.steps()).unwrap_or_default()
     }
 
     pub(crate) async fn idle(&self) {

@@ -7,10 +7,12 @@ use std::sync::Arc;
 use calve_catalog::Trace;
 use calve_proto::store::PlanStep;
 use calve_worker::SealExec;
-use calve_worker::scan::ScanExec;
+use calve_worker::scan::{Gauge, ScanExec};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion_distributed::{DistributedLeafExec, NetworkBoundaryExt};
+use parking_lot::Mutex;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -20,42 +22,103 @@ pub(crate) fn may_be_shown(plan: &Plan) -> bool {
     has(|node| node.is::<ScanExec>()) && !has(|node| node.is::<SealExec>())
 }
 
-/// Those that run in this process.
-pub(super) fn local_scans(node: &Plan) -> Vec<&ScanExec> {
-    let below = if node.is_network_boundary() { Vec::new() } else { node.children() };
-    below.into_iter().flat_map(local_scans).chain(node.downcast_ref()).collect()
-}
-
-/// From the top down. Workers do not report their steps' rows and time.
-pub(super) fn steps(plan: &Plan) -> Vec<PlanStep> {
-    let (mut steps, mut waiting) = (Vec::new(), vec![(plan, 0)]);
-    while let Some((node, depth)) = waiting.pop() {
-        let node = node.downcast_ref::<DistributedLeafExec>().map_or(node, DistributedLeafExec::original);
-        let (scan, metrics) = (node.downcast_ref::<ScanExec>().map(ScanExec::scan), node.metrics());
-        let files = scan.and_then(|scan| scan.kept.iter().find(|kept| kept.what == "files"));
-        steps.push(PlanStep {
-            depth,
-            operator: node.name().trim_end_matches("Exec").to_owned(),
-            table: scan.map(|scan| scan.name.clone()),
-            tasks: node.as_network_boundary().map(|boundary| boundary.input_stage().task_count() as u32),
-            rows: metrics.as_ref().and_then(|metrics| Some(metrics.output_rows()? as u64)),
-            compute_us: metrics.and_then(|metrics| Some(metrics.elapsed_compute()? as u64 / 1000)),
-            files_kept: files.map(|files| files.kept as u64),
-            files_skipped: files.map(|files| files.skipped as u64),
-        });
-        waiting.extend(node.children().into_iter().rev().map(|child| (child, depth + 1)));
-    }
-    steps
-}
-
 /// Puts a plan's steps in the history when it is dropped, which is when the plan has ended.
 pub(crate) struct Followed {
-    pub(super) plan: Plan,
-    pub(super) trace: Trace,
+    /// From the top down.
+    steps: Mutex<Vec<(PlanStep, Source)>>,
+    /// Of the scans that run in this process.
+    pub(super) gauges: Vec<Arc<Gauge>>,
+    trace: Trace,
+}
+
+/// A node gains metrics whenever one of its streams starts. Those that it has go on counting without it.
+enum Source {
+    Node(Plan),
+    Metrics(Option<MetricsSet>),
+}
+
+impl Followed {
+    pub(super) fn new(plan: &Plan, trace: Trace) -> Self {
+        let (mut steps, mut gauges, mut waiting) = (Vec::new(), Vec::new(), vec![(plan, 0, true)]);
+        while let Some((node, depth, is_here)) = waiting.pop() {
+            let node = node.downcast_ref::<DistributedLeafExec>().map_or(node, DistributedLeafExec::original);
+            let (scan, boundary) = (node.downcast_ref::<ScanExec>(), node.as_network_boundary());
+            let files = scan.and_then(|scan| scan.scan().kept.iter().find(|kept| kept.what == "files"));
+            let step = PlanStep {
+                depth,
+                operator: node.name().trim_end_matches("Exec").to_owned(),
+                table: scan.map(|scan| scan.scan().name.clone()),
+                tasks: boundary.map(|boundary| boundary.input_stage().task_count() as u32),
+                files_kept: files.map(|files| files.kept as u64),
+                files_skipped: files.map(|files| files.skipped as u64),
+                ..PlanStep::default()
+            };
+            // Workers do not report their steps' rows and time.
+            steps.push((step, if is_here { Source::Node(Arc::clone(node)) } else { Source::Metrics(None) }));
+            gauges.extend(scan.filter(|_| is_here).map(ScanExec::gauge));
+            let below = node.children().into_iter().rev();
+            waiting.extend(below.map(|child| (child, depth + 1, is_here && boundary.is_none())));
+        }
+        Self { steps: Mutex::new(steps), gauges, trace }
+    }
+
+    /// Lets go of the nodes that nothing can start any more, since one may hold a join's table or a scan's deletes.
+    pub(super) fn release(&self) {
+        for (_, source) in self.steps.lock().iter_mut() {
+            if let Source::Node(node) = source
+                && Arc::strong_count(node) == 1
+            {
+                *source = Source::Metrics(node.metrics());
+            }
+        }
+    }
+
+    pub(super) fn steps(&self) -> Vec<PlanStep> {
+        let measured = |(step, source): &(PlanStep, Source)| {
+            let metrics = match source {
+                Source::Node(node) => node.metrics(),
+                Source::Metrics(metrics) => metrics.clone(),
+            };
+            PlanStep {
+                rows: metrics.as_ref().and_then(|metrics| Some(metrics.output_rows()? as u64)),
+                compute_us: metrics.and_then(|metrics| Some(metrics.elapsed_compute()? as u64 / 1000)),
+                ..step.clone()
+            }
+        };
+        self.steps.lock().iter().map(measured).collect()
+    }
 }
 
 impl Drop for Followed {
     fn drop(&mut self) {
-        self.trace.note_plan(|| steps(&self.plan));
+        self.trace.note_plan(|| self.steps());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::Schema;
+    use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+    use datafusion::physical_plan::empty::EmptyExec;
+
+    use super::*;
+
+    #[test]
+    fn a_node_is_kept_only_while_something_else_has_it() {
+        let leaf: Plan = Arc::new(EmptyExec::new(Arc::new(Schema::empty())));
+        let root: Plan = Arc::new(CoalescePartitionsExec::new(Arc::clone(&leaf)));
+        let (followed, weak_root, weak_leaf) =
+            (Followed::new(&root, Trace::default()), Arc::downgrade(&root), Arc::downgrade(&leaf));
+        drop(root);
+        followed.release();
+        assert!(weak_root.upgrade().is_none());
+        drop(leaf);
+        assert!(weak_leaf.upgrade().is_some());
+        followed.release();
+        assert!(weak_leaf.upgrade().is_none());
+        assert_eq!(
+            followed.steps().iter().map(|step| &step.operator).collect::<Vec<_>>(),
+            ["CoalescePartitions", "Empty"]
+        );
     }
 }

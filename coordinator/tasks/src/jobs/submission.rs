@@ -158,6 +158,10 @@ impl Submission {
         Ok(is_of_use)
     }
 
+    pub fn refuse_existing_table(&mut self) {
+        self.input.set_target(JobTarget::Create);
+    }
+
     /// Makes the files that follow go to another of the job's tables, counted from 0.
     pub async fn choose_table(&mut self, number: u32) -> Result<()> {
         self.end_file().await?;

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use arrow::array::RecordBatch;
-use calve_catalog::{ErrorKind, Ident, Item, ObjectKind, ObjectPath, Principal, Privileges, TablePath, View};
+use calve_catalog::{ErrorKind, Ident, Item, ObjectKind, ObjectPath, Principal, Privileges, View};
 use calve_proto::store as pb;
 use calve_proto::store::pipeline_object::Part;
 use datafusion::sql::sqlparser::ast::{Visit, visit_relations};
@@ -58,10 +58,10 @@ async fn ends(view: &View, item: &Item) -> Result<(Vec<ObjectPath>, Option<Objec
         sources.extend(seen(view.item_by_id(&id, Privileges::ANY).await)?.flatten().map(|found| found.path));
     }
     for (kind, name) in names {
-        sources.extend(resolve(view, kind, session.table(&name)?).await?);
+        sources.extend(resolve(view, &session, kind, &name).await?);
     }
     match target {
-        Some(name) => Ok((sources, resolve(view, None, session.table(&name)?).await?)),
+        Some(name) => Ok((sources, resolve(view, &session, None, &name).await?)),
         None => Ok((sources, None)),
     }
 }
@@ -93,7 +93,9 @@ fn named_in(sql: &str) -> (Vec<Named>, Option<Name>) {
     (sources, Some(target.clone()))
 }
 
-async fn resolve(view: &View, kind: Option<ObjectKind>, name: TablePath) -> Result<Option<ObjectPath>> {
+/// A task's names are not checked until it runs.
+async fn resolve(view: &View, session: &Session, kind: Option<ObjectKind>, name: &Name) -> Result<Option<ObjectPath>> {
+    let Ok(name) = session.table(name) else { return Ok(None) };
     let path = |kind| {
         if kind == ObjectKind::Table { ObjectPath::Table(name.clone()) } else { ObjectPath::Other(kind, name.clone()) }
     };
