@@ -1,7 +1,8 @@
 # Each target installs what it lacks into the cache folder. See docs/development.md.
 
 CARGO ?= cargo
-PROCESSES ?= 2
+# One more than two cores, since tests also wait.
+PROCESSES ?= 3
 CPU ?= $(if $(filter x86_64,$(shell uname -m)),x86-64-v3,generic)
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/calve
 TOOLS := $(CACHE)/tools
