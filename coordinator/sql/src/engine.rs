@@ -30,6 +30,8 @@ use crate::{
 /// What the history calls this door.
 pub(crate) const INTERFACE: &str = "sql";
 
+type WithSteps = (RunningStatement, Vec<PlanStep>);
+
 pub struct Engine {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) runtime: Runtime,
@@ -119,10 +121,7 @@ impl Engine {
     }
 
     /// The running statements that the session may see, with the steps of those that this process runs.
-    pub fn running_for<'a>(
-        &'a self,
-        session: &'a Session,
-    ) -> BoxFuture<'a, Result<Vec<(RunningStatement, Vec<PlanStep>)>>> {
+    pub fn running_for<'a>(&'a self, session: &'a Session) -> BoxFuture<'a, Result<Vec<WithSteps>>> {
         Box::pin(async move {
             let view = self.catalog.view(&session.principal).await?;
             let statements = operations::running(self, &view, session).await?;
