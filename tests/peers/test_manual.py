@@ -48,7 +48,7 @@ def serve(folder, name="warehouse", env=None):
     return calve.server("serve", "--warehouse", folder / name, log=folder / f"{name}.log", env=env)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES))
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
 def test_the_sql_examples_run(page, tmp_path):
     steps = [(block, entries(manual.SET_UP, page, block)) for block in examples(page)]
     assert not [block for block, _ in steps if OUTSIDE.search(block)], "list it in manual.EXEMPT"
