@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 from urllib.parse import urlencode
 
 import adbc_driver_flightsql
@@ -187,7 +187,7 @@ class Connection(dbapi.Connection):
         def guarded() -> Iterator[pa.RecordBatch]:
             try:
                 for batch in batches:
-                    precise.update(_with_nanoseconds(batch))
+                    precise.update(_with_nanoseconds(batch, known=precise))
                     yield batch
             except Exception as error:
                 unread.append(error)
@@ -305,9 +305,9 @@ def _close_all() -> None:
             closing.callback(connection.close)
 
 
-def _with_nanoseconds(batch: pa.RecordBatch) -> Iterator[str]:
+def _with_nanoseconds(batch: pa.RecordBatch, known: set[str]) -> Iterator[str]:
     for field, column in zip(batch.schema, batch.columns, strict=True):
-        if pa.types.is_timestamp(field.type) and field.type.unit == "ns":
+        if pa.types.is_timestamp(field.type) and field.type.unit == "ns" and field.name not in known:
             counts = column.cast(pa.int64())
             whole = pyarrow.compute.multiply(pyarrow.compute.divide(counts, 1000), 1000)
             if not whole.equals(counts):
@@ -328,9 +328,9 @@ def _ingest_options(mode: str, key: list[str], branch: str | None) -> tuple[Any,
     if odd := [name for name in key if "," in name or name != name.strip()]:
         raise misuse(f"the name of a key's column cannot have a comma, or a space at an end: {odd[0]!r}; give a list")
     options = {"key": ",".join(key), "branch": branch}
-    if mode in ("append", "overwrite", "replace_partitions", "replace-partitions", "upsert"):
+    if str(mode).replace("-", "_") in get_args(RowMode):
         mode, options["mode"] = "append", None if mode == "append" else mode
-    elif mode not in ("create", "create_append", "replace"):
-        choices = "create, create_append, replace, append, overwrite, replace_partitions or upsert"
-        raise misuse(f"the mode is {choices}, not {mode!r}")
+    elif mode not in get_args(TableMode):
+        *choices, last = get_args(TableMode) + get_args(RowMode)
+        raise misuse(f"the mode is {', '.join(choices)} or {last}, not {mode!r}")
     return mode, {name: value for name, value in options.items() if value}
