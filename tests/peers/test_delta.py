@@ -223,6 +223,13 @@ def test_a_conversion_takes_no_files_of_another_table(db, folder, tmp_path):
         db.query("ALTER TABLE t EXECUTE remove_orphan_files")
 
 
+def test_columns_that_differ_only_in_letter_case_are_refused(db, tmp_path):
+    (folder := tmp_path / "twins").mkdir()
+    pq.write_table(pa.table({"a": [1, 2], "A": [100, 200]}), folder / "a.parquet")
+    with refused("differs from another only in letter case"):
+        db.query(f"CREATE EXTERNAL TABLE t USING PARQUET LOCATION '{folder}'")
+
+
 def test_files_that_readers_would_disagree_on_are_refused(db, tmp_path):
     (tmp_path / "hive" / "p=1").mkdir(parents=True)
     pq.write_table(pa.table({"id": [1], "p": [7]}), tmp_path / "hive" / "p=1" / "a.parquet")

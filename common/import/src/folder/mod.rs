@@ -66,6 +66,10 @@ pub(crate) async fn open(storage: &Storage, location: &str) -> Result<Source> {
         let own = footer::fields(&footer, &info.location)?;
         let fault = |error: &dyn ToString| Error::unsupported(&info.location, error.to_string());
         let schema = schema_of(&footer, &own).map_err(|it| fault(&it))?;
+        // They would become one column, with the values of one and the bounds of the other.
+        if let Some(twin) = own.iter().duplicates_by(|field| field.name().to_lowercase()).next() {
+            return Err(fault(&format!("its column {} differs from another only in letter case", twin.name())));
+        }
         merge::fields(&mut columns, schema.fields()).map_err(|it| fault(&it))?;
         let entry = describe(&footer, &own, &schema).map_err(|it| fault(&it))?;
         let primitive = |it: &Field| Some((it.id, it.name.to_lowercase(), it.field_type.as_primitive()?.clone()));
