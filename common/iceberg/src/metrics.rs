@@ -96,9 +96,7 @@ impl MetricsCollector {
         }
         metrics
     }
-}
 
-impl MetricsCollector {
     /// For a file of another writer, whose rows were not seen. `ids` are the fields of its leaves, in their order.
     pub fn of_footer(mut self, footer: &ParquetMetaData, ids: &[i32]) -> Metrics {
         let mut metrics = Metrics::default();

@@ -12,20 +12,20 @@ pub type Properties = BTreeMap<String, String>;
 pub const FORMAT_VERSION: &str = "format-version";
 pub const TARGET_FILE_SIZE: &str = "write.target-file-size-bytes";
 pub const COMPRESSION_CODEC: &str = "write.parquet.compression-codec";
-pub const COMPRESSION_LEVEL: &str = "write.parquet.compression-level";
-pub const ROW_GROUP_SIZE: &str = "write.parquet.row-group-size-bytes";
-pub const PAGE_SIZE: &str = "write.parquet.page-size-bytes";
-pub const SHRED_VARIANTS: &str = "write.parquet.shred-variants";
-pub const SHREDDING_SAMPLE: &str = "write.parquet.variant-inference-buffer-size";
+const COMPRESSION_LEVEL: &str = "write.parquet.compression-level";
+const ROW_GROUP_SIZE: &str = "write.parquet.row-group-size-bytes";
+const PAGE_SIZE: &str = "write.parquet.page-size-bytes";
+const SHRED_VARIANTS: &str = "write.parquet.shred-variants";
+const SHREDDING_SAMPLE: &str = "write.parquet.variant-inference-buffer-size";
 pub const METRICS_DEFAULT: &str = "write.metadata.metrics.default";
 /// Followed by a column's dotted name.
 pub const METRICS_COLUMN_PREFIX: &str = "write.metadata.metrics.column.";
-pub const METRICS_MAX_COLUMNS: &str = "write.metadata.metrics.max-inferred-column-defaults";
-pub const METADATA_COMPRESSION: &str = "write.metadata.compression-codec";
-pub const PREVIOUS_VERSIONS_MAX: &str = "write.metadata.previous-versions-max";
-pub const MANIFEST_MERGE_ENABLED: &str = "commit.manifest-merge.enabled";
-pub const MANIFEST_MIN_COUNT: &str = "commit.manifest.min-count-to-merge";
-pub const MANIFEST_TARGET_SIZE: &str = "commit.manifest.target-size-bytes";
+const METRICS_MAX_COLUMNS: &str = "write.metadata.metrics.max-inferred-column-defaults";
+const METADATA_COMPRESSION: &str = "write.metadata.compression-codec";
+const PREVIOUS_VERSIONS_MAX: &str = "write.metadata.previous-versions-max";
+const MANIFEST_MERGE_ENABLED: &str = "commit.manifest-merge.enabled";
+const MANIFEST_MIN_COUNT: &str = "commit.manifest.min-count-to-merge";
+const MANIFEST_TARGET_SIZE: &str = "commit.manifest.target-size-bytes";
 /// Whether an engine may delete the files that the table no longer needs.
 pub const GC_ENABLED: &str = "gc.enabled";
 /// The catalog integration that the table is published to. Empty for none, whatever its schema says.
@@ -33,13 +33,13 @@ pub const CATALOG_SYNC: &str = "calve.catalog-sync";
 /// Where and in what format to write. Calve writes Parquet under the table's location, and a table that it takes over loses these.
 pub const OF_OTHER_WRITERS: [&str; 3] = ["write.data.path", "write.metadata.path", "write.format.default"];
 pub const MAX_SNAPSHOT_AGE: &str = "history.expire.max-snapshot-age-ms";
-pub const MIN_SNAPSHOTS: &str = "history.expire.min-snapshots-to-keep";
-pub const MAX_REF_AGE: &str = "history.expire.max-ref-age-ms";
+const MIN_SNAPSHOTS: &str = "history.expire.min-snapshots-to-keep";
+const MAX_REF_AGE: &str = "history.expire.max-ref-age-ms";
 /// Whether metadata files that the log no longer names may be deleted.
 pub const DELETE_OLD_METADATA: &str = "write.metadata.delete-after-commit.enabled";
 /// These two are followed by a column's dotted name.
 pub const BLOOM_FILTER_PREFIX: &str = "write.parquet.bloom-filter-enabled.column.";
-pub const BLOOM_FPP_PREFIX: &str = "write.parquet.bloom-filter-fpp.column.";
+pub(crate) const BLOOM_FPP_PREFIX: &str = "write.parquet.bloom-filter-fpp.column.";
 /// If set, upkeep writes the files again whose names do not show that they have those filters.
 pub const SEARCH_OPTIMIZATION: &str = "calve.search-optimization";
 /// Whether several keys of a sort order are reclustered along a `curve`, or `linear`: one after the other.
@@ -122,6 +122,13 @@ pub fn validate(properties: &Properties) -> Result<()> {
     modes.try_for_each(|name| metrics_mode(properties, name).map(drop))
 }
 
+/// The properties to set and those to remove, to get from the one to the other.
+pub(crate) fn difference(before: &Properties, after: &Properties) -> (Properties, Vec<String>) {
+    let mut set = after.clone();
+    set.retain(|name, value| before.get(name) != Some(value));
+    (set, before.keys().filter(|name| !after.contains_key(*name)).cloned().collect())
+}
+
 /// Removes `format-version`, which picks a new table's version and is not stored.
 pub fn take_format_version(properties: &mut Properties) -> Result<Option<FormatVersion>> {
     let version = read(properties, FORMAT_VERSION, "1, 2 or 3", |text| text.parse::<i64>().ok()?.try_into().ok())?;
@@ -150,7 +157,7 @@ pub fn shredding_sample(properties: &Properties) -> Result<Option<usize>> {
     Ok(Some(number(properties, SHREDDING_SAMPLE, 1, 1000)?).filter(|_| is_on))
 }
 
-pub fn clusters_by_curve(properties: &Properties) -> Result<bool> {
+pub(crate) fn clusters_by_curve(properties: &Properties) -> Result<bool> {
     either(properties, CLUSTERING, "curve", "linear")
 }
 
@@ -208,8 +215,7 @@ pub fn parquet_compression(properties: &Properties) -> Result<Compression> {
 }
 
 pub(crate) fn gzip_metadata(properties: &Properties) -> Result<bool> {
-    let parse = |text: &str| ["none", "gzip"].contains(&text).then_some(text == "gzip");
-    Ok(read(properties, METADATA_COMPRESSION, "none or gzip", parse)?.unwrap_or(false))
+    either(properties, METADATA_COMPRESSION, "none", "gzip").map(|is_first| !is_first)
 }
 
 pub(crate) fn previous_versions_max(properties: &Properties) -> Result<usize> {

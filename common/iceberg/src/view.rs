@@ -4,14 +4,12 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::metadata::{OtherFields, expand, next_file_name};
+use crate::metadata::{LAST_ADDED, OtherFields, expand, next_file_name, resolve};
 use crate::{Error, FormatVersion, Properties, Result, Schema};
 
 const FORMAT_VERSION: i32 = 1;
 const HISTORY_SIZE: &str = "version.history.num-entries";
 const DEFAULT_HISTORY_SIZE: usize = 10;
-/// In place of an id: the schema or version that this change added last.
-const LAST_ADDED: i32 = -1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -125,7 +123,6 @@ impl ViewMetadata {
 
     pub fn apply(&self, updates: &[ViewUpdate], now_ms: i64) -> Result<Self> {
         let (mut next, mut schema_added, mut version_added) = (self.clone(), None, None);
-        let resolve = |id: i32, added: Option<i32>| added.filter(|_| id == LAST_ADDED).unwrap_or(id);
         for update in updates.iter().cloned() {
             match update {
                 ViewUpdate::AssignUuid { uuid } if uuid == self.view_uuid => {}

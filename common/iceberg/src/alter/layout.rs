@@ -1,6 +1,6 @@
 //! Changes how new files are partitioned and sorted. Files that exist stay as they are.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use itertools::Itertools;
 
@@ -71,13 +71,11 @@ impl Alteration<'_> {
 /// Renames the partition fields whose names are now wanted by a column or by another partition field, in every spec and
 /// in `current`. Java cannot load a table in which any spec, however old, has such a name. Files know only the ids.
 pub(super) fn free_names(base: &TableMetadata, schema: &Schema, current: &mut [PartitionField]) -> Vec<TableUpdate> {
-    let columns: HashMap<String, i32> =
-        schema.walk().into_iter().map(|placed| (placed.path, placed.field.id)).collect();
+    let columns = schema.ids_by_path();
     let known = || base.specs().iter().flat_map(|spec| &spec.fields);
     let in_the_way = |field: &&PartitionField| {
-        let may_share = |id| id == field.source_id && matches!(field.transform, Transform::Identity | Transform::Void);
         let is_current = current.iter().any(|other| other.name == field.name && other.field_id == field.field_id);
-        columns.get(&field.name).is_some_and(|id| !may_share(*id))
+        columns.get(&field.name).is_some_and(|id| !field.may_share_name_with(*id))
             || (!is_current && current.iter().any(|other| other.name == field.name))
     };
     let clashes: Vec<_> = known().filter(in_the_way).unique_by(|field| (field.field_id, &field.name)).collect();

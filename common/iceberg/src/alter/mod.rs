@@ -103,14 +103,12 @@ impl<'a> Alteration<'a> {
             change = change.set_sort_order(base, sort_order);
         }
 
-        let removals: Vec<_> =
-            base.properties().keys().filter(|name| !properties.contains_key(*name)).cloned().collect();
+        let (set, removals) = properties::difference(base.properties(), &properties);
         if !removals.is_empty() {
             change = change.remove_properties(removals);
         }
-        properties.retain(|name, value| base.properties().get(name) != Some(value));
-        if !properties.is_empty() {
-            change = change.set_properties(properties);
+        if !set.is_empty() {
+            change = change.set_properties(set);
         }
         base.apply(&change, None, base.last_updated_ms())?;
         Ok(change)

@@ -1,7 +1,5 @@
 //! Keeps the properties that name columns in step with the schema.
 
-use std::collections::HashMap;
-
 use crate::properties::{BLOOM_FILTER_PREFIX, BLOOM_FPP_PREFIX, METRICS_COLUMN_PREFIX, NAME_MAPPING};
 use crate::{Error, Field, MappedField, NameMapping, Properties, Result, Schema, TableMetadata};
 
@@ -14,13 +12,9 @@ const COLUMN_PREFIXES: [&str; 5] = [
     "write.parquet.stats-enabled.column.",
 ];
 
-fn ids_by_path(schema: &Schema) -> HashMap<String, i32> {
-    schema.walk().into_iter().map(|placed| (placed.path, placed.field.id)).collect()
-}
-
 /// Java refuses every change of properties while the metrics of a missing column are set.
 pub(crate) fn check_columns(properties: &Properties, schema: &Schema) -> Result<()> {
-    let columns = ids_by_path(schema);
+    let columns = schema.ids_by_path();
     let mut named = properties.keys().filter_map(|name| name.strip_prefix(METRICS_COLUMN_PREFIX));
     match named.find(|column| !columns.contains_key(*column)) {
         Some(column) => Err(Error::column(column, "the table has no such column to set the metrics of")),
@@ -30,7 +24,7 @@ pub(crate) fn check_columns(properties: &Properties, schema: &Schema) -> Result<
 
 /// A column's properties go with it when it is renamed or dropped, and so never fall to another that takes its name.
 pub(crate) fn move_properties(properties: &mut Properties, before: &Schema, schema: &Schema) {
-    let before = ids_by_path(before);
+    let before = before.ids_by_path();
     let column_of = |name: &str| {
         COLUMN_PREFIXES.into_iter().find_map(|prefix| Some((prefix, *before.get(name.strip_prefix(prefix)?)?)))
     };

@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
 use arrow::datatypes::{DataType, Field as ArrowField};
 
 use super::convert::{cast, is_bytes};
+use super::lists::list_item;
 use super::unshred::unshred;
 use super::{collect_variants, to_variants};
 use crate::geometry::Space;
@@ -68,10 +69,7 @@ pub fn check_spaces(given: &ArrowField, field: &Field) -> Result<()> {
             let alike = || wanted.fields.iter().find(|field| field.name.to_lowercase() == child.name().to_lowercase());
             exact.or_else(alike).map_or(Ok(()), |field| check_spaces(child, field))
         }),
-        (
-            D::List(item) | D::LargeList(item) | D::ListView(item) | D::LargeListView(item) | D::FixedSizeList(item, _),
-            Type::List(wanted),
-        ) => check_spaces(item, &wanted.element),
+        (from, Type::List(wanted)) if let Some(item) = list_item(from) => check_spaces(item, &wanted.element),
         (D::Map(entries, _), Type::Map(wanted)) if let D::Struct(pair) = entries.data_type() => {
             pair.iter().zip([&wanted.key, &wanted.value]).try_for_each(|(given, field)| check_spaces(given, field))
         }

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, ListArray, MapArray, StructArray, new_null_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, StructArray, new_null_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::{filter, nullif};
+use arrow::compute::nullif;
 use arrow::datatypes::{DataType, Fields};
 
-use super::convert::{cast, convert, decoded, is_bytes, is_convertible};
+use super::convert::{convert, decoded, is_bytes, is_convertible};
 use super::defaults::repeat_default;
+use super::lists::{list_item, list_parts, visible_items, visible_offsets};
 use super::{admit, is_variant, storage_field};
 use crate::error::excerpt;
 use crate::geometry::Space;
@@ -56,7 +55,7 @@ fn conform_to(
     if array.logical_null_count() == array.len() {
         return Ok(new_null_array(to, array.len()));
     }
-    let inner = |values: &ArrayRef, offsets, child: &Field, to| {
+    let inner = |values: &ArrayRef, offsets: &OffsetBuffer<i32>, child: &Field, to| {
         let values = visible_items(values, offsets, array.nulls())?;
         conform_to(&values, None, child, to, &format!("{path}.{}", child.name))
     };
@@ -72,15 +71,10 @@ fn conform_to(
         (D::Struct(_), Type::Struct(wanted), D::Struct(to)) => {
             conform_struct(array.as_struct(), &wanted.fields, to, path)
         }
-        (
-            D::List(item) | D::LargeList(item) | D::ListView(item) | D::LargeListView(item) | D::FixedSizeList(item, _),
-            Type::List(wanted),
-            D::List(to),
-        ) => {
-            let plain = cast(&array, &D::List(item.clone()))?;
-            let list = plain.as_list::<i32>();
-            let values = inner(list.values(), list.offsets(), &wanted.element, to.data_type())?;
-            let offsets = visible_offsets(list.offsets(), array.nulls());
+        (from, Type::List(wanted), D::List(to)) if let Some(item) = list_item(from) => {
+            let (items, offsets) = list_parts(&array, item)?;
+            let values = inner(&items, &offsets, &wanted.element, to.data_type())?;
+            let offsets = visible_offsets(&offsets, array.nulls());
             Ok(Arc::new(ListArray::try_new(to.clone(), offsets, values, array.nulls().cloned())?))
         }
         (D::Map(..), Type::Map(wanted), D::Map(entries, _)) if let D::Struct(pair) = entries.data_type() => {
@@ -130,24 +124,4 @@ fn conform_struct(array: &StructArray, wanted: &[Field], to: &Fields, path: &str
         columns.push(conform_to(&source, array.nulls(), field, to.data_type(), &format!("{path}.{}", field.name))?);
     }
     Ok(Arc::new(StructArray::try_new_with_length(to.clone(), columns, array.nulls().cloned(), array.len())?))
-}
-
-/// The items of the lists that are not null. Slicing and nulls can leave others in the array, which must not be judged.
-pub(super) fn visible_items(
-    values: &ArrayRef,
-    offsets: &OffsetBuffer<i32>,
-    nulls: Option<&NullBuffer>,
-) -> Result<ArrayRef> {
-    let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
-    let values = values.slice(start, end - start);
-    let Some(nulls) = nulls else { return Ok(values) };
-    let mut visible = BooleanBufferBuilder::new(values.len());
-    offsets.lengths().zip(nulls).for_each(|(length, valid)| visible.append_n(length, valid));
-    Ok(filter(&values, &BooleanArray::new(visible.finish(), None))?)
-}
-
-/// The offsets into [`visible_items`].
-pub(super) fn visible_offsets(offsets: &OffsetBuffer<i32>, nulls: Option<&NullBuffer>) -> OffsetBuffer<i32> {
-    let length = |(row, length)| if nulls.is_some_and(|nulls| nulls.is_null(row)) { 0 } else { length };
-    OffsetBuffer::from_lengths(offsets.lengths().enumerate().map(length))
 }

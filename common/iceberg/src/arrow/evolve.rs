@@ -7,9 +7,9 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::nullif;
 use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Fields};
 
-use super::conform::{visible_items, visible_offsets};
-use super::convert::{cast, decoded};
+use super::convert::decoded;
 use super::defaults::missing_field;
+use super::lists::{list_item, list_parts, visible_items, visible_offsets};
 use super::mapping::is_mapped;
 use super::promote::promote;
 use super::unshred::unshred;
@@ -148,11 +148,7 @@ fn masked(array: ArrayRef, parent: Option<&NullBuffer>) -> Result<ArrayRef> {
 fn items(array: &ArrayRef) -> Result<Option<(ArrayRef, OffsetBuffer<i32>)>> {
     let (items, offsets): (ArrayRef, _) = match (array.as_map_opt(), item_of(array.data_type())) {
         (Some(map), _) => (Arc::new(map.entries().clone()), map.offsets().clone()),
-        (None, Some(item)) => {
-            let (_, offsets, items, _) =
-                cast(array, &DataType::List(item.clone()))?.as_list::<i32>().clone().into_parts();
-            (items, offsets)
-        }
+        (None, Some(item)) => list_parts(array, item)?,
         (None, None) => return Ok(None),
     };
     let hiding =
@@ -188,10 +184,8 @@ fn fields_of(field: &ArrowField) -> Option<&Fields> {
 }
 
 fn item_of(data_type: &DataType) -> Option<&FieldRef> {
-    use DataType as D;
     match data_type {
-        D::List(item) | D::LargeList(item) | D::ListView(item) | D::LargeListView(item) => Some(item),
-        D::FixedSizeList(item, _) | D::Map(item, _) => Some(item),
-        _ => None,
+        DataType::Map(entries, _) => Some(entries),
+        other => list_item(other),
     }
 }

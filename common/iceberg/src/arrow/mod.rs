@@ -10,6 +10,7 @@ mod convert;
 mod defaults;
 mod evolve;
 mod infer;
+mod lists;
 mod mapping;
 mod omit;
 mod promote;
@@ -30,5 +31,5 @@ pub(crate) use schema::{EXTENSION_METADATA, EXTENSION_NAME, GEOMETRY_EXTENSION, 
 pub use schema::{field_id, is_geometry, sql_field, sql_schema, storage_field, storage_schema};
 pub use shred::Shredding;
 pub use to_variant::{VariantSource, to_variants};
-pub use unshred::{Scalars, unshred};
+pub use unshred::unshred;
 pub use variant::{Variants, collect_variants, holds_variant, is_variant, variant_array, variant_field, variant_type};

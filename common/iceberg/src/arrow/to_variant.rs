@@ -5,7 +5,9 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Fields, TimeUnit};
 
 use super::convert::{cast, decoded};
-use super::{Scalars, Variants, collect_variants, is_variant};
+use super::lists::{list_item, list_parts};
+use super::unshred::Scalars;
+use super::{Variants, collect_variants, is_variant};
 use crate::Result;
 use crate::variant::{Builder, Encoded, Value};
 
@@ -44,13 +46,8 @@ impl VariantSource {
                 fields.clone(),
                 column.as_struct().columns().iter().map(Self::new).collect::<Result<_>>()?,
             ),
-            D::List(item)
-            | D::LargeList(item)
-            | D::ListView(item)
-            | D::LargeListView(item)
-            | D::FixedSizeList(item, _) => {
-                let (_, offsets, items, _) =
-                    cast(&column, &D::List(item.clone()))?.as_list::<i32>().clone().into_parts();
+            lists if let Some(item) = list_item(lists) => {
+                let (items, offsets) = list_parts(&column, item)?;
                 Values::List(offsets, Box::new(Self::new(&items)?))
             }
             D::Map(..) => {

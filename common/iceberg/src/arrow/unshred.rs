@@ -11,6 +11,7 @@ use arrow::datatypes::{
 use itertools::Itertools;
 
 use super::convert::{cast, decoded, is_bytes};
+use super::lists::list_parts;
 use super::variant::{Variants, variant_array};
 use crate::Result;
 use crate::error::excerpt;
@@ -177,9 +178,8 @@ impl Typed {
                 Self::Object(fields.collect::<Result<_>>()?)
             }
             DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
-                let plain = cast(column, &DataType::List(item.clone()))?;
-                let list = plain.as_list::<i32>();
-                Self::Array(list.offsets().clone(), Shredded::new(list.values())?.into())
+                let (items, offsets) = list_parts(column, item)?;
+                Self::Array(offsets, Shredded::new(&items)?.into())
             }
             _ => Self::Scalar(Scalars::new(column)?),
         })
@@ -187,10 +187,10 @@ impl Typed {
 }
 
 /// A column whose values a variant can hold. Sixteen fixed bytes are a UUID.
-pub struct Scalars(ArrayRef);
+pub(super) struct Scalars(ArrayRef);
 
 impl Scalars {
-    pub fn new(column: &ArrayRef) -> Result<Self> {
+    pub(super) fn new(column: &ArrayRef) -> Result<Self> {
         use DataType as D;
         let widest = match *column.data_type() {
             D::Int8 | D::Int16 | D::Int32 | D::Int64 => D::Int64,
@@ -213,7 +213,7 @@ impl Scalars {
     }
 
     /// The value of a row that is not null.
-    pub fn get(&self, row: usize) -> Value<'_> {
+    pub(super) fn get(&self, row: usize) -> Value<'_> {
         let column = &self.0;
         match column.data_type() {
             DataType::Boolean => Value::Boolean(column.as_boolean().value(row)),

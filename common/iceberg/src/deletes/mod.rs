@@ -130,17 +130,9 @@ impl Partitions<'_> {
         let widest = |(value, primitive): (&Option<Datum>, &Option<PrimitiveType>)| {
             let value = value.as_ref()?;
             let promoted = primitive.as_ref().and_then(|primitive| value.clone().promote(primitive));
-            Some(widen(promoted.unwrap_or_else(|| value.clone())))
+            Some(promoted.unwrap_or_else(|| value.clone()).widened())
         };
         (file.spec.spec_id, file.file().partition.iter().zip(&*types).map(widest).collect())
-    }
-}
-
-pub(crate) fn widen(value: Datum) -> Datum {
-    match value {
-        Datum::Int(narrow) => Datum::Long(narrow.into()),
-        Datum::Float(narrow) => Datum::Double(narrow.into()),
-        other => other,
     }
 }
 

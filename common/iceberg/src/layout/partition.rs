@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use super::sources::Sources;
-use crate::{Datum, Error, Field, PrimitiveType, Result, Schema, StructType, Transform};
+use crate::{Datum, Error, PrimitiveType, Result, Schema, Transform};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -84,12 +84,6 @@ impl PartitionSpec {
         self.fields.iter().map(|field| field.field_id).fold(Self::NO_FIELD_ID, i32::max)
     }
 
-    /// The type of the partition tuple. Fails for an unknown transform or a source column that `schema` lacks.
-    pub fn partition_type(&self, schema: &Schema) -> Result<StructType> {
-        let field = |f: &PartitionField| Ok(Field::new(f.field_id, &f.name, f.result_type(schema)?, false));
-        Ok(StructType { fields: self.fields.iter().map(field).collect::<Result<_>>()? })
-    }
-
     /// The directories for a partition's files, such as `day=2024-01-31/region=EU`; empty without partition fields.
     ///
     /// Long names and values are cut, so partitions may share a directory. Only manifests say what a file holds.
@@ -132,8 +126,7 @@ impl PartitionSpec {
             if !names.insert(name) || !ids.insert(field.field_id) {
                 return Err(Error::Partition(format!("the name or id of partition field \"{name}\" is used twice")));
             }
-            let may_share = |id| id == *source_id && matches!(transform, Transform::Identity | Transform::Void);
-            if columns.iter().any(|column| column.path == *name && !may_share(column.field.id)) {
+            if columns.iter().any(|column| column.path == *name && !field.may_share_name_with(column.field.id)) {
                 return Err(Error::Partition(format!("partition field \"{name}\" has the name of a column")));
             }
         }
@@ -142,6 +135,10 @@ impl PartitionSpec {
 }
 
 impl PartitionField {
+    pub(crate) fn may_share_name_with(&self, column_id: i32) -> bool {
+        column_id == self.source_id && matches!(self.transform, Transform::Identity | Transform::Void)
+    }
+
     pub fn result_type(&self, schema: &Schema) -> Result<PrimitiveType> {
         // In v1 a dropped partition field stays in the spec as `void`, and its column may then be dropped too.
         if self.transform == Transform::Void && schema.field_by_id(self.source_id).is_none() {

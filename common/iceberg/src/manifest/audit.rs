@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use itertools::Itertools;
 
-use super::{ManifestContent, ManifestFile};
+use super::{ManifestContent, ManifestFile, sum};
 use crate::{Error, IndexedFile, ManifestIndex, Result, Snapshot};
 
 /// Files that a snapshot's summary counts and its manifests lack.
@@ -64,10 +64,6 @@ impl Shortfall {
             now.missing == 0 || before.missing.checked_add(unsubtracted) == Some(now.missing)
         })
     }
-}
-
-fn sum(counts: impl IntoIterator<Item = Option<i64>>) -> Option<i64> {
-    counts.into_iter().try_fold(0i64, |total, count| total.checked_add(count?))
 }
 
 impl fmt::Display for Shortfall {

@@ -56,6 +56,11 @@ impl ManifestFile {
     }
 }
 
+/// Unknown if any count is, or if it overflows.
+pub(crate) fn sum(counts: impl IntoIterator<Item = Option<i64>>) -> Option<i64> {
+    counts.into_iter().try_fold(0i64, |total, count| total.checked_add(count?))
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ManifestContent {
     #[default]

@@ -46,7 +46,9 @@ impl ManifestWriter {
         let types = metadata.partition_types(spec)?;
         // Readers bind the spec to the schema in the header, so that schema must have the spec's source columns.
         let mut schemas = [metadata.current_schema()].into_iter().chain(metadata.schemas().iter().rev());
-        let schema = schemas.find(|schema| spec.partition_type(schema).is_ok()).unwrap_or(metadata.current_schema());
+        let schema = schemas
+            .find(|schema| spec.fields.iter().all(|field| field.result_type(schema).is_ok()))
+            .unwrap_or(metadata.current_schema());
         let mut header = vec![
             ("schema", serde_json::to_string(schema).map_err(Error::metadata)?),
             ("schema-id", schema.id().to_string()),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::change::LAST_ADDED;
+use super::change::resolve;
 use super::statistics::{OF_COLUMNS, OF_PARTITIONS};
 use super::{
     FormatVersion, MAIN_BRANCH, MetadataLogEntry, RefKind, Snapshot, SnapshotLogEntry, TableChange, TableMetadata,
@@ -52,11 +52,17 @@ impl TableMetadata {
             next.snapshot_log.push(SnapshotLogEntry { timestamp_ms, snapshot_id });
         }
         if let Some(file) = current_file {
-            next.metadata_log.push(MetadataLogEntry { timestamp_ms: self.latest_time(), metadata_file: file.into() });
-            let excess = next.metadata_log.len().saturating_sub(properties::previous_versions_max(&next.properties)?);
-            next.metadata_log.drain(..excess);
+            next.log_file(self, file)?;
         }
         Ok(next)
+    }
+
+    /// Adds the file of the state before this one to the metadata log, and forgets the oldest beyond the table's limit.
+    pub(super) fn log_file(&mut self, previous: &Self, file: &str) -> Result<()> {
+        self.metadata_log.push(MetadataLogEntry { timestamp_ms: previous.latest_time(), metadata_file: file.into() });
+        let excess = self.metadata_log.len().saturating_sub(properties::previous_versions_max(&self.properties)?);
+        self.metadata_log.drain(..excess);
+        Ok(())
     }
 
     /// The time that no new entry may precede, whatever our clock says: Java refuses logs that go backwards.
@@ -95,7 +101,6 @@ impl TableMetadata {
     }
 
     fn update(&mut self, update: TableUpdate, added: &mut Added) -> Result<()> {
-        let resolve = |id: i32, added: Option<i32>| added.filter(|_| id == LAST_ADDED).unwrap_or(id);
         let missing = |what: &str, id: i64| Error::Update(format!("the table has no {what} {id}"));
         match update {
             TableUpdate::AssignUuid { uuid } if uuid == self.uuid || self.uuid.is_nil() => self.uuid = uuid,

@@ -6,8 +6,12 @@ use uuid::Uuid;
 use super::{FormatVersion, Snapshot, SnapshotRef, StatisticsFile, TableMetadata};
 use crate::{PartitionField, PartitionSpec, Properties, Schema, SortOrder, Transform};
 
-/// In place of an id: the schema, spec or sort order that this change added last.
-pub(super) const LAST_ADDED: i32 = -1;
+/// In place of an id: the schema, spec, sort order or view version that this change added last.
+pub(crate) const LAST_ADDED: i32 = -1;
+
+pub(crate) fn resolve(id: i32, added: Option<i32>) -> i32 {
+    added.filter(|_| id == LAST_ADDED).unwrap_or(id)
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "kebab-case", rename_all_fields = "kebab-case")]

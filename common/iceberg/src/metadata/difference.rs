@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::{MAIN_BRANCH, TableChange, TableMetadata, TableRequirement, TableUpdate};
-use crate::{Field, PartitionSpec, Result, Schema, SortOrder};
+use super::{LAST_ADDED, MAIN_BRANCH, TableChange, TableMetadata, TableRequirement, TableUpdate};
+use crate::{Field, PartitionSpec, Result, Schema, SortOrder, properties};
 
 impl TableMetadata {
     /// Schemas, specs and sort orders are added in their order, so they get the ids that the files of `next` name.
@@ -32,19 +32,16 @@ impl TableMetadata {
         if next.default_spec().spec_id != self.default_spec().spec_id {
             updates.push(TableUpdate::SetDefaultSpec { spec_id: next.default_spec().spec_id });
         }
-        let orders = next.sort_orders().iter().filter(|order| self.sort_order(order.order_id).is_none());
+        let orders = next.sort_orders.iter().filter(|order| self.sort_order(order.order_id).is_none());
         updates.extend(orders.map(|order| TableUpdate::AddSortOrder { sort_order: (**order).clone() }));
         if next.default_sort_order().order_id != self.default_sort_order().order_id {
             updates.push(TableUpdate::SetDefaultSortOrder { sort_order_id: next.default_sort_order().order_id });
         }
 
-        let mut set = next.properties().clone();
-        set.retain(|name, value| self.properties().get(name) != Some(value));
+        let (set, removals) = properties::difference(&self.properties, &next.properties);
         if !set.is_empty() {
             updates.push(TableUpdate::SetProperties { updates: set });
         }
-        let removals: Vec<_> =
-            self.properties().keys().filter(|name| !next.properties().contains_key(*name)).cloned().collect();
         if !removals.is_empty() {
             updates.push(TableUpdate::RemoveProperties { removals });
         }
@@ -87,11 +84,11 @@ impl TableMetadata {
             TableUpdate::AssignUuid { uuid: self.uuid },
             TableUpdate::UpgradeFormatVersion { format_version: self.format_version },
             TableUpdate::AddSchema { schema: Schema::clone(&self.current_schema) },
-            TableUpdate::SetCurrentSchema { schema_id: super::change::LAST_ADDED },
+            TableUpdate::SetCurrentSchema { schema_id: LAST_ADDED },
             TableUpdate::AddSpec { spec: PartitionSpec::clone(&self.default_spec) },
-            TableUpdate::SetDefaultSpec { spec_id: super::change::LAST_ADDED },
+            TableUpdate::SetDefaultSpec { spec_id: LAST_ADDED },
             TableUpdate::AddSortOrder { sort_order: SortOrder::clone(&self.default_sort_order) },
-            TableUpdate::SetDefaultSortOrder { sort_order_id: super::change::LAST_ADDED },
+            TableUpdate::SetDefaultSortOrder { sort_order_id: LAST_ADDED },
             TableUpdate::SetLocation { location: self.location.clone() },
             TableUpdate::SetProperties { updates: self.properties.clone() },
         ];

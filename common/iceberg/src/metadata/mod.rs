@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use change::evolved_fields;
+pub(crate) use change::{LAST_ADDED, evolved_fields, resolve};
 pub use change::{TableChange, TableRequirement, TableUpdate};
 pub(crate) use codec::expand;
 use serde::{Deserialize, Serialize};
@@ -255,10 +255,6 @@ impl TableMetadata {
 
     pub fn default_sort_order(&self) -> &Arc<SortOrder> {
         &self.default_sort_order
-    }
-
-    pub fn sort_orders(&self) -> &[Arc<SortOrder>] {
-        &self.sort_orders
     }
 
     pub fn sort_order(&self, id: i32) -> Option<&Arc<SortOrder>> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::statistics::{OF_COLUMNS, OF_PARTITIONS};
-use super::{MetadataLogEntry, Snapshot, TableMetadata};
+use super::{Snapshot, TableMetadata};
 use crate::{Result, properties};
 
 impl TableMetadata {
@@ -33,9 +33,7 @@ impl TableMetadata {
         // These speak of the source's own files.
         let local = [properties::GC_ENABLED, properties::DELETE_OLD_METADATA, properties::CATALOG_SYNC];
         next.properties.retain(|name, _| !local.iter().chain(&properties::OF_OTHER_WRITERS).any(|it| it == name));
-        next.metadata_log.push(MetadataLogEntry { timestamp_ms: copy.latest_time(), metadata_file: copy_file.into() });
-        let excess = next.metadata_log.len().saturating_sub(properties::previous_versions_max(&next.properties)?);
-        next.metadata_log.drain(..excess);
+        next.log_file(copy, copy_file)?;
         let lists = next.other.iter_mut().filter(|(name, _)| [OF_COLUMNS, OF_PARTITIONS].contains(&name.as_str()));
         for file in lists.filter_map(|(_, list)| list.as_array_mut()).flatten() {
             if let Some(serde_json::Value::String(recorded)) = file.get_mut("statistics-path") {

@@ -48,7 +48,7 @@ impl Schema {
     /// The deepest nesting of a new schema. It keeps the metadata within what JSON parsers accept.
     pub const MAX_DEPTH: usize = 32;
     /// The most columns of a new schema, nested fields included.
-    pub const MAX_FIELDS: usize = 100_000;
+    const MAX_FIELDS: usize = 100_000;
 
     /// A schema is checked by [`Self::validate`] when it joins a table, not here.
     pub fn new(id: i32, fields: Vec<Field>) -> Self {
@@ -166,6 +166,11 @@ impl Schema {
             all.push(parent);
         }
         all
+    }
+
+    /// By dotted name, at every depth.
+    pub(crate) fn ids_by_path(&self) -> HashMap<String, i32> {
+        self.walk().into_iter().map(|placed| (placed.path, placed.field.id)).collect()
     }
 
     pub fn highest_field_id(&self) -> i32 {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::{Datum, Error, FormatVersion, Result};
+use crate::{Error, FormatVersion, Result};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Type {
@@ -66,7 +66,7 @@ pub struct Field {
     pub field_type: Type,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub doc: Option<String>,
-    /// The value of rows written before the field existed, in Iceberg's JSON form (see [`Datum::to_json`]).
+    /// The value of rows written before the field existed, in Iceberg's JSON form (see [`crate::Datum::to_json`]).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub initial_default: Option<serde_json::Value>,
     /// The value of new rows that do not give one, in the same form.
@@ -78,14 +78,6 @@ impl Field {
     pub fn new(id: i32, name: impl Into<String>, field_type: impl Into<Type>, required: bool) -> Self {
         let (name, field_type) = (name.into(), field_type.into());
         Self { id, name, required, field_type, doc: None, initial_default: None, write_default: None }
-    }
-
-    /// The initial default of a primitive field.
-    pub fn initial_default_datum(&self) -> Result<Option<Datum>> {
-        match (&self.initial_default, self.field_type.as_primitive()) {
-            (Some(json), Some(primitive)) => Datum::from_json(json, primitive).map(Some),
-            _ => Ok(None),
-        }
     }
 }
 

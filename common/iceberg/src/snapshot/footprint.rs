@@ -6,8 +6,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::FileKey;
-use crate::deletes::widen;
 use crate::reserved::DELETE_FILE_PATH;
+use crate::value::widest;
 use crate::{
     DataFile, Datum, Error, FileContent, FileFormat, ManifestContent, ManifestFile, ManifestFilter, ManifestIndex,
     PartitionSpec, Result, ScanFile, TableMetadata,
@@ -136,7 +136,6 @@ fn sole_target(index: &ManifestIndex, position: usize) -> Option<&str> {
 
 /// Readers match deletes by partition, so one in another partition would delete nothing.
 fn check_partition(delete: &DataFile, spec_id: i32, partition: &[Option<Datum>]) -> Result<()> {
-    let widest = |values: &[Option<Datum>]| -> Vec<_> { values.iter().map(|it| it.clone().map(widen)).collect() };
     if delete.spec_id == spec_id && widest(&delete.partition) == widest(partition) {
         return Ok(());
     }

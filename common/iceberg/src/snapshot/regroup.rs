@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
 
-use crate::deletes::widen;
 use crate::manifest::{ManifestWriter, for_each_bare_entry, for_each_entry};
-use crate::{Datum, EntryStatus, ManifestEntry, ManifestFile, NewManifest, Result, TableMetadata, properties};
+use crate::value::widest;
+use crate::{EntryStatus, ManifestEntry, ManifestFile, NewManifest, Result, TableMetadata, properties};
 
 /// Fewer small manifests than this cost a query too little to be worth a snapshot.
 const MANY: usize = 16;
@@ -53,13 +53,10 @@ pub(super) fn by_partition(
 ) -> Result<Vec<NewManifest>> {
     let Some((first, _)) = sources.first() else { return Ok(Vec::new()) };
     let spec = metadata.required_spec(first.spec_id)?;
-    let partition = |entry: &ManifestEntry| -> Vec<Option<Datum>> {
-        entry.file.partition.iter().map(|value| value.clone().map(widen)).collect()
-    };
     let mut places = HashMap::<_, usize>::new();
     for (manifest, bytes) in sources {
         for_each_bare_entry(bytes, manifest, spec, |entry, _| {
-            *places.entry(partition(&entry)).or_default() += usize::from(entry.is_live());
+            *places.entry(widest(&entry.file.partition)).or_default() += usize::from(entry.is_live());
             Ok(())
         })?;
     }
@@ -78,7 +75,7 @@ pub(super) fn by_partition(
             if !entry.is_live() {
                 return Ok(());
             }
-            let place = places.entry(partition(&entry)).or_default();
+            let place = places.entry(widest(&entry.file.partition)).or_default();
             *place += 1;
             writers[(*place - 1) / each].add(&ManifestEntry { status: EntryStatus::Existing, ..entry })
         })?;

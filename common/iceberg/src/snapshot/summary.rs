@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use crate::manifest::sum;
 use crate::{DataFile, Datum, FileContent, FileFormat, ManifestContent, ManifestFile, Snapshot};
 
 /// The files on one side of a change: those added, or those removed.
@@ -115,8 +116,4 @@ pub(super) fn of(
     let totals = totals.into_iter().filter_map(|(name, count)| Some((name.into(), count?)));
     let counts = added.named("added", "added").chain(removed.named("deleted", "removed")).chain(totals);
     counts.map(|(name, count)| (name, count.to_string())).chain([("operation".into(), operation.into())]).collect()
-}
-
-fn sum(counts: impl IntoIterator<Item = Option<i64>>) -> Option<i64> {
-    counts.into_iter().try_fold(0i64, |total, count| total.checked_add(count?))
 }

@@ -5,14 +5,12 @@ mod expiry;
 mod overlap;
 mod pack;
 
-use std::collections::HashMap;
-
 pub use expiry::{Expiry, Retention};
 use itertools::Itertools;
 pub use overlap::Overlap;
 
-use crate::deletes::widen;
 use crate::file_name::{Marks, Run, filter_bits};
+use crate::value::widest;
 use crate::{DeleteSet, Properties, Result, ScanFile, TableMetadata, properties};
 
 /// Writing so much again is too cheap to weigh against its gain.
@@ -62,11 +60,7 @@ fn bytes_of<'a>(files: impl IntoIterator<Item = &'a ScanFile>) -> u64 {
 }
 
 fn by_partition<'a>(files: impl IntoIterator<Item = &'a ScanFile>) -> impl Iterator<Item = Vec<&'a ScanFile>> {
-    let key = |file: &&ScanFile| {
-        (file.spec.spec_id, file.file().partition.iter().map(|value| value.clone().map(widen)).collect_vec())
-    };
-    let partitions: HashMap<_, Vec<&ScanFile>> = files.into_iter().into_group_map_by(key);
-    partitions.into_values()
+    files.into_iter().into_group_map_by(|file| (file.spec.spec_id, widest(&file.file().partition))).into_values()
 }
 
 impl<'a> Goal<'a> {

@@ -63,7 +63,7 @@ impl Datum {
             P::Uuid | P::Fixed(_) | P::Binary => Some(Self::Bytes(bytes.into())),
             P::Variant | P::Geometry { .. } | P::Geography { .. } | P::Unknown => None,
         };
-        datum.ok_or_else(|| Error::value(format!("0x{}", text::hex(bytes)), primitive))
+        datum.ok_or_else(|| Error::value(format!("0x{}", hex::encode_upper(bytes)), primitive))
     }
 
     /// The value in the representation of `primitive`, if it has it already or Iceberg's type promotions lead there.
@@ -86,6 +86,20 @@ impl Datum {
             _ => None,
         }
     }
+
+    /// The form in which a number equals itself from before its column was promoted.
+    pub(crate) fn widened(self) -> Self {
+        match self {
+            Self::Int(narrow) => Self::Long(narrow.into()),
+            Self::Float(narrow) => Self::Double(narrow.into()),
+            other => other,
+        }
+    }
+}
+
+/// A partition's values, each [widened](Datum::widened).
+pub(crate) fn widest(partition: &[Option<Datum>]) -> Vec<Option<Datum>> {
+    partition.iter().map(|value| value.clone().map(Datum::widened)).collect()
 }
 
 /// The fewest bytes that hold a value in two's complement.

@@ -23,8 +23,10 @@ impl Datum {
             (Self::Decimal(v), P::Decimal { scale, .. }) => Decimal128Type::format_decimal(*v, 39, *scale as i8),
             (Self::Decimal(v), _) => v.to_string(),
             (Self::String(v), _) => v.clone(),
-            (Self::Bytes(v), P::Uuid) => Uuid::from_slice(v).map_or_else(|_| hex(v), |uuid| uuid.to_string()),
-            (Self::Bytes(v), _) => hex(v),
+            (Self::Bytes(v), P::Uuid) => {
+                Uuid::from_slice(v).map_or_else(|_| hex::encode_upper(v), |uuid| uuid.to_string())
+            }
+            (Self::Bytes(v), _) => hex::encode_upper(v),
         }
     }
 
@@ -92,8 +94,8 @@ fn parse(text: &str, primitive: &PrimitiveType) -> Option<Datum> {
         P::TimestamptzNs => Datum::Long(zoned()?.timestamp_nanos_opt()?),
         P::String => Datum::String(text.into()),
         P::Uuid => Datum::Bytes(Uuid::try_parse(text).ok()?.as_bytes().into()),
-        P::Fixed(length) => Datum::Bytes(unhex(text).filter(|bytes| bytes.len() == *length as usize)?),
-        P::Binary => Datum::Bytes(unhex(text)?),
+        P::Fixed(length) => Datum::Bytes(hex::decode(text).ok().filter(|bytes| bytes.len() == *length as usize)?),
+        P::Binary => Datum::Bytes(hex::decode(text).ok()?),
         _ => return None,
     })
 }
@@ -107,12 +109,4 @@ fn parse_count(text: &str, primitive: &PrimitiveType) -> Option<Datum> {
         _ => return None,
     };
     (count.to_text(primitive) == text).then_some(count)
-}
-
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02X}")).collect()
-}
-
-fn unhex(text: &str) -> Option<Vec<u8>> {
-    (0..text.len()).step_by(2).map(|at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok()).collect()
 }
