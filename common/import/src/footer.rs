@@ -1,13 +1,9 @@
 //! What a Parquet file's footer tells of a file that another writer made.
 
-use std::sync::Arc;
-
 use arrow::datatypes::{DataType, Fields};
 use calve_iceberg::arrow::{field_id, with_mapped_ids};
 use calve_iceberg::{NameMapping, parquet_footer};
 use calve_storage::Storage;
-use object_store::ObjectStoreExt;
-use parking_lot::Mutex;
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
@@ -18,21 +14,15 @@ use crate::{Error, Result};
 pub(crate) const AT_ONCE: usize = 32;
 
 pub(crate) async fn read(storage: &Storage, location: &str, size: u64) -> Result<ParquetMetaData> {
-    let ((store, path), outage) = (storage.resolve(location)?, Arc::new(Mutex::new(None)));
-    let suffix = |length: u64| {
-        let (store, path, outage) = (store.clone(), path.clone(), outage.clone());
-        async move {
-            let bytes = store.get_range(&path, size.saturating_sub(length)..size).await;
-            bytes.map(|bytes| (bytes, size)).map_err(|error| {
-                *outage.lock() = Some(storage.explain(location, &error));
-                ParquetError::External(error.into())
-            })
-        }
+    let suffix = |length: u64| async move {
+        let bytes = storage.read_range(location, size.saturating_sub(length)..size).await;
+        Ok((bytes.map_err(|error| ParquetError::External(error.into()))?, size))
     };
-    let footer = parquet_footer::read(suffix).await;
-    footer
-        .map(|(footer, _)| footer)
-        .map_err(|it| outage.lock().take().map_or(Error::corrupt(location, it), Error::from))
+    let (footer, _) = parquet_footer::read(suffix).await.map_err(|error| {
+        let outage = std::error::Error::source(&error).and_then(|it| it.downcast_ref::<calve_storage::Error>());
+        outage.cloned().map_or_else(|| Error::corrupt(location, &error), Error::from)
+    })?;
+    Ok(footer)
 }
 
 /// By Parquet's own types, since other engines do not go by those that Arrow notes beside them.

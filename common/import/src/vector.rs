@@ -2,7 +2,6 @@
 
 use calve_iceberg::{DataFile, read_deletion_vector};
 use calve_storage::Storage;
-use object_store::ObjectStoreExt;
 use roaring::RoaringTreemap;
 
 use crate::{Error, Result};
@@ -24,8 +23,7 @@ pub async fn read_vector(storage: &Storage, vector: &DataFile) -> Result<Roaring
     if let Some(bitmaps) = inline_vector(&vector.path) {
         return RoaringTreemap::deserialize_from(&bitmaps[..]).map_err(|it| fault(&it));
     }
-    let (store, path) = storage.resolve(&vector.path)?;
     let range = vector.content_offset.unwrap_or(0).unsigned_abs()..vector.size.unsigned_abs();
-    let blob = store.get_range(&path, range).await.map_err(|error| storage.explain(&vector.path, &error))?;
+    let blob = storage.read_range(&vector.path, range).await?;
     read_deletion_vector(&blob, vector.record_count.unsigned_abs()).map_err(|it| fault(&it))
 }

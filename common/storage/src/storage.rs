@@ -1,6 +1,7 @@
 //! The one place where a location is resolved, and whole-object operations whose errors name it.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -173,6 +174,11 @@ impl Storage {
     pub async fn read(&self, location: &str) -> Result<Bytes> {
         let (store, path) = self.resolve(location)?;
         async { store.get(&path).await?.bytes().await }.await.map_err(|error| self.explain(location, &error))
+    }
+
+    pub async fn read_range(&self, location: &str, range: Range<u64>) -> Result<Bytes> {
+        let (store, path) = self.resolve(location)?;
+        store.get_range(&path, range).await.map_err(|error| self.explain(location, &error))
     }
 
     /// Writes an object durably, and never over one that exists.
