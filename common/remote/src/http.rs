@@ -38,6 +38,7 @@ pub(crate) struct Http {
     secrets: Vec<String>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Request {
     pub(crate) method: Method,
     pub(crate) url: Url,

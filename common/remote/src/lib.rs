@@ -109,3 +109,9 @@ pub fn connect(name: &str, integration: &Integration, storage: &Storage) -> Resu
         }
     })
 }
+
+/// On a thread of its own, since a long history takes a while.
+async fn parse_metadata(file: impl AsRef<[u8]> + Send + 'static) -> Result<Arc<TableMetadata>, String> {
+    let parsed = tokio::task::spawn_blocking(move || TableMetadata::from_bytes(file.as_ref())).await;
+    parsed.map_err(|error| error.to_string())?.map(Arc::new).map_err(|error| error.to_string())
+}

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use crate::http::{Http, Reply, Request, Signer, pages};
-use crate::{COMMENT, Error, Fault, Loaded, RemoteCatalog, Result, Step, TableName};
+use crate::{COMMENT, Fault, Loaded, RemoteCatalog, Result, Step, TableName, parse_metadata};
 
 /// The most that Glue gives.
 const PAGE_SIZE: usize = 100;
@@ -195,10 +195,8 @@ impl RemoteCatalog for Glue {
         let location =
             location.ok_or_else(|| self.http.error(Fault::Refused, format!("{table} is not an Iceberg table")))?;
         let bytes = self.storage.read(location).await.map_err(|error| self.http.error(Fault::Unavailable, error))?;
-        let unreadable =
-            |error: &dyn ToString| self.http.error(Fault::Refused, format!("{location}: {}", error.to_string()));
-        let parsed = tokio::task::spawn_blocking(move || TableMetadata::from_bytes(&bytes)).await;
-        let metadata = Arc::new(parsed.map_err(|it| unreadable(&it))?.map_err(|it| unreadable(&it))?);
+        let unreadable = |reason: String| self.http.error(Fault::Refused, format!("{location}: {reason}"));
+        let metadata = parse_metadata(bytes).await.map_err(unreadable)?;
         Ok(Loaded { metadata_location: location.to_owned(), metadata, lent: None })
     }
 
@@ -270,10 +268,6 @@ impl RemoteCatalog for Glue {
     }
 
     async fn register(&self, _: &TableName, _: &str) -> Result<()> {
-        Err(Error {
-            catalog: self.name().to_owned(),
-            fault: Fault::Unsupported,
-            reason: "only a REST catalog is synced".into(),
-        })
+        Err(self.http.error(Fault::Unsupported, "only a REST catalog is synced"))
     }
 }

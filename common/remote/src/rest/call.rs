@@ -117,17 +117,20 @@ impl Rest {
         self.send(&request).await.map(|reply| (request, reply))
     }
 
-    pub(super) async fn ask<T: DeserializeOwned>(&self, method: Method, path: &str, body: Option<&Value>) -> Result<T> {
-        let (request, reply) = self.call(method, path, body).await?;
+    /// For a change whose answer says nothing more.
+    pub(super) async fn post(&self, path: &str, body: &Value) -> Result<()> {
+        self.call(Method::POST, path, Some(body)).await.map(drop)
+    }
+
+    pub(super) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        let (request, reply) = self.call(Method::GET, path, None).await?;
         self.http.json(&request, &reply)
     }
 
     async fn send(&self, request: &Request) -> Result<Reply> {
         let with = async |token: &Option<String>| {
-            let mut headers = request.headers.clone();
-            headers.extend(token.as_ref().map(|token| ("authorization", format!("Bearer {token}"))));
-            let (method, url, body) = (request.method.clone(), request.url.clone(), request.body.clone());
-            let request = Request { method, url, headers, body, is_repeatable: request.is_repeatable };
+            let mut request = request.clone();
+            request.headers.extend(token.as_ref().map(|token| ("authorization", format!("Bearer {token}"))));
             self.http.send(&request, |reply| reply.status == 429).await
         };
         let mut token = self.auth.token(&self.http, None).await?;

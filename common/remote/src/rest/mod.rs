@@ -20,7 +20,7 @@ use self::auth::Auth;
 use self::call::{Settings, encode};
 use self::vended::{Config, Credential};
 use crate::http::{Http, Signer, pages};
-use crate::{COMMENT, Error, Fault, Loaded, RemoteCatalog, Result, Step, TableName};
+use crate::{COMMENT, Error, Fault, Loaded, RemoteCatalog, Result, Step, TableName, parse_metadata};
 
 const PAGE_SIZE: usize = 1000;
 
@@ -111,7 +111,7 @@ impl Rest {
     async fn list<T>(&self, path: &str, items: fn(Page) -> Option<Vec<T>>) -> Result<Vec<T>> {
         let page = |token: Option<String>| async move {
             let path = format!("{path}pageSize={PAGE_SIZE}&pageToken={}", encode(&token.unwrap_or_default()));
-            let mut page: Page = self.ask(Method::GET, &path, None).await?;
+            let mut page: Page = self.get(&path).await?;
             let next = page.next_page_token.take();
             Ok((items(page).unwrap_or_default(), next))
         };
@@ -125,11 +125,9 @@ impl Rest {
         if config.get("scan-planning-mode").is_some_and(|mode| mode == "server") {
             return Err(self.http.error(Fault::Unsupported, "it allows only scans that it plans itself"));
         }
-        let parsed = tokio::task::spawn_blocking(move || TableMetadata::from_bytes(metadata.get().as_bytes())).await;
+        let parsed = parse_metadata(Box::<str>::from(metadata).into_boxed_bytes()).await;
         let fault = if request.is_repeatable { Fault::Refused } else { Fault::InDoubt };
-        let unreadable =
-            |error: &dyn ToString| self.http.error(fault, format!("the table's metadata: {}", error.to_string()));
-        let metadata = Arc::new(parsed.map_err(|it| unreadable(&it))?.map_err(|it| unreadable(&it))?);
+        let metadata = parsed.map_err(|reason| self.http.error(fault, format!("the table's metadata: {reason}")))?;
         let layers = [&self.settings().await?.properties, &config];
         let lent = vended::way_to(metadata.location(), layers, &storage_credentials.unwrap_or_default());
         let lent = lent.filter(|_| self.asks_for_credentials);
@@ -164,7 +162,7 @@ impl RemoteCatalog for Rest {
     }
 
     async fn namespace(&self, namespace: &[String]) -> Result<Properties> {
-        let found: Namespace = self.ask(Method::GET, &self.settings().await?.namespace(namespace), None).await?;
+        let found: Namespace = self.get(&self.settings().await?.namespace(namespace)).await?;
         let text = |(name, value): (String, Value)| Some((name, value.as_str()?.to_owned()));
         Ok(found.properties.unwrap_or_default().into_iter().filter_map(text).collect())
     }
@@ -172,7 +170,7 @@ impl RemoteCatalog for Rest {
     async fn create_namespace(&self, namespace: &[String], comment: Option<&str>) -> Result<()> {
         let properties = comment.map_or(json!({}), |comment| json!({COMMENT: comment}));
         let request = json!({"namespace": namespace, "properties": properties});
-        self.call(Method::POST, "namespaces", Some(&request)).await.map(drop)
+        self.post("namespaces", &request).await
     }
 
     async fn comment_on_namespace(&self, namespace: &[String], comment: Option<&str>) -> Result<()> {
@@ -181,7 +179,7 @@ impl RemoteCatalog for Rest {
             None => json!({"removals": [COMMENT], "updates": {}}),
         };
         let path = format!("{}/properties", self.settings().await?.namespace(namespace));
-        self.call(Method::POST, &path, Some(&request)).await.map(drop)
+        self.post(&path, &request).await
     }
 
     async fn drop_namespace(&self, namespace: &[String]) -> Result<()> {
@@ -227,9 +225,9 @@ impl RemoteCatalog for Rest {
                 return Err(refusal());
             }
             let request = json!({"table-changes": steps.iter().map(request_of).collect::<Vec<_>>()});
-            let sent = self.call(Method::POST, "transactions/commit", Some(&request)).await;
+            let sent = self.post("transactions/commit", &request).await;
             return sent
-                .map(|_| None)
+                .map(|()| None)
                 .map_err(|error| if error.fault == Fault::Unsupported { refusal() } else { error });
         };
         let loaded = self.table(Method::POST, &settings.table(&only.table), Some(&request_of(only))).await?;
@@ -238,7 +236,7 @@ impl RemoteCatalog for Rest {
 
     async fn rename(&self, from: &TableName, to: &TableName) -> Result<()> {
         let request = json!({"source": identifier(from), "destination": identifier(to)});
-        self.call(Method::POST, "tables/rename", Some(&request)).await.map(drop)
+        self.post("tables/rename", &request).await
     }
 
     async fn drop_table(&self, table: &TableName) -> Result<()> {
@@ -249,14 +247,14 @@ impl RemoteCatalog for Rest {
     async fn register(&self, table: &TableName, metadata_location: &str) -> Result<()> {
         let path = format!("{}/register", self.settings().await?.namespace(&table.namespace));
         let mut request = json!({"name": table.name, "metadata-location": metadata_location, "overwrite": true});
-        match self.call(Method::POST, &path, Some(&request)).await {
+        match self.post(&path, &request).await {
             // Servers from before `overwrite` pass over it.
             Err(Error { fault: Fault::AlreadyExists | Fault::Conflict, .. }) => {
                 self.drop_table(table).await?;
                 request["overwrite"] = false.into();
-                self.call(Method::POST, &path, Some(&request)).await.map(drop)
+                self.post(&path, &request).await
             }
-            registered => registered.map(drop),
+            registered => registered,
         }
     }
 }
