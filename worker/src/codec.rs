@@ -5,10 +5,11 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::Schema;
 use calve_proto::plan::{self as pb, node::Kind};
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::TaskContext;
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use datafusion_distributed::DistributedCodec;
 use datafusion_proto::physical_plan::{
     PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalProtoConverterExtension,
@@ -16,10 +17,10 @@ use datafusion_proto::physical_plan::{
 use datafusion_proto::protobuf::PhysicalExprNode;
 use prost::Message;
 
-use crate::cluster::DeliverExec;
+use crate::cluster::{Deliver, DeliverExec};
 use crate::scan::{Scan, ScanExec};
 use crate::unload::UnloadExec;
-use crate::write::{ChangeExec, Layout, LoadExec, RouteExec, WriteExec};
+use crate::write::{Change, ChangeExec, Layout, Load, LoadExec, Route, RouteExec, Write, WriteExec};
 use crate::{SealExec, external};
 
 #[derive(Debug)]
@@ -32,42 +33,39 @@ impl PhysicalExtensionCodec for Codec {
         buf: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
+        // The converter keeps a join's filter and the scan that it feeds connected.
+        let encoded = |exprs: &[Arc<dyn PhysicalExpr>]| -> Result<Vec<Vec<u8>>> {
+            let protos = exprs.iter().map(|expr| converter.physical_expr_to_proto(expr, &DistributedCodec));
+            protos.map(|proto| Ok(proto?.encode_to_vec())).collect()
+        };
         let kind = if let Some(exec) = node.downcast_ref::<ScanExec>() {
             let scan = exec.scan();
-            // The converter keeps a join's filter and the scan that it feeds connected.
-            let hints = scan.hints.iter().map(|hint| converter.physical_expr_to_proto(hint, &DistributedCodec));
             Kind::Scan(pb::Scan {
                 name: scan.name.clone(),
                 columns: serde_json::to_string(&scan.columns).map_err(external)?,
                 parts: serde_json::to_string(&*scan.parts).map_err(external)?,
                 tasks: scan.tasks.to_vec(),
                 partitions: scan.partitions as u32,
-                hints: hints.map(|hint| Ok(hint?.encode_to_vec())).collect::<Result<_>>()?,
+                hints: encoded(&scan.hints)?,
                 limit: scan.limit.map(|limit| limit as u64),
                 origin: scan.origin.into(),
                 deletes: scan.deletes_in_use(),
                 name_mapping: scan.name_mapping.as_ref().map(serde_json::to_string).transpose().map_err(external)?,
             })
         } else if let Some(route) = node.downcast_ref::<RouteExec>() {
-            Kind::Route(pb::Route { layout: Some(route.layout().to_proto()?) })
+            Kind::Route(pb::Route { layout: Some(route.operator.0.to_proto()?) })
         } else if let Some(write) = node.downcast_ref::<WriteExec>() {
-            Kind::Write(pb::Write { layout: Some(write.layout().to_proto()?) })
+            Kind::Write(pb::Write { layout: Some(write.operator.0.to_proto()?) })
         } else if let Some(change) = node.downcast_ref::<ChangeExec>() {
-            Kind::Change(pb::Change { layout: Some(change.layout().to_proto()?), actions: change.actions().to_vec() })
+            let Change { layout, actions } = &change.operator;
+            Kind::Change(pb::Change { layout: Some(layout.to_proto()?), actions: actions.to_vec() })
         } else if let Some(deliver) = node.downcast_ref::<DeliverExec>() {
-            Kind::Deliver(deliver.to_proto())
+            Kind::Deliver(deliver.operator.to_proto())
         } else if let Some(load) = node.downcast_ref::<LoadExec>() {
-            let values = load
-                .values
-                .iter()
-                .map(|value| Ok(converter.physical_expr_to_proto(value, &DistributedCodec)?.encode_to_vec()));
-            Kind::Load(pb::Load {
-                layout: Some(load.layout.to_proto()?),
-                values: values.collect::<Result<_>>()?,
-                only_validates: load.only_validates,
-            })
+            let Load { ref layout, ref values, only_validates } = load.operator;
+            Kind::Load(pb::Load { layout: Some(layout.to_proto()?), values: encoded(values)?, only_validates })
         } else if let Some(unload) = node.downcast_ref::<UnloadExec>() {
-            Kind::Unload(unload.how.clone())
+            Kind::Unload(unload.operator.clone())
         } else if node.is::<SealExec>() {
             Kind::Seal(pb::Seal {})
         } else {
@@ -83,6 +81,11 @@ impl PhysicalExtensionCodec for Codec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        let context = PhysicalPlanDecodeContext::new(context, &DistributedCodec);
+        let decoded = |exprs: &[Vec<u8>], schema: &Schema| -> Result<Vec<Arc<dyn PhysicalExpr>>> {
+            let protos = exprs.iter().map(|bytes| PhysicalExprNode::decode(bytes.as_slice()).map_err(external));
+            protos.map(|proto| converter.proto_to_physical_expr(&proto?, schema, &context)).collect()
+        };
         Ok(match (pb::Node::decode(buf).map_err(external)?.kind, inputs) {
             (Some(Kind::Scan(node)), []) => {
                 let origin = pb::Origin::try_from(node.origin).map_err(external)?;
@@ -94,31 +97,25 @@ impl PhysicalExtensionCodec for Codec {
                     node.name_mapping.as_deref().map(serde_json::from_str).transpose().map_err(external)?;
                 scan.partitions = node.partitions as usize;
                 scan.limit = node.limit.map(|limit| limit as usize);
-                let context = PhysicalPlanDecodeContext::new(context, &DistributedCodec);
-                for hint in &node.hints {
-                    let hint = PhysicalExprNode::decode(hint.as_slice()).map_err(external)?;
-                    scan.hints.push(converter.proto_to_physical_expr(&hint, &scan.schema, &context)?);
-                }
+                scan.hints = decoded(&node.hints, &scan.schema)?;
                 Arc::new(ScanExec::new(scan))
             }
             (Some(Kind::Route(pb::Route { layout: Some(layout) })), [input]) => {
-                Arc::new(RouteExec::new(Arc::clone(input), Layout::from_proto(layout)?))
+                Arc::new(RouteExec::new(Arc::clone(input), Route(Layout::from_proto(layout)?)))
             }
             (Some(Kind::Write(pb::Write { layout: Some(layout) })), [input]) => {
-                Arc::new(WriteExec::new(Arc::clone(input), Layout::from_proto(layout)?))
+                Arc::new(WriteExec::new(Arc::clone(input), Write(Layout::from_proto(layout)?)))
             }
             (Some(Kind::Change(pb::Change { layout: Some(layout), actions })), [input]) => {
-                Arc::new(ChangeExec::new(Arc::clone(input), Layout::from_proto(layout)?, actions.into()))
+                let change = Change { layout: Layout::from_proto(layout)?, actions: actions.into() };
+                Arc::new(ChangeExec::new(Arc::clone(input), change))
             }
-            (Some(Kind::Deliver(node)), [input]) => Arc::new(DeliverExec::from_proto(Arc::clone(input), &node)?),
+            (Some(Kind::Deliver(node)), [input]) => {
+                Arc::new(DeliverExec::new(Arc::clone(input), Deliver::from_proto(&node)?))
+            }
             (Some(Kind::Load(pb::Load { layout: Some(layout), values, only_validates })), [input]) => {
-                let context = PhysicalPlanDecodeContext::new(context, &DistributedCodec);
-                let decode = |value: &Vec<u8>| {
-                    let value = PhysicalExprNode::decode(value.as_slice()).map_err(external)?;
-                    converter.proto_to_physical_expr(&value, &input.schema(), &context)
-                };
-                let values = values.iter().map(decode).collect::<Result<_>>()?;
-                Arc::new(LoadExec::new(Arc::clone(input), Layout::from_proto(layout)?, values, only_validates))
+                let (layout, values) = (Layout::from_proto(layout)?, decoded(&values, &input.schema())?);
+                Arc::new(LoadExec::new(Arc::clone(input), Load { layout, values, only_validates }))
             }
             (Some(Kind::Unload(how)), [input]) => Arc::new(UnloadExec::new(Arc::clone(input), how)),
             (Some(Kind::Seal(_)), [input]) => Arc::new(SealExec(Arc::clone(input))),

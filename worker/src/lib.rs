@@ -25,6 +25,7 @@ mod sort;
 pub mod source;
 mod stand_in;
 pub mod trace;
+mod unary;
 pub mod unload;
 mod window;
 pub mod write;
@@ -36,6 +37,7 @@ pub use outage::Outage;
 pub use panic::catch_panics;
 pub use runtime::{Limits, Runtime};
 pub use seal::SealExec;
+pub use unary::{Operator, UnaryExec};
 
 use datafusion::error::DataFusionError;
 

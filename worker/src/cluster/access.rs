@@ -34,7 +34,7 @@ pub fn loan_for(plan: &Plan, storage: &Storage) -> Result<Loan> {
             let deletes = scan.deletes.iter().flat_map(|set| &set.files).map(|file| file.location.as_str());
             loan.add(storage, scan.tasks.iter().map(|task| task.location.as_str()).chain(deletes));
         } else if let Some(write) = node.downcast_ref::<WriteExec>() {
-            loan.add(storage, [write.layout().location_for_copy().as_str()].into_iter());
+            loan.add(storage, [write.operator.0.location_for_copy().as_str()].into_iter());
         }
         Ok(TreeNodeRecursion::Continue)
     })?;

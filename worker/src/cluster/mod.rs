@@ -13,7 +13,7 @@ mod stages;
 
 pub use access::loan_for;
 pub use channels::Channels;
-pub use deliver::DeliverExec;
+pub use deliver::{Deliver, DeliverExec};
 pub use key::ClusterKey;
 pub use membership::{Directory, Member, Registration};
 pub use outlets::{Outlets, Part, Undelivered};

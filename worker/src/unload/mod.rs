@@ -2,7 +2,6 @@
 
 mod encode;
 
-use std::fmt;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, AsArray, RecordBatch, StringArray, UInt64Array};
@@ -11,11 +10,9 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use calve_proto::plan::Unload;
 use calve_storage::Storage;
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{TryStreamExt, stream};
 use itertools::izip;
 use object_store::buffered::BufWriter;
@@ -23,8 +20,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use uuid::Uuid;
 
 use self::encode::Encoder;
-use crate::write::{only_child, per_stream};
-use crate::{Runtime, external, source};
+use crate::{Operator, Runtime, UnaryExec, external, source};
 
 static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     let fields = [("location", DataType::Utf8), ("partition", DataType::Utf8), ("rows", DataType::UInt64)];
@@ -55,16 +51,19 @@ impl Unloaded {
 }
 
 /// Each stream of its input has one file open at a time.
-#[derive(Debug)]
-pub struct UnloadExec {
-    input: Arc<dyn ExecutionPlan>,
-    pub(crate) how: Unload,
-    properties: Arc<PlanProperties>,
-}
+pub type UnloadExec = UnaryExec<Unload>;
 
-impl UnloadExec {
-    pub fn new(input: Arc<dyn ExecutionPlan>, how: Unload) -> Self {
-        Self { properties: per_stream(&input, Arc::clone(&SCHEMA)), input, how }
+impl Operator for Unload {
+    const NAME: &str = "UnloadExec";
+
+    fn schema(&self, _: &Schema) -> SchemaRef {
+        Arc::clone(&SCHEMA)
+    }
+
+    fn execute(node: &UnloadExec, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let storage = Runtime::of(&context)?.storage().with_access(node.operator.access.as_ref());
+        let files = unload(node.input.execute(partition, context)?, node.operator.clone(), storage);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(node.schema(), stream::once(files))))
     }
 }
 
@@ -137,41 +136,4 @@ async fn unload(mut input: SendableRecordBatchStream, how: Unload, storage: Stor
     let partitions: StringArray = done.iter().map(|file| file.partition.as_deref()).collect();
     let rows = UInt64Array::from_iter_values(done.iter().map(|file| file.rows));
     Ok(RecordBatch::try_new(Arc::clone(&SCHEMA), vec![Arc::new(locations), Arc::new(partitions), Arc::new(rows)])?)
-}
-
-impl ExecutionPlan for UnloadExec {
-    fn name(&self) -> &str {
-        "UnloadExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
-
-    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(only_child(children)?, self.how.clone())))
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let storage = Runtime::of(&context)?.storage().with_access(self.how.access.as_ref());
-        let files = unload(self.input.execute(partition, context)?, self.how.clone(), storage);
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(files))))
-    }
-}
-
-impl DisplayAs for UnloadExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
 }

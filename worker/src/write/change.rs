@@ -4,25 +4,21 @@
 //! that leave are reported as bitmaps, and the values of those that are written go on to the writer.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int32Array, RecordBatch, new_null_array};
 use arrow::compute::FilterBuilder;
 use arrow::compute::kernels::cmp::eq;
-use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Int64Type, Schema, SchemaRef};
 use calve_proto::plan::Action;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_datafusion_err, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
-use futures::{StreamExt, TryStreamExt, stream};
+use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 use roaring::RoaringTreemap;
 
-use super::exec::{only_child, per_stream};
 use super::{Layout, Report, Tally, report};
+use crate::{Operator, UnaryExec};
 
 const ACTION: usize = 0;
 const FILE: usize = 1;
@@ -31,33 +27,42 @@ const POSITION: usize = 2;
 /// Bounds what a stream holds, and lets the coordinator stop a statement that changes one row again and again.
 const ROWS_PER_REPORT: u64 = 1 << 18;
 
-#[derive(Debug)]
-pub struct ChangeExec {
-    input: Arc<dyn ExecutionPlan>,
-    layout: Arc<Layout>,
-    actions: Arc<[Action]>,
-    properties: Arc<PlanProperties>,
+pub type ChangeExec = UnaryExec<Change>;
+
+#[derive(Debug, Clone)]
+pub struct Change {
+    pub layout: Arc<Layout>,
+    pub actions: Arc<[Action]>,
 }
 
 impl ChangeExec {
-    pub fn new(input: Arc<dyn ExecutionPlan>, layout: Arc<Layout>, actions: Arc<[Action]>) -> Self {
-        let stored = layout.stored.fields().iter().filter(|_| actions.iter().any(writes));
-        let fields = stored.map(|field| Field::clone(field).with_nullable(true)).chain([report::field()]);
-        let properties = per_stream(&input, Arc::new(Schema::new(fields.collect_vec())));
-        Self { input, layout, actions, properties }
-    }
-
     /// Without rows to write, the node yields reports alone, and needs no writer above it.
     pub fn writes(&self) -> bool {
-        self.actions.iter().any(writes)
+        self.operator.actions.iter().any(writes)
+    }
+}
+
+impl Operator for Change {
+    const NAME: &str = "ChangeExec";
+
+    fn schema(&self, _: &Schema) -> SchemaRef {
+        report::schema_with_rows(&self.layout, self.actions.iter().any(writes))
     }
 
-    pub(crate) fn layout(&self) -> &Layout {
-        &self.layout
+    fn details(&self) -> Option<String> {
+        let name = |action: &Action| match (action.removes, writes(action)) {
+            (true, true) => "update",
+            (true, false) => "delete",
+            (false, _) => "insert",
+        };
+        Some(format!("actions=[{}]", self.actions.iter().map(name).format(", ")))
     }
 
-    pub(crate) fn actions(&self) -> &[Action] {
-        &self.actions
+    fn execute(node: &ChangeExec, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let Self { layout, actions } = node.operator.clone();
+        let rows = vec![0; actions.len()];
+        let mut sorter = Sorter { layout, actions, schema: node.schema(), rows, removed: HashMap::new() };
+        Ok(report::in_steps(node.input.execute(partition, context)?, node.schema(), move |batch| sorter.step(batch)))
     }
 }
 
@@ -74,7 +79,6 @@ struct Sorter {
 }
 
 impl Sorter {
-    /// Takes each batch of the input, and then `None`.
     fn step(&mut self, batch: Option<RecordBatch>) -> Result<Vec<RecordBatch>> {
         let mut output = match &batch {
             Some(batch) => self.sort(batch)?,
@@ -129,55 +133,5 @@ impl Sorter {
             }
         }
         Ok(())
-    }
-}
-
-impl ExecutionPlan for ChangeExec {
-    fn name(&self) -> &str {
-        "ChangeExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
-
-    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(only_child(children)?, Arc::clone(&self.layout), Arc::clone(&self.actions))))
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let mut sorter = Sorter {
-            layout: Arc::clone(&self.layout),
-            actions: Arc::clone(&self.actions),
-            schema: self.schema(),
-            rows: vec![0; self.actions.len()],
-            removed: HashMap::new(),
-        };
-        let input = self.input.execute(partition, context)?.map_ok(Some).chain(stream::iter([Ok(None)]));
-        let steps = input.map(move |batch| sorter.step(batch?));
-        let output = steps.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten();
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), output)))
-    }
-}
-
-impl DisplayAs for ChangeExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let name = |action: &Action| match (action.removes, writes(action)) {
-            (true, true) => "update",
-            (true, false) => "delete",
-            (false, _) => "insert",
-        };
-        write!(f, "ChangeExec: actions=[{}]", self.actions.iter().map(name).format(", "))
     }
 }

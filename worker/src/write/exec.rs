@@ -1,45 +1,52 @@
 //! The writer as a plan node: one writer for each stream of its input.
 
-use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, internal_datafusion_err};
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::common::spawn_buffered;
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PhysicalExpr, PlanProperties,
-};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::TryStreamExt;
 use futures::future::OptionFuture;
 
 use super::files::Files;
 use super::overflow::Overflow;
 use super::{Layout, report};
-use crate::Runtime;
 use crate::pace::Pace;
+use crate::{Operator, Runtime, UnaryExec};
 
-#[derive(Debug)]
-pub struct WriteExec {
-    input: Arc<dyn ExecutionPlan>,
-    layout: Arc<Layout>,
-    properties: Arc<PlanProperties>,
-    metrics: ExecutionPlanMetricsSet,
-}
+pub type WriteExec = UnaryExec<Write>;
 
-impl WriteExec {
-    pub(crate) fn new(input: Arc<dyn ExecutionPlan>, layout: Arc<Layout>) -> Self {
-        let properties = per_stream(&input, Arc::clone(&report::SCHEMA));
-        Self { input, layout, properties, metrics: ExecutionPlanMetricsSet::new() }
+#[derive(Debug, Clone)]
+pub struct Write(pub(crate) Arc<Layout>);
+
+impl Operator for Write {
+    const NAME: &str = "WriteExec";
+
+    fn schema(&self, _: &Schema) -> SchemaRef {
+        Arc::clone(&report::SCHEMA)
     }
 
-    pub(crate) fn layout(&self) -> &Layout {
-        &self.layout
+    fn details(&self) -> Option<String> {
+        Some(self.0.location.clone())
+    }
+
+    fn execute(node: &WriteExec, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (Self(layout), runtime) = (&node.operator, Runtime::of(&context)?);
+        let reading = if layout.rewriting.is_some() { runtime.forgetful(&context) } else { Arc::clone(&context) };
+        let mut input = node.input.execute(partition, reading)?;
+        let is_parallel =
+            node.input.output_partitioning().partition_count() < runtime.limits().threads && !layout.is_paced();
+        if is_parallel {
+            // The next batch is made while this one is encoded.
+            input = spawn_buffered(input, 1);
+        }
+        let mut reports = RecordBatchReceiverStreamBuilder::new(node.schema(), 16);
+        let files = Files::new(Arc::clone(layout), &context, reports.tx(), &node.metrics, partition, is_parallel)?;
+        reports.spawn(write(input, Arc::clone(layout), files, context));
+        Ok(reports.build())
     }
 }
 
@@ -88,70 +95,4 @@ async fn write(
         OptionFuture::from(pace.as_mut().map(Pace::rest)).await;
     }
     files.finish().await
-}
-
-/// The properties of a node that maps each stream of `input` to one of its own.
-pub(crate) fn per_stream(input: &Arc<dyn ExecutionPlan>, schema: SchemaRef) -> Arc<PlanProperties> {
-    let streams = Partitioning::UnknownPartitioning(input.output_partitioning().partition_count());
-    let equivalences = EquivalenceProperties::new(schema);
-    Arc::new(PlanProperties::new(equivalences, streams, EmissionType::Incremental, Boundedness::Bounded))
-}
-
-pub(crate) fn only_child(mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-    children.pop().ok_or_else(|| internal_datafusion_err!("a writer needs an input"))
-}
-
-impl ExecutionPlan for WriteExec {
-    fn name(&self) -> &str {
-        "WriteExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
-
-    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(only_child(children)?, Arc::clone(&self.layout))))
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn metrics(&self) -> Option<MetricsSet> {
-        Some(self.metrics.clone_inner())
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let reading = if self.layout.rewriting.is_some() {
-            Runtime::of(&context)?.forgetful(&context)
-        } else {
-            Arc::clone(&context)
-        };
-        let mut input = self.input.execute(partition, reading)?;
-        let is_parallel = self.input.output_partitioning().partition_count() < Runtime::of(&context)?.limits().threads
-            && !self.layout.is_paced();
-        if is_parallel {
-            // The next batch is made while this one is encoded.
-            input = spawn_buffered(input, 1);
-        }
-        let mut reports = RecordBatchReceiverStreamBuilder::new(self.schema(), 16);
-        let files =
-            Files::new(Arc::clone(&self.layout), &context, reports.tx(), &self.metrics, partition, is_parallel)?;
-        reports.spawn(write(input, Arc::clone(&self.layout), files, context));
-        Ok(reports.build())
-    }
-}
-
-impl DisplayAs for WriteExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "WriteExec: {}", self.layout.location)
-    }
 }

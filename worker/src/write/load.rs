@@ -4,59 +4,56 @@
 //! cannot be computed or does not fit its column.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::compute::{filter_record_batch, is_null};
-use arrow::datatypes::{DataType, Field, Int32Type, Int64Type, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Int32Type, Int64Type, Schema, SchemaRef};
 use calve_iceberg::arrow::conform;
 use calve_proto::plan::fault::Reach;
 use calve_proto::plan::{Fault, FileTally};
 use calve_proto::store::LoadError;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::{StreamExt, TryStreamExt, stream};
+use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 use prost::Message;
 
-use super::exec::{only_child, per_stream};
 use super::{Layout, Report, report};
 use crate::render::Values;
-use crate::{external, sift};
+use crate::{Operator, UnaryExec, external, sift};
 
 /// Of further rejected rows, only the first of each file is described.
 pub const MOST_FAULTS: usize = 10_000;
 const MOST_VALUE_CHARS: usize = 80;
 
+pub type LoadExec = UnaryExec<Load>;
+
 #[derive(Debug, Clone)]
-pub struct LoadExec {
-    input: Arc<dyn ExecutionPlan>,
-    pub(crate) layout: Arc<Layout>,
+pub struct Load {
+    pub layout: Arc<Layout>,
     /// One for each of the table's columns.
-    pub(crate) values: Vec<Arc<dyn PhysicalExpr>>,
-    pub(crate) only_validates: bool,
-    properties: Arc<PlanProperties>,
+    pub values: Vec<Arc<dyn PhysicalExpr>>,
+    pub only_validates: bool,
 }
 
-impl LoadExec {
-    pub fn new(
-        input: Arc<dyn ExecutionPlan>,
-        layout: Arc<Layout>,
-        values: Vec<Arc<dyn PhysicalExpr>>,
-        only_validates: bool,
-    ) -> Self {
-        let stored = layout.stored.fields().iter().filter(|_| !only_validates);
-        let fields = stored.map(|field| Field::clone(field).with_nullable(true)).chain([report::field()]);
-        let properties = per_stream(&input, Arc::new(Schema::new(fields.collect_vec())));
-        Self { input, layout, values, only_validates, properties }
+impl Operator for Load {
+    const NAME: &str = "LoadExec";
+
+    fn schema(&self, _: &Schema) -> SchemaRef {
+        report::schema_with_rows(&self.layout, !self.only_validates)
     }
 
+    fn execute(node: &LoadExec, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let load = node.operator.clone();
+        let mut sorter = Sorter { load, schema: node.schema(), tallies: BTreeMap::new(), described: 0 };
+        Ok(report::in_steps(node.input.execute(partition, context)?, node.schema(), move |batch| sorter.step(batch)))
+    }
+}
+
+impl Load {
     fn convert(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>, LoadError> {
         let column = |(value, field): (&Arc<dyn PhysicalExpr>, &calve_iceberg::Field)| {
             let computed = value.evaluate(rows).and_then(|it| it.into_array(rows.num_rows()));
@@ -86,7 +83,7 @@ fn first_value(rows: &RecordBatch, column: usize) -> Option<String> {
 }
 
 struct Sorter {
-    node: LoadExec,
+    load: Load,
     schema: SchemaRef,
     /// Since the last report.
     tallies: BTreeMap<u32, FileTally>,
@@ -94,7 +91,6 @@ struct Sorter {
 }
 
 impl Sorter {
-    /// Takes each batch of the input, and then `None`.
     fn step(&mut self, batch: Option<RecordBatch>) -> Result<Vec<RecordBatch>> {
         let described = self.described;
         let mut output = batch.as_ref().map_or(Ok(Vec::new()), |batch| self.sort(batch))?;
@@ -138,7 +134,7 @@ impl Sorter {
         let convert = |rows| {
             let part = sift::part(&sound, rows)
                 .map_err(|error| LoadError { message: error.to_string(), ..Default::default() })?;
-            self.node.convert(&part)
+            self.load.convert(&part)
         };
         let mut output = Vec::new();
         for (rows, outcome) in
@@ -150,7 +146,7 @@ impl Sorter {
                         self.tally(*number).loaded += count as u64;
                     }
                     columns.push(new_null_array(&DataType::Binary, rows.len()));
-                    if !self.node.only_validates {
+                    if !self.load.only_validates {
                         output.push(RecordBatch::try_new(Arc::clone(&self.schema), columns)?);
                     }
                 }
@@ -165,48 +161,5 @@ impl Sorter {
             }
         }
         Ok(output)
-    }
-}
-
-impl ExecutionPlan for LoadExec {
-    fn name(&self) -> &str {
-        "LoadExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
-
-    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(
-            only_child(children)?,
-            Arc::clone(&self.layout),
-            self.values.clone(),
-            self.only_validates,
-        )))
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let mut sorter = Sorter { node: self.clone(), schema: self.schema(), tallies: BTreeMap::new(), described: 0 };
-        let input = self.input.execute(partition, context)?.map_ok(Some).chain(stream::iter([Ok(None)]));
-        let output = input.map(move |batch| sorter.step(batch?)).map_ok(|batches| stream::iter(batches).map(Ok));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), output.try_flatten())))
-    }
-}
-
-impl DisplayAs for LoadExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
     }
 }

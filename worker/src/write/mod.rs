@@ -20,14 +20,13 @@ use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
 
-pub use change::ChangeExec;
+pub use change::{Change, ChangeExec};
 pub use deletes::{Deleted, position_files, vectors};
-pub use exec::WriteExec;
-pub(crate) use exec::{only_child, per_stream};
+pub use exec::{Write, WriteExec};
 pub use layout::Layout;
-pub use load::{LoadExec, MOST_FAULTS};
+pub use load::{Load, LoadExec, MOST_FAULTS};
 pub use report::{Report, Tally};
-pub(crate) use route::RouteExec;
+pub(crate) use route::{Route, RouteExec};
 
 /// How many writers share a write.
 #[derive(Debug, Clone, Copy)]
@@ -47,13 +46,13 @@ pub fn plan(input: Arc<dyn ExecutionPlan>, layout: Arc<Layout>, writers: Writers
     let rows: Arc<dyn ExecutionPlan> = match writers {
         Writers::One if streams > 1 => Arc::new(CoalescePartitionsExec::new(input)),
         Writers::PerNode(count) if !layout.spec.is_unpartitioned() && !is_sorted => {
-            let route = RouteExec::new(input, Arc::clone(&layout));
+            let route = RouteExec::new(input, Route(Arc::clone(&layout)));
             let by_key = Partitioning::Hash(vec![route.key()], count);
             Arc::new(RepartitionExec::try_new(Arc::new(route), by_key)?)
         }
         _ => input,
     };
-    Ok(Arc::new(WriteExec::new(rows, layout)))
+    Ok(Arc::new(WriteExec::new(rows, Write(layout))))
 }
 
 #[cfg(test)]

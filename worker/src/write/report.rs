@@ -10,16 +10,20 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use calve_iceberg::DataFile;
 use calve_proto::plan::{self as pb, report::Kind};
 use datafusion::common::{Result, internal_datafusion_err, internal_err};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use roaring::RoaringTreemap;
 
+use super::Layout;
 use crate::external;
 
 const COLUMN: &str = "$report";
 
 pub(super) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| Arc::new(Schema::new(vec![field()])));
 
-pub(super) fn field() -> Field {
+fn field() -> Field {
     Field::new(COLUMN, DataType::Binary, true)
 }
 
@@ -92,6 +96,24 @@ fn to_bytes(positions: &RoaringTreemap) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(positions.serialized_size());
     positions.serialize_into(&mut bytes)?;
     Ok(bytes)
+}
+
+/// The columns of a node beneath the writer: the table's if it `has_rows` to write, and then the reports.
+pub(super) fn schema_with_rows(layout: &Layout, has_rows: bool) -> SchemaRef {
+    let stored = layout.stored.fields().iter().filter(|_| has_rows);
+    let fields: Vec<_> = stored.map(|column| Field::clone(column).with_nullable(true)).chain([field()]).collect();
+    Arc::new(Schema::new(fields))
+}
+
+/// The rows and reports of such a node. `step` takes each batch of the input, and then `None`.
+pub(super) fn in_steps(
+    input: SendableRecordBatchStream,
+    schema: SchemaRef,
+    mut step: impl FnMut(Option<RecordBatch>) -> Result<Vec<RecordBatch>> + Send + 'static,
+) -> SendableRecordBatchStream {
+    let steps = input.map_ok(Some).chain(stream::iter([Ok(None)])).map(move |batch| step(batch?));
+    let batches = steps.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten();
+    Box::pin(RecordBatchStreamAdapter::new(schema, batches))
 }
 
 /// Whether rows that start with a table's `columns` have reports after them.

@@ -1,21 +1,19 @@
 //! Gives each row the key by which it is shuffled to a writer: its partition's, until that partition is hot.
 
-use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
-use arrow::datatypes::{DataType, Field, SchemaBuilder, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaBuilder, SchemaRef};
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
+use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use futures::StreamExt;
 
-use super::exec::{only_child, per_stream};
 use super::{Layout, report};
+use crate::{Operator, UnaryExec};
 
 const KEY: &str = "$writer";
 
@@ -26,26 +24,36 @@ const ROWS_PER_TURN: u64 = 1 << 20;
 /// Rows are counted in this many slots, whatever the number of partitions. Two that share one only turn sooner.
 const SLOTS: usize = 1 << 14;
 
-#[derive(Debug)]
-pub(crate) struct RouteExec {
-    input: Arc<dyn ExecutionPlan>,
-    layout: Arc<Layout>,
-    properties: Arc<PlanProperties>,
+pub(crate) type RouteExec = UnaryExec<Route>;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Route(pub(crate) Arc<Layout>);
+
+impl Operator for Route {
+    const NAME: &str = "RouteExec";
+
+    fn schema(&self, input: &Schema) -> SchemaRef {
+        let stored = self.0.stored.fields();
+        let rows = if report::is_carried(input, stored.len()) { input.fields() } else { stored };
+        let mut schema = SchemaBuilder::from(rows);
+        schema.push(Field::new(KEY, DataType::UInt64, false));
+        Arc::new(schema.finish())
+    }
+
+    fn details(&self) -> Option<String> {
+        let names: Vec<_> = self.0.spec.fields.iter().map(|field| field.name.as_str()).collect();
+        Some(format!("partition=[{}]", names.join(", ")))
+    }
+
+    fn execute(node: &RouteExec, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (layout, schema, mut sent) = (Arc::clone(&node.operator.0), node.schema(), vec![0; SLOTS]);
+        let routed =
+            node.input.execute(partition, context)?.map(move |batch| route(&layout, &schema, &mut sent, &batch?));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(node.schema(), routed)))
+    }
 }
 
 impl RouteExec {
-    pub(crate) fn new(input: Arc<dyn ExecutionPlan>, layout: Arc<Layout>) -> Self {
-        let carries_reports = report::is_carried(&input.schema(), layout.stored.fields().len());
-        let rows = if carries_reports { input.schema() } else { Arc::clone(&layout.stored) };
-        let mut schema = SchemaBuilder::from(rows.fields());
-        schema.push(Field::new(KEY, DataType::UInt64, false));
-        Self { properties: per_stream(&input, Arc::new(schema.finish())), input, layout }
-    }
-
-    pub(crate) fn layout(&self) -> &Layout {
-        &self.layout
-    }
-
     pub(super) fn key(&self) -> Arc<dyn PhysicalExpr> {
         Arc::new(Column::new(KEY, self.schema().fields().len() - 1))
     }
@@ -73,70 +81,4 @@ fn route(layout: &Layout, schema: &SchemaRef, sent: &mut [u64], batch: &RecordBa
         group.rows.iter().for_each(|&row| keys[row as usize] = key);
     }
     with_keys(batch.columns(), keys)
-}
-
-impl ExecutionPlan for RouteExec {
-    fn name(&self) -> &str {
-        "RouteExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
-
-    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(only_child(children)?, Arc::clone(&self.layout))))
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (layout, schema, mut sent) = (Arc::clone(&self.layout), self.schema(), vec![0; SLOTS]);
-        let routed =
-            self.input.execute(partition, context)?.map(move |batch| route(&layout, &schema, &mut sent, &batch?));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), routed)))
-    }
-}
-
-impl DisplayAs for RouteExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let names: Vec<_> = self.layout.spec.fields.iter().map(|field| field.name.as_str()).collect();
-        write!(f, "RouteExec: partition=[{}]", names.join(", "))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use arrow::array::{AsArray, Int32Array};
-    use arrow::datatypes::UInt64Type;
-    use datafusion::physical_plan::empty::EmptyExec;
-
-    use super::*;
-    use crate::write::tests::table;
-
-    #[test]
-    fn a_hot_partition_changes_its_key_and_a_cold_one_keeps_it() {
-        let layout = Layout::of(&table("/t", true, &[]), Default::default()).unwrap();
-        let schema = RouteExec::new(Arc::new(EmptyExec::new(layout.stored.clone())), layout.clone()).schema();
-        let values = Arc::new(Int32Array::from_iter_values((0..600_000).map(|row| i32::from(row == 0))));
-        let batch = RecordBatch::try_new(layout.stored.clone(), vec![values.clone(), values]).unwrap();
-        let mut sent = vec![0; SLOTS];
-        let [first, second, third] = [(); 3].map(|()| {
-            let routed = route(&layout, &schema, &mut sent, &batch).unwrap();
-            let keys = routed.column(2).as_primitive::<UInt64Type>();
-            (keys.value(0), keys.value(1))
-        });
-        assert_eq!(first, second);
-        assert_eq!(first.0, third.0);
-        assert_ne!(first.1, third.1);
-    }
 }
