@@ -16,10 +16,10 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::PhysicalExpr;
 use itertools::Itertools;
 
-use super::evolve::Evolve;
+use super::adapt::{Adapt, How};
 use super::formats::has_nanoseconds;
 use super::nan;
-use super::parts::{IsEmpty, Leaf, Needs, Part, Take, is_group};
+use super::parts::{IsEmpty, Leaf, Needs, Part, is_group};
 use crate::external;
 
 type Expr = Arc<dyn PhysicalExpr>;
@@ -214,7 +214,7 @@ impl Finder<'_> {
             }
             _ => self.find(part.column(), &Arc::new(sql_field(part.column()).map_err(external)?))?,
         };
-        Ok(Arc::new(Take { column, part: part.clone(), output: Arc::clone(to) }))
+        Ok(Arc::new(Adapt { column, how: How::Take(part.clone()), output: Arc::clone(to) }))
     }
 
     fn find(&self, field: &Field, to: &FieldRef) -> Result<Expr> {
@@ -265,7 +265,10 @@ impl Finder<'_> {
             // Pruning sees through DataFusion's own cast, so the conversions that keep every value use it.
             (DataType::Int32, DataType::Int64) | (DataType::Float32, DataType::Float64) => cast(column),
             (DataType::Timestamp(from, Some(_)), DataType::Timestamp(to, Some(_))) if from == to => cast(column),
-            _ => Arc::new(Evolve { column, stored: Arc::clone(stored), field: field.clone(), output: Arc::clone(to) }),
+            _ => {
+                let how = How::Evolve { stored: Arc::clone(stored), field: field.clone() };
+                Arc::new(Adapt { column, how, output: Arc::clone(to) })
+            }
         }
     }
 }

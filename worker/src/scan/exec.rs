@@ -71,7 +71,7 @@ impl ScanExec {
         };
         let scan = Arc::new(scan);
         Self {
-            gauge: Arc::new(Gauge { bytes: scan.tasks.iter().map(tasks::weight).sum(), bytes_read: 0.into() }),
+            gauge: Arc::new(Gauge { bytes: scan.bytes(), bytes_read: 0.into() }),
             deletes: Arc::new(Deletes::new(Arc::clone(&scan))),
             sieve: Arc::new(Sieve::new(&scan.hints, Arc::clone(&scan.schema))),
             scan,

@@ -3,7 +3,8 @@
 use arrow::array::RecordBatch;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricValue};
 
-#[derive(Clone)]
+/// The default one is shown nowhere.
+#[derive(Clone, Default)]
 pub(super) struct Meter {
     rows: Count,
     bytes: Count,

@@ -1,11 +1,11 @@
 //! The one scan: file tasks become rows, on any number of threads and workers.
 
+mod adapt;
 mod ahead;
 mod bounds;
 mod columns;
 mod deletes;
 mod disk;
-mod evolve;
 mod exec;
 mod file;
 mod formats;

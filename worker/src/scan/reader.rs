@@ -101,7 +101,7 @@ impl DataFile {
     }
 
     pub(super) fn wanting<'a>(&'a self, fields: &'a [Field], schema: SchemaRef) -> Wanted<'a> {
-        let data = Some((tasks::path(&self.task, &self.file), &self.file));
+        let data = Some((tasks::recorded_path(&self.task), &self.file));
         Wanted {
             fields,
             parts: &self.reader.scan.parts,

@@ -23,15 +23,10 @@ pub(super) fn deletes(task: &FileTask) -> &[u32] {
     }
 }
 
-/// A data file's path as its manifest spells it.
-pub(super) fn path<'a>(task: &'a FileTask, file: &'a TableFile) -> &'a str {
-    file.path.as_deref().unwrap_or(&task.location)
-}
-
-/// The path by which a table knows a task's file.
+/// The path of a task's file as its manifest spells it.
 pub fn recorded_path(task: &FileTask) -> &str {
     match &task.kind {
-        Some(Kind::Data(file)) => path(task, file),
+        Some(Kind::Data(TableFile { path: Some(path), .. })) => path,
         _ => &task.location,
     }
 }

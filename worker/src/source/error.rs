@@ -194,6 +194,11 @@ impl Error {
         matches!(&*self.problem, Problem::Storage(cause) if !matches!(cause, calve_storage::Error::NotFound { .. }))
     }
 
+    /// Whether it lies in the bytes that were read.
+    pub(super) fn is_of_input(&self) -> bool {
+        !matches!(*self.problem, Problem::Storage(_) | Problem::Changed)
+    }
+
     pub fn is_outage(&self) -> bool {
         matches!(*self.problem, Problem::Storage(calve_storage::Error::Unavailable { .. }))
     }

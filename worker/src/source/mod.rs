@@ -1,6 +1,6 @@
 //! Readers of users' files, which give batches in the types of the table that is being loaded.
 //!
-//! A coordinator calls [`describe`], [`plan`] and, for a new table, [`Inference`]; workers call [`open`].
+//! A coordinator calls [`describe`], [`plan`] and, for a new table, [`Inference`]; the scan calls `open`.
 
 mod adopt;
 mod avro;
@@ -93,7 +93,7 @@ pub async fn parquet_rows(storage: &Storage, location: &str, size: u64, by_readi
 }
 
 /// Reads a task's rows as `columns`, in their storage types.
-pub async fn open(
+pub(crate) async fn open(
     storage: &Storage,
     task: &FileTask,
     file: &SourceFile,

@@ -12,7 +12,6 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err, internal_err};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::future::{BoxFuture, Shared, try_join_all};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -77,7 +76,7 @@ impl Deletes {
         let (mut rows, mut keys) = (DeletedRows::default(), Vec::new());
         for loaded in try_join_all(loads).await.map_err(DataFusionError::Shared)? {
             match loaded {
-                Loaded::Positions(positions) => rows.add(positions, tasks::path(task, file)),
+                Loaded::Positions(positions) => rows.add(positions, tasks::recorded_path(task)),
                 Loaded::Keys(deleted) => keys.push(KeyFilter::new(deleted, file.sequence_number)),
             }
         }
@@ -121,14 +120,14 @@ pub fn deleted_positions(
         task
     };
     scan.tasks = scan.tasks.iter().unique_by(|task| &task.location).map(by_position).collect();
-    let (count, meter) = (scan.tasks.len(), Meter::new(&ExecutionPlanMetricsSet::new(), 0));
+    let (count, meter) = (scan.tasks.len(), Meter::default());
     let deletes = Arc::new(Deletes::new(Arc::new(scan)));
     let loads = stream::iter(0..count).map(move |index| {
         let (deletes, context, meter) = (Arc::clone(&deletes), Arc::clone(&context), meter.clone());
         async move {
             let task = &deletes.scan.tasks[index];
             let Some(Kind::Data(file)) = &task.kind else { return internal_err!("only a table's files have deletes") };
-            Ok((tasks::path(task, file).to_owned(), deletes.of(task, file, &context, &meter).await?.0.all()))
+            Ok((tasks::recorded_path(task).to_owned(), deletes.of(task, file, &context, &meter).await?.0.all()))
         }
     });
     loads.buffered(CONCURRENT_FILES).boxed()
@@ -156,7 +155,7 @@ impl Loader {
             }
             None => {
                 let targets = tasks.iter().map(|&index| &self.scan.tasks[index]).filter_map(|task| match &task.kind {
-                    Some(Kind::Data(file)) => Some((tasks::path(task, file).to_owned(), file.sequence_number)),
+                    Some(Kind::Data(file)) => Some((tasks::recorded_path(task).to_owned(), file.sequence_number)),
                     _ => None,
                 });
                 Loaded::Positions(Arc::new(positions::load(&self, targets.collect(), set).await?))

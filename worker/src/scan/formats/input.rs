@@ -100,7 +100,6 @@ pub(super) mod testing {
 
     use arrow::array::RecordBatch;
     use datafusion::common::Result;
-    use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
     use futures::TryStreamExt;
     use object_store::ObjectStoreExt;
     use object_store::memory::InMemory;
@@ -111,7 +110,7 @@ pub(super) mod testing {
     pub(crate) const BATCH_SIZE: usize = 100;
 
     pub(in crate::scan::formats) async fn object(bytes: &[u8]) -> Object {
-        let meter = Meter::new(&ExecutionPlanMetricsSet::new(), 0);
+        let meter = Meter::default();
         let object = Object { store: Arc::new(InMemory::new()), path: "file".into(), meter };
         object.store.put(&object.path, bytes.to_vec().into()).await.unwrap();
         object

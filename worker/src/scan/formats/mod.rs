@@ -13,7 +13,6 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Fields, Schema, SchemaRef};
 use datafusion::common::Result;
-use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStore;
@@ -64,7 +63,7 @@ pub(crate) async fn read_avro(
     path: Path,
     batch_size: usize,
 ) -> Result<(SchemaRef, BoxStream<'static, Result<RecordBatch>>)> {
-    let file = avro::open(Object { store, path, meter: Meter::new(&ExecutionPlanMetricsSet::new(), 0) }).await?;
+    let file = avro::open(Object { store, path, meter: Meter::default() }).await?;
     let (schema, columns) = (Schema::new(file.fields().clone()), Vec::from_iter(0..file.fields().len()));
     Ok((Arc::new(schema), file.read(&columns, 0..u64::MAX, batch_size).map_ok(|run| run.batch).boxed()))
 }

@@ -3,21 +3,24 @@
 //! Taking a part cannot fail on any value, since a scan also sees rows that are deleted, filtered out or hidden.
 
 mod leaves;
-mod take;
 mod variant;
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field as ArrowField};
 use calve_iceberg::arrow::{sql_field, variant_type};
 use calve_iceberg::{Field, PrimitiveType, StructType, Type};
 use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::physical_expr::ScalarFunctionExpr;
+use datafusion::physical_plan::PhysicalExpr;
 use serde::{Deserialize, Serialize};
 
 use crate::external;
 use crate::functions::Step;
+use crate::functions::VariantFunction::{TypedOrCast, TypedOrTryCast};
 
 pub(super) use leaves::{IsEmpty, Leaf, Needs};
-pub(super) use take::Take;
-pub use take::typed_values;
 pub(super) use variant::{exactly, is_group};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -94,6 +97,19 @@ impl Part {
         matches!(self.within, Within::Variant(..))
     }
 
+    /// `column` is a struct in the type of the part's column, or a variant as its file holds it.
+    pub(super) fn take(&self, column: ArrayRef) -> Result<ArrayRef> {
+        let no_struct = || internal_datafusion_err!("{} needs a struct", self.name);
+        match &self.within {
+            Within::Struct(depth) => {
+                let only_child = |parent: ArrayRef, _| parent.as_struct_opt()?.columns().first().cloned();
+                (0..*depth).try_fold(column, only_child).ok_or_else(no_struct)
+            }
+            Within::Variant(steps, form) => variant::take(column.as_struct_opt().ok_or_else(no_struct)?, steps, form)
+                .map_err(|error| external(error).context(format!("column \"{}\"", self.column.name))),
+        }
+    }
+
     /// The same as the expression that it stands for has.
     pub fn arrow_field(&self) -> Result<ArrowField> {
         let field = match &self.within {
@@ -110,4 +126,10 @@ impl Part {
         };
         Ok(field.with_name(&self.name))
     }
+}
+
+/// If the expression is the cast of a variant's path, the values that a scan gives it in their type.
+pub fn typed_values(expr: &Arc<dyn PhysicalExpr>) -> Option<Arc<dyn PhysicalExpr>> {
+    let call = expr.downcast_ref::<ScalarFunctionExpr>()?;
+    call.args().first().filter(|_| [TypedOrCast.name(), TypedOrTryCast.name()].contains(&call.name())).cloned()
 }

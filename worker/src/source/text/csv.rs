@@ -14,7 +14,7 @@ use crate::source::columns::{Columns, Names};
 use crate::source::error::{Place, quote};
 use crate::source::object::Object;
 use crate::source::sink::Sink;
-use crate::source::{Emit, Error, Problem, Result};
+use crate::source::{Emit, Problem, Result};
 
 /// Reads the rows of a task, which is the whole file or one of its [`parts`].
 pub(in crate::source) fn read(
@@ -32,9 +32,8 @@ pub(in crate::source) fn read(
     let open = |first_rows| Loader::new(reader(object.clone())?, columns, first_rows, batch_size);
     // A later part needs the first rows only to tell what is wrong with the header.
     let head = if task.start == 0 { open(batch_size) } else { open(0).or_else(|_| open(batch_size)) };
-    let is_of_input = |error: &Error| !matches!(error.problem(), Problem::Storage(_) | Problem::Changed);
     let mut head = head.map_err(|error| {
-        if sink.is_part && sink.reports_faults() && is_of_input(&error) { Problem::Cut.into() } else { error }
+        if sink.is_part && sink.reports_faults() && error.is_of_input() { Problem::Cut.into() } else { error }
     })?;
     if !sink.is_part {
         return head.read(sink, emit);
@@ -54,7 +53,7 @@ pub(in crate::source) fn read(
     };
     match outcome {
         // A part does not know its lines, nor whether its cuts are to blame.
-        Err(error) if is_of_input(&error) => {
+        Err(error) if error.is_of_input() => {
             if !sink.reports_faults() {
                 open(batch_size)?.check(part, sink, emit)?;
             }

@@ -43,9 +43,7 @@ pub(in crate::source) fn read(
     sink.is_part = part != (0..object.size);
     let input = if part.start == 0 { open(object.up_to(part.end))? } else { object.blocking_part(part) };
     match read_from(input, file, columns, batch_size, sink, emit) {
-        Err(error) if sink.is_part && !matches!(error.problem(), Problem::Storage(_) | Problem::Changed) => {
-            Err(Problem::Cut.into())
-        }
+        Err(error) if sink.is_part && error.is_of_input() => Err(Problem::Cut.into()),
         outcome => outcome,
     }
 }

@@ -1,4 +1,4 @@
-//! An expression that gives a file's column in the table's type, with nested fields matched by id.
+//! An expression that makes a wanted column from one of a file's, where a cast cannot.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -12,24 +12,37 @@ use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_plan::PhysicalExpr;
 
+use super::Part;
 use crate::external;
 
 #[derive(Debug, Clone)]
-pub(super) struct Evolve {
+pub(super) struct Adapt {
     pub(super) column: Arc<dyn PhysicalExpr>,
-    pub(super) stored: FieldRef,
-    pub(super) field: Field,
+    pub(super) how: How,
     pub(super) output: FieldRef,
 }
 
-impl PhysicalExpr for Evolve {
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum How {
+    /// To the table's type, with nested fields matched by id.
+    Evolve {
+        stored: FieldRef,
+        field: Field,
+    },
+    Take(Part),
+}
+
+impl PhysicalExpr for Adapt {
     fn return_field(&self, _: &Schema) -> Result<FieldRef> {
         Ok(Arc::clone(&self.output))
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
         let array = self.column.evaluate(batch)?.into_array(batch.num_rows())?;
-        Ok(evolve(&array, &self.stored, &self.field).map_err(external)?.into())
+        Ok(ColumnarValue::Array(match &self.how {
+            How::Evolve { stored, field } => evolve(&array, stored, field).map_err(external)?,
+            How::Take(part) => part.take(array)?,
+        }))
     }
 
     fn children(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
@@ -46,21 +59,24 @@ impl PhysicalExpr for Evolve {
     }
 }
 
-impl fmt::Display for Evolve {
+impl fmt::Display for Adapt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "evolve({})", self.column)
+        match &self.how {
+            How::Evolve { .. } => write!(f, "evolve({})", self.column),
+            How::Take(part) => write!(f, "take({}, {})", self.column, part.name),
+        }
     }
 }
 
-impl PartialEq for Evolve {
+impl PartialEq for Adapt {
     fn eq(&self, other: &Self) -> bool {
-        self.column.eq(&other.column) && self.output == other.output
+        self.column.eq(&other.column) && self.how == other.how && self.output == other.output
     }
 }
 
-impl Eq for Evolve {}
+impl Eq for Adapt {}
 
-impl Hash for Evolve {
+impl Hash for Adapt {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (&self.column, &self.output).hash(state);
     }
