@@ -174,11 +174,7 @@ impl Runtime {
             }
         }
         scalars.extend(functions::scalars());
-        let aggregates = [functions::checked_sum(), functions::listagg(), functions::theta_sketch()];
-        builder
-            .aggregate_functions()
-            .get_or_insert_default()
-            .extend(aggregates.into_iter().chain(functions::extremes()));
+        builder.aggregate_functions().get_or_insert_default().extend(functions::aggregates());
         builder
             .with_runtime_env(Arc::clone(&self.env))
             .with_distributed_user_codec(Codec)

@@ -22,17 +22,16 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
 use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::{ColumnarValue, ScalarUDF};
+use datafusion::logical_expr::{AggregateUDF, ColumnarValue, ScalarUDF};
 
 pub use arithmetic::Checked;
 pub use convert::convert_like;
 pub use divide::divide;
 pub(crate) use everyday::date_format::Format as DateFormat;
-pub(crate) use everyday::listagg;
 pub use everyday::{DatePart, append_to_list, join_lists, prepend_to_list, since_epoch, slice_list, to_moment};
-pub(crate) use extremes::extremes;
 pub use fingerprint::{Fingerprint, fingerprint, fingerprints};
-pub use geometry::{Measure, cast_to_space, geometry_to_text, reads_geometry, wkb_to_wkt};
+pub(crate) use geometry::wkb_to_wkt;
+pub use geometry::{Measure, cast_to_space, geometry_to_text, reads_geometry};
 pub use instant::instant;
 pub use partition::{partition_key, partition_of};
 pub use single::at_most_one;
@@ -58,6 +57,10 @@ pub(crate) fn scalars() -> impl Iterator<Item = Arc<ScalarUDF>> {
     ];
     let variants = variant::functions();
     checked.into_iter().chain(conversions).chain(variants).chain(geometry::functions()).chain(everyday::functions())
+}
+
+pub(crate) fn aggregates() -> impl Iterator<Item = Arc<AggregateUDF>> {
+    [checked_sum(), everyday::listagg(), theta_sketch()].into_iter().chain(extremes::extremes())
 }
 
 /// Runs a kernel over arrays of equal length. Constant arguments give a constant.

@@ -52,7 +52,7 @@ pub fn geometry_to_text() -> Arc<ScalarUDF> {
     AS_TEXT.function()
 }
 
-pub fn wkb_to_wkt(bytes: &[u8]) -> Result<String, ArrowError> {
+pub(crate) fn wkb_to_wkt(bytes: &[u8]) -> Result<String, ArrowError> {
     to_wkt(bytes).map_err(|error| ArrowError::ParseError(error.to_string()))
 }
 

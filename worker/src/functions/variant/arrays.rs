@@ -11,12 +11,12 @@ use calve_iceberg::variant::{Builder, Encoded, Value, Variant};
 use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::ScalarUDF;
 
-use super::{is_held, key, kinds};
+use super::{is_held, key, kinds, with_variants};
 use crate::external;
 use crate::functions::kernel::{Kernel, Types};
 
 type Elements<'a> = Vec<Variant<'a>>;
-type Row = calve_iceberg::Result<Option<Encoded>>;
+pub(super) type Row = calve_iceberg::Result<Option<Encoded>>;
 
 /// What stands in for the function of this name where its array is a variant.
 pub fn on_variant_array(function: &str) -> Option<Arc<ScalarUDF>> {
@@ -141,17 +141,16 @@ fn keyed(elements: Elements<'_>) -> calve_iceberg::Result<Vec<(Vec<u8>, Variant<
 }
 
 /// Either null gives NULL.
-fn each_value(column: &ArrayRef, make: impl Fn(usize, Variant<'_>, Value<'_>) -> Row) -> Result<ArrayRef> {
-    let variants = to_variants(column).map_err(external)?;
-    let variants = Variants::new(&variants).map_err(external)?;
-    let rows = variants.iter().enumerate().map(|(row, whole)| {
-        let Some(whole) = whole? else { return Ok(None) };
-        match whole.decode()? {
-            Value::Null => Ok(None),
-            value => make(row, whole, value),
-        }
-    });
-    collect_variants(rows).map_err(external)
+pub(super) fn each_value(column: &ArrayRef, make: impl Fn(usize, Variant<'_>, Value<'_>) -> Row) -> Result<ArrayRef> {
+    with_variants(column, |variants| {
+        collect_variants(variants.iter().enumerate().map(|(row, whole)| {
+            let Some(whole) = whole? else { return Ok(None) };
+            match whole.decode()? {
+                Value::Null => Ok(None),
+                value => make(row, whole, value),
+            }
+        }))
+    })
 }
 
 fn elements<'a>(value: Value<'a>, function: &str) -> calve_iceberg::Result<Elements<'a>> {

@@ -10,12 +10,10 @@ use calve_iceberg::variant::{Builder, Encoded, Value, Variant};
 use datafusion::common::Result;
 use datafusion::logical_expr::ScalarFunctionArgs;
 
-use super::arrays::{from_elements, held};
-use super::{is_held, is_semi_structured, is_text, key, of_variant};
+use super::arrays::{Row, each_value, from_elements, held};
+use super::{is_held, is_semi_structured, is_text, key, kinds, of_variant, with_variants};
 use crate::external;
 use crate::functions::kernel::{Kernel, Types};
-
-type Row = calve_iceberg::Result<Option<Encoded>>;
 
 pub(super) const OBJECT: Kernel = Kernel {
     name: "object_construct",
@@ -138,16 +136,10 @@ fn from_fields(
     function: &str,
     make: impl Fn(usize, Vec<(&str, Variant<'_>)>, &mut Builder) -> calve_iceberg::Result<()>,
 ) -> Result<ArrayRef> {
-    let objects = to_variants(objects).map_err(external)?;
-    let objects = Variants::new(&objects).map_err(external)?;
-    let rows = objects.iter().enumerate().map(|(row, object)| match object?.map(Variant::decode).transpose()? {
-        None | Some(Value::Null) => Ok(None),
-        Some(Value::Object(fields)) => Encoded::build(|builder| make(row, fields.fields()?, builder)).map(Some),
-        Some(other) => {
-            Err(Error::Variant(format!("{function} takes an object, and this one is {}", super::kinds::name(other))))
-        }
-    });
-    collect_variants(rows).map_err(external)
+    each_value(objects, |row, _, value| match value {
+        Value::Object(fields) => Encoded::build(|builder| make(row, fields.fields()?, builder)).map(Some),
+        other => Err(Error::Variant(format!("{function} takes an object, and this one is {}", kinds::name(other)))),
+    })
 }
 
 fn filter(arguments: &[ArrayRef], function: &str, keeps_named: bool) -> Result<ArrayRef> {
@@ -181,9 +173,9 @@ fn keys(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRef> {
 
 /// NULL for what is no object.
 fn objects(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRef> {
-    let variants = to_variants(&arguments[0]).map_err(external)?;
-    let variants = Variants::new(&variants).map_err(external)?;
-    variants.parts(|_, whole| Ok(matches!(whole.decode()?, Value::Object(_)).then_some(whole))).map_err(external)
+    with_variants(&arguments[0], |variants| {
+        variants.parts(|_, whole| Ok(matches!(whole.decode()?, Value::Object(_)).then_some(whole)))
+    })
 }
 
 /// One object with the fields of all.
@@ -218,11 +210,11 @@ fn size(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRef> {
         let lengths = lists.offsets().lengths().map(|length| length as i64).collect();
         return Ok(Arc::new(Int64Array::new(lengths, lists.nulls().cloned())));
     }
-    let variants = to_variants(&arguments[0]).map_err(external)?;
-    let variants = Variants::new(&variants).map_err(external)?;
-    let sizes = variants.iter().map(|variant| match variant?.map(Variant::decode).transpose()? {
-        Some(Value::Array(elements)) => Ok(Some(elements.len() as i64)),
-        _ => Ok(None),
-    });
-    Ok(Arc::new(sizes.collect::<calve_iceberg::Result<Int64Array>>().map_err(external)?))
+    with_variants(&arguments[0], |variants| {
+        let sizes = variants.iter().map(|variant| match variant?.map(Variant::decode).transpose()? {
+            Some(Value::Array(elements)) => Ok(Some(elements.len() as i64)),
+            _ => Ok(None),
+        });
+        Ok(Arc::new(sizes.collect::<calve_iceberg::Result<Int64Array>>()?))
+    })
 }

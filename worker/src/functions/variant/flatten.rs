@@ -8,13 +8,13 @@ use arrow::array::{
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
-use calve_iceberg::arrow::{Variants, collect_variants, to_variants, variant_field};
-use calve_iceberg::variant::{Encoded, Value, Variant};
+use calve_iceberg::arrow::{Variants, to_variants, variant_field};
+use calve_iceberg::variant::{Value, Variant};
 use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::ScalarFunctionArgs;
 
 use super::path::{field_path, follow, parse_path};
-use super::{is_semi_structured, is_text};
+use super::{collect_parts, is_semi_structured, is_text};
 use crate::external;
 use crate::functions::kernel::Kernel;
 
@@ -185,10 +185,8 @@ fn of_variants(arguments: &[ArrayRef]) -> Result<ArrayRef> {
         add().map_err(external)
     })?;
     let keys = Arc::new(rows.iter().map(|row| row.key).collect::<StringArray>());
-    // Each gets its own names, or every row would repeat those of the whole.
-    let values =
-        rows.iter().map(|row| row.value.map(|value| Encoded::build(|builder| builder.variant(value))).transpose());
-    assemble(arguments[0].data_type(), &rows, counts, [keys, collect_variants(values).map_err(external)?])
+    let values = collect_parts(rows.iter().map(|row| row.value))?;
+    assemble(arguments[0].data_type(), &rows, counts, [keys, values])
 }
 
 fn add_items<'a>(

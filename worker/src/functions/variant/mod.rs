@@ -197,15 +197,29 @@ fn with_second(given: &[DataType], second: DataType) -> Option<Types> {
     is_semi_structured(first).then(|| (vec![first.clone(), second], variant_type()))
 }
 
+/// Reads a column of any type that a variant can hold.
+fn with_variants(
+    column: &ArrayRef,
+    read: impl FnOnce(Variants<'_>) -> calve_iceberg::Result<ArrayRef>,
+) -> Result<ArrayRef> {
+    to_variants(column).and_then(|variants| read(Variants::new(&variants)?)).map_err(external)
+}
+
+/// A column of variants that lay within others. Each gets its own names, or every row would repeat those of the whole.
+fn collect_parts<'a>(parts: impl Iterator<Item = Option<Variant<'a>>>) -> Result<ArrayRef> {
+    let encoded = parts.map(|part| part.map(|part| Encoded::build(|builder| builder.variant(part))).transpose());
+    collect_variants(encoded).map_err(external)
+}
+
 /// Applies a function to each variant that is not SQL's NULL.
 fn each<A: Array + FromIterator<Option<T>> + 'static, T>(
     variants: &ArrayRef,
     apply: impl Fn(Variant<'_>) -> calve_iceberg::Result<T>,
 ) -> Result<ArrayRef> {
-    let variants = to_variants(variants).map_err(external)?;
-    let variants = Variants::new(&variants).map_err(external)?;
-    let results = variants.iter().map(|variant| variant?.map(&apply).transpose());
-    Ok(Arc::new(results.collect::<Result<A, _>>().map_err(external)?))
+    with_variants(variants, |variants| {
+        let results = variants.iter().map(|variant| variant?.map(&apply).transpose());
+        Ok(Arc::new(results.collect::<Result<A, _>>()?))
+    })
 }
 
 fn key(variant: Variant<'_>) -> calve_iceberg::Result<Vec<u8>> {
@@ -228,14 +242,16 @@ fn number_keys(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRe
 }
 
 fn get(arguments: &[ArrayRef], _: &ScalarFunctionArgs) -> Result<ArrayRef> {
-    let variants = to_variants(&arguments[0]).map_err(external)?;
-    let (variants, keys) = (Variants::new(&variants).map_err(external)?, &arguments[1]);
-    let parts = variants.parts(|row, variant| match keys.as_string_view_opt() {
-        _ if keys.is_null(row) => Ok(None),
-        Some(names) => variant.field(names.value(row)),
-        None => usize::try_from(keys.as_primitive::<Int64Type>().value(row)).map_or(Ok(None), |at| variant.element(at)),
-    });
-    parts.map_err(external)
+    let keys = &arguments[1];
+    with_variants(&arguments[0], |variants| {
+        variants.parts(|row, variant| match keys.as_string_view_opt() {
+            _ if keys.is_null(row) => Ok(None),
+            Some(names) => variant.field(names.value(row)),
+            None => {
+                usize::try_from(keys.as_primitive::<Int64Type>().value(row)).map_or(Ok(None), |at| variant.element(at))
+            }
+        })
+    })
 }
 
 /// A text of only white space gives NULL.

@@ -1,12 +1,11 @@
 //! Paths into a variant, such as `user."first name"` and `tags[0]`.
 
 use arrow::array::{ArrayRef, AsArray};
-use calve_iceberg::arrow::{Variants, to_variants};
 use calve_iceberg::variant::Variant;
 use datafusion::common::{Result, plan_datafusion_err};
 use serde::{Deserialize, Serialize};
 
-use crate::external;
+use super::with_variants;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Step {
@@ -88,8 +87,7 @@ pub(super) fn get_path(arguments: &[ArrayRef], may_be_empty: bool) -> Result<Arr
         }
         path_of_row.push(path.map(|_| parsed.len() - 1));
     }
-    let variants = to_variants(&arguments[0]).map_err(external)?;
-    let variants = Variants::new(&variants).map_err(external)?;
-    let parts = variants.parts(|row, whole| path_of_row[row].map_or(Ok(None), |path| follow(whole, &parsed[path])));
-    parts.map_err(external)
+    with_variants(&arguments[0], |variants| {
+        variants.parts(|row, whole| path_of_row[row].map_or(Ok(None), |path| follow(whole, &parsed[path])))
+    })
 }

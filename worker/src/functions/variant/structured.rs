@@ -10,6 +10,7 @@ use calve_iceberg::variant::{Container, Encoded, Value, Variant};
 use datafusion::common::{Result, exec_err, internal_err};
 
 use super::cast::shown;
+use super::collect_parts;
 use crate::external;
 
 type Cast<'a> = &'a dyn Fn(&ArrayRef, &DataType) -> Result<ArrayRef>;
@@ -37,7 +38,7 @@ pub(super) fn cast_container(column: &ArrayRef, to: &DataType, cast: Cast<'_>) -
     let offsets = OffsetBuffer::from_lengths(containers.iter().map(|items| items.map_or(0, |items| items.len())));
     if let DataType::List(item) = to {
         let elements = containers.iter().flatten().map(Container::elements).collect::<Result<Vec<_>, _>>();
-        let elements = parts(elements.map_err(external)?.into_iter().flatten().map(Some))?;
+        let elements = collect_parts(elements.map_err(external)?.into_iter().flatten().map(Some))?;
         return Ok(Arc::new(ListArray::try_new(item.clone(), offsets, cast(&elements, item.data_type())?, nulls)?));
     }
     let objects = containers.iter().map(|items| items.map_or(Ok(Vec::new()), |items| items.fields()));
@@ -50,18 +51,13 @@ pub(super) fn cast_container(column: &ArrayRef, to: &DataType, cast: Cast<'_>) -
         DataType::Map(entries, _) if let DataType::Struct(pair) = entries.data_type() => {
             let name = |(name, _): &(&str, _)| Encoded::build(|builder| builder.scalar(Value::String(name))).map(Some);
             let keys = collect_variants(objects.iter().flatten().map(name)).map_err(external)?;
-            let values = parts(objects.iter().flatten().map(|(_, value)| Some(*value)))?;
+            let values = collect_parts(objects.iter().flatten().map(|(_, value)| Some(*value)))?;
             let columns = [keys, values].into_iter().zip(pair).map(|(parts, field)| cast(&parts, field.data_type()));
             let pairs = StructArray::try_new(pair.clone(), columns.collect::<Result<_>>()?, None)?;
             Ok(Arc::new(MapArray::try_new(entries.clone(), offsets, pairs, nulls, false)?))
         }
         _ => internal_err!("{to} is no array, object or map"),
     }
-}
-
-fn parts<'a>(parts: impl Iterator<Item = Option<Variant<'a>>>) -> Result<ArrayRef> {
-    let encoded = parts.map(|part| part.map(|part| Encoded::build(|builder| builder.variant(part))).transpose());
-    collect_variants(encoded).map_err(external)
 }
 
 /// A field that an object lacks is null. One that the type lacks would be lost, and is an error.
@@ -81,6 +77,6 @@ fn struct_columns(objects: &[Vec<(&str, Variant<'_>)>], fields: &Fields, cast: C
     columns
         .into_iter()
         .zip(fields)
-        .map(|(column, field)| cast(&parts(column.into_iter())?, field.data_type()))
+        .map(|(column, field)| cast(&collect_parts(column.into_iter())?, field.data_type()))
         .collect()
 }
