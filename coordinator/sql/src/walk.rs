@@ -1,99 +1,119 @@
-//! Visits syntax trees.
+//! Walks over syntax trees.
 //!
 //! The parser's own functions compile the walk over its whole grammar anew for each visitor, which takes many minutes
-//! for the dozens here. These all share one.
+//! for the dozens here. So each pass is a closure, and all share the two visitors of this module.
 
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, ObjectName, Query, Select, Statement, TableFactor, ValueWithSpan, Visit, VisitMut, Visitor, VisitorMut,
+    Expr, ObjectName, Query, Select, TableFactor, Visit, VisitMut, Visitor, VisitorMut,
 };
 
-/// A visitor of any type.
-struct Erased<'a, V: ?Sized>(&'a mut V);
+use crate::Result;
 
-/// Keeps what its visitor stopped with.
-struct Stopping<'a, V, B>(&'a mut V, Option<B>);
+/// Where a pass that changes a tree has come to. It meets a node before the node's parts, and its end after them.
+pub(crate) enum At<'a> {
+    Query(&'a mut Query),
+    QueryEnd(&'a mut Query),
+    Select(&'a mut Select),
+    SelectEnd(&'a mut Select),
+    Factor(&'a mut TableFactor),
+    FactorEnd(&'a mut TableFactor),
+    Relation(&'a mut ObjectName),
+    Expr(&'a mut Expr),
+    ExprEnd(&'a mut Expr),
+}
 
-macro_rules! forward {
-    ($visitor:ident, $($hook:ident($node:ty),)*) => {
-        impl<V: $visitor<Break = ()> + ?Sized> $visitor for Erased<'_, V> {
-            type Break = ();
-            $(fn $hook(&mut self, node: $node) -> ControlFlow<()> {
-                self.0.$hook(node)
-            })*
-        }
+/// The same for a pass that only looks.
+pub(crate) enum Seen<'a> {
+    Query,
+    QueryEnd,
+    Relation(&'a ObjectName),
+    Expr(&'a Expr),
+    ExprEnd(&'a Expr),
+}
 
-        impl<V: $visitor> $visitor for Stopping<'_, V, V::Break> {
-            type Break = ();
-            $(fn $hook(&mut self, node: $node) -> ControlFlow<()> {
-                self.0.$hook(node).map_break(|reason| self.1 = Some(reason))
-            })*
-        }
-    };
-    ($visitor:ident $($mutable:tt)?) => {
-        forward!(
-            $visitor,
-            pre_visit_query(&$($mutable)? Query),
-            post_visit_query(&$($mutable)? Query),
-            pre_visit_select(&$($mutable)? Select),
-            post_visit_select(&$($mutable)? Select),
-            pre_visit_relation(&$($mutable)? ObjectName),
-            post_visit_relation(&$($mutable)? ObjectName),
-            pre_visit_table_factor(&$($mutable)? TableFactor),
-            post_visit_table_factor(&$($mutable)? TableFactor),
-            pre_visit_expr(&$($mutable)? Expr),
-            post_visit_expr(&$($mutable)? Expr),
-            pre_visit_statement(&$($mutable)? Statement),
-            post_visit_statement(&$($mutable)? Statement),
-            pre_visit_value(&$($mutable)? ValueWithSpan),
-            post_visit_value(&$($mutable)? ValueWithSpan),
-        );
+/// The closures of these say whether to stop.
+struct Changing<'a>(&'a mut dyn FnMut(At<'_>) -> bool);
+struct Looking<'a>(&'a mut dyn FnMut(Seen<'_>) -> bool);
+
+macro_rules! hooks {
+    ($($hook:ident($node:tt: $of:ty) => $step:expr,)*) => {
+        type Break = ();
+        $(fn $hook(&mut self, $node: $of) -> ControlFlow<()> {
+            if self.0($step) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })*
     };
 }
 
-forward!(Visitor);
-forward!(VisitorMut mut);
-
-pub(crate) fn walk<V: Visitor>(syntax: &impl Visit, visitor: &mut V) -> ControlFlow<V::Break> {
-    let mut stopping = Stopping(visitor, None);
-    let _ = syntax.visit(&mut Erased::<dyn Visitor<Break = ()>>(&mut stopping));
-    stopping.1.map_or(ControlFlow::Continue(()), ControlFlow::Break)
-}
-
-pub(crate) fn walk_mut<V: VisitorMut>(syntax: &mut impl VisitMut, visitor: &mut V) -> ControlFlow<V::Break> {
-    let mut stopping = Stopping(visitor, None);
-    let _ = syntax.visit(&mut Erased::<dyn VisitorMut<Break = ()>>(&mut stopping));
-    stopping.1.map_or(ControlFlow::Continue(()), ControlFlow::Break)
-}
-
-struct Expressions<F>(F);
-
-impl<B, F: FnMut(&Expr) -> ControlFlow<B>> Visitor for Expressions<F> {
-    type Break = B;
-
-    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<B> {
-        self.0(expr)
+impl VisitorMut for Changing<'_> {
+    hooks! {
+        pre_visit_query(query: &mut Query) => At::Query(query),
+        post_visit_query(query: &mut Query) => At::QueryEnd(query),
+        pre_visit_select(select: &mut Select) => At::Select(select),
+        post_visit_select(select: &mut Select) => At::SelectEnd(select),
+        pre_visit_table_factor(factor: &mut TableFactor) => At::Factor(factor),
+        post_visit_table_factor(factor: &mut TableFactor) => At::FactorEnd(factor),
+        pre_visit_relation(name: &mut ObjectName) => At::Relation(name),
+        pre_visit_expr(expr: &mut Expr) => At::Expr(expr),
+        post_visit_expr(expr: &mut Expr) => At::ExprEnd(expr),
     }
 }
 
-impl<B, F: FnMut(&mut Expr) -> ControlFlow<B>> VisitorMut for Expressions<F> {
-    type Break = B;
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<B> {
-        self.0(expr)
+impl Visitor for Looking<'_> {
+    hooks! {
+        pre_visit_query(_: &Query) => Seen::Query,
+        post_visit_query(_: &Query) => Seen::QueryEnd,
+        pre_visit_relation(name: &ObjectName) => Seen::Relation(name),
+        pre_visit_expr(expr: &Expr) => Seen::Expr(expr),
+        post_visit_expr(expr: &Expr) => Seen::ExprEnd(expr),
     }
 }
 
-/// Each expression before its parts.
-pub(crate) fn visit_expressions<B>(syntax: &impl Visit, visit: impl FnMut(&Expr) -> ControlFlow<B>) -> ControlFlow<B> {
-    walk(syntax, &mut Expressions(visit))
+pub(crate) fn walk(syntax: &mut impl VisitMut, mut pass: impl FnMut(At<'_>)) {
+    let _ = syntax.visit(&mut Changing(&mut |at| {
+        pass(at);
+        false
+    }));
+}
+
+/// Stops at the first error.
+pub(crate) fn try_walk(syntax: &mut impl VisitMut, mut pass: impl FnMut(At<'_>) -> Result<()>) -> Result<()> {
+    let mut outcome = Ok(());
+    let _ = syntax.visit(&mut Changing(&mut |at| {
+        outcome = pass(at);
+        outcome.is_err()
+    }));
+    outcome
 }
 
 /// Each expression after its parts.
-pub(crate) fn visit_expressions_mut<B>(
+pub(crate) fn rewrite_exprs(syntax: &mut impl VisitMut, mut rewrite: impl FnMut(&mut Expr)) {
+    walk(syntax, |at| {
+        if let At::ExprEnd(expr) = at {
+            rewrite(expr);
+        }
+    });
+}
+
+pub(crate) fn try_rewrite_exprs(
     syntax: &mut impl VisitMut,
-    visit: impl FnMut(&mut Expr) -> ControlFlow<B>,
-) -> ControlFlow<B> {
-    walk_mut(syntax, &mut Expressions(visit))
+    mut rewrite: impl FnMut(&mut Expr) -> Result<()>,
+) -> Result<()> {
+    try_walk(syntax, |at| if let At::ExprEnd(expr) = at { rewrite(expr) } else { Ok(()) })
+}
+
+/// Whether the test holds anywhere. It stops there.
+pub(crate) fn search(syntax: &impl Visit, mut test: impl FnMut(Seen<'_>) -> bool) -> bool {
+    syntax.visit(&mut Looking(&mut test)).is_break()
+}
+
+/// Each expression before its parts.
+pub(crate) fn each_expr(syntax: &impl Visit, mut note: impl FnMut(&Expr)) {
+    search(syntax, |seen| {
+        if let Seen::Expr(expr) = seen {
+            note(expr);
+        }
+        false
+    });
 }

@@ -19,8 +19,8 @@ use itertools::Itertools;
 use super::query::{self, Items};
 use super::{Changing, ROW_ID, bug};
 use crate::parse::{self, Action, Change, Name, When};
-use crate::query::{Bound, parameter_index};
-use crate::statements::insert::{Assignment, for_column};
+use crate::query::{Bound, parameter_index, syntax};
+use crate::statements::assignment::{Assignment, for_column};
 use crate::{Error, Result, semantics};
 
 const ACTION: &str = "$action";
@@ -122,11 +122,7 @@ impl Assigner<'_, '_> {
 }
 
 fn is_itself(value: &ast::Expr, path: &[i32], change: &Change, target: &Target) -> bool {
-    let parts = match value {
-        ast::Expr::Identifier(only) => std::slice::from_ref(only),
-        ast::Expr::CompoundIdentifier(parts) => parts,
-        _ => return false,
-    };
+    let Some(parts) = syntax::path_of(value) else { return false };
     let named = resolve(&Name(parts.iter().map(parse::ident).collect()), change, target);
     named.is_ok_and(|fields| fields.iter().map(|field| &field.id).eq(path))
 }

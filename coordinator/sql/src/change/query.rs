@@ -1,17 +1,17 @@
 //! The query of a DELETE, UPDATE or MERGE: the rows that it applies to, with every value that its clauses need.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 
 use calve_catalog::Ident;
 use datafusion::sql::sqlparser::ast::{
     self, Expr, Join, JoinConstraint, JoinOperator, LimitClause, OrderBy, OrderByKind, Query, SelectItem, SetExpr,
-    TableFactor, TableWithJoins, Value, VisitorMut,
+    TableFactor, TableWithJoins, Value,
 };
 
 use super::{FILE, POSITION, RAW};
 use crate::parse::{Change, Rows, When, ident};
 use crate::query::syntax::{self, alias, derived, exact, table};
-use crate::walk::{visit_expressions, walk_mut};
+use crate::walk::{At, each_expr, walk};
 use crate::{Error, Result};
 
 /// A column that is true in the source's rows, and so null where a join found none.
@@ -103,14 +103,9 @@ impl<'a> Items<'a> {
 /// ORDER BY may stand for any item.
 pub(super) fn leak(query: &Query) -> Option<&'static str> {
     let mut places = 0;
-    let _: ControlFlow<()> = visit_expressions(query, |part| {
-        let names = match part {
-            Expr::Identifier(name) => std::slice::from_ref(name),
-            Expr::CompoundIdentifier(names) => names,
-            _ => &[],
-        };
+    each_expr(query, |part| {
+        let names = syntax::path_of(part).unwrap_or_default();
         places += names.iter().filter(|name| [FILE, POSITION].contains(&name.value.to_lowercase().as_str())).count();
-        ControlFlow::Continue(())
     });
     query.order_by.as_ref().map(|_| "ORDER BY in a change").or((places > PLACE).then_some("a hidden column"))
 }
@@ -170,38 +165,20 @@ pub(super) fn qualify(query: &mut Query, change: &Change, when: When, items: Ran
     let SetExpr::Select(select) = query.body.as_mut() else { return };
     let side = if when == When::NotMatched { source_name(change) } else { target_name(change) };
     for item in select.projection.iter_mut().take(items.end).skip(items.start) {
-        let _ = walk_mut(item, &mut Qualifier { side: &side, columns, depth: 0 });
-    }
-}
-
-struct Qualifier<'a> {
-    side: &'a ast::Ident,
-    columns: &'a [&'a str],
-    /// How many subqueries are open. Their names are their own.
-    depth: usize,
-}
-
-impl VisitorMut for Qualifier<'_> {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-        self.depth += 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-        self.depth -= 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        if let Expr::Identifier(name) = expr
-            && self.depth == 0
-            && self.columns.contains(&ident(name).stored().as_str())
-        {
-            *expr = Expr::CompoundIdentifier(vec![self.side.clone(), name.clone()]);
-        }
-        ControlFlow::Continue(())
+        // The names in a subquery are its own.
+        let mut depth = 0;
+        walk(item, |at| match at {
+            At::Query(_) => depth += 1,
+            At::QueryEnd(_) => depth -= 1,
+            At::ExprEnd(expr) if depth == 0 => {
+                if let Expr::Identifier(name) = expr
+                    && columns.contains(&ident(name).stored().as_str())
+                {
+                    *expr = Expr::CompoundIdentifier(vec![side.clone(), name.clone()]);
+                }
+            }
+            _ => (),
+        });
     }
 }
 

@@ -2,17 +2,16 @@
 //! before it is parsed, and each is then given to the table that it followed.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArgumentList, FunctionArguments, TableFactor, TableVersion, VisitMut, VisitorMut,
+    Expr, Function, FunctionArgumentList, FunctionArguments, TableFactor, TableVersion, VisitMut,
 };
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use super::cursor::parser;
-use crate::walk::walk_mut;
+use crate::walk::{At, try_walk};
 use crate::{Error, Result};
 
 /// The clauses that have no table yet, by where the name or alias before them starts.
@@ -50,7 +49,7 @@ impl Clauses {
     }
 
     pub(super) fn give_to(&mut self, part: &mut impl VisitMut) -> Result<()> {
-        if self.0.is_empty() { Ok(()) } else { walk_mut(part, self).break_value().map_or(Ok(()), Err) }
+        if self.0.is_empty() { Ok(()) } else { try_walk(part, |at| self.give_at(at)) }
     }
 
     pub(super) fn after(&mut self, name: Location) -> Option<TableVersion> {
@@ -133,21 +132,19 @@ fn call(parser: &mut Parser<'_>) -> Result<Expr> {
     }))
 }
 
-impl VisitorMut for Clauses {
-    type Break = Error;
-
+impl Clauses {
     /// Snowflake has the clause before the alias, and DuckDB after it.
-    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        if let TableFactor::Table { name, alias, version, .. } = factor {
+    fn give_at(&mut self, at: At<'_>) -> Result<()> {
+        if let At::FactorEnd(TableFactor::Table { name, alias, version, .. }) = at {
             let owners = name.0.last().and_then(|part| part.as_ident()).into_iter();
             for owner in owners.chain(alias.as_ref().map(|alias| &alias.name)) {
                 if let Some(clause) = self.0.remove(&owner.span.start)
                     && version.replace(clause).is_some()
                 {
-                    return ControlFlow::Break(twice());
+                    return Err(twice());
                 }
             }
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 }

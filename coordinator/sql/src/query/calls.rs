@@ -1,21 +1,20 @@
 //! Functions that the catalog or the session answers. Each call is replaced by its answer before planning.
 
-use std::ops::ControlFlow;
-
 use calve_catalog::Rights;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Query, TableAlias,
-    TableAliasColumnDef, Value, VisitorMut,
+    TableAliasColumnDef, Value,
 };
 
+use super::Planner;
 use super::syntax::{self, arguments_of, text, text_of};
-use super::{Planner, flow, visit};
 use crate::changes::stream;
 use crate::load::pipe;
 use crate::parse::Name;
 use crate::statements::lake::Inquiry;
 use crate::statements::upkeep::clustering;
 use crate::statements::{definition, functions, rules};
+use crate::walk::{At, try_walk};
 use crate::{Error, Result};
 
 /// No user's function may take these names, and so stand in for them in a policy.
@@ -154,7 +153,11 @@ pub(super) async fn answer(planner: &Planner<'_>, query: &mut Query, calls: Vec<
         let answer = call.answer(planner).await?;
         answers.0.push((call, answer));
     }
-    visit(query, &mut answers)
+    try_walk(query, |at| match at {
+        At::Expr(expr) => compare_names_in_any_case(expr),
+        At::ExprEnd(expr) => answers.replace(expr),
+        _ => Ok(()),
+    })
 }
 
 struct Answers<'a>(Vec<(Call, Option<String>)>, &'a Rights);
@@ -225,16 +228,4 @@ fn compare_names_in_any_case(expr: &mut Expr) -> Result<()> {
         compared.into_iter().for_each(|it| *it = syntax::call("lower", vec![it.clone()]));
     }
     Ok(())
-}
-
-impl VisitorMut for Answers<'_> {
-    type Break = Error;
-
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        flow(compare_names_in_any_case(expr))
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        flow(self.replace(expr))
-    }
 }

@@ -3,21 +3,21 @@
 //! DataFusion lowers unquoted names and then compares exactly. So, scope by scope, each unquoted name that means a
 //! name with capitals is replaced by that name in quotes.
 
-use std::ops::ControlFlow;
-
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, ExcludeSelectItem, Expr, Ident, JoinConstraint, ObjectName, ObjectNamePart, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, VisitorMut,
+    SelectItemQualifiedWildcardKind,
 };
 use itertools::Itertools;
 
-use super::scope::Scopes;
+use super::mention;
+use super::scope::{Scopes, walk_scopes};
+use super::syntax::exact;
 use super::tables::Tables;
 use super::using::constraint;
-use super::{flow, mention, visit};
+use crate::Result;
 use crate::parse::ident;
-use crate::{Error, Result};
+use crate::walk::At;
 
 pub(super) fn respell(query: &mut Query, tables: &Tables, defines_capitals: bool) -> Result<()> {
     let (mut has_capitals, mut fields) = (defines_capitals, Vec::new());
@@ -28,7 +28,8 @@ pub(super) fn respell(query: &mut Query, tables: &Tables, defines_capitals: bool
     if !has_capitals && fields.iter().all(|name| name == &name.to_lowercase()) {
         return Ok(());
     }
-    visit(query, &mut Speller { fields: fields.into_iter().unique().collect(), scopes: Scopes::new(tables) })
+    let fields = fields.into_iter().unique().collect_vec();
+    walk_scopes(query, tables, |at, scopes| Speller { fields: &fields, scopes }.visit(at))
 }
 
 fn nested_names(field: &FieldRef, names: &mut Vec<String>) {
@@ -44,8 +45,8 @@ fn nested_names(field: &FieldRef, names: &mut Vec<String>) {
 
 struct Speller<'a> {
     /// The fields of every struct in the query's tables.
-    fields: Vec<String>,
-    scopes: Scopes<'a>,
+    fields: &'a [String],
+    scopes: &'a Scopes<'a>,
 }
 
 /// Respells a name as the candidate that it means, and says whether there is one.
@@ -63,6 +64,31 @@ fn parts_of(name: &mut ObjectName) -> Vec<&mut Ident> {
 }
 
 impl Speller<'_> {
+    fn visit(&self, at: At<'_>) -> Result<()> {
+        match at {
+            At::Select(select) => self.bare_names(select),
+            At::Relation(name) => {
+                if mention::number(name).is_none()
+                    && let Some(cte) = self.scopes.cte(name)
+                {
+                    *name = exact(&cte.name).into();
+                }
+                Ok(())
+            }
+            At::Expr(Expr::Identifier(name)) => self.path(&mut [name]),
+            At::Expr(Expr::CompoundIdentifier(parts)) => self.path(&mut parts.iter_mut().collect_vec()),
+            At::Expr(Expr::CompoundFieldAccess { root, access_chain }) => {
+                let Expr::Identifier(first) = root.as_mut() else { return Ok(()) };
+                let steps = access_chain.iter_mut().map_while(|step| match step {
+                    AccessExpr::Dot(Expr::Identifier(name)) => Some(name),
+                    _ => None,
+                });
+                self.path(&mut std::iter::once(first).chain(steps).collect_vec())
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Respells `[[database.]schema.][relation.]column[.field...]`.
     fn path(&self, parts: &mut [&mut Ident]) -> Result<()> {
         let mut first_field = 1;
@@ -87,7 +113,7 @@ impl Speller<'_> {
                 break;
             }
         }
-        parts.iter_mut().skip(first_field).try_for_each(|name| pick(name, &self.fields).map(drop))
+        parts.iter_mut().skip(first_field).try_for_each(|name| pick(name, self.fields).map(drop))
     }
 
     /// The column names of a SELECT that are not expressions.
@@ -117,54 +143,5 @@ impl Speller<'_> {
             excluded.flat_map(parts_of).chain(excepted).chain(replaced).try_for_each(|name| self.path(&mut [name]))?;
         }
         Ok(())
-    }
-}
-
-impl VisitorMut for Speller<'_> {
-    type Break = Error;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        self.scopes.enter_query(query);
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
-        self.scopes.leave();
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        self.scopes.enter_select(select);
-        flow(self.bare_names(select))
-    }
-
-    fn post_visit_select(&mut self, _: &mut Select) -> ControlFlow<Error> {
-        self.scopes.leave();
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_relation(&mut self, name: &mut ObjectName) -> ControlFlow<Error> {
-        if mention::number(name).is_none()
-            && let Some(cte) = self.scopes.cte(name)
-        {
-            *name = Ident::with_quote('"', &cte.name).into();
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        flow(match expr {
-            Expr::Identifier(name) => self.path(&mut [name]),
-            Expr::CompoundIdentifier(parts) => self.path(&mut parts.iter_mut().collect_vec()),
-            Expr::CompoundFieldAccess { root, access_chain } => {
-                let Expr::Identifier(first) = root.as_mut() else { return ControlFlow::Continue(()) };
-                let steps = access_chain.iter_mut().map_while(|step| match step {
-                    AccessExpr::Dot(Expr::Identifier(name)) => Some(name),
-                    _ => None,
-                });
-                self.path(&mut std::iter::once(first).chain(steps).collect_vec())
-            }
-            _ => Ok(()),
-        })
     }
 }

@@ -1,6 +1,5 @@
 //! Expressions that choose what a query reads, and so must have a value before it is planned.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
@@ -8,11 +7,12 @@ use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, cast};
 use datafusion::physical_expr::create_physical_expr;
-use datafusion::sql::sqlparser::ast::{self, Value};
+use datafusion::sql::sqlparser::ast;
 
 use super::provider::Provider;
+use super::syntax::{is_hole, is_subquery, path_of};
 use super::{Planner, context, literals, sql_to_rel};
-use crate::walk::visit_expressions;
+use crate::walk::each_expr;
 use crate::{Error, Result, semantics};
 
 /// A value that is not null.
@@ -47,17 +47,15 @@ pub(crate) fn plan_constant(planner: &Planner<'_>, expr: &ast::Expr, what: &str)
     let mut expr = expr.clone();
     let budget = super::dialect::Budget::of(&expr);
     super::dialect::respell(&mut expr, &planner.state, &budget)?;
-    let variable = visit_expressions(&expr, |part| match part {
-        ast::Expr::Value(value) if matches!(value.value, Value::Placeholder(_)) => ControlFlow::Break("a parameter"),
-        ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
-            ControlFlow::Break("a subquery")
-        }
-        ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_) => {
-            ControlFlow::Break("a column (text goes in single quotes)")
-        }
-        _ => ControlFlow::Continue(()),
+    let mut variable = None;
+    each_expr(&expr, |part| {
+        variable = variable.or(match part {
+            _ if is_hole(part) => Some("a parameter"),
+            _ if is_subquery(part) => Some("a subquery"),
+            _ => path_of(part).map(|_| "a column (text goes in single quotes)"),
+        });
     });
-    if let ControlFlow::Break(variable) = variable {
+    if let Some(variable) = variable {
         return Err(Error::option(what, format!("it must be a constant, and not {variable}")));
     }
     literals::settle_types(&mut expr, planner.session.time_zone());

@@ -4,21 +4,20 @@
 //! a natural join or clash with a real column, and `*` can exclude them by name.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 use std::sync::LazyLock;
 
 use calve_iceberg::{Field, FormatVersion, reserved};
 use datafusion::sql::sqlparser::ast::{
     ExcludeSelectItem, Expr, Ident, JoinOperator, ObjectName, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, TableWithJoins, Visit, VisitorMut,
+    SelectItemQualifiedWildcardKind, TableWithJoins,
 };
 use itertools::Itertools;
 
-use super::scope::{Relation, Scopes};
+use super::scope::{Relation, Scopes, walk_scopes};
+use super::syntax::{contains, exact, path_of};
 use super::tables::Tables;
-use super::{flow, visit};
 use crate::parse::ident;
-use crate::walk::visit_expressions;
+use crate::walk::{At, walk};
 use crate::{Error, Result};
 
 /// The hidden columns that a query names, by the number of the mention that has them.
@@ -36,45 +35,37 @@ pub(crate) fn is_respelled_hidden(name: &str) -> bool {
 
 /// The name of a hidden column, if the expression is one that could mean it.
 fn name_of(expr: &Expr) -> Option<String> {
-    column_name(expr).map(|name| ident(name).stored()).filter(|name| is_hidden(name))
-}
-
-fn column_name(expr: &Expr) -> Option<&Ident> {
-    match expr {
-        Expr::Identifier(name) => Some(name),
-        Expr::CompoundIdentifier(parts) => parts.last(),
-        _ => None,
-    }
-}
-
-fn any_expression(tree: &impl Visit, fits: impl Fn(&Expr) -> bool) -> bool {
-    visit_expressions(tree, |expr| if fits(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        .is_break()
+    path_of(expr)?.last().map(|name| ident(name).stored()).filter(|name| is_hidden(name))
 }
 
 pub(super) fn is_named(query: &Query) -> bool {
-    any_expression(query, |expr| name_of(expr).is_some())
+    contains(query, |expr| name_of(expr).is_some())
 }
 
 pub(super) fn resolve(query: &mut Query, tables: &Tables) -> Result<Named> {
-    let mut names = Names { scopes: Scopes::new(tables), taken: Vec::new(), named: Named::new() };
-    visit(query, &mut names)?;
-    visit(query, &mut SelectLists { scopes: Scopes::new(tables), named: &names.named })?;
+    let mut names = Names::default();
+    walk_scopes(query, tables, |at, scopes| names.visit(at, scopes))?;
+    let mut lists = SelectLists { scopes: Scopes::new(tables), named: &names.named };
+    walk(query, |at| {
+        if let At::Select(select) = at {
+            lists.rewrite(select);
+        }
+    });
     Ok(names.named)
 }
 
 /// Respells each use of a hidden column.
-struct Names<'a> {
-    scopes: Scopes<'a>,
+#[derive(Default)]
+struct Names {
     /// For each scope, the names of its results that a name without a qualifier means.
     taken: Vec<Vec<String>>,
     named: Named,
 }
 
-impl Names<'_> {
-    fn respell(&mut self, name: &str, parts: &mut [Ident]) -> Result<()> {
+impl Names {
+    fn respell(&mut self, scopes: &Scopes<'_>, name: &str, parts: &mut [Ident]) -> Result<()> {
         let Some((last, qualifier)) = parts.split_last_mut() else { return Ok(()) };
-        for (scope, taken) in self.scopes.stack.iter().zip(&self.taken).rev() {
+        for (scope, taken) in scopes.stack.iter().zip(&self.taken).rev() {
             let relations = scope.relations.iter().filter(|relation| relation.is_called(qualifier)).collect_vec();
             let real = relations.iter().flat_map(|relation| &relation.columns);
             if real.chain(taken.iter().filter(|_| qualifier.is_empty())).any(|column| column == name) {
@@ -92,7 +83,7 @@ impl Names<'_> {
                         version: version.into(),
                     })?;
                     column.name = format!("{name}#{mention}");
-                    *last = Ident::with_quote('"', &column.name);
+                    *last = exact(&column.name);
                     let named = self.named.entry(mention).or_default();
                     if named.iter().all(|earlier| earlier.id != column.id) {
                         named.push(column);
@@ -108,48 +99,27 @@ impl Names<'_> {
         Ok(())
     }
 
-    fn leave(&mut self) -> ControlFlow<Error> {
-        self.scopes.leave();
-        self.taken.pop();
-        ControlFlow::Continue(())
-    }
-}
-
-impl VisitorMut for Names<'_> {
-    type Break = Error;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        self.scopes.enter_query(query);
-        self.taken.extend(self.scopes.stack.last().map(|scope| scope.names[0].clone()));
-        ControlFlow::Continue(())
-    }
-
-    /// An alias counts as a real column, unless it is made from the hidden one, as in `max(_pos) AS _pos`.
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        self.scopes.enter_select(select);
-        let aliases = select.projection.iter().filter_map(|item| {
-            let SelectItem::ExprWithAlias { expr, alias } = item else { return None };
-            Some(ident(alias).stored())
-                .filter(|alias| !any_expression(expr, |part| name_of(part).as_ref() == Some(alias)))
-        });
-        self.taken.push(aliases.collect());
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
-        self.leave()
-    }
-
-    fn post_visit_select(&mut self, _: &mut Select) -> ControlFlow<Error> {
-        self.leave()
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        flow(match (name_of(expr), expr) {
-            (Some(name), Expr::Identifier(alone)) => self.respell(&name, std::slice::from_mut(alone)),
-            (Some(name), Expr::CompoundIdentifier(parts)) => self.respell(&name, parts),
-            _ => Ok(()),
-        })
+    fn visit(&mut self, at: At<'_>, scopes: &Scopes<'_>) -> Result<()> {
+        match at {
+            At::Query(_) => self.taken.extend(scopes.stack.last().map(|scope| scope.names[0].clone())),
+            // An alias counts as a real column, unless it is made from the hidden one, as in `max(_pos) AS _pos`.
+            At::Select(select) => {
+                let aliases = select.projection.iter().filter_map(|item| {
+                    let SelectItem::ExprWithAlias { expr, alias } = item else { return None };
+                    Some(ident(alias).stored())
+                        .filter(|alias| !contains(expr, |part| name_of(part).as_ref() == Some(alias)))
+                });
+                self.taken.push(aliases.collect());
+            }
+            At::QueryEnd(_) | At::SelectEnd(_) => _ = self.taken.pop(),
+            At::ExprEnd(expr) => match (name_of(expr), expr) {
+                (Some(name), Expr::Identifier(alone)) => self.respell(scopes, &name, std::slice::from_mut(alone))?,
+                (Some(name), Expr::CompoundIdentifier(parts)) => self.respell(scopes, &name, parts)?,
+                _ => (),
+            },
+            _ => (),
+        }
+        Ok(())
     }
 }
 
@@ -175,16 +145,12 @@ impl SelectLists<'_> {
     }
 
     fn own_name(&self, expr: &Expr) -> Option<Ident> {
-        let last = column_name(expr)?;
+        let last = path_of(expr)?.last()?;
         self.named.values().flatten().find(|column| column.name == last.value)?;
-        Some(Ident::with_quote('"', last.value.rsplit_once('#')?.0))
+        Some(exact(last.value.rsplit_once('#')?.0))
     }
-}
 
-impl VisitorMut for SelectLists<'_> {
-    type Break = Error;
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+    fn rewrite(&mut self, select: &mut Select) {
         let relations = select.from.iter().flat_map(|from| self.visible(from)).collect_vec();
         for item in &mut select.projection {
             let (qualifier, options) = match item {
@@ -202,8 +168,7 @@ impl VisitorMut for SelectLists<'_> {
             };
             let covered = relations.iter().filter(|relation| relation.is_called(&qualifier));
             let hidden = covered.filter_map(|relation| self.named.get(&relation.table?.0)).flatten();
-            let mut excluded =
-                hidden.map(|column| ObjectName::from(Ident::with_quote('"', &column.name))).collect_vec();
+            let mut excluded = hidden.map(|column| ObjectName::from(exact(&column.name))).collect_vec();
             match options.opt_exclude.take() {
                 Some(ExcludeSelectItem::Single(name)) => excluded.push(name),
                 Some(ExcludeSelectItem::Multiple(names)) => excluded.extend(names),
@@ -211,6 +176,5 @@ impl VisitorMut for SelectLists<'_> {
             }
             options.opt_exclude = (!excluded.is_empty()).then_some(ExcludeSelectItem::Multiple(excluded));
         }
-        ControlFlow::Continue(())
     }
 }

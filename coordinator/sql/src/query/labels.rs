@@ -4,15 +4,13 @@
 //! inside the plan each column gets a unique name, and the result gets the labels by position.
 
 use std::collections::HashSet;
-use std::ops::ControlFlow;
 
 use arrow::datatypes::Fields;
-use datafusion::sql::sqlparser::ast::{
-    Distinct, Expr, Ident, OrderBy, OrderByKind, Query, Select, SelectItem, SetExpr, VisitorMut,
-};
+use datafusion::sql::sqlparser::ast::{Distinct, Expr, OrderBy, OrderByKind, Query, Select, SelectItem, SetExpr};
 
+use super::syntax::exact;
 use crate::parse::ident;
-use crate::walk::walk_mut;
+use crate::walk::{At, walk};
 
 /// One for each item of the outermost select list; none for an item that may stand for several columns.
 pub(super) struct Labels(Vec<Option<String>>);
@@ -39,7 +37,11 @@ pub(super) fn label(query: &mut Query) -> Labels {
 }
 
 pub(super) fn make_all_unique(query: &mut Query) {
-    let _ = walk_mut(query, &mut Unique);
+    walk(query, |at| match at {
+        At::Select(select) => make_unique(select, false),
+        At::QueryEnd(query) => order_by_aliases(query),
+        _ => (),
+    });
 }
 
 /// The select list that names a query's columns, if one does.
@@ -88,43 +90,28 @@ fn make_unique(select: &mut Select, beside_wildcard: bool) {
             if is_column && matches!(expr, Expr::CompoundIdentifier(_)) { expr.to_string() } else { label.clone() };
         let is_shadowed = is_column && identity != label && aliases.contains(&label);
         if !seen.insert(identity) || is_shadowed || (is_column && beside_wildcard) {
-            *item = SelectItem::ExprWithAlias {
-                expr,
-                alias: Ident::with_quote('"', format!("{label} ({})", position + 1)),
-            };
+            *item = SelectItem::ExprWithAlias { expr, alias: exact(format!("{label} ({})", position + 1)) };
         } else if is_unnamed && !is_column {
-            *item = SelectItem::ExprWithAlias { expr, alias: Ident::with_quote('"', label) };
+            *item = SelectItem::ExprWithAlias { expr, alias: exact(label) };
         }
     }
 }
 
-struct Unique;
-
-impl VisitorMut for Unique {
-    type Break = ();
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
-        make_unique(select, false);
-        ControlFlow::Continue(())
-    }
-
-    /// Under DISTINCT, DataFusion does not see that a sort key is in the select list once that item has an alias.
-    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        if let SetExpr::Select(select) = query.body.as_ref()
-            && select.distinct == Some(Distinct::Distinct)
-            && let Some(OrderBy { kind: OrderByKind::Expressions(keys), .. }) = &mut query.order_by
-        {
-            // A number is a position, and a name may be an alias.
-            for key in keys.iter_mut().filter(|key| !matches!(key.expr, Expr::Value(_) | Expr::Identifier(_))) {
-                let alias = select.projection.iter().find_map(|item| match item {
-                    SelectItem::ExprWithAlias { expr, alias } if *expr == key.expr => Some(alias),
-                    _ => None,
-                });
-                if let Some(alias) = alias {
-                    key.expr = Expr::Identifier(alias.clone());
-                }
+/// Under DISTINCT, DataFusion does not see that a sort key is in the select list once that item has an alias.
+fn order_by_aliases(query: &mut Query) {
+    if let SetExpr::Select(select) = query.body.as_ref()
+        && select.distinct == Some(Distinct::Distinct)
+        && let Some(OrderBy { kind: OrderByKind::Expressions(keys), .. }) = &mut query.order_by
+    {
+        // A number is a position, and a name may be an alias.
+        for key in keys.iter_mut().filter(|key| !matches!(key.expr, Expr::Value(_) | Expr::Identifier(_))) {
+            let alias = select.projection.iter().find_map(|item| match item {
+                SelectItem::ExprWithAlias { expr, alias } if *expr == key.expr => Some(alias),
+                _ => None,
+            });
+            if let Some(alias) = alias {
+                key.expr = Expr::Identifier(alias.clone());
             }
         }
-        ControlFlow::Continue(())
     }
 }

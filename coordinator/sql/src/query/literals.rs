@@ -1,21 +1,18 @@
 //! Types that follow from how an expression is written.
 
-use std::ops::ControlFlow;
-
 use datafusion::sql::sqlparser::ast::{
     CastKind, DataType, ExactNumberInfo, Expr, FunctionArg, FunctionArguments, Query, SetExpr, TypedString,
-    UnaryOperator, Value, VisitMut, VisitorMut,
+    UnaryOperator, Value, VisitMut,
 };
 use itertools::Itertools;
 
-use super::syntax::text_of;
+use super::syntax::{text, text_of};
 use crate::semantics::needs_nanos;
 use crate::session::UTC;
-use crate::walk::{visit_expressions_mut, walk_mut};
+use crate::walk::{At, rewrite_exprs, walk};
 
 pub(super) fn settle_types(syntax: &mut impl VisitMut, time_zone: &str) {
-    let text = |text: &str| Expr::value(Value::SingleQuotedString(text.to_owned()));
-    let _: ControlFlow<()> = visit_expressions_mut(syntax, |expr| {
+    rewrite_exprs(syntax, |expr| {
         match expr {
             // A literal such as `0.05` is exact. One with an exponent is a double, or `1e300` could not be written.
             Expr::Value(value)
@@ -38,7 +35,7 @@ pub(super) fn settle_types(syntax: &mut impl VisitMut, time_zone: &str) {
                     let unit = part.strip_suffix(',').filter(|part| part.trim_end().ends_with(char::is_alphabetic));
                     unit.map_or_else(|| part.to_owned(), |unit| format!("{unit} "))
                 });
-                *interval.value = text(&parts.collect::<String>().split_whitespace().join(" "));
+                *interval.value = text(parts.collect::<String>().split_whitespace().join(" "));
             }
             // Without a zone it gives the time in UTC, which would then pass for a local one.
             Expr::Function(call) if time_zone != UTC && call.name.to_string().eq_ignore_ascii_case("from_unixtime") => {
@@ -50,28 +47,23 @@ pub(super) fn settle_types(syntax: &mut impl VisitMut, time_zone: &str) {
             }
             _ => (),
         }
-        ControlFlow::Continue(())
     });
 }
 
 /// In a column of `VALUES` that has numbers, DataFusion would round a number in quotes to their scale. The outermost
 /// list stays as it is, since `INSERT` converts each of its values by itself.
 pub(super) fn unquote_numbers(query: &mut Query) {
-    struct Lists;
-    impl VisitorMut for Lists {
-        type Break = ();
-
-        fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-            let SetExpr::Values(values) = &mut *query.body else { return ControlFlow::Continue(()) };
-            for column in 0..values.rows.first().map_or(0, |row| row.len()) {
-                if values.rows.iter().filter_map(|row| row.get(column)).any(is_number) {
-                    values.rows.iter_mut().filter_map(|row| row.get_mut(column)).for_each(unquote);
-                }
+    fn in_lists(at: At<'_>) {
+        let At::Query(query) = at else { return };
+        let SetExpr::Values(values) = &mut *query.body else { return };
+        for column in 0..values.rows.first().map_or(0, |row| row.len()) {
+            if values.rows.iter().filter_map(|row| row.get(column)).any(is_number) {
+                values.rows.iter_mut().filter_map(|row| row.get_mut(column)).for_each(unquote);
             }
-            ControlFlow::Continue(())
         }
     }
-    let _ = (walk_mut(&mut query.with, &mut Lists), walk_mut(&mut query.body, &mut Lists));
+    walk(&mut query.with, in_lists);
+    walk(&mut query.body, in_lists);
 }
 
 fn is_number(expr: &Expr) -> bool {

@@ -38,7 +38,7 @@ use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::planner::{ParserOptions, PlannerContext, SqlToRel};
-use datafusion::sql::sqlparser::ast::{self, Query, VisitMut};
+use datafusion::sql::sqlparser::ast::{self, Query};
 use futures::future::BoxFuture;
 
 use crate::{Engine, Result, Session, result};
@@ -46,8 +46,6 @@ use labels::Labels;
 use nesting::Nesting;
 use provider::Provider;
 use tables::Tables;
-
-use crate::walk::walk_mut;
 
 pub(crate) use constant::plan_constant;
 pub(crate) use dialect::is_built_in;
@@ -176,10 +174,15 @@ impl<'a> Planner<'a> {
     pub(crate) fn plan(&self, bound: &Bound, parameters: Option<(&RecordBatch, usize)>) -> Result<Planned> {
         let plan = self.unbound_plan(bound, parameters.map(|(batch, _)| batch.schema()))?;
         let plan = parameters::bind(plan, parameters)?;
-        let plan = self.state.analyzer().execute_and_check(plan, self.state.config_options(), |_, _| ())?;
+        let plan = self.analyzed(plan)?;
         let fields = plan.schema().fields();
         let columns = fields.iter().zip(bound.labels.names(fields)).map(|(field, name)| result::column(name, field));
         Ok(Planned { schema: Arc::new(Schema::new(columns.collect::<Vec<_>>())), plan })
+    }
+
+    /// The plan with its types settled.
+    pub(crate) fn analyzed(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        Ok(self.state.analyzer().execute_and_check(plan, self.state.config_options(), |_, _| ())?)
     }
 
     /// The types that the query suggests for its parameters.
@@ -223,13 +226,4 @@ fn sql_to_rel<'a>(provider: &'a Provider<'a>) -> SqlToRel<'a, Provider<'a>> {
 fn context(types: Option<SchemaRef>) -> PlannerContext {
     let types = types.iter().flat_map(|schema| schema.fields()).cloned().map(Some);
     PlannerContext::new().with_prepare_param_data_types(types.collect())
-}
-
-/// Runs a visitor that stops at its first error.
-fn visit<V: ast::VisitorMut<Break = crate::Error>>(syntax: &mut impl VisitMut, visitor: &mut V) -> Result<()> {
-    walk_mut(syntax, visitor).break_value().map_or(Ok(()), Err)
-}
-
-fn flow(result: Result<()>) -> std::ops::ControlFlow<crate::Error> {
-    result.map_or_else(std::ops::ControlFlow::Break, std::ops::ControlFlow::Continue)
 }

@@ -3,16 +3,20 @@
 //! It lets `IS DISTINCT FROM` take everything after it, so `a IS DISTINCT FROM b AND c` compares `a` with `b AND c`.
 //! And it binds `||` as tightly as `*`, so `'1' || 2 * 3` multiplies `'12'`.
 
-use std::ops::ControlFlow;
-
 use datafusion::sql::sqlparser::ast::BinaryOperator::{And, Divide, Minus, Modulo, Multiply, Or, Plus, StringConcat};
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query, UnaryOperator, Value, VisitorMut};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query, UnaryOperator};
 
-use crate::walk::walk_mut;
+use super::syntax::{binary, take};
+use crate::walk::{At, walk};
 
 pub(super) fn mend(query: &mut Query) {
-    let _ = walk_mut(query, &mut Conditions);
-    let _ = walk_mut(query, &mut Concatenations);
+    for regroup in [regroup_conditions, regroup_concatenations] {
+        walk(query, |at| {
+            if let At::Expr(expr) = at {
+                regroup(expr);
+            }
+        });
+    }
 }
 
 pub(super) fn is_misread(expr: &Expr) -> bool {
@@ -29,10 +33,6 @@ pub(super) fn is_misread(expr: &Expr) -> bool {
 
 fn is_arithmetic(op: &BinaryOperator) -> bool {
     matches!(op, Plus | Minus | Multiply | Divide | Modulo)
-}
-
-fn join(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
-    Expr::BinaryOp { left: left.into(), op, right: right.into() }
 }
 
 /// A condition as it was written: its first term, and each later one with the AND or OR before it.
@@ -57,27 +57,20 @@ fn terms(expr: Expr) -> (Expr, Vec<(BinaryOperator, Expr)>) {
     }
 }
 
-struct Conditions;
-
-impl VisitorMut for Conditions {
-    type Break = ();
-
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        let (mut all, rest) = terms(std::mem::replace(expr, Expr::value(Value::Null)));
-        let mut alternatives = Vec::new();
-        for (op, term) in rest {
-            all = if op == And {
-                join(all, And, term)
-            } else {
-                alternatives.push(all);
-                term
-            };
-        }
-        alternatives.push(all);
-        if let Some(any) = alternatives.into_iter().reduce(|left, right| join(left, Or, right)) {
-            *expr = any;
-        }
-        ControlFlow::Continue(())
+fn regroup_conditions(expr: &mut Expr) {
+    let (mut all, rest) = terms(take(expr));
+    let mut alternatives = Vec::new();
+    for (op, term) in rest {
+        all = if op == And {
+            binary(all, And, term)
+        } else {
+            alternatives.push(all);
+            term
+        };
+    }
+    alternatives.push(all);
+    if let Some(any) = alternatives.into_iter().reduce(|left, right| binary(left, Or, right)) {
+        *expr = any;
     }
 }
 
@@ -89,7 +82,7 @@ fn texts(expr: Expr) -> Vec<Expr> {
             if op != StringConcat
                 && let (Some(last), Some(first)) = (before.pop(), after.next())
             {
-                before.push(join(last, op, first));
+                before.push(binary(last, op, first));
             }
             before.extend(after);
             before
@@ -98,16 +91,9 @@ fn texts(expr: Expr) -> Vec<Expr> {
     }
 }
 
-struct Concatenations;
-
-impl VisitorMut for Concatenations {
-    type Break = ();
-
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        let texts = texts(std::mem::replace(expr, Expr::value(Value::Null)));
-        if let Some(all) = texts.into_iter().reduce(|left, right| join(left, StringConcat, right)) {
-            *expr = all;
-        }
-        ControlFlow::Continue(())
+fn regroup_concatenations(expr: &mut Expr) {
+    let texts = texts(take(expr));
+    if let Some(all) = texts.into_iter().reduce(|left, right| binary(left, StringConcat, right)) {
+        *expr = all;
     }
 }

@@ -2,29 +2,24 @@
 //!
 //! DataFusion would compare two structs, in which a null is a value like any other.
 
-use std::ops::ControlFlow;
-
 use datafusion::sql::sqlparser::ast::BinaryOperator::{self, And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
-use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator, VisitMut};
 use itertools::Itertools;
 
-use super::syntax::{self, join};
-use super::{flow, visit};
+use super::syntax::{self, binary, join};
 use crate::semantics::IN_ROWS;
+use crate::walk::{At, try_walk};
 use crate::{Error, Result};
 
 pub(super) fn spell_out(syntax: &mut impl VisitMut) -> Result<()> {
-    visit(syntax, &mut Rows)
-}
-
-struct Rows;
-
-impl VisitorMut for Rows {
-    type Break = Error;
-
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        flow(rewrite(expr).map(|rewritten| rewritten.into_iter().for_each(|rewritten| *expr = rewritten)))
-    }
+    try_walk(syntax, |at| {
+        if let At::Expr(expr) = at
+            && let Some(rewritten) = rewrite(expr)?
+        {
+            *expr = rewritten;
+        }
+        Ok(())
+    })
 }
 
 fn values_of(expr: &Expr) -> Option<&[Expr]> {
@@ -37,10 +32,6 @@ fn values_of(expr: &Expr) -> Option<&[Expr]> {
 
 fn is_row(expr: &Expr) -> bool {
     values_of(expr).is_some()
-}
-
-fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
-    Expr::BinaryOp { left: left.into(), op, right: right.into() }
 }
 
 fn not_if(negated: bool, condition: Expr) -> Expr {
@@ -143,5 +134,5 @@ fn membership(expr: &Expr) -> Result<Option<Expr>> {
     let Some(values) = values_of(row) else { return Ok(None) };
     check_repeatable(row)?;
     let members = Expr::Exists { subquery: members.clone(), negated };
-    Ok(Some(binary(syntax::call("struct", values.to_vec()), BinaryOperator::Custom(IN_ROWS.into()), members)))
+    Ok(Some(syntax::operator(syntax::call("struct", values.to_vec()), IN_ROWS, members)))
 }

@@ -8,7 +8,9 @@ use datafusion::sql::sqlparser::ast::{
 use itertools::Itertools;
 
 use super::tables::Tables;
+use crate::Result;
 use crate::parse::ident;
+use crate::walk::{At, try_walk};
 
 pub(crate) fn alias_of(factor: &TableFactor) -> Option<&TableAlias> {
     match factor {
@@ -37,9 +39,7 @@ impl Relation {
     pub(super) fn is_partly_unknown(&self) -> bool {
         self.columns.is_empty() || self.columns.iter().any(String::is_empty)
     }
-}
 
-impl Relation {
     /// Whether a qualifier, or as much of it as both spell out, is the relation's.
     pub(super) fn is_called(&self, qualifier: &[Ident]) -> bool {
         let own = self.prefix.iter().chain([&self.name]).rev();
@@ -80,22 +80,38 @@ fn renamed(alias: &TableAlias, mut columns: Vec<String>) -> Relation {
     Relation { prefix: Vec::new(), name: ident(&alias.name).stored(), columns, table: None }
 }
 
+/// Shows a pass the scopes that are open. A query's or a SELECT's own is among them from its start to its end.
+pub(super) fn walk_scopes(
+    query: &mut Query,
+    tables: &Tables,
+    mut pass: impl FnMut(At<'_>, &mut Scopes<'_>) -> Result<()>,
+) -> Result<()> {
+    let mut scopes = Scopes::new(tables);
+    try_walk(query, |at| {
+        match &at {
+            At::Query(query) => scopes.enter_query(query),
+            At::Select(select) => scopes.enter_select(select),
+            _ => (),
+        }
+        let is_end = matches!(at, At::QueryEnd(_) | At::SelectEnd(_));
+        pass(at, &mut scopes)?;
+        scopes.stack.pop_if(|_| is_end);
+        Ok(())
+    })
+}
+
 impl<'a> Scopes<'a> {
     pub(super) fn new(tables: &'a Tables) -> Self {
         Self { tables, stack: Vec::new() }
     }
 
-    pub(super) fn enter_select(&mut self, select: &Select) {
+    fn enter_select(&mut self, select: &Select) {
         let (relations, outputs) = self.select(select);
         self.stack.push(Scope { ctes: Vec::new(), names: [columns_of(&relations), outputs], relations });
     }
 
-    pub(super) fn leave(&mut self) {
-        self.stack.pop();
-    }
-
     /// Enters a query: its common table expressions, and for ORDER BY its own columns before those that it reads.
-    pub(super) fn enter_query(&mut self, query: &Query) {
+    fn enter_query(&mut self, query: &Query) {
         self.stack.push(Scope::default());
         let depth = self.stack.len() - 1;
         for cte in query.with.iter().flat_map(|with| &with.cte_tables) {

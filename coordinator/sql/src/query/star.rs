@@ -1,21 +1,17 @@
 //! `OBJECT_CONSTRUCT(*)` and `HASH(*)` become operators: only there does the SQL planner show its hooks the columns.
 
-use std::ops::ControlFlow;
+use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Query, Value};
 
-use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Query, Value,
-};
-
+use super::syntax::{operator, text};
 use crate::parse::ident;
 use crate::semantics::OF_COLUMNS;
-use crate::walk::visit_expressions_mut;
+use crate::walk::rewrite_exprs;
 
 pub(super) fn spell_out(query: &mut Query) {
-    let _ = visit_expressions_mut(query, |expr| {
+    rewrite_exprs(query, |expr| {
         if let Some(operator) = as_operator(expr) {
             *expr = operator;
         }
-        ControlFlow::<()>::Continue(())
     });
 }
 
@@ -33,9 +29,5 @@ fn as_operator(expr: &Expr) -> Option<Expr> {
     if !matches!(function.as_str(), "object_construct" | "object_construct_keep_null" | "hash") {
         return None;
     }
-    Some(Expr::Nested(Box::new(Expr::BinaryOp {
-        left: Box::new(Expr::value(relation)),
-        op: BinaryOperator::Custom(OF_COLUMNS.into()),
-        right: Box::new(Expr::value(Value::SingleQuotedString(function))),
-    })))
+    Some(Expr::Nested(operator(Expr::value(relation), OF_COLUMNS, text(function)).into()))
 }

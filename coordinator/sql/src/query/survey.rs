@@ -1,19 +1,18 @@
 //! A first look at a query: what it needs from the catalog, and whether it has a clause that would be ignored.
 
-use std::ops::ControlFlow;
-
 use calve_proto::store::TableFormat;
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Expr, Ident, JoinOperator, ObjectName, Query, Select, SelectItem, SetExpr, Subscript, TableAlias,
-    TableFactor, TableFunctionArgs, TableVersion, TableWithJoins, Value, VisitorMut, visit_relations,
+    Expr, Ident, JoinOperator, ObjectName, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor,
+    TableFunctionArgs, TableVersion, TableWithJoins,
 };
 use itertools::Itertools;
 
 use super::calls::Call;
 use super::mention::{self, Request, Target};
-use super::{flow, visit};
+use super::syntax::dots_to_subscripts;
 use crate::parse::{ident, stage_named};
 use crate::stage::query::{INFER_SCHEMA, Named};
+use crate::walk::{At, Seen, search, try_walk};
 use crate::{Error, Result};
 
 #[derive(Default)]
@@ -42,17 +41,17 @@ struct Ctes {
 
 /// Takes each table's time travel and arguments out of the query, and leaves the number of the mention.
 pub(super) fn survey(query: &mut Query) -> Result<Survey> {
-    let is_stage = |name: &ObjectName| stage_named(name).map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()));
-    let mut survey = Survey { has_stages: visit_relations(query, is_stage).is_break(), ..Survey::default() };
-    visit(query, &mut survey).map(|()| survey)
+    let has_stages = search(&*query, |seen| matches!(seen, Seen::Relation(name) if stage_named(name).is_some()));
+    let mut survey = Survey { has_stages, ..Survey::default() };
+    try_walk(query, |at| survey.visit(at)).map(|()| survey)
 }
 
 /// DataFusion's planner drops these clauses without a word.
-fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> ControlFlow<Error> {
-    flow(clauses.iter().find(|(present, _)| *present).map_or(Ok(()), |(_, name)| Err(Error::unsupported(name))))
+fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> Result<()> {
+    clauses.iter().find(|(present, _)| *present).map_or(Ok(()), |(_, name)| Err(Error::unsupported(name)))
 }
 
-fn refuse_joins(from: &TableWithJoins) -> ControlFlow<Error> {
+fn refuse_joins(from: &TableWithJoins) -> Result<()> {
     from.joins.iter().try_for_each(|join| {
         refuse([
             (matches!(join.join_operator, JoinOperator::AsOf { .. }), "ASOF JOIN"),
@@ -67,22 +66,6 @@ fn changes_data(body: &SetExpr) -> bool {
         SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_) => true,
         SetExpr::SetOperation { left, right, .. } => changes_data(left) || changes_data(right),
         _ => false,
-    }
-}
-
-/// DataFusion takes a dot only within a name, so `l[1].x` becomes `l[1]['x']`.
-pub(super) fn dots_to_subscripts(expr: &mut Expr) {
-    let Expr::CompoundFieldAccess { root, access_chain } = expr else { return };
-    let mut is_in_name = matches!(**root, Expr::Identifier(_));
-    for step in access_chain {
-        match step {
-            AccessExpr::Dot(Expr::Identifier(_)) if is_in_name => (),
-            AccessExpr::Dot(Expr::Identifier(name)) => {
-                let index = Expr::value(Value::SingleQuotedString(name.value.clone()));
-                *step = AccessExpr::Subscript(Subscript::Index { index });
-            }
-            _ => is_in_name = false,
-        }
     }
 }
 
@@ -107,7 +90,7 @@ impl Survey {
         name: &mut ObjectName,
         args: &mut Option<TableFunctionArgs>,
         version: Option<TableVersion>,
-    ) -> ControlFlow<Error> {
+    ) -> Result<()> {
         name.0.iter().filter_map(|part| part.as_ident()).for_each(|part| self.define(part));
         let is_called = |format: &TableFormat| name.to_string().eq_ignore_ascii_case(mention::scan_name(*format));
         let scanned = [TableFormat::Iceberg, TableFormat::Delta].into_iter().find(is_called);
@@ -147,14 +130,28 @@ impl Survey {
         };
         mention::set_number(name, self.mentions.len());
         self.mentions.push(Request { target, version, is_target: false });
-        ControlFlow::Continue(())
+        Ok(())
     }
-}
 
-impl VisitorMut for Survey {
-    type Break = Error;
+    fn visit(&mut self, at: At<'_>) -> Result<()> {
+        match at {
+            At::Query(query) => self.query(query),
+            // The first queries within a query are its common table expressions, in order.
+            At::QueryEnd(_) => {
+                self.ctes.pop();
+                if let Some(outer) = self.ctes.last_mut() {
+                    outer.defined += 1;
+                }
+                Ok(())
+            }
+            At::Select(select) => self.select(select),
+            At::Factor(factor) => self.factor(factor),
+            At::Expr(expr) => self.expr(expr),
+            _ => Ok(()),
+        }
+    }
 
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+    fn query(&mut self, query: &Query) -> Result<()> {
         let names = query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| ident(&cte.alias.name).stored());
         let defined = usize::from(query.with.as_ref().is_some_and(|with| with.recursive));
         let named = if self.has_stages { Named::in_query(query) } else { Named::default() };
@@ -169,16 +166,7 @@ impl VisitorMut for Survey {
         ])
     }
 
-    /// The first queries within a query are its common table expressions, in order.
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
-        self.ctes.pop();
-        if let Some(outer) = self.ctes.last_mut() {
-            outer.defined += 1;
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+    fn select(&mut self, select: &mut Select) -> Result<()> {
         self.has_joins |= select
             .from
             .iter()
@@ -192,7 +180,7 @@ impl VisitorMut for Survey {
             query.named.hide(select);
         }
         if let Some(twice) = select.named_window.iter().map(|window| ident(&window.0).stored()).duplicates().next() {
-            return ControlFlow::Break(Error::Repeated(format!("the window {twice}")));
+            return Err(Error::Repeated(format!("the window {twice}")));
         }
         for item in &select.projection {
             if let SelectItem::ExprWithAlias { alias, .. } = item {
@@ -208,7 +196,7 @@ impl VisitorMut for Survey {
         ])
     }
 
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+    fn factor(&mut self, factor: &mut TableFactor) -> Result<()> {
         super::scope::alias_of(factor).into_iter().for_each(|alias| self.define_relation(alias));
         match factor {
             TableFactor::Table {
@@ -248,14 +236,14 @@ impl VisitorMut for Survey {
             TableFactor::OpenJsonTable { .. } => refuse([(true, "OPENJSON")]),
             TableFactor::XmlTable { .. } => refuse([(true, "XMLTABLE")]),
             TableFactor::MatchRecognize { .. } => refuse([(true, "MATCH_RECOGNIZE")]),
-            _ => ControlFlow::Continue(()),
+            _ => Ok(()),
         }
     }
 
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+    fn expr(&mut self, expr: &mut Expr) -> Result<()> {
         refuse([(matches!(expr, Expr::Collate { .. }), "COLLATE (compare UPPER or LOWER of the text)")])?;
         dots_to_subscripts(expr);
         self.has_misread_operator |= super::precedence::is_misread(expr);
-        flow(Call::of(expr).map(|call| self.calls.extend(call)))
+        Call::of(expr).map(|call| self.calls.extend(call))
     }
 }

@@ -1,19 +1,17 @@
 //! Builds pieces of syntax from fixed texts with holes, and takes calls apart.
 
 use std::collections::HashSet;
-use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments,
-    Ident, Query, Select, SetExpr, TableAlias, TableFactor, Value, Visit, VisitMut, Visitor, VisitorMut,
+    Ident, Query, Select, SetExpr, Subscript, TableAlias, TableFactor, Value, Visit, VisitMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use itertools::Itertools;
 
 use crate::parse::ident;
-use crate::query::{flow, survey, visit};
-use crate::walk::{visit_expressions, walk};
+use crate::walk::{Seen, search, try_rewrite_exprs};
 use crate::{Error, Result};
 
 /// Limits on an expression that is written out more than once, which doubles it at each level of nesting.
@@ -42,32 +40,20 @@ pub(crate) fn select_of(query: &mut Query) -> Option<&mut Select> {
 
 /// Fills the holes that are named by `prefix` and a number from 1.
 pub(crate) fn fill(syntax: &mut impl VisitMut, prefix: &str, values: &[Expr]) -> Result<()> {
-    struct Holes<'a> {
-        prefix: &'a str,
-        values: &'a [Expr],
-        used: HashSet<usize>,
-        repeated: HashSet<usize>,
-    }
-    impl VisitorMut for Holes<'_> {
-        type Break = Error;
-
-        fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-            if let Expr::Value(hole) = expr
-                && let Value::Placeholder(name) = &hole.value
-                && let Some(index) =
-                    name.strip_prefix(self.prefix).and_then(|n| n.parse::<usize>().ok()?.checked_sub(1))
-                && let Some(value) = self.values.get(index)
-            {
-                if !self.used.insert(index) && self.repeated.insert(index) {
-                    flow(check_copy(value))?;
-                }
-                expr.clone_from(value);
+    let (mut used, mut repeated) = (HashSet::new(), HashSet::new());
+    try_rewrite_exprs(syntax, |expr| {
+        if let Expr::Value(hole) = expr
+            && let Value::Placeholder(name) = &hole.value
+            && let Some(index) = name.strip_prefix(prefix).and_then(|n| n.parse::<usize>().ok()?.checked_sub(1))
+            && let Some(value) = values.get(index)
+        {
+            if !used.insert(index) && repeated.insert(index) {
+                check_copy(value)?;
             }
-            ControlFlow::Continue(())
+            expr.clone_from(value);
         }
-    }
-    let mut holes = Holes { prefix, values, used: HashSet::new(), repeated: HashSet::new() };
-    visit(syntax, &mut holes)
+        Ok(())
+    })
 }
 
 /// Refuses a value that cannot stand in several places.
@@ -81,35 +67,26 @@ pub(crate) fn check_copy(value: &Expr) -> Result<()> {
 
 /// Refuses what is too large to be written out again.
 pub(crate) fn check_size(syntax: &impl Visit) -> Result<()> {
-    struct Size {
-        parts: usize,
-        depth: usize,
-    }
-    impl Visitor for Size {
-        type Break = ();
-
-        fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-            (self.parts, self.depth) = (self.parts + 1, self.depth + 1);
-            let fits = self.parts <= MOST_COPIED_PARTS && self.depth <= MOST_COPIED_DEPTH;
-            if fits { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    let (mut parts, mut depth) = (0, 0);
+    let is_too_large = search(syntax, |seen| {
+        match seen {
+            Seen::Expr(_) => (parts, depth) = (parts + 1, depth + 1),
+            Seen::ExprEnd(_) => depth -= 1,
+            _ => (),
         }
-
-        fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-            self.depth -= 1;
-            ControlFlow::Continue(())
-        }
-    }
-    walk(syntax, &mut Size { parts: 0, depth: 0 }).continue_value().ok_or_else(|| {
-        Error::TooLarge(format!(
+        parts > MOST_COPIED_PARTS || depth > MOST_COPIED_DEPTH
+    });
+    if is_too_large {
+        return Err(Error::TooLarge(format!(
             "an expression that is used several times has more than {MOST_COPIED_PARTS} parts or {MOST_COPIED_DEPTH} \
              levels, with its functions and aliases written out; compute it in a subquery"
-        ))
-    })
+        )));
+    }
+    Ok(())
 }
 
 pub(crate) fn contains(syntax: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
-    visit_expressions(syntax, |part| if test(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        .is_break()
+    search(syntax, |seen| matches!(seen, Seen::Expr(part) if test(part)))
 }
 
 /// Whether it may have another value each time that it is written.
@@ -124,6 +101,24 @@ pub(crate) fn is_subquery(expr: &Expr) -> bool {
 
 pub(crate) fn is_hole(expr: &Expr) -> bool {
     matches!(expr, Expr::Value(value) if matches!(value.value, Value::Placeholder(_)))
+}
+
+/// The parts of `[[database.]schema.][relation.]column[.field...]`.
+pub(crate) fn path_of(expr: &Expr) -> Option<&[Ident]> {
+    match expr {
+        Expr::Identifier(name) => Some(std::slice::from_ref(name)),
+        Expr::CompoundIdentifier(parts) => Some(parts),
+        _ => None,
+    }
+}
+
+pub(crate) fn null() -> Expr {
+    Expr::value(Value::Null)
+}
+
+/// Leaves a null in its place.
+pub(crate) fn take(expr: &mut Expr) -> Expr {
+    std::mem::replace(expr, null())
 }
 
 pub(crate) fn text(text: impl Into<String>) -> Expr {
@@ -156,9 +151,18 @@ pub(crate) fn derived(subquery: Box<Query>, alias: Option<TableAlias>) -> TableF
     TableFactor::Derived { lateral: false, subquery, alias, sample: None }
 }
 
+pub(crate) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+    Expr::BinaryOp { left: left.into(), op, right: right.into() }
+}
+
+/// One of the operators that no user writes, which `semantics` plans once the types of its operands are known.
+pub(crate) fn operator(left: Expr, name: &str, right: Expr) -> Expr {
+    binary(left, BinaryOperator::Custom(name.into()), right)
+}
+
 /// The conditions joined by one operator, in a tree that stays shallow.
 pub(crate) fn join(conditions: Vec<Expr>, op: &BinaryOperator) -> Expr {
-    let join = |left: Expr, right: Expr| Expr::BinaryOp { left: left.into(), op: op.clone(), right: right.into() };
+    let join = |left, right| binary(left, op.clone(), right);
     conditions.into_iter().tree_reduce(join).unwrap_or_else(|| Expr::value(Value::Boolean(*op == BinaryOperator::And)))
 }
 
@@ -226,9 +230,25 @@ pub(crate) fn check_scalar(call: &Function) -> Result<()> {
     }
 }
 
+/// DataFusion takes a dot only within a name, so `l[1].x` becomes `l[1]['x']`.
+pub(super) fn dots_to_subscripts(expr: &mut Expr) {
+    let Expr::CompoundFieldAccess { root, access_chain } = expr else { return };
+    let mut is_in_name = matches!(**root, Expr::Identifier(_));
+    for step in access_chain {
+        match step {
+            AccessExpr::Dot(Expr::Identifier(_)) if is_in_name => (),
+            AccessExpr::Dot(Expr::Identifier(name)) => {
+                let index = text(&name.value);
+                *step = AccessExpr::Subscript(Subscript::Index { index });
+            }
+            _ => is_in_name = false,
+        }
+    }
+}
+
 /// Leaves no bare name in `t.list[1].field` that a visitor could take for a column.
 pub(crate) fn fold_path(expr: &mut Expr) {
-    survey::dots_to_subscripts(expr);
+    dots_to_subscripts(expr);
     let Expr::CompoundFieldAccess { root, access_chain } = expr else { return };
     let Expr::Identifier(first) = root.as_ref() else { return };
     let name =

@@ -1,30 +1,26 @@
 //! The arguments of `COUNT`, `LAG` and `LEAD` that DataFusion takes, and then does not honour.
 
-use std::ops::ControlFlow;
-
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
-    FunctionArguments, NullTreatment, Query, Value,
+    DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
+    NullTreatment, Query, Value,
 };
 use itertools::Itertools;
 
-use super::flow;
 use super::syntax::{self, arguments_of, name_of, set_arguments};
 use crate::parse::ident;
 use crate::semantics::{COUNTED, QUALIFIER_SEPARATOR};
-use crate::walk::visit_expressions_mut;
+use crate::walk::try_rewrite_exprs;
 use crate::{Error, Result};
 
 pub(super) fn spell_out(query: &mut Query) -> Result<()> {
-    let outcome: ControlFlow<Error> = visit_expressions_mut(query, |expr| {
-        let Expr::Function(call) = expr else { return ControlFlow::Continue(()) };
-        flow(match name_of(call).as_deref() {
+    try_rewrite_exprs(query, |expr| {
+        let Expr::Function(call) = expr else { return Ok(()) };
+        match name_of(call).as_deref() {
             Some("count") => count(call),
             Some("lag" | "lead") => with_default(call).map(|whole| whole.into_iter().for_each(|whole| *expr = whole)),
             _ => Ok(()),
-        })
-    });
-    outcome.break_value().map_or(Ok(()), Err)
+        }
+    })
 }
 
 /// `COUNT(a, b)` and `COUNT(t.*)` count the rows that have no null in those columns.
@@ -34,11 +30,7 @@ fn count(call: &mut Function) -> Result<()> {
     if let ([FunctionArg::Unnamed(FunctionArgExpr::Wildcard)], false) | ([], _) = (&list.args[..], is_distinct) {
         return Ok(());
     }
-    let columns = |qualifier: Expr| Expr::BinaryOp {
-        left: qualifier.into(),
-        op: BinaryOperator::Custom(COUNTED.into()),
-        right: Expr::value(Value::Boolean(is_distinct)).into(),
-    };
+    let columns = |qualifier| syntax::operator(qualifier, COUNTED, Expr::value(Value::Boolean(is_distinct)));
     let value = |argument: &FunctionArg| match argument {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Ok(value.clone()),
         FunctionArg::Unnamed(FunctionArgExpr::Wildcard) => Ok(columns(Expr::value(Value::Null))),

@@ -2,18 +2,16 @@
 //!
 //! Each mark is an operator, since only there does that planner show its hooks the types. It leaves other values alone.
 
-use std::ops::ControlFlow;
-
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
-    JoinConstraint, JsonPathElem, Query, Select, UnaryOperator, Value, VisitorMut,
+    JoinConstraint, JsonPathElem, Query, Select, UnaryOperator,
 };
 use itertools::Itertools;
 
-use super::syntax::{arguments_of, call, name_of, number_of, set_arguments, text, text_of};
+use super::syntax::{arguments_of, call, name_of, null, number_of, operator, set_arguments, take, text, text_of};
 use super::using::constraint;
 use crate::semantics::{AS_BOOLEAN, AS_DOUBLE, AS_STRING, STEP, TYPED};
-use crate::walk::walk_mut;
+use crate::walk::{At, walk};
 
 /// The functions that take each variant among their arguments as one type.
 const ARGUMENTS: [(&str, &str); 2] = [
@@ -25,15 +23,11 @@ const ARGUMENTS: [(&str, &str); 2] = [
 ];
 
 pub(super) fn mark(query: &mut Query) {
-    let _ = walk_mut(query, &mut Marker);
-}
-
-fn take(expr: &mut Expr) -> Expr {
-    std::mem::replace(expr, Expr::value(Value::Null))
-}
-
-fn apply(left: Expr, operator: &str, right: Expr) -> Expr {
-    Expr::BinaryOp { left: left.into(), op: BinaryOperator::Custom(operator.into()), right: right.into() }
+    walk(query, |at| match at {
+        At::SelectEnd(select) => mark_conditions(select),
+        At::ExprEnd(expr) => mark_operands(expr),
+        _ => (),
+    });
 }
 
 fn may_be_variant(expr: &Expr) -> bool {
@@ -46,9 +40,9 @@ fn may_be_variant(expr: &Expr) -> bool {
     }
 }
 
-fn expect<'a>(operator: &str, values: impl IntoIterator<Item = &'a mut Expr>) {
+fn expect<'a>(mark: &str, values: impl IntoIterator<Item = &'a mut Expr>) {
     for value in values.into_iter().filter(|value| may_be_variant(value)) {
-        *value = apply(take(value), operator, Expr::value(Value::Null));
+        *value = operator(take(value), mark, null());
     }
 }
 
@@ -58,14 +52,14 @@ fn mark_arguments(call: &mut Function) {
     if matches!(name.as_str(), "unnest" | "array_length" | "cardinality") {
         keep_typed(call);
     }
-    if let Some((operator, _)) = ARGUMENTS.iter().find(|(_, names)| names.split(' ').any(|own| own == name))
+    if let Some((mark, _)) = ARGUMENTS.iter().find(|(_, names)| names.split(' ').any(|own| own == name))
         && let FunctionArguments::List(list) = &mut call.args
     {
         // The second argument of these counts places.
         let count = if matches!(name.as_str(), "ceil" | "floor" | "round") { 1 } else { usize::MAX };
         for argument in list.args.iter_mut().take(count) {
             if let FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) = argument {
-                expect(operator, [value]);
+                expect(mark, [value]);
             }
         }
     }
@@ -96,8 +90,8 @@ fn split_path(expr: &mut Expr) {
     let steps = path.path.split_off(first);
     let whole = if first == 0 { take(value) } else { take(expr) };
     *expr = steps.into_iter().fold(whole, |part, step| match step {
-        JsonPathElem::Dot { key, .. } => apply(part, STEP, text(key)),
-        JsonPathElem::Bracket { key } | JsonPathElem::ColonBracket { key } => apply(part, STEP, key),
+        JsonPathElem::Dot { key, .. } => operator(part, STEP, text(key)),
+        JsonPathElem::Bracket { key } | JsonPathElem::ColonBracket { key } => operator(part, STEP, key),
     });
 }
 
@@ -112,54 +106,46 @@ fn untyped_cast(kind: &CastKind, to: &DataType) -> Option<&'static str> {
     }
 }
 
-struct Marker;
-
-impl VisitorMut for Marker {
-    type Break = ();
-
-    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
-        expect(AS_BOOLEAN, [&mut select.selection, &mut select.having, &mut select.qualify].into_iter().flatten());
-        for join in select.from.iter_mut().flat_map(|from| &mut from.joins) {
-            if let Some((JoinConstraint::On(condition), _)) = constraint(join) {
-                expect(AS_BOOLEAN, [condition]);
-            }
+fn mark_conditions(select: &mut Select) {
+    expect(AS_BOOLEAN, [&mut select.selection, &mut select.having, &mut select.qualify].into_iter().flatten());
+    for join in select.from.iter_mut().flat_map(|from| &mut from.joins) {
+        if let Some((JoinConstraint::On(condition), _)) = constraint(join) {
+            expect(AS_BOOLEAN, [condition]);
         }
-        ControlFlow::Continue(())
     }
+}
 
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        match expr {
-            Expr::BinaryOp { left, op: BinaryOperator::And | BinaryOperator::Or, right } => {
-                expect(AS_BOOLEAN, [&mut **left, right]);
-            }
-            Expr::UnaryOp { op: UnaryOperator::Not, expr: value }
-            | Expr::IsTrue(value)
-            | Expr::IsNotTrue(value)
-            | Expr::IsFalse(value)
-            | Expr::IsNotFalse(value) => expect(AS_BOOLEAN, [&mut **value]),
-            Expr::Case { operand: None, conditions, .. } => {
-                expect(AS_BOOLEAN, conditions.iter_mut().map(|when| &mut when.condition));
-            }
-            Expr::UnaryOp { op: UnaryOperator::Minus | UnaryOperator::Plus, expr: value }
-            | Expr::Ceil { expr: value, .. }
-            | Expr::Floor { expr: value, .. } => expect(AS_DOUBLE, [&mut **value]),
-            Expr::Like { expr: value, pattern, .. } | Expr::ILike { expr: value, pattern, .. } => {
-                expect(AS_STRING, [&mut **value, pattern]);
-            }
-            // The planner takes no bare operator here, and a mark is one.
-            Expr::AtTimeZone { timestamp, .. } => **timestamp = Expr::Nested(take(timestamp).into()),
-            Expr::Trim { expr: value, .. } => expect(AS_STRING, [&mut **value]),
-            Expr::Function(call) if name_of(call).as_deref() == Some("nullif") => {
-                *expr = apply(take(expr), TYPED, Expr::value(Value::Null));
-            }
-            Expr::Function(call) => mark_arguments(call),
-            Expr::Cast { kind, expr: value, data_type, .. } => {
-                if let Some(function) = untyped_cast(kind, data_type) {
-                    *expr = call(function, vec![take(value)]);
-                }
-            }
-            _ => split_path(expr),
+fn mark_operands(expr: &mut Expr) {
+    match expr {
+        Expr::BinaryOp { left, op: BinaryOperator::And | BinaryOperator::Or, right } => {
+            expect(AS_BOOLEAN, [&mut **left, right]);
         }
-        ControlFlow::Continue(())
+        Expr::UnaryOp { op: UnaryOperator::Not, expr: value }
+        | Expr::IsTrue(value)
+        | Expr::IsNotTrue(value)
+        | Expr::IsFalse(value)
+        | Expr::IsNotFalse(value) => expect(AS_BOOLEAN, [&mut **value]),
+        Expr::Case { operand: None, conditions, .. } => {
+            expect(AS_BOOLEAN, conditions.iter_mut().map(|when| &mut when.condition));
+        }
+        Expr::UnaryOp { op: UnaryOperator::Minus | UnaryOperator::Plus, expr: value }
+        | Expr::Ceil { expr: value, .. }
+        | Expr::Floor { expr: value, .. } => expect(AS_DOUBLE, [&mut **value]),
+        Expr::Like { expr: value, pattern, .. } | Expr::ILike { expr: value, pattern, .. } => {
+            expect(AS_STRING, [&mut **value, pattern]);
+        }
+        // The planner takes no bare operator here, and a mark is one.
+        Expr::AtTimeZone { timestamp, .. } => **timestamp = Expr::Nested(take(timestamp).into()),
+        Expr::Trim { expr: value, .. } => expect(AS_STRING, [&mut **value]),
+        Expr::Function(call) if name_of(call).as_deref() == Some("nullif") => {
+            *expr = operator(take(expr), TYPED, null());
+        }
+        Expr::Function(call) => mark_arguments(call),
+        Expr::Cast { kind, expr: value, data_type, .. } => {
+            if let Some(function) = untyped_cast(kind, data_type) {
+                *expr = call(function, vec![take(value)]);
+            }
+        }
+        _ => split_path(expr),
     }
 }

@@ -1,20 +1,18 @@
 //! An alias may be used later in its own select list, and in `WHERE`. A column of the same name comes first.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 
 use datafusion::execution::SessionState;
-use datafusion::sql::sqlparser::ast::{Expr, Query, Select, SelectItem, TableFactor, VisitorMut};
+use datafusion::sql::sqlparser::ast::{Expr, Query, Select, SelectItem, TableFactor, VisitMut};
 use itertools::Itertools;
 
 use super::Budget;
 use super::routines::{ROWS, is_value_of_body};
 use crate::parse::ident;
-use crate::query::scope::{Relation, Scope, Scopes, alias_of};
+use crate::query::scope::{Relation, Scope, alias_of, walk_scopes};
 use crate::query::syntax::{contains, exact, fold_path, is_subquery, is_volatile, name_of};
 use crate::query::tables::Tables;
-use crate::query::{flow, visit};
-use crate::walk::visit_expressions_mut;
+use crate::walk::{At, rewrite_exprs, try_walk};
 use crate::{Error, Result};
 
 pub(in crate::query) fn write_out(
@@ -23,23 +21,13 @@ pub(in crate::query) fn write_out(
     state: &SessionState,
     budget: &Budget,
 ) -> Result<()> {
-    visit(
-        query,
-        &mut Selects {
-            state,
-            budget,
-            scopes: Scopes::new(tables),
-            reads: Vec::new(),
-            outer: Vec::new(),
-            callers: Vec::new(),
-        },
-    )
+    let mut selects = Selects { state, budget, reads: Vec::new(), outer: Vec::new(), callers: Vec::new() };
+    walk_scopes(query, tables, |at, scopes| selects.visit(at, scopes.stack.last()))
 }
 
 struct Selects<'a> {
     state: &'a SessionState,
     budget: &'a Budget,
-    scopes: Scopes<'a>,
     /// What each open SELECT reads.
     reads: Vec<Vec<Relation>>,
     /// Those of them that the innermost can refer to, as a subquery does.
@@ -65,10 +53,10 @@ impl Selects<'_> {
     }
 
     fn select(&self, select: &mut Select) -> Result<()> {
-        let mut uses = Uses { aliases: HashMap::new(), depth: 0, budget: self.budget };
+        let mut aliases = HashMap::new();
         for item in &mut select.projection {
             if let SelectItem::UnnamedExpr(Expr::Identifier(name)) = item
-                && uses.aliases.contains_key(&ident(name).stored())
+                && aliases.contains_key(&ident(name).stored())
             {
                 *item = SelectItem::ExprWithAlias {
                     alias: exact(ident(name).stored()),
@@ -76,20 +64,20 @@ impl Selects<'_> {
                 };
             }
             let SelectItem::ExprWithAlias { expr, alias } = item else { continue };
-            if !uses.aliases.is_empty() {
-                visit(expr, &mut uses)?;
+            if !aliases.is_empty() {
+                put_in(expr, &aliases, self.budget)?;
             }
             let name = ident(alias).stored();
             if !self.may_be_column(&name) {
-                uses.aliases.entry(name).or_insert_with(|| expr.clone());
+                aliases.entry(name).or_insert_with(|| expr.clone());
             }
         }
-        if uses.aliases.is_empty() { Ok(()) } else { visit(&mut select.selection, &mut uses) }
+        if aliases.is_empty() { Ok(()) } else { put_in(&mut select.selection, &aliases, self.budget) }
     }
 
     /// In `SELECT sum(x) AS x ... ORDER BY sum(x)`, DataFusion would take the last `x` for the alias.
-    fn columns_in_aggregates(&self, query: &mut Query) {
-        let Some(Scope { relations, names: [outputs, _], .. }) = self.scopes.stack.last() else { return };
+    fn columns_in_aggregates(&self, query: &mut Query, scope: Option<&Scope>) {
+        let Some(Scope { relations, names: [outputs, _], .. }) = scope else { return };
         let qualify = |part: &mut Expr| {
             if let Expr::Identifier(name) = part
                 && let column = ident(name).stored()
@@ -99,130 +87,74 @@ impl Selects<'_> {
             {
                 *part = Expr::CompoundIdentifier(vec![exact(&owner.name), name.clone()]);
             }
-            ControlFlow::<()>::Continue(())
         };
         if contains(&query.order_by, is_subquery) {
             return;
         }
-        let _ = visit_expressions_mut(&mut query.order_by, |expr| match expr {
-            Expr::Function(call)
-                if call.over.is_none()
-                    && name_of(call).is_some_and(|name| self.state.aggregate_functions().contains_key(&name)) =>
+        rewrite_exprs(&mut query.order_by, |expr| {
+            if let Expr::Function(call) = expr
+                && call.over.is_none()
+                && name_of(call).is_some_and(|name| self.state.aggregate_functions().contains_key(&name))
             {
-                visit_expressions_mut(&mut call.args, qualify)
+                rewrite_exprs(&mut call.args, qualify);
             }
-            _ => ControlFlow::Continue(()),
         });
     }
 
-    fn open_body(&mut self, is_one: bool) {
-        if is_one {
+    fn open(&mut self, is_body: bool, is_subquery: bool) {
+        if is_body {
             self.callers.push([&mut self.reads, &mut self.outer].map(std::mem::take));
         }
-    }
-
-    fn close_body(&mut self, is_one: bool) {
-        if let Some(caller) = self.callers.pop_if(|_| is_one) {
-            [self.reads, self.outer] = caller;
-        }
-    }
-
-    fn open_subquery(&mut self, is_one: bool) -> ControlFlow<Error> {
-        if is_one {
+        if is_subquery {
             self.outer.push(self.reads.last().cloned().unwrap_or_default());
         }
-        ControlFlow::Continue(())
     }
 
-    fn close_subquery(&mut self, is_one: bool) -> ControlFlow<Error> {
-        self.outer.truncate(self.outer.len().saturating_sub(is_one.into()));
-        ControlFlow::Continue(())
-    }
-}
-
-impl VisitorMut for Selects<'_> {
-    type Break = Error;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        self.scopes.enter_query(query);
-        ControlFlow::Continue(())
+    fn close(&mut self, is_body: bool, is_subquery: bool) {
+        if let Some(caller) = self.callers.pop_if(|_| is_body) {
+            [self.reads, self.outer] = caller;
+        }
+        self.outer.pop_if(|_| is_subquery);
     }
 
-    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        self.columns_in_aggregates(query);
-        self.scopes.leave();
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        self.scopes.enter_select(select);
-        self.reads.extend(self.scopes.stack.pop().map(|scope| scope.relations));
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        flow(self.select(select))?;
-        self.reads.pop();
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        self.open_body(is_body(factor));
-        self.open_subquery(is_lateral(factor))
-    }
-
-    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        self.close_body(is_body(factor));
-        self.close_subquery(is_lateral(factor))
-    }
-
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        self.open_body(is_value_of_body(expr));
-        self.open_subquery(is_subquery(expr))
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        self.close_body(is_value_of_body(expr));
-        self.close_subquery(is_subquery(expr))
+    fn visit(&mut self, at: At<'_>, innermost: Option<&Scope>) -> Result<()> {
+        match at {
+            At::QueryEnd(query) => self.columns_in_aggregates(query, innermost),
+            At::Select(_) => self.reads.extend(innermost.map(|scope| scope.relations.clone())),
+            At::SelectEnd(select) => {
+                self.select(select)?;
+                self.reads.pop();
+            }
+            At::Factor(factor) => self.open(is_body(factor), is_lateral(factor)),
+            At::FactorEnd(factor) => self.close(is_body(factor), is_lateral(factor)),
+            At::Expr(expr) => self.open(is_value_of_body(expr), is_subquery(expr)),
+            At::ExprEnd(expr) => self.close(is_value_of_body(expr), is_subquery(expr)),
+            _ => (),
+        }
+        Ok(())
     }
 }
 
 /// Puts each alias's expression in its place, but not within a subquery.
-struct Uses<'a> {
-    budget: &'a Budget,
-    aliases: HashMap<String, Expr>,
-    depth: usize,
-}
-
-impl VisitorMut for Uses<'_> {
-    type Break = Error;
-
-    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
-        self.depth += 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
-        self.depth -= 1;
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        fold_path(expr);
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        if let Expr::Identifier(name) = expr
-            && let Some(meant) = self.aliases.get(&ident(name).stored()).filter(|_| self.depth == 0)
-        {
-            if is_volatile(meant) {
-                let reason = "its value is random, and would be drawn again; compute it in a subquery";
-                return ControlFlow::Break(Error::option(format!("use of the alias {name}"), reason));
+fn put_in(syntax: &mut impl VisitMut, aliases: &HashMap<String, Expr>, budget: &Budget) -> Result<()> {
+    let mut depth = 0;
+    try_walk(syntax, |at| {
+        match at {
+            At::Query(_) => depth += 1,
+            At::QueryEnd(_) => depth -= 1,
+            At::Expr(expr) => fold_path(expr),
+            At::ExprEnd(expr) if depth == 0 => {
+                let Expr::Identifier(name) = expr else { return Ok(()) };
+                let Some(meant) = aliases.get(&ident(name).stored()) else { return Ok(()) };
+                if is_volatile(meant) {
+                    let reason = "its value is random, and would be drawn again; compute it in a subquery";
+                    return Err(Error::option(format!("use of the alias {name}"), reason));
+                }
+                budget.repeat(meant, 2)?;
+                *expr = Expr::Nested(meant.clone().into());
             }
-            flow(self.budget.repeat(meant, 2))?;
-            *expr = Expr::Nested(meant.clone().into());
+            _ => (),
         }
-        ControlFlow::Continue(())
-    }
+        Ok(())
+    })
 }

@@ -1,12 +1,11 @@
 //! The limit on how far a statement grows as its aliases and functions are written out, which can double it at each step.
 
-use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::sql::sqlparser::ast::{Expr, Visit};
 
 use crate::query::syntax::check_copy;
-use crate::walk::visit_expressions;
+use crate::walk::each_expr;
 use crate::{Error, Result};
 
 const PARTS: usize = 10_000;
@@ -17,10 +16,7 @@ pub(in crate::query) struct Budget(AtomicUsize);
 
 fn size(syntax: &impl Visit) -> usize {
     let mut parts = 0;
-    let _: ControlFlow<()> = visit_expressions(syntax, |_| {
-        parts += 1;
-        ControlFlow::Continue(())
-    });
+    each_expr(syntax, |_| parts += 1);
     parts
 }
 

@@ -1,21 +1,25 @@
 //! Other spellings of clauses: `TOP`, `FETCH`, `MINUS` and `TABLE(...)`.
 
-use std::ops::ControlFlow;
-
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArguments, LimitClause, Query, Select, SelectFlavor, SelectItem, SetExpr, SetOperator, TableFactor,
-    TableFunctionArgs, TopQuantity, Value, VisitorMut,
+    TableFunctionArgs, TopQuantity, Value,
 };
 
 use crate::query::syntax::{check_scalar, name_of, select_of};
-use crate::query::{flow, visit};
+use crate::walk::{At, try_walk};
 use crate::{Error, Result};
 
 pub(super) fn respell(query: &mut Query) -> Result<()> {
-    visit(query, &mut Clauses)
+    try_walk(query, |at| match at {
+        At::Query(query) => {
+            minus_to_except(&mut query.body);
+            to_limit(query)
+        }
+        At::Select(select) => settle_wildcards(select),
+        At::Factor(factor) => unwrap_table_call(factor),
+        _ => Ok(()),
+    })
 }
-
-struct Clauses;
 
 fn minus_to_except(body: &mut SetExpr) {
     if let SetExpr::SetOperation { left, op, right, .. } = body {
@@ -48,43 +52,33 @@ fn to_limit(query: &mut Query) -> Result<()> {
     Ok(())
 }
 
-impl VisitorMut for Clauses {
-    type Break = Error;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        minus_to_except(&mut query.body);
-        flow(to_limit(query))
+/// DataFusion would give no column for a bare `FROM t`, and all for `* ILIKE`.
+fn settle_wildcards(select: &mut Select) -> Result<()> {
+    if select.flavor == SelectFlavor::FromFirstNoSelect {
+        (select.flavor, select.projection) = (SelectFlavor::Standard, vec![SelectItem::Wildcard(Default::default())]);
     }
+    let has_pattern = |item: &SelectItem| matches!(item, SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) if options.opt_ilike.is_some());
+    if select.projection.iter().any(has_pattern) { Err(Error::unsupported("* ILIKE")) } else { Ok(()) }
+}
 
-    /// DataFusion would give no column for a bare `FROM t`, and all for `* ILIKE`.
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        if select.flavor == SelectFlavor::FromFirstNoSelect {
-            (select.flavor, select.projection) =
-                (SelectFlavor::Standard, vec![SelectItem::Wildcard(Default::default())]);
-        }
-        let has_pattern = |item: &SelectItem| matches!(item, SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) if options.opt_ilike.is_some());
-        flow(if select.projection.iter().any(has_pattern) { Err(Error::unsupported("* ILIKE")) } else { Ok(()) })
+fn unwrap_table_call(factor: &mut TableFactor) -> Result<()> {
+    if let TableFactor::TableFunction { expr: Expr::Function(call), alias } = factor
+        && let FunctionArguments::List(list) = &call.args
+        && name_of(call).as_deref() != Some("flatten")
+    {
+        check_scalar(call)?;
+        *factor = TableFactor::Table {
+            name: call.name.clone(),
+            alias: alias.take(),
+            args: Some(TableFunctionArgs { args: list.args.clone(), settings: None }),
+            with_hints: Vec::new(),
+            version: None,
+            with_ordinality: false,
+            partitions: Vec::new(),
+            json_path: None,
+            sample: None,
+            index_hints: Vec::new(),
+        };
     }
-
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        if let TableFactor::TableFunction { expr: Expr::Function(call), alias } = factor
-            && let FunctionArguments::List(list) = &call.args
-            && name_of(call).as_deref() != Some("flatten")
-        {
-            flow(check_scalar(call))?;
-            *factor = TableFactor::Table {
-                name: call.name.clone(),
-                alias: alias.take(),
-                args: Some(TableFunctionArgs { args: list.args.clone(), settings: None }),
-                with_hints: Vec::new(),
-                version: None,
-                with_ordinality: false,
-                partitions: Vec::new(),
-                json_path: None,
-                sample: None,
-                index_hints: Vec::new(),
-            };
-        }
-        ControlFlow::Continue(())
-    }
+    Ok(())
 }

@@ -1,19 +1,10 @@
 //! Finds the column that a name means, by the rules of DataFusion's planner.
 
-use datafusion::sql::sqlparser::ast::{Expr, Ident};
+use datafusion::sql::sqlparser::ast::Ident;
 use itertools::Itertools;
 
 use crate::parse::ident;
 use crate::query::scope::{Relation, Scopes};
-
-/// The parts of `[[database.]schema.][relation.]column[.field...]`.
-pub(super) fn path_of(expr: &Expr) -> Option<&[Ident]> {
-    match expr {
-        Expr::Identifier(name) => Some(std::slice::from_ref(name)),
-        Expr::CompoundIdentifier(parts) => Some(parts),
-        _ => None,
-    }
-}
 
 pub(super) struct Place<'a> {
     /// The index of the scope.

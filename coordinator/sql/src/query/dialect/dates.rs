@@ -1,7 +1,5 @@
 //! Calls that name a part of a date, and conversions between text and dates.
 
-use std::ops::ControlFlow;
-
 use calve_worker::functions::DatePart;
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments, VisitMut};
 
@@ -9,7 +7,7 @@ use super::expressions::typed;
 use super::spellings::{is_among, synonym};
 use crate::query::syntax::{self, call, name_of, number_of, text, text_of};
 use crate::semantics::needs_nanos;
-use crate::walk::visit_expressions_mut;
+use crate::walk::rewrite_exprs;
 use crate::{Error, Result};
 
 /// The functions that give the part of their own name.
@@ -68,10 +66,7 @@ pub(super) fn with_nanos(name: &str, arguments: &[Expr]) -> Result<Option<Vec<Ex
 
 /// Puts quotes around each part that is written as a bare word, so that nothing takes it for a column.
 pub(super) fn quote_parts(syntax: &mut impl VisitMut) {
-    let _: ControlFlow<()> = visit_expressions_mut(syntax, |expr| {
-        quote_part(expr);
-        ControlFlow::Continue(())
-    });
+    rewrite_exprs(syntax, quote_part);
 }
 
 pub(super) fn quote_part(expr: &mut Expr) {

@@ -1,26 +1,24 @@
 //! The pass over a query's expressions, and `GENERATOR`, whose rows `SEQ4` and its like count.
 
-use std::ops::ControlFlow;
-
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CeilFloorKind, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
-    NamedWindowDefinition, Query, Select, SelectItem, TableFactor, Value, ValueWithSpan, VisitMut, VisitorMut,
+    NamedWindowDefinition, Select, SelectItem, TableFactor, Value, ValueWithSpan, VisitMut,
 };
 
 use super::{Budget, dates, functions, groups, spellings};
-use crate::query::syntax::{self, arguments_of, check_scalar, derived, name_of, number_of, select_of, text_of};
-use crate::query::{flow, visit};
+use crate::query::syntax::{self, arguments_of, check_scalar, derived, name_of, number_of, text_of};
+use crate::walk::{At, try_walk};
 use crate::{Error, Result, semantics};
 
 pub(in crate::query) fn respell(syntax: &mut impl VisitMut, state: &SessionState, budget: &Budget) -> Result<()> {
-    visit(syntax, &mut Expressions { state, budget, selects: Vec::new() })
+    let mut expressions = Expressions { state, budget, selects: Vec::new() };
+    try_walk(syntax, |at| expressions.visit(at))
 }
 
 /// Marks a call whose meaning depends on the types of its arguments, to be settled when those are known.
 pub(super) fn typed(call: Expr) -> Expr {
-    let op = BinaryOperator::Custom(semantics::TYPED.to_owned());
-    Expr::BinaryOp { left: call.into(), op, right: Expr::value(Value::Null).into() }
+    syntax::operator(call, semantics::TYPED, syntax::null())
 }
 
 struct Expressions<'a> {
@@ -115,16 +113,37 @@ fn like(expr: &mut Expr, budget: &Budget) -> Result<()> {
 }
 
 impl Expressions<'_> {
-    fn enter(&mut self, select: Option<&Select>) -> ControlFlow<Error> {
+    fn visit(&mut self, at: At<'_>) -> Result<()> {
         let of =
             |select: &Select| Surroundings { has_numbers: has_numbers(select), windows: select.named_window.clone() };
-        self.selects.push(select.map(of).unwrap_or_default());
-        ControlFlow::Continue(())
+        match at {
+            // For its ORDER BY.
+            At::Query(query) => self.selects.push(query.body.as_select().map(of).unwrap_or_default()),
+            At::Select(select) => self.selects.push(of(select)),
+            At::QueryEnd(_) | At::SelectEnd(_) => _ = self.selects.pop(),
+            At::FactorEnd(factor) => self.generator(factor)?,
+            At::Expr(expr) => {
+                dates::quote_part(expr);
+                if let (Expr::Function(call), Some(select)) = (&mut *expr, self.selects.last()) {
+                    groups::spell_out_window(call, &select.windows);
+                }
+                refuse_random_fraction(expr)?;
+            }
+            At::ExprEnd(expr) => self.expression(expr)?,
+            _ => (),
+        }
+        Ok(())
     }
 
-    fn leave(&mut self) -> ControlFlow<Error> {
-        self.selects.pop();
-        ControlFlow::Continue(())
+    fn generator(&self, factor: &mut TableFactor) -> Result<()> {
+        let Some(count) = generated_rows(factor)? else { return Ok(()) };
+        let rows = match self.has_numbers() {
+            true => r#"SELECT value AS "$row" FROM range($1::BIGINT)"#,
+            false => "SELECT FROM range($1::BIGINT)",
+        };
+        let alias = crate::query::scope::alias_of(factor).cloned();
+        *factor = derived(syntax::query(rows, None, &[count])?, alias);
+        Ok(())
     }
 
     fn has_numbers(&self) -> bool {
@@ -229,52 +248,5 @@ fn refuse_random_fraction(expr: &Expr) -> Result<()> {
             "it gives any BIGINT, as in Snowflake; RAND() gives a fraction from 0 to 1",
         )),
         false => Ok(()),
-    }
-}
-
-impl VisitorMut for Expressions<'_> {
-    type Break = Error;
-
-    /// For its ORDER BY.
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        self.enter(select_of(query).as_deref())
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
-        self.leave()
-    }
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        self.enter(Some(select))
-    }
-
-    fn post_visit_select(&mut self, _: &mut Select) -> ControlFlow<Error> {
-        self.leave()
-    }
-
-    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        let rows = match self.has_numbers() {
-            true => r#"SELECT value AS "$row" FROM range($1::BIGINT)"#,
-            false => "SELECT FROM range($1::BIGINT)",
-        };
-        let mut generate = || {
-            let Some(count) = generated_rows(factor)? else { return Ok(()) };
-            let alias = crate::query::scope::alias_of(factor).cloned();
-            *factor = derived(syntax::query(rows, None, &[count])?, alias);
-            Ok(())
-        };
-        flow(generate())
-    }
-
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        dates::quote_part(expr);
-        if let (Expr::Function(call), Some(select)) = (&mut *expr, self.selects.last()) {
-            groups::spell_out_window(call, &select.windows);
-        }
-        flow(refuse_random_fraction(expr))
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        flow(self.expression(expr))
     }
 }

@@ -144,7 +144,7 @@ fn percentile(call: &mut Function, share: &Expr) -> Result<Expr> {
 }
 
 fn is_constant(value: &Expr) -> bool {
-    !syntax::is_volatile(value) && !syntax::contains(value, |part| super::columns::path_of(part).is_some())
+    !syntax::is_volatile(value) && !syntax::contains(value, |part| syntax::path_of(part).is_some())
 }
 
 /// Nothing for a call that is not one of these.
@@ -179,9 +179,8 @@ pub(super) fn rewrite(name: &str, call: &mut Function) -> Result<Option<Expr>> {
         }
         ("array_unique_agg", [_]) => {
             call.null_treatment = Some(NullTreatment::IgnoreNulls);
-            let (left, right) = (over(call, "array_agg", "$1")?.into(), text("").into());
-            let op = datafusion::sql::sqlparser::ast::BinaryOperator::Custom(crate::semantics::UNIQUE.into());
-            syntax::expr("coalesce($1, array_construct())", &[Expr::BinaryOp { left, op, right }])?
+            let values = syntax::operator(over(call, "array_agg", "$1")?, crate::semantics::UNIQUE, text(""));
+            syntax::expr("coalesce($1, array_construct())", &[values])?
         }
         ("array_agg", [_]) => {
             if !has_null_treatment(call) {

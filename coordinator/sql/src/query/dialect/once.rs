@@ -1,13 +1,10 @@
 //! DataFusion's optimizer writes parts of `COALESCE`, `CASE` and `BETWEEN` twice. A random value would then be drawn
 //! twice, and each level of nesting would double the plan. In those cases they get forms that it leaves alone.
 
-use std::ops::ControlFlow;
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Ident, Query, Value};
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Ident, Query, Value, Visitor};
-
-use crate::query::flow;
 use crate::query::syntax::{arguments_of, check_copy, is_volatile, name_of};
-use crate::walk::{visit_expressions_mut, walk};
+use crate::walk::{Seen, search, try_rewrite_exprs};
 use crate::{Error, Result, semantics};
 
 /// Unlike DataFusion's, it also computes the arguments that it does not need.
@@ -16,7 +13,7 @@ const COALESCE_ONCE: &str = "calve_coalesce";
 const MOST_NESTING: usize = 5;
 
 pub(in crate::query) fn keep(query: &mut Query) -> Result<()> {
-    visit_expressions_mut(query, |expr| flow(rewrite(expr))).break_value().map_or(Ok(()), Err)
+    try_rewrite_exprs(query, rewrite)
 }
 
 fn is_call(expr: &Expr, names: &[&str]) -> bool {
@@ -28,24 +25,16 @@ fn is_coalesce(expr: &Expr) -> bool {
 }
 
 fn is_costly_twice(value: &Expr, is_level: fn(&Expr) -> bool) -> bool {
-    struct Nesting {
-        is_level: fn(&Expr) -> bool,
-        open: usize,
-    }
-    impl Visitor for Nesting {
-        type Break = ();
-
-        fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
-            self.open += usize::from((self.is_level)(expr));
-            if self.open == MOST_NESTING { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    let mut open = 0;
+    let nests_deeply = search(value, |seen| {
+        match seen {
+            Seen::Expr(part) => open += usize::from(is_level(part)),
+            Seen::ExprEnd(part) => open -= usize::from(is_level(part)),
+            _ => (),
         }
-
-        fn post_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
-            self.open -= usize::from((self.is_level)(expr));
-            ControlFlow::Continue(())
-        }
-    }
-    is_volatile(value) || walk(value, &mut Nesting { is_level, open: 0 }).is_break()
+        open == MOST_NESTING
+    });
+    nests_deeply || is_volatile(value)
 }
 
 fn rewrite(expr: &mut Expr) -> Result<()> {

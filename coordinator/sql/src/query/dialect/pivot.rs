@@ -1,25 +1,23 @@
 //! `PIVOT` becomes a query with one filtered aggregate for each value, and `UNPIVOT` one that unnests two arrays.
 
-use std::ops::ControlFlow;
-
 use arrow::array::AsArray;
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{
     Array, Expr, ExprWithAlias, Ident, NullInclusion, OrderBy, OrderByKind, PivotValueSource, Query, SelectItem,
-    TableFactor, Value, VisitorMut,
+    TableFactor, Value,
 };
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
-use super::columns::path_of;
 use super::ctes::Ctes;
 use super::pivot_groups::{exclude, uses};
 use crate::parse::ident;
-use crate::query::syntax::{self, contains, derived, exact, is_hole, select_of};
-use crate::query::{Planner, flow, visit};
+use crate::query::Planner;
+use crate::query::syntax::{self, contains, derived, exact, is_hole, path_of, select_of};
 use crate::run::Attempt;
+use crate::walk::{At, try_walk};
 use crate::{Error, Result};
 
 const MOST_VALUES: usize = 1000;
@@ -29,12 +27,12 @@ pub(in crate::query) async fn rewrite(planner: &Planner<'_>, query: &mut Query) 
     let mut values = None;
     loop {
         let mut pivots = Pivots { ctes: None, values: values.take(), wanted: None, is_waiting: false };
-        visit(query, &mut pivots)?;
+        try_walk(query, |at| pivots.visit(at))?;
         if !pivots.is_waiting {
             return Ok(());
         }
         let mut pivots = Pivots { ctes: Some(Ctes::default()), is_waiting: false, ..pivots };
-        visit(query, &mut pivots)?;
+        try_walk(query, |at| pivots.visit(at))?;
         let Some(wanted) = pivots.wanted else { return Ok(()) };
         values = Some(find_values(planner, wanted).await?);
     }
@@ -176,6 +174,16 @@ fn unpivot(
 }
 
 impl Pivots {
+    fn visit(&mut self, at: At<'_>) -> Result<()> {
+        match at {
+            At::Query(query) => self.ctes.iter_mut().for_each(|ctes| ctes.enter(query)),
+            At::QueryEnd(_) => self.ctes.iter_mut().for_each(Ctes::leave),
+            At::FactorEnd(factor) if !self.is_waiting => self.factor(factor)?,
+            _ => (),
+        }
+        Ok(())
+    }
+
     fn wait_for(&mut self, source: &TableFactor, key: &Expr, values: &PivotValueSource) -> Result<()> {
         self.is_waiting = true;
         let Some(ctes) = &self.ctes else { return Ok(()) };
@@ -221,23 +229,5 @@ impl Pivots {
         let of_source = crate::query::scope::alias_of(table).map(|alias| syntax::alias(alias.name.clone()));
         *factor = derived(query, alias.take().or(of_source));
         Ok(())
-    }
-}
-
-impl VisitorMut for Pivots {
-    type Break = Error;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        self.ctes.iter_mut().for_each(|ctes| ctes.enter(query));
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
-        self.ctes.iter_mut().for_each(Ctes::leave);
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        if self.is_waiting { ControlFlow::Continue(()) } else { flow(self.factor(factor)) }
     }
 }

@@ -1,22 +1,29 @@
 //! Each spelling of `FLATTEN` becomes a lateral call with an alias and five arguments, joined to all that precedes it.
 
-use std::ops::ControlFlow;
-
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Join, JoinConstraint, JoinOperator,
-    Query, Select, TableAlias, TableFactor, TableWithJoins, Value, VisitorMut,
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Join, JoinConstraint, JoinOperator, Query, Select,
+    TableAlias, TableFactor, TableWithJoins, Value,
 };
 
 use super::{COLUMNS, NAME, SPLIT, SPLIT_COLUMNS};
+use crate::query::syntax::{self, null, operator, text};
 use crate::query::using::constraint;
-use crate::query::{flow, visit};
 use crate::semantics::{AS_VARIANT, WITH_TYPE};
+use crate::walk::{At, try_walk};
 use crate::{Error, Result};
 
 const PARAMETERS: [&str; 5] = ["INPUT", "PATH", "OUTER", "RECURSIVE", "MODE"];
 
 pub(in crate::query) fn normalize(query: &mut Query) -> Result<()> {
-    visit(query, &mut Normalizer { unnamed: 0 })
+    let mut unnamed = 0;
+    try_walk(query, |at| {
+        match at {
+            At::Select(select) => join_calls(select),
+            At::FactorEnd(factor) => make_lateral(factor, &mut unnamed)?,
+            _ => (),
+        }
+        Ok(())
+    })
 }
 
 /// The function, the arguments and the alias, if this is a call of `FLATTEN` or `SPLIT_TO_TABLE`.
@@ -72,13 +79,8 @@ fn arguments(given: &[FunctionArg]) -> Result<Vec<FunctionArg>> {
         }
     }
     let [input, path, outer, recursive, mode] = slots;
-    let text = |text: &str| Expr::value(Value::SingleQuotedString(text.into()));
     let no = || Expr::value(Value::Boolean(false));
-    let apply = |operator: &str, value| Expr::BinaryOp {
-        left: Box::new(Expr::Nested(Box::new(value))),
-        op: BinaryOperator::Custom(operator.into()),
-        right: Box::new(Expr::value(Value::Null)),
-    };
+    let apply = |name: &str, value| operator(Expr::Nested(Box::new(value)), name, null());
     // Below the first level the parts of a structured value differ in type.
     let goes_deeper = path.is_some() || recursive.as_ref().is_some_and(|recursive| *recursive != no());
     let input = input.ok_or_else(usage)?;
@@ -104,49 +106,34 @@ fn split(mut from: TableWithJoins) -> (TableFactor, Vec<Join>) {
     )
 }
 
-struct Normalizer {
-    unnamed: usize,
+/// A comma binds less tightly than JOIN, and would part a call from the tables that it reads.
+fn join_calls(select: &mut Select) {
+    let calls =
+        |from: &TableWithJoins| is_flatten(&from.relation) || from.joins.iter().any(|join| is_flatten(&join.relation));
+    // Snowflake lets the condition of a join be left out.
+    for join in select.from.iter_mut().flat_map(|from| &mut from.joins).filter(|join| is_flatten(&join.relation)) {
+        if let Some((missing @ JoinConstraint::None, _)) = constraint(join) {
+            *missing = JoinConstraint::On(Expr::value(Value::Boolean(true)));
+        }
+    }
+    let last = select.from.iter().rposition(calls).unwrap_or(0);
+    let Some(later) = (last > 0).then(|| select.from.drain(1..=last).collect::<Vec<_>>()) else { return };
+    for from in later {
+        let (relation, joins) = split(from);
+        let crossed = Join { relation, global: false, join_operator: JoinOperator::CrossJoin(JoinConstraint::None) };
+        select.from[0].joins.extend([crossed].into_iter().chain(joins));
+    }
 }
 
-impl VisitorMut for Normalizer {
-    type Break = Error;
-
-    /// A comma binds less tightly than JOIN, and would part a call from the tables that it reads.
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        let calls = |from: &TableWithJoins| {
-            is_flatten(&from.relation) || from.joins.iter().any(|join| is_flatten(&join.relation))
-        };
-        // Snowflake lets the condition of a join be left out.
-        for join in select.from.iter_mut().flat_map(|from| &mut from.joins).filter(|join| is_flatten(&join.relation)) {
-            if let Some((missing @ JoinConstraint::None, _)) = constraint(join) {
-                *missing = JoinConstraint::On(Expr::value(Value::Boolean(true)));
-            }
-        }
-        let last = select.from.iter().rposition(calls).unwrap_or(0);
-        let Some(later) = (last > 0).then(|| select.from.drain(1..=last).collect::<Vec<_>>()) else {
-            return ControlFlow::Continue(());
-        };
-        for from in later {
-            let (relation, joins) = split(from);
-            let crossed =
-                Join { relation, global: false, join_operator: JoinOperator::CrossJoin(JoinConstraint::None) };
-            select.from[0].joins.extend([crossed].into_iter().chain(joins));
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        let Some((function, given, alias)) = call(factor) else { return ControlFlow::Continue(()) };
-        let alias = alias.clone().or_else(|| {
-            self.unnamed += 1;
-            let name =
-                Ident::new(if self.unnamed == 1 { function.into() } else { format!("{function}_{}", self.unnamed) });
-            Some(TableAlias { explicit: true, name, columns: Vec::new(), at: None })
-        });
-        let arguments = if function == SPLIT { Ok(given.to_vec()) } else { arguments(given) };
-        flow(arguments.map(|args| {
-            let name = Ident::new(function).into();
-            *factor = TableFactor::Function { lateral: true, name, args, with_ordinality: false, alias };
-        }))
-    }
+/// `unnamed` counts the calls that have no alias.
+fn make_lateral(factor: &mut TableFactor, unnamed: &mut usize) -> Result<()> {
+    let Some((function, given, alias)) = call(factor) else { return Ok(()) };
+    let alias = alias.clone().or_else(|| {
+        *unnamed += 1;
+        Some(syntax::alias(Ident::new(if *unnamed == 1 { function.into() } else { format!("{function}_{unnamed}") })))
+    });
+    let args = if function == SPLIT { given.to_vec() } else { arguments(given)? };
+    let name = Ident::new(function).into();
+    *factor = TableFactor::Function { lateral: true, name, args, with_ordinality: false, alias };
+    Ok(())
 }

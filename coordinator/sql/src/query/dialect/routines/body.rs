@@ -1,25 +1,24 @@
 //! Prepares a function's body to stand within any query, and mean the same there.
 
 use std::collections::HashSet;
-use std::ops::ControlFlow;
 
 use calve_catalog::{SchemaPath, SqlFunction};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, BinaryOperator, CastKind, DataType, Expr, Ident, ObjectName, ObjectNamePart, OrderBy, OrderByKind,
     Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Subscript, TableAlias, TableAliasColumnDef,
-    TableFactor, Value, VisitorMut,
+    TableFactor, Value,
 };
 use itertools::Itertools;
 
 use super::fill::has_aggregate;
 use super::{ROWS, VALUE};
+use crate::Result;
 use crate::parse::{Name, ident};
 use crate::query::dialect::ctes::Ctes;
 use crate::query::dialect::dates::quote_part;
 use crate::query::syntax::{self, contains, derived, exact, fold_path, select_of};
-use crate::query::{flow, visit};
-use crate::{Error, Result};
+use crate::walk::{At, try_walk, walk};
 
 pub(super) enum Body {
     Value(Box<Expr>),
@@ -104,9 +103,11 @@ pub(super) fn isolate(
     tag: &str,
 ) -> Result<bool> {
     let mut relations = Relations { schema, tag, ctes: Ctes::default(), names: HashSet::new() };
-    visit(query, &mut relations)?;
+    try_walk(query, |at| relations.visit(at))?;
     let reads = !relations.names.is_empty();
-    visit(query, &mut Names { function, holes, relations, outputs: Vec::new() }).map(|()| reads)
+    let mut names = Names { function, holes, relations, outputs: Vec::new() };
+    walk(query, |at| names.visit(at));
+    Ok(reads)
 }
 
 struct Relations<'a> {
@@ -138,34 +139,30 @@ impl Relations<'_> {
         };
         Ok(())
     }
-}
 
-impl VisitorMut for Relations<'_> {
-    type Break = Error;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        self.ctes.enter(query);
-        query
-            .with
-            .iter_mut()
-            .flat_map(|with| &mut with.cte_tables)
-            .for_each(|cte| cte.alias.name = self.tagged(&cte.alias.name));
-        ControlFlow::Continue(())
+    fn visit(&mut self, at: At<'_>) -> Result<()> {
+        match at {
+            At::Query(query) => {
+                self.ctes.enter(query);
+                for cte in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
+                    cte.alias.name = self.tagged(&cte.alias.name);
+                }
+            }
+            At::QueryEnd(_) => self.ctes.leave(),
+            At::Factor(factor) => self.factor(factor)?,
+            _ => (),
+        }
+        Ok(())
     }
 
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
-        self.ctes.leave();
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+    fn factor(&mut self, factor: &mut TableFactor) -> Result<()> {
         let alias = match factor {
             TableFactor::Table { name, alias, args, .. } => {
                 if alias.is_none() {
                     *alias = name.0.last().and_then(ObjectNamePart::as_ident).cloned().map(syntax::alias);
                 }
                 if args.is_none() {
-                    flow(self.table(name))?;
+                    self.table(name)?;
                 }
                 alias
             }
@@ -176,13 +173,13 @@ impl VisitorMut for Relations<'_> {
             | TableFactor::NestedJoin { alias, .. }
             | TableFactor::Pivot { alias, .. }
             | TableFactor::Unpivot { alias, .. } => alias,
-            _ => return ControlFlow::Continue(()),
+            _ => return Ok(()),
         };
         if let Some(alias) = alias {
             self.names.insert(alias.name.value.to_lowercase());
             self.retag(&mut alias.name);
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 }
 
@@ -224,28 +221,28 @@ impl Names<'_> {
         let found = ident(name).pick(parameters, |parameter| &parameter.name).ok()??;
         Some(cast(hole(self.holes, parameters.iter().position(|parameter| parameter == found)?), &found.r#type))
     }
-}
 
-impl VisitorMut for Names<'_> {
-    type Break = Error;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        let outputs = keys(&mut query.order_by)
-            .into_iter()
-            .enumerate()
-            .filter(|(_, key)| matches!(key, Expr::Identifier(name) if has_output(&query.body, name)))
-            .map(|(position, key)| (position, std::mem::replace(key, Expr::value(Value::Null))));
-        self.outputs.push(outputs.collect());
-        ControlFlow::Continue(())
+    fn visit(&mut self, at: At<'_>) {
+        match at {
+            At::Query(query) => {
+                let outputs = keys(&mut query.order_by)
+                    .into_iter()
+                    .enumerate()
+                    .filter(|(_, key)| matches!(key, Expr::Identifier(name) if has_output(&query.body, name)))
+                    .map(|(position, key)| (position, syntax::take(key)));
+                self.outputs.push(outputs.collect());
+            }
+            At::QueryEnd(query) => {
+                let mut keys = keys(&mut query.order_by);
+                self.outputs.pop().into_iter().flatten().for_each(|(position, key)| *keys[position] = key);
+            }
+            At::Select(select) => self.select(select),
+            At::Expr(expr) => self.expr(expr),
+            _ => (),
+        }
     }
 
-    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        let mut keys = keys(&mut query.order_by);
-        self.outputs.pop().into_iter().flatten().for_each(|(position, key)| *keys[position] = key);
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+    fn select(&self, select: &mut Select) {
         for item in &mut select.projection {
             match item {
                 SelectItem::UnnamedExpr(Expr::Identifier(name)) if self.parameter(name).is_some() => {
@@ -259,10 +256,9 @@ impl VisitorMut for Names<'_> {
                 _ => (),
             }
         }
-        ControlFlow::Continue(())
     }
 
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+    fn expr(&self, expr: &mut Expr) {
         quote_part(expr);
         fold_path(expr);
         match expr {
@@ -282,6 +278,5 @@ impl VisitorMut for Names<'_> {
             }
             _ => (),
         }
-        ControlFlow::Continue(())
     }
 }

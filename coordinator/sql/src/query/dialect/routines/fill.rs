@@ -1,27 +1,29 @@
 //! Puts the arguments of users' functions into their bodies.
 
-use std::ops::ControlFlow;
-
 use datafusion::execution::SessionState;
-use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, Select, TableFactor, Visit, VisitMut, Visitor, VisitorMut};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, TableFactor, Visit, VisitMut};
 use itertools::Itertools;
 
 use super::body::hole;
-use crate::query::dialect::columns::{path_of, place};
+use crate::query::dialect::columns::place;
 use crate::query::dialect::{Budget, groups};
-use crate::query::scope::Scopes;
-use crate::query::syntax::{self, arguments_of, contains, exact, fold_path, is_subquery, is_volatile, name_of};
+use crate::query::scope::{Scopes, walk_scopes};
+use crate::query::syntax::{
+    self, arguments_of, contains, exact, fold_path, is_subquery, is_volatile, name_of, path_of,
+};
 use crate::query::tables::Tables;
-use crate::query::{flow, visit};
-use crate::walk::{visit_expressions, visit_expressions_mut, walk};
+use crate::walk::{At, Seen, each_expr, search, try_rewrite_exprs, walk};
 use crate::{Error, Result};
 
 pub(in crate::query) fn fill(query: &mut Query, tables: &Tables, state: &SessionState, budget: &Budget) -> Result<()> {
     if !contains(&*query, |part| holes_of(part).is_some()) {
         return Ok(());
     }
-    visit(query, &mut Unnamed(0))?;
-    visit(query, &mut Arguments { scopes: Scopes::new(tables), state, budget })
+    name_subqueries(query);
+    walk_scopes(query, tables, |at, scopes| match at {
+        At::ExprEnd(expr) => Arguments { scopes, state, budget }.call(expr),
+        _ => Ok(()),
+    })
 }
 
 pub(super) fn fill_holes(
@@ -32,10 +34,7 @@ pub(super) fn fill_holes(
 ) -> Result<()> {
     for (index, argument) in arguments.iter().enumerate() {
         let (hole, mut places) = (hole(holes, index), 0);
-        let _: ControlFlow<()> = visit_expressions(&*body, |part| {
-            places += usize::from(*part == hole);
-            ControlFlow::Continue(())
-        });
+        each_expr(&*body, |part| places += usize::from(*part == hole));
         // A subquery computes it for each of its own rows.
         let is_repeated = |part: &Expr| is_subquery(part) && contains(part, |inner| *inner == hole);
         budget.repeat(argument, places + usize::from(is_volatile(argument) && contains(&*body, is_repeated)))?;
@@ -51,55 +50,33 @@ fn holes_of(expr: &Expr) -> Option<String> {
 
 /// Whether it has an aggregate or a window function outside any subquery.
 pub(super) fn has_aggregate(expr: &Expr, state: &SessionState) -> bool {
-    struct Search<'a> {
-        state: &'a SessionState,
-        depth: usize,
-    }
-    impl Visitor for Search<'_> {
-        type Break = ();
-
-        fn pre_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
-            self.depth += 1;
-            ControlFlow::Continue(())
-        }
-
-        fn post_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
-            self.depth -= 1;
-            ControlFlow::Continue(())
-        }
-
-        fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
-            let is_aggregate = |name: String| groups::is_aggregate(self.state, &name);
-            match expr {
-                Expr::Function(call)
-                    if self.depth == 0 && (call.over.is_some() || name_of(call).is_some_and(is_aggregate)) =>
-                {
-                    ControlFlow::Break(())
-                }
-                _ => ControlFlow::Continue(()),
+    let mut depth = 0;
+    search(expr, |seen| {
+        match seen {
+            Seen::Query => depth += 1,
+            Seen::QueryEnd => depth -= 1,
+            Seen::Expr(Expr::Function(call)) if depth == 0 => {
+                return call.over.is_some() || name_of(call).is_some_and(|name| groups::is_aggregate(state, &name));
             }
+            _ => (),
         }
-    }
-    walk(expr, &mut Search { state, depth: 0 }).is_break()
+        false
+    })
 }
 
 /// Names each subquery in FROM, so that its columns can be told from those of a function's tables.
-struct Unnamed(usize);
-
-impl VisitorMut for Unnamed {
-    type Break = Error;
-
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        if let TableFactor::Derived { alias: alias @ None, .. } = factor {
-            self.0 += 1;
-            *alias = Some(syntax::alias(exact(format!("${}", self.0))));
+fn name_subqueries(query: &mut Query) {
+    let mut count = 0;
+    walk(query, |at| {
+        if let At::Factor(TableFactor::Derived { alias: alias @ None, .. }) = at {
+            count += 1;
+            *alias = Some(syntax::alias(exact(format!("${count}"))));
         }
-        ControlFlow::Continue(())
-    }
+    });
 }
 
 struct Arguments<'a> {
-    scopes: Scopes<'a>,
+    scopes: &'a Scopes<'a>,
     state: &'a SessionState,
     budget: &'a Budget,
 }
@@ -110,7 +87,7 @@ impl Arguments<'_> {
     /// A struct column `o` of the body's would still take `o.id` for its field. So a schema or a database is put before
     /// a relation that has none, which DataFusion takes for the same relation.
     fn qualified(&self, path: &[Ident]) -> Option<Vec<Ident>> {
-        let place = place(&self.scopes, path)?;
+        let place = place(self.scopes, path)?;
         let owner = place.owners.into_iter().exactly_one().ok().filter(|owner| !owner.name.is_empty())?;
         let padding = (owner.prefix.len() < 2).then(|| exact("$caller"));
         let relation = owner.prefix.iter().chain([&owner.name]).map(exact);
@@ -119,30 +96,24 @@ impl Arguments<'_> {
 
     /// Within a body's subquery, a bare name would be taken for a column of the body's own tables.
     fn qualify(&self, argument: &mut Expr, function: &str) -> Result<()> {
-        struct Paths;
-        impl VisitorMut for Paths {
-            type Break = Error;
-
-            fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-                fold_path(expr);
-                ControlFlow::Continue(())
-            }
-        }
         if contains(&*argument, is_subquery) || has_aggregate(argument, self.state) {
             let what = format!("a subquery or an aggregate in an argument of {function}, which has a subquery itself,");
             return Err(Error::Unsupported(what));
         }
-        visit(argument, &mut Paths)?;
-        let qualified = visit_expressions_mut(argument, |part| {
-            let Some(path) = path_of(part) else { return ControlFlow::Continue(()) };
+        walk(argument, |at| {
+            if let At::Expr(part) = at {
+                fold_path(part);
+            }
+        });
+        try_rewrite_exprs(argument, |part| {
+            let Some(path) = path_of(part) else { return Ok(()) };
             let Some(path) = self.qualified(path) else {
                 let reason = "it must be a column; if it is one, put its table's name or alias before it";
-                return ControlFlow::Break(Error::option(format!("argument {part} of {function}"), reason));
+                return Err(Error::option(format!("argument {part} of {function}"), reason));
             };
             *part = Expr::CompoundIdentifier(path);
-            ControlFlow::Continue(())
-        });
-        qualified.break_value().map_or(Ok(()), Err)
+            Ok(())
+        })
     }
 
     fn call(&self, expr: &mut Expr) -> Result<()> {
@@ -160,33 +131,5 @@ impl Arguments<'_> {
             *expr = value;
         }
         Ok(())
-    }
-}
-
-impl VisitorMut for Arguments<'_> {
-    type Break = Error;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        self.scopes.enter_query(query);
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
-        self.scopes.leave();
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        self.scopes.enter_select(select);
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_select(&mut self, _: &mut Select) -> ControlFlow<Error> {
-        self.scopes.leave();
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        flow(self.call(expr))
     }
 }

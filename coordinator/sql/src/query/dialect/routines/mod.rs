@@ -8,13 +8,12 @@ mod body;
 mod fill;
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use calve_catalog::{Ident, SchemaPath, SqlFunction};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArguments, ObjectName, Query, Select, SelectItem, TableFactor, Value, VisitorMut,
+    Expr, FunctionArg, FunctionArguments, ObjectName, Query, SelectItem, TableFactor, Value,
 };
 use futures::future::BoxFuture;
 use itertools::Itertools;
@@ -22,8 +21,9 @@ use itertools::Itertools;
 use super::spellings::yields_to_users;
 use super::{Budget, clauses, dates, is_built_in};
 use crate::parse::{self, Name, ident};
+use crate::query::Planner;
 use crate::query::syntax::{self, check_scalar, check_size, contains, derived, exact, name_of, positional};
-use crate::query::{Planner, flow, visit};
+use crate::walk::{At, try_walk, walk};
 use crate::{Error, Result};
 use body::Body;
 
@@ -116,15 +116,13 @@ impl Loader<'_> {
     fn bring_in<'b>(&'b mut self, query: &'b mut Query, schema: &'b SchemaPath) -> BoxFuture<'b, Result<()>> {
         Box::pin(async move {
             clauses::respell(query)?;
-            let mut calls = Calls { state: &self.planner.state, found: Vec::new() };
-            visit(query, &mut calls)?;
             let mut routines = HashMap::new();
-            for call in calls.found.into_iter().unique().collect_vec() {
+            for call in users_calls(query, &self.planner.state) {
                 if let Some(routine) = self.load(&call, schema).await? {
                     routines.insert(call, routine);
                 }
             }
-            if routines.is_empty() { Ok(()) } else { visit(query, &mut Bodies { routines, budget: self.budget }) }
+            if routines.is_empty() { Ok(()) } else { Bodies { routines, budget: self.budget }.put_in(query) }
         })
     }
 
@@ -136,7 +134,7 @@ impl Loader<'_> {
             Body::Value(body) => budget.allow(body),
             Body::Rows(body) => budget.allow(body),
         }
-        visit(&mut query, &mut Bodies { routines, budget })?;
+        Bodies { routines, budget }.put_in(&mut query)?;
         let planned = self.planner.plan(&self.planner.bind(&query).await?, None);
         planned.map(drop).map_err(|error| Error::option(format!("body of the function {}", call.0), error))
     }
@@ -208,32 +206,23 @@ fn table_call(factor: &TableFactor) -> Option<(&ObjectName, &[FunctionArg])> {
     }
 }
 
-/// The calls of functions that are not built in.
-struct Calls<'a> {
-    state: &'a SessionState,
-    found: Vec<Call>,
-}
-
-impl Calls<'_> {
-    fn note(&mut self, call: Option<Call>) -> ControlFlow<Error> {
-        let is_ours =
-            |name: String| name.starts_with('$') || (is_built_in(self.state, &name) && !yields_to_users(&name));
-        let is_users = |(name, _): &Call| !matches!(name.0.as_slice(), [only] if only.as_ident().is_none_or(|name| is_ours(ident(name).stored())));
-        self.found.extend(call.filter(is_users));
-        ControlFlow::Continue(())
-    }
-}
-
-impl VisitorMut for Calls<'_> {
-    type Break = Error;
-
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        self.note(call_of(expr))
-    }
-
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        self.note(table_call(factor).map(|(name, arguments)| (name.clone(), arguments.len())))
-    }
+/// The calls of functions that are not built in, each once.
+fn users_calls(query: &mut Query, state: &SessionState) -> Vec<Call> {
+    let is_ours = |name: String| name.starts_with('$') || (is_built_in(state, &name) && !yields_to_users(&name));
+    let is_users = |(name, _): &Call| match name.0.as_slice() {
+        [only] => only.as_ident().is_some_and(|name| !is_ours(ident(name).stored())),
+        _ => true,
+    };
+    let mut found = Vec::new();
+    walk(query, |at| {
+        let call = match at {
+            At::Expr(expr) => call_of(expr),
+            At::Factor(factor) => table_call(factor).map(|(name, arguments)| (name.clone(), arguments.len())),
+            _ => None,
+        };
+        found.extend(call.filter(is_users));
+    });
+    found.into_iter().unique().collect()
 }
 
 struct Bodies<'a> {
@@ -242,6 +231,27 @@ struct Bodies<'a> {
 }
 
 impl Bodies<'_> {
+    fn put_in(&self, query: &mut Query) -> Result<()> {
+        try_walk(query, |at| match at {
+            At::Select(select) => {
+                select.projection.iter_mut().for_each(|item| self.label(item));
+                Ok(())
+            }
+            At::ExprEnd(expr) => self.scalar(expr),
+            At::FactorEnd(factor) => self.table(factor),
+            _ => Ok(()),
+        })
+    }
+
+    /// A column is named by the call, and not by the body.
+    fn label(&self, item: &mut SelectItem) {
+        if let SelectItem::UnnamedExpr(expr) = item
+            && contains(&*expr, |part| call_of(part).is_some_and(|call| self.routines.contains_key(&call)))
+        {
+            *item = SelectItem::ExprWithAlias { alias: exact(expr.to_string()), expr: expr.clone() };
+        }
+    }
+
     fn scalar(&self, expr: &mut Expr) -> Result<()> {
         let (Some(routine), Expr::Function(call)) = (call_of(expr).and_then(|call| self.routines.get(&call)), expr)
         else {
@@ -279,29 +289,5 @@ impl Bodies<'_> {
         let own = name.0.last().and_then(|name| name.as_ident()).cloned().map(syntax::alias);
         *factor = derived(rows, crate::query::scope::alias_of(factor).cloned().or(own));
         Ok(())
-    }
-}
-
-impl VisitorMut for Bodies<'_> {
-    type Break = Error;
-
-    /// A column is named by the call, and not by the body.
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        for item in &mut select.projection {
-            if let SelectItem::UnnamedExpr(expr) = item
-                && contains(&*expr, |part| call_of(part).is_some_and(|call| self.routines.contains_key(&call)))
-            {
-                *item = SelectItem::ExprWithAlias { alias: exact(expr.to_string()), expr: expr.clone() };
-            }
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        flow(self.scalar(expr))
-    }
-
-    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        flow(self.table(factor))
     }
 }
