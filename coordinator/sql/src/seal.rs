@@ -3,7 +3,6 @@
 //! No expression of the caller's gets past it, since one that fails on a hidden row would tell of that row. Only a
 //! comparison of a stored column with constants does, which cannot fail, and lets the scan skip files.
 
-use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
@@ -12,7 +11,6 @@ use calve_worker::SealExec;
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchemaRef, Result, internal_err};
-use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{
@@ -21,9 +19,9 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::optimizer::ApplyOrder;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
+use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
 struct Seal {
     /// Of the table or view.
     name: String,
@@ -53,12 +51,6 @@ pub(crate) fn describe(plan: &LogicalPlan, depth: usize, lines: &mut Vec<String>
     lines.push(format!("{}{}", "  ".repeat(depth), plan.display()));
     if as_seal(plan).is_none() {
         plan.inputs().into_iter().for_each(|input| describe(input, depth + 1, lines));
-    }
-}
-
-impl PartialOrd for Seal {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        (&self.name, &self.input).partial_cmp(&(&other.name, &other.input))
     }
 }
 
@@ -158,21 +150,11 @@ impl OptimizerRule for PassHarmlessFilters {
     }
 }
 
-/// DataFusion's planner, which also knows seals, and what manifests can answer.
 #[derive(Debug)]
-pub(crate) struct Planner;
+pub(crate) struct SealPlanner;
 
 #[async_trait]
-impl QueryPlanner for Planner {
-    async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
-        let answered = crate::table::answer_from_manifests(plan, session).await?;
-        let plan = answered.as_ref().unwrap_or(plan);
-        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(Self)]).create_physical_plan(plan, session).await
-    }
-}
-
-#[async_trait]
-impl ExtensionPlanner for Planner {
+impl ExtensionPlanner for SealPlanner {
     async fn plan_extension(
         &self,
         _: &dyn PhysicalPlanner,

@@ -11,7 +11,7 @@ use calve_proto::plan::{CurveAxis, Rewriting};
 use calve_worker::write::Layout;
 use datafusion::execution::SessionState;
 use datafusion::functions::math::expr_fn::random;
-use datafusion::logical_expr::{LogicalPlanBuilder, ident, lit};
+use datafusion::logical_expr::{ident, lit};
 use futures::TryStreamExt;
 
 use super::whole::live_rows;
@@ -26,16 +26,12 @@ use crate::{Error, Result};
 const SAMPLE_ROWS: f64 = 10_000.0;
 
 impl Changing<'_> {
-    fn scan_of(&self, chosen: Chosen) -> Result<LogicalPlanBuilder> {
-        self.scan(ReadOptions { chosen: Some(Arc::new(chosen)), ..ReadOptions::default() })
-    }
-
     pub(super) fn copy_of(&self, chosen: Chosen) -> Result<Input> {
         let mut columns: Vec<_> = self.state.schema.fields().iter().map(|field| ident(&field.name)).collect();
         if self.has_lineage() {
             columns.extend(self.lineage(ident(ROW_ID), Some(ident(SEQUENCE_NUMBER)))?);
         }
-        Ok(Input::Query(self.scan_of(chosen)?.project(columns)?.build()?.into()))
+        Ok(Input::Query(self.scan(ReadOptions::only(chosen))?.project(columns)?.build()?.into()))
     }
 
     /// Writes the files that are to take the place of a job's, which are among those of `whole`. It commits nothing.
@@ -63,7 +59,7 @@ impl Changing<'_> {
         let layout = layout.rewriting(Rewriting { run, curve, is_paced: share.is_background });
 
         let known_rows: u64 = plan.files.iter().filter_map(|file| live_rows(file, &plan)).sum();
-        let rows = self.copy_of(Chosen { plan, without: Default::default() })?;
+        let rows = self.copy_of(plan.into())?;
         let files = run::write(engine, session, state, &layout, &rows, &|_| ()).await?;
         match Progress::of(&files).rows {
             written if written < known_rows => Err(Error::RowsLost { received: known_rows, written }),
@@ -74,7 +70,7 @@ impl Changing<'_> {
     async fn curve(&self, layout: &Layout, plan: &ScanPlan, state: SessionState) -> Result<Vec<CurveAxis>> {
         let rows: f64 = plan.files.iter().map(|file| file.file().record_count as f64).sum();
         let keys = layout.key_columns().into_iter().map(|field| ident(&field.name));
-        let all = self.scan_of(Chosen { plan: plan.clone(), without: Default::default() })?;
+        let all = self.scan(ReadOptions::only(plan.clone()))?;
         let sample = all.filter(random().lt(lit(SAMPLE_ROWS / rows.max(1.0))))?.project(keys)?.build()?;
         let batches = select::start(self.planner.engine, self.planner.session, state, &sample).await?;
         let batches: Vec<RecordBatch> = batches.try_collect().await?;

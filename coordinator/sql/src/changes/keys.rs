@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, NullEquality, ScalarValue};
-use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, Join, JoinConstraint, JoinType, LogicalPlan, lit};
+use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, JoinType, LogicalPlan, lit};
 use itertools::Itertools;
 
 use super::held;
@@ -160,15 +160,6 @@ impl Keys {
         } else {
             NullEquality::NullEqualsNothing
         };
-        Ok(LogicalPlan::Join(Join::try_new(
-            Arc::new(left),
-            Arc::new(right),
-            on,
-            None,
-            kind,
-            JoinConstraint::On,
-            nulls,
-            false,
-        )?))
+        weighted::join(left, right, on, kind, nulls)
     }
 }

@@ -1,6 +1,5 @@
 //! The rows that a stream or a `CHANGES` clause shows: the table's columns, and what happened to each row.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -18,7 +17,7 @@ use crate::changes::sides::Side;
 use crate::changes::weighted::{WEIGHT, digest, filter, fresh_name, netted, project, union, with_sum};
 use crate::query::{Planner, Shield};
 use crate::session::UTC;
-use crate::table::{Chosen, ReadOptions};
+use crate::table::ReadOptions;
 use crate::{Error, Result, table};
 
 const ROW_ID: &str = "$row_id";
@@ -43,7 +42,7 @@ pub(crate) fn provider(
     shield: Option<&Shield>,
 ) -> Result<Arc<dyn TableProvider>> {
     if sides.is_empty() {
-        let chosen = Arc::new(Chosen { plan: ScanPlan::default(), without: HashMap::new() });
+        let chosen = Arc::new(ScanPlan::default().into());
         sides.push(Side { state: after.clone(), chosen, weight: 1, step: 0 });
     }
     let (schema, mut files) = (&after.schema, sides.iter().flat_map(|side| &side.chosen.plan.files));

@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::datatypes::DataType;
 use calve_worker::functions::fingerprint;
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, NullEquality};
 use datafusion::execution::FunctionRegistry;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
-    Expr, ExprFunctionExt, Filter, LogicalPlan, Projection, Union, Window, WindowFunctionDefinition, cast, ident, lit,
+    Expr, ExprFunctionExt, Filter, Join, JoinConstraint, JoinType, LogicalPlan, Projection, Union, Window,
+    WindowFunctionDefinition, cast, ident, lit,
 };
 use itertools::Itertools;
 
@@ -39,6 +40,16 @@ pub(crate) fn project(plan: LogicalPlan, values: impl IntoIterator<Item = Expr>)
 
 pub(crate) fn filter(plan: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
     Ok(LogicalPlan::Filter(Filter::try_new(condition, Arc::new(plan))?))
+}
+
+pub(crate) fn join(
+    left: LogicalPlan,
+    right: LogicalPlan,
+    on: Vec<(Expr, Expr)>,
+    kind: JoinType,
+    nulls: NullEquality,
+) -> Result<LogicalPlan> {
+    Ok(LogicalPlan::Join(Join::try_new(left.into(), right.into(), on, None, kind, JoinConstraint::On, nulls, false)?))
 }
 
 /// The values under the names of `like`, in its order.

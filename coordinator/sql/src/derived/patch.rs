@@ -7,7 +7,7 @@ use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Int64Type};
 use calve_catalog::{ObjectId, TableState};
 use datafusion::common::NullEquality;
-use datafusion::logical_expr::{Aggregate, Expr, Join, JoinConstraint, JoinType, LogicalPlan, cast, ident, lit};
+use datafusion::logical_expr::{Aggregate, Expr, JoinType, LogicalPlan, cast, ident, lit};
 use itertools::Itertools;
 
 use super::additive::Additive;
@@ -93,18 +93,9 @@ async fn copies(planner: &Planner<'_>, gone: LogicalPlan, stored: LogicalPlan) -
         vec![digest(values).alias("$gone")],
         vec![total(planner, "count", ident(WEIGHT))?.alias("$copies")],
     )?;
-    let (gone, on) = (Arc::new(LogicalPlan::Aggregate(gone)), vec![(ident("$gone"), ident("$stored"))]);
-    let found = Join::try_new(
-        gone,
-        Arc::new(near),
-        on,
-        None,
-        JoinType::Inner,
-        JoinConstraint::On,
-        NullEquality::NullEqualsNothing,
-        false,
-    )?;
-    let found = with_number(planner, LogicalPlan::Join(found), vec![ident("$stored")], "$copy")?;
+    let (gone, on) = (LogicalPlan::Aggregate(gone), vec![(ident("$gone"), ident("$stored"))]);
+    let found = weighted::join(gone, near, on, JoinType::Inner, NullEquality::NullEqualsNothing)?;
+    let found = with_number(planner, found, vec![ident("$stored")], "$copy")?;
     Ok((Some(filter(found, cast(ident("$copy"), DataType::Int64).lt_eq(ident("$copies")))?), count.unsigned_abs()))
 }
 

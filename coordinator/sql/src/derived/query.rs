@@ -17,7 +17,7 @@ use super::scope::Scope;
 use crate::changes::weighted::project;
 use crate::changes::{sides, weighted};
 use crate::query::{Planner, StoredQuery};
-use crate::statements::insert::for_column;
+use crate::statements::assignment::for_column;
 use crate::{Error, Result, semantics, table};
 
 /// The snapshots at which tables are read in place of their newest.
@@ -75,7 +75,7 @@ impl Derived<'_> {
     pub(super) async fn plan(self, planner: &Planner<'_>, view: View, heads: Arc<Heads>) -> Result<Query> {
         let state = &planner.state;
         let StoredQuery { plan, texts, .. } = self.unbound(planner, view, Some(heads)).await?;
-        let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| ())?;
+        let plan = planner.analyzed(plan)?;
         let (schema, exact_columns) = (Arc::clone(plan.schema()), self.exact_columns(&plan)?);
         let stored = |(value, field): (Expr, &Field)| {
             let value = converted(for_column(value, &schema, field, planner.session)?, field)?;

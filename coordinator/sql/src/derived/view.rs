@@ -49,12 +49,7 @@ pub(crate) async fn read(
             }
         }
         let plan = derived.unbound(planner, owners.clone(), planner.heads()).await?.plan;
-        let planning = &planner.state;
-        derived.exact_columns(&planning.analyzer().execute_and_check(
-            plan.clone(),
-            planning.config_options(),
-            |_, _| (),
-        )?)?;
+        derived.exact_columns(&planner.analyzed(plan.clone())?)?;
         let stored = |(value, field): (Expr, &Field)| converted(value, field).map(|it| it.alias(&field.name));
         let values: Vec<_> =
             weighted::columns(&plan).into_iter().zip(state.schema.fields()).map(stored).try_collect()?;

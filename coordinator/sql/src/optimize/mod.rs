@@ -4,6 +4,7 @@ mod estimate;
 mod hints;
 mod joins;
 mod order;
+mod planner;
 mod region;
 mod selectivity;
 
@@ -18,6 +19,8 @@ use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
+
+pub(crate) use planner::PhysicalPlanner;
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Expr = Arc<dyn PhysicalExpr>;

@@ -34,61 +34,57 @@ impl Planner<'_> {
 
     /// There is no table where the clause is for a whole schema or database.
     pub(crate) fn version(&self, table: Option<&TableMetadata>, clause: &TableVersion) -> Result<Version> {
-        version(self, table, clause)
-    }
-}
-
-fn version(planner: &Planner<'_>, table: Option<&TableMetadata>, clause: &TableVersion) -> Result<Version> {
-    let (before, kind, value) = parts(clause)?;
-    let unsupported = || Error::Unsupported(format!("{}({kind} => ...)", if before { "BEFORE" } else { "AT" }));
-    let constant = || Constant::of(planner, value, &kind);
-    let invalid = |hint: &str| Error::option(format!("{kind} {value}"), hint);
-    let snapshot = if before { Version::BeforeSnapshot } else { Version::Snapshot };
-    let reference = |name| if before { Err(unsupported()) } else { Ok(Version::Ref(name)) };
-    // Snapshots are timed in milliseconds.
-    let time = |micros: i64| match before {
-        true => Version::BeforeTime(micros.saturating_add(999).div_euclid(1000)),
-        false => Version::Time(micros.div_euclid(1000)),
-    };
-    match kind.as_str() {
-        "SNAPSHOT" | "VERSION" => {
-            let constant = constant()?;
-            let (text, may_be_ref) = (constant.text()?, kind == "VERSION" && constant.data_type().is_string());
-            // As in Spark, text that could be both is the id of a snapshot before it is the name of a branch or tag.
-            let is_ref = |id| table.is_some_and(|it| it.snapshot(id).is_none() && it.refs().contains_key(&text));
-            match parse_snapshot_id(&text) {
-                Some(id) if !(may_be_ref && is_ref(id)) => Ok(snapshot(id)),
-                _ if may_be_ref => reference(text),
-                _ => Err(invalid("give the id of a snapshot, which is a whole number")),
-            }
-        }
-        "REF" | "BRANCH" | "TAG" => {
-            let name = constant()?.text()?;
-            match (kind.as_str(), table.and_then(|it| it.refs().get(&name)).map(|found| found.kind)) {
-                ("BRANCH", Some(RefKind::Tag)) => Err(invalid("it is a tag; write TAG or REF")),
-                ("TAG", Some(RefKind::Branch)) => Err(invalid("it is a branch; write BRANCH or REF")),
-                _ => reference(name),
-            }
-        }
-        "TIMESTAMP" => {
-            let constant = constant()?;
-            // A number could count seconds, milliseconds or microseconds.
-            if constant.data_type().is_numeric() {
-                return Err(invalid("give a time such as '2026-01-31 12:00:00', or TO_TIMESTAMP_MILLIS(number)"));
-            }
-            match constant.to(DataType::Timestamp(TimeUnit::Microsecond, Some(planner.session.time_zone().into())))? {
-                ScalarValue::TimestampMicrosecond(Some(micros), _) => Ok(time(micros)),
-                _ => Err(invalid("give a time")),
-            }
-        }
-        "OFFSET" => {
-            match (constant()?.to(DataType::Float64)?, planner.state.execution_props().query_execution_start_time) {
-                (ScalarValue::Float64(Some(seconds)), Some(now)) if seconds <= 0.0 => {
-                    Ok(time(now.timestamp_micros().saturating_add((seconds * 1e6) as i64)))
+        let (before, kind, value) = parts(clause)?;
+        let unsupported = || Error::Unsupported(format!("{}({kind} => ...)", if before { "BEFORE" } else { "AT" }));
+        let constant = || Constant::of(self, value, &kind);
+        let invalid = |hint: &str| Error::option(format!("{kind} {value}"), hint);
+        let snapshot = if before { Version::BeforeSnapshot } else { Version::Snapshot };
+        let reference = |name| if before { Err(unsupported()) } else { Ok(Version::Ref(name)) };
+        // Snapshots are timed in milliseconds.
+        let time = |micros: i64| match before {
+            true => Version::BeforeTime(micros.saturating_add(999).div_euclid(1000)),
+            false => Version::Time(micros.div_euclid(1000)),
+        };
+        match kind.as_str() {
+            "SNAPSHOT" | "VERSION" => {
+                let constant = constant()?;
+                let (text, may_be_ref) = (constant.text()?, kind == "VERSION" && constant.data_type().is_string());
+                // As in Spark, text that could be both is the id of a snapshot before it is the name of a branch or tag.
+                let is_ref = |id| table.is_some_and(|it| it.snapshot(id).is_none() && it.refs().contains_key(&text));
+                match parse_snapshot_id(&text) {
+                    Some(id) if !(may_be_ref && is_ref(id)) => Ok(snapshot(id)),
+                    _ if may_be_ref => reference(text),
+                    _ => Err(invalid("give the id of a snapshot, which is a whole number")),
                 }
-                _ => Err(invalid("give the seconds before now as a negative number, such as -60")),
             }
+            "REF" | "BRANCH" | "TAG" => {
+                let name = constant()?.text()?;
+                match (kind.as_str(), table.and_then(|it| it.refs().get(&name)).map(|found| found.kind)) {
+                    ("BRANCH", Some(RefKind::Tag)) => Err(invalid("it is a tag; write TAG or REF")),
+                    ("TAG", Some(RefKind::Branch)) => Err(invalid("it is a branch; write BRANCH or REF")),
+                    _ => reference(name),
+                }
+            }
+            "TIMESTAMP" => {
+                let constant = constant()?;
+                // A number could count seconds, milliseconds or microseconds.
+                if constant.data_type().is_numeric() {
+                    return Err(invalid("give a time such as '2026-01-31 12:00:00', or TO_TIMESTAMP_MILLIS(number)"));
+                }
+                match constant.to(DataType::Timestamp(TimeUnit::Microsecond, Some(self.session.time_zone().into())))? {
+                    ScalarValue::TimestampMicrosecond(Some(micros), _) => Ok(time(micros)),
+                    _ => Err(invalid("give a time")),
+                }
+            }
+            "OFFSET" => {
+                match (constant()?.to(DataType::Float64)?, self.state.execution_props().query_execution_start_time) {
+                    (ScalarValue::Float64(Some(seconds)), Some(now)) if seconds <= 0.0 => {
+                        Ok(time(now.timestamp_micros().saturating_add((seconds * 1e6) as i64)))
+                    }
+                    _ => Err(invalid("give the seconds before now as a negative number, such as -60")),
+                }
+            }
+            _ => Err(unsupported()),
         }
-        _ => Err(unsupported()),
     }
 }

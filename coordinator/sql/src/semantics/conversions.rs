@@ -19,9 +19,17 @@ use super::common::{self, compare, unify};
 use super::{rewrite_expressions, uuids};
 use crate::session::UTC;
 
-fn is_text(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8)
-}
+/// The functions whose result is one of their arguments.
+pub(super) const CHOOSERS: &[&str] = &[
+    "calve_coalesce",
+    "coalesce",
+    "greatest",
+    "greatest_ignore_nulls",
+    "least",
+    "least_ignore_nulls",
+    "nullif",
+    "nvl",
+];
 
 pub(super) fn is_constant(expr: &Expr) -> bool {
     !expr.any_column_refs() && !expr.contains_outer() && !matches!(expr, Expr::ScalarSubquery(_))
@@ -64,20 +72,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
             compare(whens.into_iter().chain(expr.as_deref_mut()), schema)
                 | unify(thens.into_iter().chain(else_expr.as_deref_mut()), schema)
         }
-        Expr::ScalarFunction(call)
-            if matches!(
-                call.name(),
-                "coalesce"
-                    | "nvl"
-                    | "nullif"
-                    | "greatest"
-                    | "greatest_ignore_nulls"
-                    | "least"
-                    | "least_ignore_nulls"
-                    | "calve_coalesce"
-                    | "make_array"
-            ) =>
-        {
+        Expr::ScalarFunction(call) if CHOOSERS.contains(&call.name()) || call.name() == "make_array" => {
             unify(&mut call.args, schema)
         }
         Expr::ScalarFunction(call) if call.name() == "nvl2" => unify(call.args.iter_mut().skip(1), schema),
@@ -88,7 +83,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
             seconds.map(|seconds| *seconds = cast(cast(std::mem::take(seconds), DataType::Int64), utc)).is_some()
         }
         Expr::WindowFunction(call) => range_over_groups(&mut call.params, schema)?,
-        Expr::Cast(Cast { expr: operand, field }) if is_uuid(field) && is_text(&operand.get_type(schema)?) => {
+        Expr::Cast(Cast { expr: operand, field }) if is_uuid(field) && operand.get_type(schema)?.is_string() => {
             return Ok(Transformed::yes(to_uuid().call(vec![std::mem::take(operand)])));
         }
         Expr::TryCast(TryCast { field, .. }) if is_uuid(field) => return not_impl_err!("TRY_CAST to UUID"),
@@ -142,8 +137,8 @@ fn keep_time_of_day(date: &mut Expr, interval: &Expr, schema: &DFSchema) -> bool
 fn prepare_cast(operand: &mut Expr, to: &DataType, schema: &DFSchema) -> bool {
     let Ok((_, from)) = operand.to_field(schema) else { return false };
     let function = match (from.data_type(), to) {
-        (from, DataType::Timestamp(..)) if is_text(from) => return add_seconds(operand),
-        (_, to) if is_uuid(&from) && is_text(to) => uuid_to_text(),
+        (from, DataType::Timestamp(..)) if from.is_string() => return add_seconds(operand),
+        (_, to) if is_uuid(&from) && to.is_string() => uuid_to_text(),
         (DataType::Float32 | DataType::Float64 | DataType::Decimal128(_, 1..), to) if to.is_integer() => round(),
         (DataType::Timestamp(_, Some(zone)), DataType::Timestamp(_, None)) if zone.as_ref() != UTC => to_local_time(),
         (from, DataType::Timestamp(TimeUnit::Microsecond, zone)) if from.is_integer() => {
@@ -193,7 +188,7 @@ pub(crate) fn as_wall_clock(text: Expr) -> Expr {
 pub(super) fn keep_wall_clock(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     if let Expr::Cast(Cast { expr: operand, field }) | Expr::TryCast(TryCast { expr: operand, field }) = &mut expr
         && matches!(field.data_type(), DataType::Date32 | DataType::Timestamp(_, None))
-        && operand.get_type(schema).is_ok_and(|from| is_text(&from))
+        && operand.get_type(schema).is_ok_and(|from| from.is_string())
     {
         **operand = as_wall_clock(std::mem::take(operand));
         return Ok(Transformed::yes(expr));

@@ -73,7 +73,7 @@ pub(crate) fn session_state(runtime: &Runtime, time_zone: &str) -> SessionState 
         .with_optimizer_rules(null_keys::rules())
         .with_optimizer_rule(Arc::new(variants::sequence::NumberRows))
         .with_optimizer_rule(Arc::new(seal::PassHarmlessFilters))
-        .with_query_planner(Arc::new(seal::Planner))
+        .with_query_planner(Arc::new(optimize::PhysicalPlanner))
         .with_physical_optimizer_rules(optimize::physical_rules());
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(planners::Operators));
     runtime.configure(builder, time_zone).build()

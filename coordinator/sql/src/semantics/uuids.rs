@@ -7,6 +7,8 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::functions::core::expr_fn::with_metadata;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Window, lit};
 
+use super::conversions::CHOOSERS;
+
 /// While a query is planned, a UUID may still lack its mark.
 pub(super) fn may_be_uuid(field: &Field) -> bool {
     field.data_type() == &DataType::FixedSizeBinary(16)
@@ -22,20 +24,7 @@ fn loses_mark(expr: &Expr, schema: &DFSchema) -> bool {
         Expr::Case(case) => {
             case.when_then_expr.iter().map(|(_, then)| &**then).chain(case.else_expr.as_deref()).collect()
         }
-        Expr::ScalarFunction(call)
-            if matches!(
-                call.name(),
-                "coalesce"
-                    | "nvl"
-                    | "nvl2"
-                    | "nullif"
-                    | "greatest"
-                    | "greatest_ignore_nulls"
-                    | "least"
-                    | "least_ignore_nulls"
-                    | "calve_coalesce"
-            ) =>
-        {
+        Expr::ScalarFunction(call) if CHOOSERS.contains(&call.name()) || call.name() == "nvl2" => {
             call.args.iter().collect()
         }
         Expr::AggregateFunction(call) => call.params.args.iter().take(1).collect(),

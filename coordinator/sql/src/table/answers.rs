@@ -1,7 +1,6 @@
 //! `count`, `min` and `max` of a table from its manifests, as far as those are exact. Only the other files are read.
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -14,7 +13,7 @@ use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Projection, TableScan, lit, when};
 use itertools::Itertools;
 
-use super::{Chosen, Provider, Pruning, matches_whole, not_matching};
+use super::{Provider, Pruning, matches_whole, not_matching};
 
 /// An optimized plan with such aggregates answered, if it has any.
 pub(crate) async fn answer_from_manifests(plan: &LogicalPlan, state: &dyn Session) -> Result<Option<LogicalPlan>> {
@@ -134,8 +133,7 @@ impl<'a> Question<'a> {
             outputs.push(value.alias_qualified(column.relation, column.name));
         }
         let input = if reads_any {
-            let rest = Chosen { plan: ScanPlan { files, ..plan }, without: HashMap::new() };
-            self.provider.options.chosen = Some(Arc::new(rest));
+            self.provider.options.chosen = Some(Arc::new(ScanPlan { files, ..plan }.into()));
             with_source(self.aggregate, self.provider)?
         } else {
             LogicalPlanBuilder::empty(true).build()?

@@ -55,6 +55,10 @@ pub(crate) struct ReadOptions {
 }
 
 impl ReadOptions {
+    pub(crate) fn only(files: impl Into<Chosen>) -> Self {
+        Self { chosen: Some(Arc::new(files.into())), ..Self::default() }
+    }
+
     /// Set unless the scan gives all the rows that the table's manifests tell of.
     fn left_out(&self) -> Option<&HashMap<String, RoaringTreemap>> {
         self.chosen.as_ref().map(|chosen| &chosen.without).or(Some(&*self.without).filter(|it| !it.is_empty()))
@@ -67,6 +71,12 @@ pub(crate) struct Chosen {
     pub(crate) plan: ScanPlan,
     /// The positions to leave out, by the paths of their files.
     pub(crate) without: HashMap<String, RoaringTreemap>,
+}
+
+impl From<ScanPlan> for Chosen {
+    fn from(plan: ScanPlan) -> Self {
+        Self { plan, without: HashMap::new() }
+    }
 }
 
 /// What a scan may skip by its statistics.

@@ -11,7 +11,7 @@ use calve_catalog::{Commit, ObjectPath, Privileges, Table, TableChange, TableSta
 use calve_iceberg::{DataFile, MAIN_BRANCH, RefKind};
 use calve_store::{Compare, Op};
 use datafusion::functions::core::expr_ext::FieldAccessor;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
+use datafusion::logical_expr::{Expr, ident};
 use futures::future::BoxFuture;
 
 use super::{Changing, Operation};
@@ -173,10 +173,6 @@ impl Engine {
             self.redo(session, &replaced, super::Waits::WhileOthersDo, &attempt).await?
         })
     }
-}
-
-fn analyzed(planner: &Planner<'_>, plan: LogicalPlanBuilder) -> Result<LogicalPlan> {
-    Ok(planner.state.analyzer().execute_and_check(plan.build()?, planner.state.config_options(), |_, _| ())?)
 }
 
 /// A column, or a field of one, by its id.

@@ -2,8 +2,7 @@
 //!
 //! A file of the same partitioning lies wholly in or out. One of another may hold rows of both kinds, so it is read.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::HashSet;
 
 use calve_catalog::{ScanFilter, TableRead};
 use calve_iceberg::{Datum, PrimitiveType};
@@ -12,11 +11,11 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::lit;
 use itertools::Itertools;
 
-use super::{Load, analyzed, column};
+use super::{Load, column};
 use crate::Result;
 use crate::change::whole::live_rows;
 use crate::change::{Changing, bug};
-use crate::table::{Chosen, ReadOptions};
+use crate::table::ReadOptions;
 
 pub(super) async fn delete(changing: &mut Changing<'_>, load: &Load) -> Result<u64> {
     changing.refuse_hidden_rows("replacing partitions").await?;
@@ -56,10 +55,9 @@ pub(super) async fn delete(changing: &mut Changing<'_>, load: &Load) -> Result<u
     }
     plan.files = to_read;
     let keys = replaced.into_iter().map(|partition| lit(ScalarValue::Binary(Some(partition_key(partition)))));
-    let chosen = Some(Arc::new(Chosen { plan, without: HashMap::new() }));
-    let rows = changing.scan(ReadOptions { chosen, ..ReadOptions::default() })?;
+    let rows = changing.scan(ReadOptions::only(plan))?;
     let rows = rows.filter(partition_of().call(arguments).in_list(keys.collect(), false))?;
-    Ok(deleted + changing.delete(analyzed(planner, rows)?).await?)
+    Ok(deleted + changing.delete(planner.analyzed(rows.build()?)?).await?)
 }
 
 /// A column may have been widened since the values were written.

@@ -1,6 +1,5 @@
 //! Removes the rows whose keys a load has. The keys are read from the files that it has written.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use calve_catalog::{Paths, ScanFile, ScanPlan, TableState};
@@ -12,12 +11,12 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder, ident, lit};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::{Load, analyzed, column};
+use super::{Load, column};
 use crate::change::{Changing, bug};
 use crate::query::Planner;
 use crate::run::Attempt;
 use crate::session::UTC;
-use crate::table::{self, Chosen, ReadOptions};
+use crate::table::{self, ReadOptions};
 use crate::{Error, Result};
 
 const ROWS: &str = "$rows";
@@ -60,7 +59,7 @@ pub(super) async fn delete(changing: &mut Changing<'_>, load: &Load) -> Result<u
     let equal = |(&id, part): (&i32, Expr)| Ok::<_, Error>(column(state, id)?.eq(part));
     let on: Vec<_> = load.key.iter().zip(parts(load)).map(equal).try_collect()?;
     let rows = changing.rows()?.join_on(keys(planner, state, load)?.build()?, JoinType::LeftSemi, on)?;
-    changing.delete(analyzed(planner, rows)?).await
+    changing.delete(planner.analyzed(rows.build()?)?).await
 }
 
 /// Fails if two new rows have one key, since their order is not kept, or if a key has a null, which equals nothing.
@@ -69,7 +68,7 @@ pub(super) async fn check(planner: &Planner<'_>, load: &Load) -> Result<()> {
     let state = TableState::new(name, metadata, String::new(), Paths::default(), &Version::Current)?;
     let is_faulty = parts(load).map(Expr::is_null).fold(ident(ROWS).gt(lit(1_i64)), Expr::or);
     let faults = keys(planner, &state, load)?.aggregate(parts(load), [count(lit(1_i64)).alias(ROWS)])?;
-    let plan = analyzed(planner, faults.filter(is_faulty)?.limit(0, Some(1))?)?;
+    let plan = planner.analyzed(faults.filter(is_faulty)?.limit(0, Some(1))?.build()?)?;
 
     let mut attempt = Attempt::first(planner.engine, planner.session, planner.state.clone()).await?;
     let batches: Vec<_> = loop {
@@ -111,8 +110,7 @@ fn keys(planner: &Planner<'_>, table: &TableState, load: &Load) -> Result<Logica
         let index = Arc::new(ManifestIndex::new(&manifest.bytes, &manifest.file, spec)?);
         plan.files.extend((0..index.len()).map(|position| ScanFile::new(&index, position, spec)));
     }
-    let chosen = Some(Arc::new(Chosen { plan, without: HashMap::new() }));
-    let options = ReadOptions { chosen, ..ReadOptions::default() };
+    let options = ReadOptions::only(plan);
     let provider = table::provider(Arc::clone(&planner.engine.catalog), table.clone(), options, UTC)?;
     let named = |&id: &i32| column(table, id).map(|column| column.alias(part_name(id)));
     let columns: Vec<_> = load.key.iter().map(named).try_collect()?;
