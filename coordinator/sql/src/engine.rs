@@ -23,9 +23,7 @@ use crate::statements::{
     access, alter, analyze, create_table, explain, functions, history, insert, lake, objects, operations, pipelines,
     rules, select, show, transaction, upkeep, views,
 };
-use crate::{
-    Control, Counts, Error, IssuedToken, JobDesk, Limits, Result, Rows, Schedule, Session, Statement, semantics,
-};
+use crate::{Control, Error, JobDesk, Limits, Outcome, Result, Rows, Schedule, Session, Statement, semantics};
 
 /// What the history calls this door.
 pub(crate) const INTERFACE: &str = "sql";
@@ -58,26 +56,6 @@ pub struct Description {
     /// Empty unless the statement returns rows.
     pub schema: SchemaRef,
     pub parameters: SchemaRef,
-}
-
-pub enum Outcome {
-    Rows(Rows),
-    /// `rows` counts the rows written, for statements that write.
-    Done {
-        message: String,
-        rows: Option<u64>,
-    },
-    /// A MERGE is done.
-    Merged(Counts),
-    Token(IssuedToken),
-    /// A COPY is done: what became of its files, and how many rows it wrote.
-    Report(RecordBatch, u64),
-}
-
-impl Outcome {
-    pub(crate) fn done(message: impl Into<String>) -> Self {
-        Self::Done { message: message.into(), rows: None }
-    }
 }
 
 impl Engine {

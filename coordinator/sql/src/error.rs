@@ -96,7 +96,7 @@ pub enum Error {
     Unread(u64),
     #[error("query {0} is not running; SHOW QUERIES lists those that are")]
     NotRunning(String),
-    /// From a [`crate::JobDesk`].
+    /// Known only by its kind and its message: from a [`crate::JobDesk`], a task or a channel.
     #[error("{message}")]
     Job { kind: ErrorKind, message: String },
     #[error("worker {address} stopped answering: {source}")]

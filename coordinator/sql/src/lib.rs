@@ -5,14 +5,15 @@
 
 mod advice;
 mod change;
-mod changes;
 mod channel;
 mod derived;
+mod diff;
 mod engine;
 mod error;
 mod inspect;
 mod load;
 mod optimize;
+mod outcome;
 mod parse;
 mod query;
 mod result;
@@ -33,13 +34,14 @@ pub use advice::Culprit;
 pub use change::statement::Counts;
 pub use change::{Load, Replace};
 pub use channel::{Channel, Sent};
-pub use engine::{Description, Engine, EngineOptions, Outcome};
+pub use engine::{Description, Engine, EngineOptions};
 pub use error::{Error, Result};
+pub use outcome::Outcome;
 pub use parse::{
     Class, Control, Lexeme, Put, Statement, holds_password, holds_secret, is_complete, keywords, lexemes, needs_quotes,
     split, type_text,
 };
-pub use result::{Rows, TableColumn, present, table_columns, type_name, variants_as_json};
+pub use result::{Answer, Rows, TableColumn, present, table_columns, type_name, variants_as_json};
 pub use run::Progress;
 pub use running::{Headway, Limits, Stop};
 pub use session::Session;

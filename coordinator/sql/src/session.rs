@@ -200,7 +200,7 @@ impl Session {
     }
 
     /// The branch that this session's writes to a table go to.
-    pub fn writable_branch<'a>(&self, table: &'a Table) -> Result<&'a str> {
+    pub(crate) fn writable_branch<'a>(&self, table: &'a Table) -> Result<&'a str> {
         let name = self.branch(&table.metadata);
         if table.metadata.refs().get(name).is_some_and(|found| found.kind == RefKind::Tag) {
             let reason = "is a tag, and only a branch can be written to; change the session's BRANCH".to_owned();

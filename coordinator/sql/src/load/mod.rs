@@ -38,7 +38,7 @@ use crate::parse::CopyIn;
 use crate::query::Planner;
 use crate::stage::query::Named;
 use crate::stage::{FileFormat, Place, Shape, StagedFile};
-use crate::statements::insert::Assignment;
+use crate::statements::assignment::Assignment;
 use crate::{Engine, Error, Outcome, Result, Session, present, result, stage};
 
 const MOST_FILES: usize = 100_000;

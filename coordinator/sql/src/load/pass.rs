@@ -11,7 +11,7 @@ use calve_proto::plan::{Fault, FileTally, FileTask};
 use calve_proto::store::LoadError;
 use calve_worker::source;
 use calve_worker::source::Source;
-use calve_worker::write::{Layout, LoadExec, MOST_FAULTS, Report};
+use calve_worker::write::{Layout, Load, LoadExec, MOST_FAULTS, Report};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, ident, lit};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
@@ -24,7 +24,7 @@ use super::options::OnError;
 use crate::query::Planner;
 use crate::run::{Attempt, Writing};
 use crate::stage::Place;
-use crate::statements::insert::{Assignment, for_column};
+use crate::statements::assignment::{Assignment, for_column};
 use crate::{Error, Progress, Result, Stop, semantics, stage};
 
 /// How a file's columns become the table's.
@@ -229,8 +229,9 @@ impl Passes<'_> {
     ) -> Result<()> {
         let Conversion { columns, values, is_computed } = &self.conversion;
         let scan = stage::query::scan(&attempt.site, columns, tasks, *is_computed)?;
-        let rows: Arc<dyn ExecutionPlan> =
-            Arc::new(LoadExec::new(scan, Arc::clone(&self.layout), values.clone(), self.goal == Goal::FindErrors));
+        let only_validates = self.goal == Goal::FindErrors;
+        let load = Load { layout: Arc::clone(&self.layout), values: values.clone(), only_validates };
+        let rows: Arc<dyn ExecutionPlan> = Arc::new(LoadExec::new(scan, load));
         let mut described = 0;
         if self.goal == Goal::Write {
             let mut note = |report| {
@@ -243,7 +244,7 @@ impl Passes<'_> {
             passed.files = files;
             return Ok(());
         }
-        let mut batches = attempt.place(rows, false).await?.start().await?;
+        let mut batches = attempt.place(rows).await?.start().await?;
         while let Some(batch) = batches.try_next().await? {
             let ((rows, reports), mut has_fault) = (Report::among(batch)?, false);
             for report in reports {

@@ -6,11 +6,10 @@ use calve_catalog::{Item, ObjectKind, Principal, Privileges, Trace, View};
 use calve_proto::store as pb;
 use calve_proto::store::pipeline_object::Part;
 use calve_proto::store::run::State;
-use chrono::DateTime;
 use itertools::Itertools;
 
 use super::Loading;
-use crate::error::plural;
+use crate::outcome::{counted, time_text};
 use crate::parse::{CopyIn, FileStatement, Kind, Name, Statement};
 use crate::{Engine, Error, Result, Session};
 
@@ -85,9 +84,8 @@ pub(crate) async fn poll(
         let (failed, whole): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| entry.has_failed);
         run.rows_inserted = whole.iter().map(|entry| entry.rows_loaded).sum();
         run.action = whole.last().map(|entry| entry.location.clone()).unwrap_or_default();
-        run.note = (!entries.is_empty()).then(|| {
-            format!("{} {} loaded, {} failed", whole.len(), plural(whole.len(), "file", "files"), failed.len())
-        });
+        run.note =
+            (!entries.is_empty()).then(|| format!("{} loaded, {} failed", counted(whole.len(), "file"), failed.len()));
         run.error =
             failed.first().and_then(|entry| Some(format!("{}: {}", entry.location, entry.errors.first()?.message)));
         Ok::<_, Error>(left as u64)
@@ -114,18 +112,15 @@ pub(crate) async fn poll(
 pub(crate) async fn status(view: &View, session: &Session, name: &str) -> Result<String> {
     let item = view.item(&session.object(ObjectKind::Pipe, &Name::parse(name)?)?, Privileges::ANY).await?;
     let log = view.catalog().runs(&item.info.id).await?;
-    let time = |ms: Option<i64>| {
-        Some(DateTime::from_timestamp_millis(ms?)?.to_rfc3339_opts(chrono::SecondsFormat::Millis, true))
-    };
     let (loaded, failed) =
         (log.runs.iter().rfind(|run| !run.action.is_empty()), log.runs.iter().rfind(|run| run.error.is_some()));
     let status = serde_json::json!({
         "executionState": state(&item, &log),
         "pendingFileCount": log.pending_files,
         "lastIngestedFilePath": loaded.map(|run| &run.action),
-        "lastIngestedTimestamp": time(loaded.and_then(|run| run.finished_ms)),
+        "lastIngestedTimestamp": loaded.and_then(|run| time_text(run.finished_ms?)),
         "lastError": failed.and_then(|run| run.error.as_ref()),
-        "lastErrorTimestamp": time(failed.and_then(|run| run.finished_ms)),
+        "lastErrorTimestamp": failed.and_then(|run| time_text(run.finished_ms?)),
     });
     Ok(status.to_string())
 }

@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Place, StagedFile, Wanted};
-use crate::error::plural;
+use crate::outcome::counted;
 use crate::parse::{FileStatement, Given, Location};
 use crate::statements::listing::Listing;
 use crate::{Engine, Error, Outcome, Result, Session, load};
@@ -27,7 +27,8 @@ pub(crate) fn run<'a>(
             FileStatement::CopyIn(copy) => load::run(engine, session, copy).await,
             FileStatement::CopyOut(copy) => super::unload::run(engine, session, copy).await,
             FileStatement::List(location, pattern) => {
-                Ok(Outcome::Rows(list(engine, session, location, pattern.as_ref()).await?.into()))
+                let (place, files) = find(engine, session, location, pattern.as_ref(), Privileges::READ_STAGE).await?;
+                Ok(Outcome::Rows(listing(&files, &|file| place.shown(&file.path))?.into()))
             }
             FileStatement::Remove(location, pattern) => remove(engine, session, location, pattern.as_ref()).await,
             FileStatement::Put(_) => {
@@ -52,15 +53,18 @@ pub(crate) fn describe<'a>(
     })
 }
 
-async fn list(
+/// The files that `LIST` or `REMOVE` names.
+async fn find(
     engine: &Engine,
     session: &Session,
     location: &Location,
     pattern: Option<&String>,
-) -> Result<RecordBatch> {
+    needed: Privileges,
+) -> Result<(Place, Vec<StagedFile>)> {
     let view = engine.catalog.view(&session.principal).await?;
-    let place = Place::of(&view, session, location, Privileges::READ_STAGE, &mut Given::default()).await?;
-    listing(&place.list(&Wanted::new(None, pattern.cloned())?, true).await?, &|file| place.shown(&file.path))
+    let place = Place::of(&view, session, location, needed, &mut Given::default()).await?;
+    let files = place.list(&Wanted::new(None, pattern.cloned())?, true).await?;
+    Ok((place, files))
 }
 
 fn listing(files: &[StagedFile], name: &dyn Fn(&StagedFile) -> String) -> Result<RecordBatch> {
@@ -76,15 +80,10 @@ async fn remove(engine: &Engine, session: &Session, location: &Location, pattern
     if session.principal.in_transaction() {
         return Err(Error::unsupported("REMOVE in a transaction, which could not take it back,"));
     }
-    let view = engine.catalog.view(&session.principal).await?;
-    let place = Place::of(&view, session, location, Privileges::WRITE_STAGE, &mut Given::default()).await?;
-    let files = place.list(&Wanted::new(None, pattern.cloned())?, true).await?;
+    let (place, files) = find(engine, session, location, pattern, Privileges::WRITE_STAGE).await?;
     delete(&place, files.iter().map(|file| file.info.location.clone()).collect()).await?;
     let removed = files.len() as u64;
-    Ok(Outcome::Done {
-        message: format!("{removed} {} removed", plural(removed, "file", "files")),
-        rows: Some(removed),
-    })
+    Ok(Outcome::Done { message: format!("{} removed", counted(removed, "file")), rows: Some(removed) })
 }
 
 pub(crate) async fn delete(place: &Place, locations: Vec<String>) -> Result<()> {

@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::listing::Listing;
-use crate::error::plural;
+use crate::outcome::{counted, created, dropped, unchanged};
 use crate::parse::{AccessStatement, AccessSubject, Granted, Securable, UserAction};
 use crate::{Engine, Error, Outcome, Result, Session};
 
@@ -20,22 +20,19 @@ pub(crate) fn run<'a>(
         let (catalog, principal) = (&engine.catalog, &session.principal);
         Ok(Outcome::done(match statement {
             AccessStatement::CreateUser { name, mode, settings } => {
-                created(&format!("user {name}"), catalog.create_user(principal, name, *mode, settings).await?)
+                created(format!("user {name}"), catalog.create_user(principal, name, *mode, settings).await?)
             }
             AccessStatement::CreateRole { name, mode, comment } => {
-                created(&format!("role {name}"), catalog.create_role(principal, name, *mode, comment.clone()).await?)
+                created(format!("role {name}"), catalog.create_role(principal, name, *mode, comment.clone()).await?)
             }
             AccessStatement::DropRole { name, if_exists } => {
-                match catalog.drop_role(principal, name, *if_exists).await? {
-                    true => format!("role {name} dropped"),
-                    false => format!("role {name} does not exist; nothing was changed"),
-                }
+                dropped(format!("role {name}"), catalog.drop_role(principal, name, *if_exists).await?)
             }
             AccessStatement::User { name, if_exists, action } => {
                 let name = name.clone().unwrap_or_else(|| Ident::exact(principal.name()));
                 return match user(engine, session, &name, action).await {
                     Err(error) if *if_exists && error.kind() == ErrorKind::NotFound => {
-                        Ok(Outcome::done(format!("{error}; nothing was changed")))
+                        Ok(Outcome::done(unchanged(error)))
                     }
                     outcome => outcome,
                 };
@@ -54,10 +51,6 @@ pub(crate) fn run<'a>(
             }
         }))
     })
-}
-
-pub(super) fn created(what: &str, is_new: bool) -> String {
-    if is_new { format!("{what} created") } else { format!("{what} already exists; nothing was changed") }
 }
 
 /// Changes to access take effect at once, and so do not see what an open transaction has created.
@@ -149,9 +142,9 @@ async fn grant(
     };
     Ok(match (changed, on) {
         (_, Some(Securable::Within { are_future: false, .. })) => {
-            format!("{verb} on {changed} {}", plural(changed, "object", "objects"))
+            format!("{verb} on {}", counted(changed, "object"))
         }
-        (0, _) => "that is so already; nothing was changed".to_owned(),
+        (0, _) => unchanged("that is so already"),
         _ => verb.to_owned(),
     })
 }

@@ -15,7 +15,7 @@ use itertools::Itertools;
 use super::listing::Listing;
 use super::select;
 use crate::change::Waits;
-use crate::error::plural;
+use crate::outcome::{counted, unchanged};
 use crate::parse::{Analyze, Name, type_text};
 use crate::query::Planner;
 use crate::session::UTC;
@@ -33,10 +33,9 @@ pub(crate) fn run<'a>(
         let state = unrestricted(&planner, &table, "ANALYZE").await?;
         let columns = chosen(&state, analyze.columns.as_deref())?;
         if !analyze_columns(&planner, &table, &state, &columns).await? {
-            return Ok(Outcome::done(format!("table {} has nothing to analyze; nothing was changed", state.name)));
+            return Ok(Outcome::done(unchanged(format!("table {} has nothing to analyze", state.name))));
         }
-        let count = columns.len();
-        Ok(Outcome::done(format!("{count} {} of table {} analyzed", plural(count, "column", "columns"), state.name)))
+        Ok(Outcome::done(format!("{} of table {} analyzed", counted(columns.len(), "column"), state.name)))
     })
 }
 

@@ -9,11 +9,11 @@ use calve_catalog::{CreateMode, Ident, ObjectPath, Place, Privileges, Siting, Ta
 use calve_iceberg::arrow::schema_in_version;
 use calve_iceberg::{Field, FormatVersion, PartitionSpec, Properties, Schema, SortOrder, properties};
 
-use super::insert::{self, Assignment};
+use super::assignment::Assignment;
 use super::table_options::{self, Columns};
-use super::{defaults, definition};
+use super::{defaults, definition, insert};
 use crate::change::statement;
-use crate::error::plural;
+use crate::outcome::{counted, created};
 use crate::parse::{CreateTable, TableOptions, TableSource};
 use crate::query::{Bound, Planned, Planner, parameter_schema};
 use crate::stage::template;
@@ -69,7 +69,7 @@ pub(crate) async fn run(
     {
         return Err(shield.refusal("replacing it with what this user sees of it"));
     }
-    let exists = || Ok(Outcome::done(format!("table {path} already exists; nothing was changed")));
+    let exists = || Ok(Outcome::done(created(format!("table {path}"), false)));
     let Some(staged) = engine.catalog.stage_table(&session.principal, &path, definition, create.mode).await? else {
         return exists();
     };
@@ -86,7 +86,7 @@ pub(crate) async fn run(
             exists()
         }
         Ok(rows) if source.is_some() => Ok(Outcome::Done {
-            message: format!("table {path} created with {rows} {}", plural(rows, "row", "rows")),
+            message: format!("table {path} created with {}", counted(rows, "row")),
             rows: Some(rows),
         }),
         committed => committed.map(|_| Outcome::done(format!("table {path} created"))),

@@ -13,7 +13,7 @@ use datafusion::physical_expr::create_physical_expr;
 use datafusion::sql::sqlparser::ast;
 use serde_json::Value;
 
-use super::insert::for_column;
+use super::assignment::for_column;
 use crate::parse::Defaults;
 use crate::query::{Planner, plan_constant};
 use crate::{Error, Result, semantics};

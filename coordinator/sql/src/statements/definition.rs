@@ -41,16 +41,7 @@ pub(crate) async fn of(view: &View, session: &Session, kind: &str, name: &Name) 
             let item = view.item(&session.object(kind, name)?, Privileges::ANY).await?;
             return pipelines::definition::of(view, &Ident::exact(&item.info.name).to_string(), &item).await;
         }
-        "SCHEMA" => {
-            let path = session.schema(name)?;
-            (
-                Vec::new(),
-                vec![FoundSchema {
-                    database: view.database(&path.database).await?.name,
-                    info: view.schema(&path).await?,
-                }],
-            )
-        }
+        "SCHEMA" => (Vec::new(), vec![FoundSchema::at(view, &session.schema(name)?).await?]),
         "DATABASE" | "ZONE" => {
             let database = view.database(&session.database(name)?).await?;
             if let Some(text) = lake::definition::of_database(view, &database).await? {

@@ -43,6 +43,10 @@ pub(crate) fn schema() -> SchemaRef {
     Arc::new(Schema::new(vec![Field::new("plan", DataType::Utf8, true)]))
 }
 
+fn rows(lines: Vec<String>) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new(schema(), vec![Arc::new(StringArray::from(lines))])?)
+}
+
 pub(crate) async fn run(
     engine: &Engine,
     session: &Session,
@@ -57,7 +61,7 @@ pub(crate) async fn run(
     if seal::has_seal(&planned.plan)? {
         return sealed(&attempt, &planned.plan, analyze).await;
     }
-    let placed = attempt.place(attempt.physical(&planned.plan).await?, analyze).await?;
+    let placed = attempt.place(attempt.physical(&planned.plan).await?).await?;
     let planning = started.elapsed();
 
     let mut lines = Vec::new();
@@ -70,7 +74,7 @@ pub(crate) async fn run(
     } else {
         describe(&placed.plan, &attempt.site, 0, false, &mut lines)?;
     }
-    Ok(RecordBatch::try_new(schema(), vec![Arc::new(StringArray::from(lines))])?)
+    rows(lines)
 }
 
 pub(crate) async fn change(
@@ -87,8 +91,8 @@ pub(crate) async fn change(
     }
     let plan = statement::plan(&planner, &attempt, change, parameters.map(|batch| (batch, 0))).await?;
     let mut lines = Vec::new();
-    describe(&attempt.place(plan, false).await?.plan, &attempt.site, 0, false, &mut lines)?;
-    Ok(RecordBatch::try_new(schema(), vec![Arc::new(StringArray::from(lines))])?)
+    describe(&attempt.place(plan).await?.plan, &attempt.site, 0, false, &mut lines)?;
+    rows(lines)
 }
 
 /// The physical plan has figures of files and rows, and the text of what hides them.
@@ -99,7 +103,7 @@ async fn sealed(attempt: &Attempt<'_>, plan: &LogicalPlan, analyze: bool) -> Res
         let rows = attempt.start(plan).await?.try_fold(0, |rows, batch| async move { Ok(rows + batch.num_rows()) });
         lines.push(format!("{} rows", rows.await?));
     }
-    Ok(RecordBatch::try_new(schema(), vec![Arc::new(StringArray::from(lines))])?)
+    rows(lines)
 }
 
 fn describe(

@@ -5,6 +5,7 @@ use calve_catalog::{CreateMode, Ident, SqlFunction, TypedName, View};
 use itertools::Itertools;
 
 use super::listing::{FoundSchema, Listing};
+use crate::outcome::{created, dropped};
 use crate::parse::{FunctionStatement, Signature, string_text};
 use crate::query::{Planner, check_function, is_built_in};
 use crate::{Engine, Error, Outcome, Result, Session};
@@ -25,17 +26,14 @@ pub(crate) async fn run(engine: &Engine, session: &Session, statement: &Function
             {
                 check_function(&planner, &schema, &function).await?;
             }
-            match catalog.create_function(principal, &schema, &name, &function, *mode).await? {
-                true => format!("function {schema}.{name} created"),
-                false => format!("function {schema}.{name} already exists; nothing was changed"),
-            }
+            let is_new = catalog.create_function(principal, &schema, &name, &function, *mode).await?;
+            created(format!("function {schema}.{name}"), is_new)
         }
         FunctionStatement::Drop { signature, if_exists } => {
             let (schema, name) = signature.name.within(&session.current_schema())?;
-            match catalog.drop_function(principal, &schema, &name, signature.types.as_deref(), *if_exists).await? {
-                true => format!("function {schema}.{name} dropped"),
-                false => format!("function {schema}.{name} does not exist; nothing was changed"),
-            }
+            let existed =
+                catalog.drop_function(principal, &schema, &name, signature.types.as_deref(), *if_exists).await?;
+            dropped(format!("function {schema}.{name}"), existed)
         }
     }))
 }

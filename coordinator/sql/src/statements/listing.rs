@@ -12,9 +12,10 @@ use calve_catalog::{
 use calve_iceberg::TableMetadata;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::Result;
-use crate::changes::stream::Stream;
+use crate::diff::stream::Stream;
+use crate::parse::Scope;
 use crate::session::UTC;
+use crate::{Result, Session};
 
 pub(crate) const CONCURRENT_LOADS: usize = 16;
 
@@ -78,12 +79,17 @@ impl<'a, T> Listing<'a, T> {
 }
 
 /// A schema, and the name of its database.
+#[derive(Clone)]
 pub(crate) struct FoundSchema {
     pub(crate) database: String,
     pub(crate) info: ObjectInfo,
 }
 
 impl FoundSchema {
+    pub(super) async fn at(view: &View, path: &SchemaPath) -> Result<Self> {
+        Ok(Self { database: view.database(&path.database).await?.name, info: view.schema(path).await? })
+    }
+
     pub(crate) fn path(&self) -> SchemaPath {
         SchemaPath { database: Ident::exact(&self.database), schema: Ident::exact(&self.info.name) }
     }
@@ -161,6 +167,18 @@ pub(crate) async fn schemas(view: &View, databases: Vec<ObjectInfo>) -> Result<V
         found.extend(schemas.into_iter().map(|info| FoundSchema { database: database.name.clone(), info }));
     }
     Ok(found)
+}
+
+pub(super) async fn databases_in(view: &View, session: &Session, scope: &Scope) -> Result<Vec<ObjectInfo>> {
+    let Scope::Database(name) = scope else { return Ok(view.databases().await?) };
+    let name = name.as_ref().map_or_else(|| Ok(Ident::exact(&session.database)), |name| session.database(name))?;
+    Ok(vec![view.database(&name).await?])
+}
+
+pub(super) async fn schemas_in(view: &View, session: &Session, scope: &Scope) -> Result<Vec<FoundSchema>> {
+    let Scope::Schema(name) = scope else { return schemas(view, databases_in(view, session, scope).await?).await };
+    let path = name.as_ref().map_or_else(|| Ok(session.current_schema()), |name| session.schema(name))?;
+    Ok(vec![FoundSchema::at(view, &path).await?])
 }
 
 /// Loads the tables of these schemas whose names are `wanted`.

@@ -3,6 +3,7 @@
 pub(crate) mod access;
 pub(crate) mod alter;
 pub(crate) mod analyze;
+pub(crate) mod assignment;
 pub(crate) mod create_table;
 mod defaults;
 pub(crate) mod definition;
@@ -15,6 +16,7 @@ pub(crate) mod insert;
 pub(crate) mod lake;
 pub(crate) mod lazy;
 pub(crate) mod listing;
+mod narrowed;
 pub(crate) mod objects;
 pub(crate) mod operations;
 mod parameters;

@@ -2,18 +2,16 @@
 
 use calve_catalog::{DEFAULT_SCHEMA, ErrorKind, INFORMATION_SCHEMA, Ident, ObjectKind, ObjectPath, SchemaPath, View};
 
+use crate::outcome::{created, dropped, missing, unchanged};
 use crate::parse::{Name, ObjectStatement};
 use crate::{Engine, Error, Outcome, Result, Session};
 
 pub(crate) async fn run(engine: &Engine, session: &mut Session, statement: &ObjectStatement) -> Result<Outcome> {
     let (catalog, principal) = (&engine.catalog, &session.principal);
-    let created = |path: ObjectPath, is_new| super::access::created(&path.to_string(), is_new);
-    let missing = |path: ObjectPath| format!("{path} does not exist; nothing was changed");
     Ok(Outcome::done(match statement {
         ObjectStatement::CreateContainer { kind, name, mode, settings } => {
             let path = session.object(*kind, name)?;
-            let is_new = catalog.create_container(principal, &path, *mode, settings).await?;
-            created(path, is_new)
+            created(&path, catalog.create_container(principal, &path, *mode, settings).await?)
         }
         ObjectStatement::CreateExternalTable { name, mode, external, comment } => {
             let path = session.table(name)?;
@@ -34,11 +32,7 @@ pub(crate) async fn run(engine: &Engine, session: &mut Session, statement: &Obje
             if *external {
                 refuse_managed(engine, session, name).await?;
             }
-            if catalog.drop_object(principal, &path, *if_exists, *cascade).await? {
-                format!("{path} dropped")
-            } else {
-                missing(path)
-            }
+            dropped(&path, catalog.drop_object(principal, &path, *if_exists, *cascade).await?)
         }
         ObjectStatement::Rename { kind, external, name, to, if_exists } => {
             if *external {
@@ -58,7 +52,7 @@ pub(crate) async fn run(engine: &Engine, session: &mut Session, statement: &Obje
             (session.database, session.schema) = resolve(&view, session, *kind, name).await?;
             format!("using {}", session.current_schema())
         }
-        ObjectStatement::UseWarehouse => "a warehouse needs no choosing; nothing was changed".to_owned(),
+        ObjectStatement::UseWarehouse => unchanged("a warehouse needs no choosing"),
     }))
 }
 

@@ -8,7 +8,8 @@ use calve_iceberg::Field;
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
-use super::access::{created, outside_transaction};
+use super::access::outside_transaction;
+use crate::outcome::{created, missing};
 use crate::parse::{Name, Protecting, RuleAction, RuleStatement, type_text};
 use crate::query::{Planner, fits};
 use crate::{Engine, Error, Outcome, Result, Session};
@@ -34,7 +35,7 @@ pub(crate) fn run<'a>(
                         .await?)
                 };
                 let is_new = is_new.await.map_err(|error| outside_transaction(outer, error))?;
-                return Ok(Outcome::done(created(&path.to_string(), is_new)));
+                return Ok(Outcome::done(created(path, is_new)));
             }
             RuleStatement::Alter { kind, name, if_exists, actions } => {
                 let path = session.object(*kind, name)?;
@@ -49,7 +50,7 @@ pub(crate) fn run<'a>(
         };
         match changed.map_err(|error| outside_transaction(outer, error)) {
             Err(Error::Catalog(calve_catalog::Error::NotFound(absent))) if *if_exists && absent == path => {
-                Ok(Outcome::done(format!("{path} does not exist; nothing was changed")))
+                Ok(Outcome::done(missing(path)))
             }
             changed => changed.map(|()| Outcome::done(format!("{path} changed"))),
         }

@@ -3,15 +3,15 @@
 use arrow::array::{RecordBatch, StringArray};
 use arrow::compute::ilike;
 use calve_catalog::parameters::is_transient;
-use calve_catalog::{Ident, ObjectInfo, ObjectKind, Privileges, Relation, View};
+use calve_catalog::{ObjectKind, Privileges, Relation};
 use calve_iceberg::arrow::schema_from_arrow;
 use calve_iceberg::{Field, PartitionSpec, Schema};
 use itertools::Itertools;
 
-use super::listing::{self, FoundSchema, FoundTable, Listing};
+use super::listing::{self, FoundTable, Listing};
 use super::{access, analyze, definition, functions, lake, operations, parameters, pipelines, protection, views};
-use crate::changes::stream::Stream;
-use crate::parse::{Scope, Show, Subject, type_text};
+use crate::diff::stream::Stream;
+use crate::parse::{Show, Subject, type_text};
 use crate::query::find_relation;
 use crate::session::UTC;
 use crate::{Engine, Result, Session, inspect};
@@ -20,6 +20,7 @@ pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Resu
     let view = engine.catalog.view(&session.principal).await?;
     let pattern = StringArray::new_scalar(show.like.as_deref().unwrap_or("%"));
     let wanted = |name: &str| ilike(&StringArray::new_scalar(name), &pattern).is_ok_and(|matches| matches.value(0));
+    let schemas = |scope| listing::schemas_in(&view, session, scope);
     match &show.subject {
         Subject::Databases => {
             Listing::of(&view.databases().await?.into_iter().filter(|info| wanted(&info.name)).collect_vec())
@@ -29,28 +30,26 @@ pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Resu
                 .maybe_text("comment", |info| info.comment.as_ref())
                 .finish()
         }
-        Subject::Schemas(scope) => Listing::of(
-            &schemas(&view, session, scope).await?.into_iter().filter(|schema| wanted(&schema.info.name)).collect_vec(),
-        )
-        .text("name", |schema| &schema.info.name)
-        .text("database_name", |schema| &schema.database)
-        .time("created_on", |schema| schema.info.created_ms)
-        .text("owner", |schema| &schema.info.owner)
-        .maybe_text("comment", |schema| schema.info.comment.as_ref())
-        .finish(),
-        Subject::Tables(scope) => {
-            tables(&listing::tables(&view, &schemas(&view, session, scope).await?, wanted).await?).finish()
+        Subject::Schemas(scope) => {
+            Listing::of(&schemas(scope).await?.into_iter().filter(|it| wanted(&it.info.name)).collect_vec())
+                .text("name", |schema| &schema.info.name)
+                .text("database_name", |schema| &schema.database)
+                .time("created_on", |schema| schema.info.created_ms)
+                .text("owner", |schema| &schema.info.owner)
+                .maybe_text("comment", |schema| schema.info.comment.as_ref())
+                .finish()
         }
+        Subject::Tables(scope) => tables(&listing::tables(&view, &schemas(scope).await?, wanted).await?).finish(),
         Subject::IcebergTables(scope) => {
-            let found = listing::tables(&view, &schemas(&view, session, scope).await?, wanted).await?;
+            let found = listing::tables(&view, &schemas(scope).await?, wanted).await?;
             lake::show::with_ties(&view, tables(&found)).finish()
         }
         Subject::Objects(kind, _) if kind.is_connection() => lake::show::connections(&view, *kind, wanted).await,
-        Subject::Rule(kind, name) if kind.is_connection() => {
+        Subject::Object(kind, name) if kind.is_connection() => {
             lake::show::describe(&view.info(&session.object(*kind, name)?, Privileges::ANY).await?)
         }
         Subject::ExternalTables(scope) => {
-            let mut found = listing::tables(&view, &schemas(&view, session, scope).await?, wanted).await?;
+            let mut found = listing::tables(&view, &schemas(scope).await?, wanted).await?;
             found.retain(|found| found.info.external.is_some());
             tables(&found).finish()
         }
@@ -88,33 +87,25 @@ pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Resu
         }
         Subject::Parameters(holder) => parameters::show(&view, session, holder, wanted).await,
         Subject::History(kind, scope) => super::history::show::list(&view, session, *kind, scope, wanted).await,
-        Subject::Functions(scope) => functions::show(&view, &schemas(&view, session, scope).await?, wanted).await,
+        Subject::Functions(scope) => functions::show(&view, &schemas(scope).await?, wanted).await,
         Subject::Function(signature) => functions::describe(&view, session, signature).await,
         Subject::Objects(ObjectKind::View, scope) => {
-            views::show(&listing::views(&view, &schemas(&view, session, scope).await?, wanted).await?)
+            views::show(&listing::views(&view, &schemas(scope).await?, wanted).await?)
         }
         Subject::Objects(kind, scope) if kind.is_of_pipelines() => {
-            pipelines::show::items(
-                &view,
-                *kind,
-                pipelines::find(&view, *kind, &schemas(&view, session, scope).await?, wanted).await?,
-            )
-            .await
+            let found = pipelines::find(&view, *kind, &schemas(scope).await?, wanted).await?;
+            pipelines::show::items(&view, *kind, found).await
         }
-        Subject::Rule(kind, name) if kind.is_of_pipelines() => {
+        Subject::Object(kind, name) if kind.is_of_pipelines() => {
             pipelines::show::items(&view, *kind, vec![view.item(&session.object(*kind, name)?, Privileges::ANY).await?])
                 .await
         }
         Subject::Derived(is_view, scope) => {
-            pipelines::show::derived(&view, &schemas(&view, session, scope).await?, *is_view, wanted).await
+            pipelines::show::derived(&view, &schemas(scope).await?, *is_view, wanted).await
         }
-        Subject::Channels(scope) => {
-            pipelines::show::channels(&view, &schemas(&view, session, scope).await?, wanted).await
-        }
-        Subject::Objects(kind, scope) => {
-            protection::show(&view, *kind, &schemas(&view, session, scope).await?, wanted).await
-        }
-        Subject::Rule(kind, name) => {
+        Subject::Channels(scope) => pipelines::show::channels(&view, &schemas(scope).await?, wanted).await,
+        Subject::Objects(kind, scope) => protection::show(&view, *kind, &schemas(scope).await?, wanted).await,
+        Subject::Object(kind, name) => {
             protection::describe(&view.info(&session.object(*kind, name)?, Privileges::ANY).await?)
         }
         Subject::CreateView(name) => {
@@ -179,23 +170,4 @@ fn columns(
         })
         .maybe_text("comment", |field| field.doc.as_ref())
         .finish()
-}
-
-pub(super) async fn databases(view: &View, session: &Session, scope: &Scope) -> Result<Vec<ObjectInfo>> {
-    let Scope::Database(name) = scope else { return Ok(view.databases().await?) };
-    let name = name.as_ref().map_or_else(|| Ok(Ident::exact(&session.database)), |name| session.database(name))?;
-    Ok(vec![view.database(&name).await?])
-}
-
-pub(super) async fn schemas(view: &View, session: &Session, scope: &Scope) -> Result<Vec<FoundSchema>> {
-    match scope {
-        Scope::Account | Scope::Database(_) => listing::schemas(view, databases(view, session, scope).await?).await,
-        Scope::Schema(name) => {
-            let path = name.as_ref().map_or_else(|| Ok(session.current_schema()), |name| session.schema(name))?;
-            Ok(vec![FoundSchema {
-                database: view.database(&path.database).await?.name,
-                info: view.schema(&path).await?,
-            }])
-        }
-    }
 }

@@ -18,7 +18,7 @@ use datafusion::sql::sqlparser::ast::{self, Query, SetExpr, Value};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::insert::{Assignment, for_column};
+use super::assignment::{Assignment, for_column};
 use crate::parse::is_default;
 use crate::query::{Bound, Planner, syntax};
 use crate::result::present;

@@ -9,11 +9,11 @@ use calve_iceberg::{FormatVersion, Properties, Schema};
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
-use super::access::created;
 use super::create_table::columns_of;
 use super::definition::ended;
 use super::listing::{FoundView, Listing};
 use super::table_options::COMMENT;
+use crate::outcome::{created, missing};
 use crate::parse::{ViewStatement, string_text, view_query};
 use crate::query::{DIALECT, Planner, QUERY_COLUMNS, sql_of};
 use crate::{Engine, Error, Outcome, Result, Session};
@@ -36,7 +36,7 @@ pub(crate) fn run<'a>(
                         let view = NewView { schema, version, properties, place: Place::Usual, is_secure: *is_secure };
                         catalog.create_view(principal, &path, *mode, view).await?.is_some()
                     };
-                created(&format!("view {path}"), is_new)
+                created(format!("view {path}"), is_new)
             }
             ViewStatement::Alter { name, if_exists, is_secure, comment } => {
                 let update = |comment: &Option<String>| match comment {
@@ -48,9 +48,7 @@ pub(crate) fn run<'a>(
                     .change_view(principal, &path, &ViewChange { uuids: Vec::new(), updates, is_secure: *is_secure })
                     .await
                 {
-                    Err(calve_catalog::Error::NotFound(_)) if *if_exists => {
-                        format!("view {path} does not exist; nothing was changed")
-                    }
+                    Err(calve_catalog::Error::NotFound(_)) if *if_exists => missing(format!("view {path}")),
                     changed => changed.map(|_| format!("view {path} changed"))?,
                 }
             }

@@ -8,6 +8,7 @@ use calve_catalog::{Commit, ObjectPath, Privileges, Table, TableChange, TablePat
 use calve_iceberg::Alteration;
 use futures::future::BoxFuture;
 
+use crate::outcome::{missing, unchanged};
 use crate::parse::{Alter, AlterTable, Assignments, TableAction, TableOptions, settings};
 use crate::query::Planner;
 use crate::{Engine, Error, Outcome, Result, Session};
@@ -40,10 +41,8 @@ async fn any(engine: &Engine, session: &Session, alter: &Alter) -> Result<Outcom
     };
     Ok(Outcome::done(match changed {
         Ok(true) => format!("{path} changed"),
-        Ok(false) => format!("{path} is already so; nothing was changed"),
-        Err(Error::Catalog(calve_catalog::Error::NotFound(_))) if if_exists => {
-            format!("{path} does not exist; nothing was changed")
-        }
+        Ok(false) => unchanged(format!("{path} is already so")),
+        Err(Error::Catalog(calve_catalog::Error::NotFound(_))) if if_exists => missing(path),
         Err(error) => return Err(error),
     }))
 }

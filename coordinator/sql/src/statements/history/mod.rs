@@ -6,13 +6,13 @@ pub(super) mod show;
 use calve_catalog::{CloneSource, CreateMode, Error::NotFound, ObjectKind, ObjectPath};
 use calve_iceberg::Version;
 
+use crate::outcome::{created, missing};
 use crate::parse::{CreateClone, History};
 use crate::query::Planner;
 use crate::{Engine, Error, Outcome, Result, Session};
 
 pub(crate) async fn run(engine: &Engine, session: &Session, statement: &History) -> Result<Outcome> {
     let (catalog, principal) = (&engine.catalog, &session.principal);
-    let missing = |path| format!("{path} does not exist; nothing was changed");
     Ok(Outcome::done(match statement {
         History::Refs { table, if_exists, action } => {
             match refs::run(engine, session, &session.table(table)?, action).await {
@@ -61,6 +61,6 @@ async fn clone(engine: &Engine, session: &Session, create: &CreateClone) -> Resu
     let source = CloneSource { path, at, branch, skip_expired: create.skip_expired, transient };
     Ok(match engine.catalog.clone_object(&session.principal, &source, &target, create.mode).await? {
         true => format!("{target} created as a clone of {}", source.path),
-        false => format!("{target} already exists; nothing was changed"),
+        false => created(target, false),
     })
 }

@@ -4,6 +4,7 @@ use calve_catalog::{Commit, CreateMode, Ident, Table, TableChange, TablePath, To
 use calve_iceberg::{MAIN_BRANCH, RefKind, Snapshot, SnapshotRef, TableUpdate, Version};
 use datafusion::sql::sqlparser::ast::TableVersion;
 
+use crate::outcome::unchanged;
 use crate::parse::{RefAction, Retention};
 use crate::query::Planner;
 use crate::{Engine, Error, Result, Session};
@@ -23,7 +24,7 @@ async fn attempt(engine: &Engine, session: &Session, path: &TablePath, action: &
         return Err(shield.refusal("moving or dropping a branch or tag"));
     }
     let (change, message) = Refs { planner: &planner, table: &table }.plan(action)?;
-    let Some(change) = change else { return Ok(format!("{message}; nothing was changed")) };
+    let Some(change) = change else { return Ok(unchanged(message)) };
     engine.catalog.commit(&session.principal, Commit::new(Token::random(), vec![change])).await?;
     Ok(message)
 }

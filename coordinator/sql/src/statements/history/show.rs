@@ -1,12 +1,11 @@
 //! `SHOW TABLES HISTORY` and its like: the live objects, and the dropped ones that can be restored.
 
 use arrow::array::RecordBatch;
-use calve_catalog::{Ident, ObjectInfo, ObjectKind, ObjectPath, SchemaPath, View};
+use calve_catalog::{Ident, ObjectInfo, ObjectKind, ObjectPath, View};
 use itertools::Itertools;
 
 use crate::parse::Scope;
-use crate::statements::listing::{FoundSchema, Listing};
-use crate::statements::show::{databases, schemas};
+use crate::statements::listing::{FoundSchema, Listing, databases_in, schemas_in};
 use crate::{Result, Session};
 
 pub(crate) async fn list(
@@ -48,12 +47,10 @@ pub(crate) async fn list(
 /// Where the objects of this kind are. None stands for the account.
 async fn parents(view: &View, session: &Session, kind: ObjectKind, scope: &Scope) -> Result<Vec<Option<ObjectPath>>> {
     let database = |info: ObjectInfo| Some(ObjectPath::Database(Ident::exact(info.name)));
-    let schema = |FoundSchema { database, info }| {
-        Some(ObjectPath::Schema(SchemaPath { database: Ident::exact(database), schema: Ident::exact(info.name) }))
-    };
+    let schema = |found: FoundSchema| Some(ObjectPath::Schema(found.path()));
     Ok(match kind {
         ObjectKind::Database => vec![None],
-        ObjectKind::Schema => databases(view, session, scope).await?.into_iter().map(database).collect(),
-        _ => schemas(view, session, scope).await?.into_iter().map(schema).collect(),
+        ObjectKind::Schema => databases_in(view, session, scope).await?.into_iter().map(database).collect(),
+        _ => schemas_in(view, session, scope).await?.into_iter().map(schema).collect(),
     })
 }

@@ -16,10 +16,9 @@ use calve_proto::store::connection::To;
 use futures::future::BoxFuture;
 pub(crate) use status::Inquiry;
 
-use super::access::created;
 use super::listing::Listing;
 use super::table_options::{self, SITING};
-use crate::error::plural;
+use crate::outcome::{counted, created, missing};
 use crate::parse::{ConnectionStep, CreateTable, Given, LakeStatement, LakeStep, LinkStep, format_word};
 use crate::{Engine, Error, Outcome, Result, Session, parse_duration};
 
@@ -41,13 +40,13 @@ pub(crate) fn run<'a>(
                 let is_new = catalog
                     .create_connection(principal, (&path, *mode), &pb::Connection { to: Some(to) }, comment)
                     .await?;
-                Ok(Outcome::done(created(&path.to_string(), is_new)))
+                Ok(Outcome::done(created(path, is_new)))
             }
             LakeStatement::CreateLinked { name, mode, link, settings } => {
                 let (name, (integration, link)) = (session.database(name)?, catalog::new_link(link.clone())?);
                 let is_new =
                     catalog.create_linked_database(principal, (&name, *mode), (&integration, &link), settings).await?;
-                Ok(Outcome::done(created(&ObjectPath::Database(name).to_string(), is_new)))
+                Ok(Outcome::done(created(ObjectPath::Database(name), is_new)))
             }
             LakeStatement::CreateReplica { kind, name, mode, source, options } => {
                 let (path, source, mut given) =
@@ -60,9 +59,7 @@ pub(crate) fn run<'a>(
                 let copied = catalog
                     .create_replica(principal, (&path, *mode), NewReplica { source, volume, interval_seconds })
                     .await?;
-                Ok(Outcome::done(
-                    created(&path.to_string(), copied.is_some()) + &copied.map(copied_text).unwrap_or_default(),
-                ))
+                Ok(Outcome::done(created(path, copied.is_some()) + &copied.map(copied_text).unwrap_or_default()))
             }
             LakeStatement::Alter { kind, name, if_exists, step } => {
                 let path = session.object(*kind, name)?;
@@ -70,7 +67,7 @@ pub(crate) fn run<'a>(
                     && let Err(calve_catalog::Error::NotFound(_)) =
                         catalog.view(principal).await?.info(&path, Privileges::ANY).await
                 {
-                    return Ok(Outcome::done(format!("{path} does not exist; nothing was changed")));
+                    return Ok(Outcome::done(missing(path)));
                 }
                 alter(engine, session, &path, step).await
             }
@@ -165,11 +162,7 @@ pub(super) async fn refresh(
 }
 
 fn copied_text(Followed { files_copied: files, bytes_copied: bytes, .. }: Followed) -> String {
-    if files == 0 {
-        String::new()
-    } else {
-        format!("; {files} {} copied, of {bytes} bytes", plural(files, "file", "files"))
-    }
+    if files == 0 { String::new() } else { format!("; {} copied, of {bytes} bytes", counted(files, "file")) }
 }
 
 /// 0 for none.
@@ -199,7 +192,7 @@ pub(super) async fn bind(engine: &Engine, session: &Session, create: &CreateTabl
     }
     let binding = Binding { siting, metadata_file };
     let is_new = engine.catalog.bind_table(&session.principal, (&path, create.mode), &binding, comment).await?;
-    Ok(Outcome::done(created(&format!("table {path}"), is_new)))
+    Ok(Outcome::done(created(format!("table {path}"), is_new)))
 }
 
 pub(crate) fn conversions(

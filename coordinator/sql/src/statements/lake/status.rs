@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use crate::outcome::time_text;
 use crate::parse::Name;
 use crate::{Error, Result, Session};
 
@@ -18,11 +19,6 @@ pub(crate) enum Inquiry {
     Link,
     Sync,
     Replication,
-}
-
-fn time(ms: i64) -> Option<String> {
-    let time = chrono::DateTime::from_timestamp_millis(ms).filter(|_| ms > 0);
-    time.map(|it| it.to_rfc3339_opts(chrono::SecondsFormat::Millis, true))
 }
 
 fn failure(log: &pb::Runs) -> Option<&str> {
@@ -108,10 +104,10 @@ async fn auto_refresh(view: &View, path: &TablePath) -> Result<Value> {
         "executionState": state,
         "invalidExecutionStateReason": reason,
         "currentSnapshotId": snapshot.map(|it| it.snapshot_id),
-        "lastSnapshotTime": snapshot.and_then(|it| time(it.timestamp_ms)),
+        "lastSnapshotTime": snapshot.and_then(|it| time_text(it.timestamp_ms)),
         "currentMetadataFile": table.as_ref().map(|it| &it.metadata_location),
-        "lastUpdatedTime": changed.and_then(|run| time(run.started_ms)),
-        "lastCheckedTime": time(log.checked_ms),
+        "lastUpdatedTime": changed.and_then(|run| time_text(run.started_ms)),
+        "lastCheckedTime": time_text(log.checked_ms),
         "failuresInARow": log.failures,
     }))
 }
@@ -130,8 +126,8 @@ async fn link(view: &View, path: &ObjectPath) -> Result<Value> {
     Ok(json!({
         "executionState": state,
         "failedExecutionStateReason": failure(&log),
-        "lastLinkAttemptStartTime": time(log.runs.last().map_or(0, |run| run.started_ms).max(log.checked_ms)),
-        "lastSuccessTime": time(log.checked_ms),
+        "lastLinkAttemptStartTime": time_text(log.runs.last().map_or(0, |run| run.started_ms).max(log.checked_ms)),
+        "lastSuccessTime": time_text(log.checked_ms),
         "failuresInARow": log.failures,
     }))
 }
@@ -150,7 +146,7 @@ async fn sync(view: &View, path: &TablePath) -> Result<Value> {
         "catalog": catalog,
         "namespace": sent.namespace,
         "metadataLocation": Some(&sent.metadata_location).filter(|it| !it.is_empty()),
-        "lastAttemptTime": time(sent.published_ms),
+        "lastAttemptTime": time_text(sent.published_ms),
     }))
 }
 
@@ -165,7 +161,7 @@ async fn replication(view: &View, session: &Session, name: &Name) -> Result<Valu
     Ok(json!({
         "executionState": if failure(&log).is_some() { "FAILED" } else if replica.interval_seconds > 0 { "RUNNING" } else { "MANUAL" },
         "reason": failure(&log),
-        "equalledSourceAt": time(log.checked_ms),
+        "equalledSourceAt": time_text(log.checked_ms),
         "sourceMetadataFile": Some(&replica.copied_location).filter(|it| !it.is_empty()),
     }))
 }

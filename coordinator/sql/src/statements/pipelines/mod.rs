@@ -18,11 +18,10 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use self::options::Setting;
-use super::access::created;
-use super::alter;
 use crate::change::statement::rows_that_were;
 use crate::load::pipe;
-use crate::parse::{Alter, Body, Given, PipelineStatement, Step};
+use crate::outcome::{created, missing};
+use crate::parse::{Body, Given, PipelineStatement, Step};
 use crate::query::Planner;
 use crate::statements::listing::FoundSchema;
 use crate::{Engine, Error, Outcome, Result, Session, derived, task};
@@ -46,7 +45,7 @@ pub(crate) fn run<'a>(
                     && let Err(calve_catalog::Error::NotFound(_)) =
                         engine.catalog.view(&session.principal).await?.item(&path, Privileges::ANY).await
                 {
-                    return Ok(Outcome::done(format!("{path} does not exist; nothing was changed")));
+                    return Ok(Outcome::done(missing(path)));
                 }
                 let mut step = step.clone();
                 let comment = step.take_comment()?;
@@ -57,12 +56,7 @@ pub(crate) fn run<'a>(
                 };
                 if comment.is_some() {
                     let settings = Settings { comment, ..Settings::default() };
-                    alter::run(
-                        engine,
-                        session,
-                        &Alter::Container { kind: *kind, name: name.clone(), if_exists: false, settings },
-                    )
-                    .await?;
+                    engine.catalog.alter_settings(&session.principal, &path, &settings).await?;
                 }
                 Ok(outcome)
             }
@@ -132,7 +126,7 @@ async fn create(
     }
     let start = start.as_ref().map(|(hold, shows_initial_rows)| (hold, *shows_initial_rows));
     let is_new = engine.catalog.create_item(&session.principal, (&path, mode), part, comment, start).await?;
-    Ok(Outcome::done(created(&path.to_string(), is_new) + if is_new { advice } else { "" }))
+    Ok(Outcome::done(created(&path, is_new) + if is_new { advice } else { "" }))
 }
 
 async fn change(engine: &Engine, session: &Session, path: &ObjectPath, step: &Step) -> Result<Outcome> {

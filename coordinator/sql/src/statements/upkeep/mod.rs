@@ -15,7 +15,7 @@ use itertools::Itertools;
 
 use super::analyze;
 use super::listing::Listing;
-use crate::error::plural;
+use crate::outcome::{counted, missing, unchanged};
 use crate::parse::{self, Procedure};
 use crate::query::syntax;
 use crate::upkeep::{Compaction, Upkeep, is_idle};
@@ -37,7 +37,7 @@ pub(crate) fn run<'a>(
         match Upkeep::of(engine, session, &path).await {
             Err(Error::Catalog(NotFound(ObjectPath::Table(_)))) if *if_exists => Ok(match statement.is_dry_run() {
                 true => Outcome::Rows(orphan_rows(&[])?.into()),
-                false => Outcome::done(format!("table {path} does not exist; nothing was changed")),
+                false => Outcome::done(missing(format!("table {path}"))),
             }),
             upkeep => execute(&upkeep?, procedure).await,
         }
@@ -144,8 +144,7 @@ pub(crate) fn orphan_rows(orphans: &[Orphan]) -> Result<RecordBatch> {
 
 fn report(run: &UpkeepRun) -> String {
     let noun = if run.action == Chore::RewriteManifests.name() { "manifest" } else { "file" };
-    let counted = |count: u64, noun: &str| format!("{count} {noun}{}", plural(count, "", "s"));
-    let files = |count, bytes| format!("{} ({})", counted(count, noun), counted(bytes, "byte"));
+    let files = |count: u64, bytes: u64| format!("{} ({})", counted(count, noun), counted(bytes, "byte"));
     let (replaced, written) =
         (files(run.files_replaced, run.bytes_replaced), files(run.files_written, run.bytes_written));
     let done = [
@@ -157,5 +156,5 @@ fn report(run: &UpkeepRun) -> String {
         (run.columns_analyzed, format!("{} analyzed", counted(run.columns_analyzed, "column"))),
     ];
     let mut parts = done.into_iter().filter(|(count, _)| *count > 0).map(|(_, text)| text).chain(run.note.clone());
-    if is_idle(run) { "there was nothing to do; nothing was changed".to_owned() } else { parts.join("; ") }
+    if is_idle(run) { unchanged("there was nothing to do") } else { parts.join("; ") }
 }
