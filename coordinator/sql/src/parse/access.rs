@@ -205,10 +205,9 @@ fn token(cursor: &mut Cursor) -> Result<NewToken> {
 }
 
 pub(super) fn grantee(cursor: &mut Cursor) -> Result<GranteeName> {
-    let is_named = matches!(cursor.peek(1), Token::Word(_) | Token::SingleQuotedString(_));
-    let kind = if is_named && cursor.accept("USER") {
+    let kind = if cursor.is_name(1) && cursor.accept("USER") {
         GranteeName::User
-    } else if is_named && cursor.accept("ROLE") {
+    } else if cursor.is_name(1) && cursor.accept("ROLE") {
         GranteeName::Role
     } else {
         GranteeName::Either
@@ -241,10 +240,7 @@ fn grant(cursor: &mut Cursor, is_granted: bool) -> Result<AccessStatement> {
     }
     // Nothing depends on a grant, so neither word changes what is revoked.
     _ = !is_granted && (cursor.accept("RESTRICT") || cursor.accept("CASCADE"));
-    match cursor.at_end() {
-        true => Ok(AccessStatement::Grant { what, to, is_granted }),
-        false => Err(cursor.unsupported_word(&format!("{verb} with"), "the end of the statement")),
-    }
+    cursor.finish(verb).map(|()| AccessStatement::Grant { what, to, is_granted })
 }
 
 fn privilege(cursor: &mut Cursor, preposition: &str) -> Result<Privileges> {
@@ -277,8 +273,7 @@ pub(super) fn securable(cursor: &mut Cursor) -> Result<Securable> {
             parent: (objects::kind(cursor, "a grant IN")?, cursor.name()?),
         });
     }
-    let has_kind = matches!(cursor.peek(1), Token::Word(_) | Token::SingleQuotedString(_))
-        && !matches!(cursor.word(1).as_deref(), Some("TO" | "FROM"));
+    let has_kind = cursor.is_name(1) && !matches!(cursor.word(1).as_deref(), Some("TO" | "FROM"));
     let kind = if has_kind { objects::kind(cursor, "a grant on a")? } else { ObjectKind::Table };
     Ok(Securable::Object(kind, cursor.name()?))
 }

@@ -129,21 +129,20 @@ fn changes(cursor: &mut Cursor, verb: Verb, column: &Name, defaults: &mut Defaul
 
 /// Straight after the column's name, a type needs no word before it.
 fn alteration(cursor: &mut Cursor, defaults: &mut Defaults, is_first: bool) -> Result<ColumnChange> {
-    let mut any = |spellings: &[&str]| spellings.iter().any(|words| cursor.accept(words));
-    Ok(if any(&["SET NOT NULL", "NOT NULL"]) {
+    Ok(if cursor.accept_any(&["SET NOT NULL", "NOT NULL"]) {
         ColumnChange::Required(true)
-    } else if any(&["DROP NOT NULL", "NULL"]) {
+    } else if cursor.accept_any(&["DROP NOT NULL", "NULL"]) {
         ColumnChange::Required(false)
-    } else if any(&["SET DEFAULT", "SET WRITE DEFAULT", "DEFAULT"]) {
+    } else if cursor.accept_any(&["SET DEFAULT", "SET WRITE DEFAULT", "DEFAULT"]) {
         ColumnChange::Default(Some(Box::new(cursor.operand()?)))
-    } else if any(&["DROP DEFAULT", "DROP WRITE DEFAULT"]) {
+    } else if cursor.accept_any(&["DROP DEFAULT", "DROP WRITE DEFAULT"]) {
         ColumnChange::Default(None)
-    } else if any(&["COMMENT", "SET COMMENT"]) {
+    } else if cursor.accept_any(&["COMMENT", "SET COMMENT"]) {
         cursor.accept_token(&Token::Eq);
         ColumnChange::Comment(Some(cursor.string()?))
-    } else if any(&["UNSET COMMENT"]) {
+    } else if cursor.accept("UNSET COMMENT") {
         ColumnChange::Comment(None)
-    } else if any(&["SET DATA TYPE", "TYPE"]) {
+    } else if cursor.accept_any(&["SET DATA TYPE", "TYPE"]) {
         new_type(cursor, defaults)?
     } else if let Some(place) = place(cursor)? {
         ColumnChange::Move(place)

@@ -31,9 +31,7 @@ pub(super) fn analyze(cursor: &mut Cursor) -> Result<Analyze> {
         cursor.accept("COMPUTE STATISTICS FOR ALL COLUMNS");
         None
     };
-    if !cursor.at_end() {
-        return Err(cursor.unsupported_word("ANALYZE with", "the end of the statement"));
-    }
+    cursor.finish("ANALYZE")?;
     Ok(Analyze { table, columns })
 }
 

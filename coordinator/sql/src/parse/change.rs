@@ -106,8 +106,7 @@ pub(super) fn insert(cursor: &mut Cursor) -> Result<Insert> {
     if cursor.accept("DEFAULT VALUES") {
         return refuse_rest(cursor).map(|()| Insert { table, replace, columns: Vec::new(), source: None });
     }
-    let columns =
-        if cursor.at_query() || !cursor.at_token(&Token::LParen) { Vec::new() } else { cursor.list(Cursor::ident)? };
+    let columns = if cursor.at_query() { Vec::new() } else { cursor.optional_list(Cursor::ident)? };
     if !cursor.at_query() {
         return Err(cursor.unsupported_word("INSERT with", "VALUES or a query"));
     }
@@ -289,7 +288,7 @@ fn insertion(cursor: &mut Cursor) -> Result<Action> {
     if cursor.accept("DEFAULT VALUES") {
         return Ok(Action::InsertDefaults);
     }
-    let columns = if cursor.at_token(&Token::LParen) { cursor.list(Cursor::dotted)? } else { Vec::new() };
+    let columns = cursor.optional_list(Cursor::dotted)?;
     if !cursor.accept("VALUES") {
         return Err(cursor.unsupported_word("INSERT in MERGE with", "VALUES"));
     }

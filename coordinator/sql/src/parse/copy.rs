@@ -146,7 +146,7 @@ fn copy_out(cursor: &mut Cursor) -> Result<CopyOut> {
 
 pub(super) fn copy_in(cursor: &mut Cursor) -> Result<CopyIn> {
     let table = cursor.dotted()?;
-    let columns = if cursor.at_token(&Token::LParen) { cursor.list(Cursor::ident)? } else { Vec::new() };
+    let columns = cursor.optional_list(Cursor::ident)?;
     cursor.expect("FROM")?;
     if !cursor.accept_token(&Token::LParen) {
         let from = Location::parse(&cursor.string().map_err(|_| cursor.expected("a stage, or a location in quotes"))?)?;
@@ -186,5 +186,5 @@ pub(crate) fn arguments(arguments: &[FunctionArg]) -> Result<Given> {
         _ => Err(Error::Syntax("write a stage's options as (FILE_FORMAT => 'name', PATTERN => '...')".to_owned())),
     };
     let text = arguments.iter().map(option).collect::<Result<Vec<_>>>()?.join(" ");
-    Given::rest(&mut Cursor::new(super::tokens::read(&text)?.0), "a stage")
+    Given::rest(&mut Cursor::of(&text)?, "a stage")
 }

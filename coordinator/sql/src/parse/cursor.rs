@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::source::Offsets;
+use super::tokens::{self, Offsets};
 use super::travel::Clauses;
 use super::{MAX_NESTING, Name};
 use crate::{Error, Result};
@@ -27,6 +27,11 @@ pub(super) fn parser(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
 impl Cursor {
     pub(super) fn new(tokens: Vec<TokenWithSpan>) -> Self {
         Self { parser: parser(tokens), travel: Clauses::default(), source: String::new() }
+    }
+
+    /// For a part of the grammar that stands alone in a string.
+    pub(super) fn of(text: &str) -> Result<Self> {
+        Ok(Self::new(tokens::read(text)?.0))
     }
 
     /// Runs `parse` over a whole statement, whose queries may have time travel.
@@ -73,6 +78,11 @@ impl Cursor {
         found
     }
 
+    /// Takes the first of these spellings that comes next.
+    pub(super) fn accept_any(&mut self, spellings: &[&str]) -> bool {
+        spellings.iter().any(|words| self.accept(words))
+    }
+
     pub(super) fn expect(&mut self, words: &str) -> Result<()> {
         if self.accept(words) { Ok(()) } else { Err(self.expected(words)) }
     }
@@ -91,6 +101,19 @@ impl Cursor {
 
     pub(super) fn at_end(&self) -> bool {
         matches!(self.peek(0), Token::EOF | Token::SemiColon)
+    }
+
+    /// Refuses any further clause of the statement.
+    pub(super) fn finish(&self, statement: &str) -> Result<()> {
+        match self.at_end() {
+            true => Ok(()),
+            false => Err(self.unsupported_word(&format!("{statement} with"), "the end of the statement")),
+        }
+    }
+
+    /// Whether [`Self::name`] could start so many tokens ahead.
+    pub(super) fn is_name(&self, ahead: usize) -> bool {
+        matches!(self.peek(ahead), Token::Word(_) | Token::SingleQuotedString(_))
     }
 
     pub(super) fn at_query(&self) -> bool {
@@ -235,6 +258,23 @@ impl Cursor {
             Token::Number(..) => self.number(),
             _ => self.string(),
         }
+    }
+
+    /// The same after an option's name, where `=` may be left out and a number may be negative.
+    pub(super) fn assigned(&mut self) -> Result<String> {
+        self.accept_token(&Token::Eq);
+        let sign = if self.accept_token(&Token::Minus) { "-" } else { "" };
+        Ok(format!("{sign}{}", self.value()?))
+    }
+
+    /// A [`Self::list`] that may be left out.
+    pub(super) fn optional_list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        if self.at_token(&Token::LParen) { self.list(item) } else { Ok(Vec::new()) }
+    }
+
+    /// A [`Self::list`] that may be `()`.
+    pub(super) fn list_or_empty<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        if self.parser.consume_tokens(&[Token::LParen, Token::RParen]) { Ok(Vec::new()) } else { self.list(item) }
     }
 
     /// Items in parentheses, separated by commas. One after the last is fine.

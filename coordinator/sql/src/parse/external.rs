@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use itertools::Itertools;
 
 use super::cursor::Cursor;
-use super::table::{once, option};
+use super::options::{once, option};
 use super::{Name, ObjectStatement, string_text};
 use crate::{Error, Result};
 
@@ -27,11 +27,10 @@ pub(super) fn create(cursor: &mut Cursor, name: Name, mode: CreateMode) -> Resul
             let named =
                 named.ok_or_else(|| cursor.unsupported_word("an external table USING", "ICEBERG, DELTA or PARQUET"))?;
             once("USING", &mut format, named)?;
-        } else if cursor.accept("LOCATION") {
-            cursor.accept_token(&Token::Eq);
-            once("LOCATION", &mut location, cursor.string()?)?;
+        } else if let Some(text) = cursor.string_after("LOCATION")? {
+            once("LOCATION", &mut location, text)?;
         } else if cursor.accept("OPTIONS") {
-            once("OPTIONS", &mut options, cursor.list(pair)?)?;
+            once("OPTIONS", &mut options, cursor.list(|cursor| Ok((cursor.value()?, cursor.assigned()?)))?)?;
         } else if cursor.at_token(&Token::LParen) {
             return Err(Error::unsupported("a list of columns for an external table, whose own metadata has them,"));
         } else {
@@ -49,14 +48,6 @@ pub(super) fn create(cursor: &mut Cursor, name: Name, mode: CreateMode) -> Resul
 
 pub(crate) fn format_word(format: TableFormat) -> &'static str {
     format.as_str_name().trim_start_matches("TABLE_FORMAT_")
-}
-
-/// Spark leaves the `=` out.
-fn pair(cursor: &mut Cursor) -> Result<(String, String)> {
-    let key = cursor.value()?;
-    cursor.accept_token(&Token::Eq);
-    let sign = if cursor.accept_token(&Token::Minus) { "-" } else { "" };
-    Ok((key, format!("{sign}{}", cursor.value()?)))
 }
 
 pub(crate) fn external(format: TableFormat, location: &str, options: Vec<(String, String)>) -> Result<External> {

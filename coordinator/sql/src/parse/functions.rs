@@ -1,12 +1,13 @@
 //! Statements about SQL functions, and their bodies.
 
-use calve_catalog::{CreateMode, Ident, SchemaPath, SqlFunction, TypedName};
+use calve_catalog::{CreateMode, SqlFunction, TypedName};
 use datafusion::sql::sqlparser::ast::{Query, SelectItem, SetExpr};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use itertools::Itertools;
 
 use super::cursor::Cursor;
 use super::objects::create_mode;
+use super::options::once;
 use super::{Name, tokens, types};
 use crate::{Error, Result};
 
@@ -33,7 +34,7 @@ pub(crate) struct Signature {
 
 impl Signature {
     pub(crate) fn parse(text: &str) -> Result<Self> {
-        let mut cursor = Cursor::new(tokens::read(text)?.0);
+        let mut cursor = Cursor::of(text)?;
         let signature = signature(&mut cursor)?;
         if cursor.at_end() { Ok(signature) } else { Err(cursor.expected("the end of the function's signature")) }
     }
@@ -50,7 +51,7 @@ pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<FunctionStatement>
 
 pub(super) fn signature(cursor: &mut Cursor) -> Result<Signature> {
     let name = cursor.name()?;
-    let types = cursor.at_token(&Token::LParen).then(|| maybe_empty(cursor, a_type)).transpose()?;
+    let types = cursor.at_token(&Token::LParen).then(|| cursor.list_or_empty(a_type)).transpose()?;
     Ok(Signature { name, types })
 }
 
@@ -58,16 +59,8 @@ pub(super) fn a_type(cursor: &mut Cursor) -> Result<String> {
     types::parse(cursor).map(|parsed| types::type_text(&parsed))
 }
 
-fn maybe_empty<T>(cursor: &mut Cursor, item: impl FnMut(&mut Cursor) -> Result<T>) -> Result<Vec<T>> {
-    if !cursor.at_token(&Token::LParen) || cursor.peek(1) != &Token::RParen {
-        return cursor.list(item);
-    }
-    (0..2).for_each(|_| cursor.advance());
-    Ok(Vec::new())
-}
-
 pub(super) fn typed_names(cursor: &mut Cursor) -> Result<Vec<TypedName>> {
-    let names = maybe_empty(cursor, |cursor| {
+    let names = cursor.list_or_empty(|cursor| {
         let typed = TypedName { name: cursor.ident()?.stored(), r#type: a_type(cursor)? };
         if cursor.at("DEFAULT") { Err(Error::unsupported("DEFAULT on a function's parameter")) } else { Ok(typed) }
     })?;
@@ -92,23 +85,17 @@ fn create(cursor: &mut Cursor, replace: bool) -> Result<FunctionStatement> {
     let mut body = None;
     while !cursor.at_end() {
         if cursor.accept("AS") {
-            if body.replace(cursor.string()?).is_some() {
-                return Err(Error::Repeated("AS".to_owned()));
-            }
+            once("AS", &mut body, cursor.string()?)?;
         } else if cursor.accept("LANGUAGE") {
             if !cursor.accept("SQL") {
                 return Err(cursor.unsupported_word("a function in LANGUAGE", "SQL"));
             }
-        } else if cursor.accept("COMMENT") {
-            cursor.accept_token(&Token::Eq);
-            function.comment = Some(cursor.string()?);
+        } else if let Some(text) = cursor.string_after("COMMENT")? {
+            function.comment = Some(text);
         } else if cursor.accept("RETURNS NULL ON NULL INPUT") || cursor.accept("STRICT") {
             function.is_strict = true;
         // These change no result: the body is planned anew within each query.
-        } else if !["CALLED ON NULL INPUT", "NULL", "VOLATILE", "IMMUTABLE", "MEMOIZABLE"]
-            .iter()
-            .any(|words| cursor.accept(words))
-        {
+        } else if !cursor.accept_any(&["CALLED ON NULL INPUT", "NULL", "VOLATILE", "IMMUTABLE", "MEMOIZABLE"]) {
             return Err(match cursor.at("NOT NULL") {
                 true => Error::unsupported("a function that RETURNS ... NOT NULL"),
                 false => cursor.unsupported_word("a function with", "AS and the function's body"),
@@ -140,17 +127,4 @@ pub(crate) fn function_body(text: &str, gives_rows: bool) -> Result<Box<Query>> 
     parse().map_err(|error| {
         if let Error::Syntax(what) = error { Error::Syntax(format!("in the function's body: {what}")) } else { error }
     })
-}
-
-impl Name {
-    /// The schema of the object that this names, which is `usual` as far as the name is silent, and its name there.
-    pub(crate) fn within(&self, usual: &SchemaPath) -> Result<(SchemaPath, Ident)> {
-        let (database, schema, name) = match self.0.as_slice() {
-            [name] => (&usual.database, &usual.schema, name),
-            [schema, name] => (&usual.database, schema, name),
-            [database, schema, name] => (database, schema, name),
-            _ => return Err(Error::Syntax(format!("{self} has too many parts for a name"))),
-        };
-        Ok((SchemaPath { database: database.clone(), schema: schema.clone() }, name.clone()))
-    }
 }

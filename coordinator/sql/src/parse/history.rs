@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{Expr, TableVersion};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
-use super::table::once;
+use super::options::once;
 use super::{Kind, Name, objects};
 use crate::{Error, Result};
 
@@ -65,8 +65,7 @@ pub(crate) struct Retention {
 /// What follows `ALTER TABLE name`, if it is one of this family.
 pub(super) fn alter_table(cursor: &mut Cursor, table: &Name, if_exists: bool) -> Result<Option<Kind>> {
     // In `DROP branch` and `DROP tag, other`, the words are the names of columns.
-    let drops_ref = (cursor.at("DROP BRANCH") || cursor.at("DROP TAG"))
-        && matches!(cursor.peek(2), Token::Word(_) | Token::SingleQuotedString(_));
+    let drops_ref = (cursor.at("DROP BRANCH") || cursor.at("DROP TAG")) && cursor.is_name(2);
     let action = if cursor.accept("CREATE") {
         let replace = cursor.accept("OR REPLACE");
         let kind = ref_kind(cursor, "CREATE")?;
@@ -108,9 +107,7 @@ pub(super) fn clone(
 ) -> Result<Kind> {
     let (source, at) = (cursor.name()?, cursor.travel());
     let skip_expired = kind != ObjectKind::Table && cursor.accept("IGNORE TABLES WITH INSUFFICIENT DATA RETENTION");
-    if !cursor.at_end() {
-        return Err(cursor.unsupported_word("CLONE with", "the end of the statement"));
-    }
+    cursor.finish("CLONE")?;
     Ok(statement(History::Clone(CreateClone { kind, name, mode, transient, source, at, skip_expired })))
 }
 
@@ -198,7 +195,7 @@ fn procedure(cursor: &mut Cursor) -> Result<RefAction> {
     cursor.advance();
     cursor.expect_token(&Token::LParen)?;
     if cursor.peek(1) == &Token::RArrow {
-        if !parameters.iter().any(|name| cursor.accept(name)) {
+        if !cursor.accept_any(parameters) {
             return Err(cursor.expected(&parameters.join(" or ").to_lowercase()));
         }
         cursor.advance();

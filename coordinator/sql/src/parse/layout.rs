@@ -42,7 +42,7 @@ pub(super) fn keys<T>(cursor: &mut Cursor, mut key: impl FnMut(&mut Cursor) -> R
 
 /// Sort keys that stand alone in a string.
 pub(crate) fn parse_keys(text: &str) -> Result<Vec<SortKey>> {
-    let cursor = &mut Cursor::new(super::tokens::read(text)?.0);
+    let cursor = &mut Cursor::of(text)?;
     let keys = cursor.separated(|cursor| keys(cursor, |cursor| sort_key(cursor, Nulls::Highest)))?;
     if cursor.at_end() { Ok(keys.into_iter().flatten().collect()) } else { Err(cursor.expected("the end of the keys")) }
 }

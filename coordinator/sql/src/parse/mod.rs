@@ -6,10 +6,8 @@ mod alter_columns;
 mod analyze;
 mod cancel;
 mod change;
-mod comments;
 mod copy;
 mod cursor;
-mod escapes;
 mod external;
 mod functions;
 mod given;
@@ -17,15 +15,12 @@ mod history;
 mod keywords;
 mod lake;
 mod layout;
-mod lexemes;
+mod name;
 mod objects;
 mod options;
-mod paths;
 mod pipelines;
 mod rules;
-mod script;
 mod show;
-mod source;
 mod table;
 mod tokens;
 mod transaction;
@@ -34,13 +29,10 @@ mod types;
 mod upkeep;
 mod views;
 
-use std::fmt;
 use std::sync::Arc;
 
-use calve_catalog::Ident;
-use datafusion::sql::sqlparser::ast::{self, Query};
+use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use itertools::Itertools;
 
 use crate::{Error, Result};
 use cursor::Cursor;
@@ -60,17 +52,15 @@ pub(crate) use history::{CreateClone, History, RefAction, Retention};
 pub use keywords::{keywords, needs_quotes};
 pub(crate) use lake::{ConnectionStep, LakeStatement, LakeStep, LinkStep};
 pub(crate) use layout::{LayoutKey, SortKey, parse_keys};
-pub use lexemes::{Class, Lexeme, lexemes};
+pub(crate) use name::{Name, ident};
 pub(crate) use objects::ObjectStatement;
 pub(crate) use options::{Assignments, TableOptions, settings};
 pub(crate) use pipelines::{Body, PipelineStatement, Step, condition};
 pub(crate) use rules::{Protecting, RuleAction, RuleStatement};
-pub use script::{is_complete, split};
 pub(crate) use show::{AccessSubject, Holder, Scope, Show, Subject};
-pub(crate) use source::Offsets;
-pub use source::{holds_password, holds_secret};
 pub(crate) use table::{CreateTable, TableSource};
-pub(crate) use tokens::MAX_NESTING;
+pub use tokens::{Class, Lexeme, holds_password, holds_secret, is_complete, lexemes, split};
+pub(crate) use tokens::{MAX_NESTING, Offsets};
 pub use transaction::Control;
 pub use types::type_text;
 pub(crate) use types::{Defaults, default_text, field_text, name_text, parse_type, string_text};
@@ -116,15 +106,11 @@ pub(crate) enum Kind {
     Set(Vec<(String, Option<String>)>),
 }
 
-/// A dotted name, as written.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Name(pub(crate) Vec<Ident>);
-
 impl Statement {
     /// Parses exactly one statement.
     pub fn parse(sql: &str) -> Result<Self> {
         let (tokens, parameters) = tokens::read(sql)?;
-        let text = source::without_secrets(sql, &tokens).into();
+        let text = tokens::without_secrets(sql, &tokens).into();
         let kind = Cursor::statement(sql, tokens, |cursor| {
             let kind = statement(cursor)?;
             let mut ended = false;
@@ -240,31 +226,5 @@ fn statement(cursor: &mut Cursor) -> Result<Kind> {
         show::detect(cursor).map(Kind::Show)
     } else {
         Err(cursor.expected("a statement, such as SELECT, INSERT, CREATE or SHOW"))
-    }
-}
-
-pub(crate) fn ident(ident: &ast::Ident) -> Ident {
-    Ident { value: ident.value.clone(), quoted: ident.quote_style.is_some() }
-}
-
-impl Name {
-    pub(crate) fn parse(text: &str) -> Result<Self> {
-        let whole = || {
-            let mut cursor = Cursor::new(tokens::read(text).ok()?.0);
-            cursor.dotted().ok().filter(|_| cursor.at_end())
-        };
-        let hint = "put a part with special characters in double quotes";
-        whole().ok_or_else(|| Error::Syntax(format!("'{text}' is not a name; {hint}")))
-    }
-
-    pub(crate) fn of(name: &ast::ObjectName) -> Result<Self> {
-        let parts = name.0.iter().map(|part| part.as_ident().map(ident).ok_or_else(|| Error::unsupported(name)));
-        Ok(Self(parts.try_collect()?))
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().format(".").fmt(f)
     }
 }

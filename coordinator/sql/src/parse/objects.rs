@@ -70,9 +70,7 @@ const OTHER_KINDS: [(ObjectKind, &str); 12] = [
 ];
 
 pub(super) fn other_kind(cursor: &mut Cursor, is_plural: bool) -> Option<ObjectKind> {
-    let is_named = |kind: ObjectKind| {
-        matches!(cursor.peek(kind.word().split(' ').count()), Token::Word(_) | Token::SingleQuotedString(_))
-    };
+    let is_named = |kind: ObjectKind| cursor.is_name(kind.word().split(' ').count());
     let words = |(kind, plural): (ObjectKind, &'static str)| {
         if is_plural { Some((kind, plural)) } else { is_named(kind).then(|| (kind, kind.word())) }
     };
@@ -90,12 +88,13 @@ pub(super) fn plural_kind(cursor: &mut Cursor) -> Option<ObjectKind> {
     }
 }
 
+/// The words for any kind of table.
+pub(super) fn accept_table(cursor: &mut Cursor) -> bool {
+    cursor.accept_any(&["TABLE", "ICEBERG TABLE", EXTERNAL_TABLE]) || pipelines::derived_kind(cursor).is_some()
+}
+
 pub(super) fn kind(cursor: &mut Cursor, verb: &str) -> Result<ObjectKind> {
-    if cursor.accept("ICEBERG TABLE")
-        || cursor.accept(EXTERNAL_TABLE)
-        || cursor.accept("TABLE")
-        || pipelines::derived_kind(cursor).is_some()
-    {
+    if accept_table(cursor) {
         Ok(ObjectKind::Table)
     } else if cursor.accept("INTEGRATION") {
         Ok(ObjectKind::StorageIntegration)
@@ -117,7 +116,7 @@ pub(super) fn kind(cursor: &mut Cursor, verb: &str) -> Result<ObjectKind> {
 
 pub(super) fn create(cursor: &mut Cursor) -> Result<Kind> {
     let replace = cursor.accept("OR REPLACE");
-    let temporary = TEMPORARY.iter().any(|words| cursor.accept(words));
+    let temporary = cursor.accept_any(&TEMPORARY);
     if temporary && !cursor.at("TABLE") && !cursor.at("ICEBERG TABLE") {
         return Err(cursor.unsupported_word("CREATE TEMPORARY", "TABLE"));
     }
@@ -195,15 +194,12 @@ pub(super) fn drop(cursor: &mut Cursor) -> Result<ObjectStatement> {
     if cursor.at("WITH FILES") {
         return Err(Error::unsupported("DROP ... WITH FILES (a drop deletes no file)"));
     }
-    if !cursor.at_end() {
-        return Err(cursor.unsupported_word("DROP with", "the end of the statement"));
-    }
+    cursor.finish("DROP")?;
     Ok(ObjectStatement::Drop { kind, external, derived, name, if_exists, cascade })
 }
 
 pub(super) fn use_(cursor: &mut Cursor) -> Result<ObjectStatement> {
-    let names_a_kind = matches!(cursor.peek(1), Token::Word(_) | Token::SingleQuotedString(_));
-    let kind = match cursor.word(0).as_deref().filter(|_| names_a_kind) {
+    let kind = match cursor.word(0).as_deref().filter(|_| cursor.is_name(1)) {
         None => return Ok(ObjectStatement::Use { kind: None, name: cursor.name()? }),
         Some("DATABASE" | "CATALOG" | "ZONE") => Some(ObjectKind::Database),
         Some("SCHEMA") => Some(ObjectKind::Schema),

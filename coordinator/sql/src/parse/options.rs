@@ -7,10 +7,9 @@ use calve_catalog::parameters::Settings;
 use calve_iceberg::properties::{COMPRESSION_CODEC, FORMAT_VERSION};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::Given;
 use super::cursor::Cursor;
 use super::layout::{self, Nulls, PartitionKey, SortKey};
-use super::table::{has_no_effect, once, option};
-use super::{Given, tokens};
 use crate::{Error, Result};
 
 /// Without a value, a key is unset.
@@ -27,6 +26,29 @@ pub(crate) struct TableOptions {
 
 fn set(map: &mut Assignments, key: String, value: Option<String>) -> Result<()> {
     map.insert(key.clone(), value).map_or(Ok(()), |_| Err(Error::Repeated(key)))
+}
+
+/// `KEY = value`, or `COMMENT 'text'`. Any other clause is refused by its first word.
+pub(super) fn option(cursor: &mut Cursor, statement: &str) -> Result<(String, String)> {
+    let is_option = cursor.at("COMMENT") || (cursor.peek(1) == &Token::Eq && cursor.peek(2) != &Token::LParen);
+    let Some(key) = cursor.word(0).filter(|_| is_option) else {
+        return Err(cursor.unsupported_word(statement, "an option"));
+    };
+    cursor.advance();
+    Ok((key, cursor.assigned()?))
+}
+
+/// Options that Snowflake's scripts carry, and that ask for what Calve does anyway.
+fn has_no_effect(key: &str, value: &str) -> bool {
+    key == "WAREHOUSE"
+        || (key == "CHANGE_TRACKING" && value.eq_ignore_ascii_case("true"))
+        || (key == "STORAGE_SERIALIZATION_POLICY" && value.eq_ignore_ascii_case("COMPATIBLE"))
+        || (key == "CATALOG_CASE_SENSITIVITY" && value.eq_ignore_ascii_case("CASE_INSENSITIVE"))
+        || (key == "CATALOG" && ["CALVE", "SNOWFLAKE"].iter().any(|own| own.eq_ignore_ascii_case(value)))
+}
+
+pub(super) fn once<T>(clause: &str, slot: &mut Option<T>, value: T) -> Result<()> {
+    slot.replace(value).map_or(Ok(()), |_| Err(Error::Repeated(clause.to_owned())))
 }
 
 /// One `KEY = value`.
@@ -136,7 +158,7 @@ fn array(cursor: &mut Cursor) -> Result<Vec<String>> {
 /// Trino writes each key in a string of its own.
 fn each<T>(texts: &[String], key: impl Fn(&mut Cursor) -> Result<T>) -> Result<Vec<T>> {
     let whole = |text: &String| {
-        let mut cursor = Cursor::new(tokens::read(text)?.0);
+        let mut cursor = Cursor::of(text)?;
         let parsed = key(&mut cursor)?;
         if cursor.at_token(&Token::EOF) { Ok(parsed) } else { Err(cursor.expected(&format!("the end of '{text}'"))) }
     };

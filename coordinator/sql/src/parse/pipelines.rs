@@ -5,6 +5,7 @@ use datafusion::sql::sqlparser::ast::{Expr, TableVersion};
 use datafusion::sql::sqlparser::parser::Parser;
 
 use super::cursor::Cursor;
+use super::options::once;
 use super::{CreateTable, Given, Kind, Name, copy, objects, table};
 use crate::{Error, Result};
 
@@ -122,7 +123,7 @@ pub(super) fn create(cursor: &mut Cursor, kind: ObjectKind, name: Name, mode: Cr
             _ if cursor.accept("COPY GRANTS") => {}
             ObjectKind::Stream if cursor.accept("ON") => {
                 if !cursor.accept("VIEW") && objects::kind(cursor, "a stream on a")? == ObjectKind::Table {
-                    table::once("ON TABLE", &mut body.on, (cursor.name()?, cursor.travel()))?;
+                    once("ON TABLE", &mut body.on, (cursor.name()?, cursor.travel()))?;
                 } else {
                     return Err(Error::unsupported("a stream on anything but a table"));
                 }

@@ -92,9 +92,7 @@ pub(super) fn create(cursor: &mut Cursor, kind: ObjectKind, name: Name, mode: Cr
         })
     };
     let comment = cursor.string_after("COMMENT")?;
-    if !cursor.at_end() {
-        return Err(cursor.unsupported_word(&format!("CREATE {} with", kind.word()), "the end of the statement"));
-    }
+    cursor.finish(&format!("CREATE {}", kind.word()))?;
     Ok(statement(RuleStatement::Create { kind, name, mode, definition: definition.into(), comment }))
 }
 

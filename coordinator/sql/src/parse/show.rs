@@ -4,7 +4,7 @@ use calve_catalog::{GranteeName, Ident, ObjectKind};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
-use super::{Name, Securable, Signature, access, functions, objects, pipelines};
+use super::{Name, Securable, Signature, access, functions, objects};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -40,7 +40,7 @@ pub(crate) enum Subject {
     /// Views, policies, stages and the like.
     Objects(ObjectKind, Scope),
     /// The definition of a policy, a stage or the like.
-    Rule(ObjectKind, Name),
+    Object(ObjectKind, Name),
     CreateView(Name),
     Access(AccessSubject),
 }
@@ -68,7 +68,7 @@ fn access_subject(cursor: &mut Cursor) -> Result<Option<AccessSubject>> {
         AccessSubject::Users(None)
     } else if cursor.accept("ROLES") {
         AccessSubject::Roles
-    } else if of_tokens.iter().any(|words| cursor.accept(words)) {
+    } else if cursor.accept_any(&of_tokens) {
         AccessSubject::Tokens(cursor.accept("FOR USER").then(|| access::single(cursor)).transpose()?)
     } else if cursor.accept("FUTURE GRANTS IN") {
         AccessSubject::GrantsOn {
@@ -106,11 +106,6 @@ pub(crate) enum Scope {
     Schema(Option<Name>),
 }
 
-fn accept_table(cursor: &mut Cursor) -> bool {
-    ["TABLE", "ICEBERG TABLE", "EXTERNAL TABLE"].iter().any(|words| cursor.accept(words))
-        || pipelines::derived_kind(cursor).is_some()
-}
-
 /// Every statement reads an external table's location anew, so there is nothing to store.
 pub(super) fn detect(cursor: &mut Cursor) -> Result<Show> {
     cursor.expect("SCHEMA FOR")?;
@@ -121,15 +116,15 @@ pub(super) fn describe(cursor: &mut Cursor) -> Result<Show> {
     if matches!(cursor.peek(1), Token::Word(_)) && cursor.accept("FUNCTION") {
         return Ok(Show { subject: Subject::Function(functions::signature(cursor)?), like: None });
     }
-    if matches!(cursor.peek(1), Token::Word(_) | Token::SingleQuotedString(_)) && cursor.accept("USER") {
+    if cursor.is_name(1) && cursor.accept("USER") {
         return Ok(Show { subject: Subject::Access(AccessSubject::Users(Some(access::single(cursor)?))), like: None });
     }
     match objects::other_kind(cursor, false) {
         Some(ObjectKind::View) => return Ok(Show { subject: Subject::Columns(cursor.name()?), like: None }),
-        Some(kind) => return Ok(Show { subject: Subject::Rule(kind, cursor.name()?), like: None }),
+        Some(kind) => return Ok(Show { subject: Subject::Object(kind, cursor.name()?), like: None }),
         None => {}
     }
-    if !accept_table(cursor) && (cursor.at_query() || cursor.word(1).is_some()) {
+    if !objects::accept_table(cursor) && (cursor.at_query() || cursor.word(1).is_some()) {
         return Err(cursor.unsupported_word("DESCRIBE", "a table"));
     }
     Ok(Show { subject: Subject::Columns(cursor.name()?), like: None })
@@ -143,7 +138,7 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
         return Ok(Show { subject: Subject::CreateView(cursor.name()?), like: None });
     }
     if cursor.accept("CREATE") {
-        if !accept_table(cursor) {
+        if !objects::accept_table(cursor) {
             return Err(cursor.unsupported_word("SHOW CREATE", "TABLE"));
         }
         return Ok(Show { subject: Subject::CreateTable(cursor.name()?), like: None });
@@ -209,16 +204,14 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Show> {
     if like.is_none() {
         like = pattern(cursor)?;
     }
-    if !cursor.at_end() {
-        return Err(cursor.unsupported_word("SHOW with", "the end of the statement"));
-    }
+    cursor.finish("SHOW")?;
     Ok(Show { subject, like })
 }
 
 fn holder(cursor: &mut Cursor, has_scope: bool) -> Result<Holder> {
     if !(has_scope || cursor.accept("FOR")) || cursor.accept("SESSION") {
         Ok(Holder::Session)
-    } else if accept_table(cursor) {
+    } else if objects::accept_table(cursor) {
         Ok(Holder::Table(cursor.name()?))
     } else if ["ACCOUNT", "DATABASE", "ZONE", "SCHEMA"].iter().any(|word| cursor.at(word)) {
         scope(cursor, true, Scope::Schema).map(Holder::Container)

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
 use super::layout::{self, Nulls};
-use super::options::{self, TableOptions};
+use super::options::{self, TableOptions, once};
 use super::types::Defaults;
 use super::{Name, types};
 use crate::{Error, Result};
@@ -95,31 +95,6 @@ pub(super) fn create(cursor: &mut Cursor, name: Name, mode: CreateMode) -> Resul
         _ => return Err(Error::Syntax("LIKE takes one table, and no columns or query beside it".to_owned())),
     };
     Ok(CreateTable { name, mode, source, defaults, with, transient: false, temporary: false })
-}
-
-/// `KEY = value`, or `COMMENT 'text'`. Any other clause is refused by its first word.
-pub(super) fn option(cursor: &mut Cursor, statement: &str) -> Result<(String, String)> {
-    let is_option = cursor.at("COMMENT") || (cursor.peek(1) == &Token::Eq && cursor.peek(2) != &Token::LParen);
-    let Some(key) = cursor.word(0).filter(|_| is_option) else {
-        return Err(cursor.unsupported_word(statement, "an option"));
-    };
-    cursor.advance();
-    cursor.accept_token(&Token::Eq);
-    let sign = if cursor.accept_token(&Token::Minus) { "-" } else { "" };
-    Ok((key, format!("{sign}{}", cursor.value()?)))
-}
-
-/// Options that Snowflake's scripts carry, and that ask for what Calve does anyway.
-pub(super) fn has_no_effect(key: &str, value: &str) -> bool {
-    key == "WAREHOUSE"
-        || (key == "CHANGE_TRACKING" && value.eq_ignore_ascii_case("true"))
-        || (key == "STORAGE_SERIALIZATION_POLICY" && value.eq_ignore_ascii_case("COMPATIBLE"))
-        || (key == "CATALOG_CASE_SENSITIVITY" && value.eq_ignore_ascii_case("CASE_INSENSITIVE"))
-        || (key == "CATALOG" && ["CALVE", "SNOWFLAKE"].iter().any(|own| own.eq_ignore_ascii_case(value)))
-}
-
-pub(super) fn once<T>(clause: &str, slot: &mut Option<T>, value: T) -> Result<()> {
-    slot.replace(value).map_or(Ok(()), |_| Err(Error::Repeated(clause.to_owned())))
 }
 
 pub(super) fn refuse_constraint(cursor: &Cursor) -> Result<()> {

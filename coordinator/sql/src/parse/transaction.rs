@@ -34,7 +34,7 @@ pub(super) fn control(cursor: &mut Cursor) -> Result<Option<Control>> {
         } else if let Some(clause) = ["READ ONLY", "AND CHAIN"].iter().find(|clause| cursor.at(clause)) {
             return Err(Error::Unsupported(format!("{verb} {clause}")));
         } else if control == Control::Begin && cursor.accept("ISOLATION LEVEL") {
-            if !LEVELS.iter().any(|level| cursor.accept(level)) {
+            if !cursor.accept_any(&LEVELS) {
                 return Err(cursor.unsupported_word("ISOLATION LEVEL", "SERIALIZABLE"));
             }
         } else if !(control == Control::Begin && cursor.accept("READ WRITE")) {

@@ -7,14 +7,13 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use itertools::Itertools;
 
 use super::cursor::Cursor;
-use super::tokens;
 use crate::{Error, Result};
 
 const DEFAULT_CRS: &str = "OGC:CRS84";
 const EDGES: [&str; 5] = ["spherical", "vincenty", "thomas", "andoyer", "karney"];
 
 pub(crate) fn parse_type(text: &str) -> Result<Type> {
-    let mut cursor = Cursor::new(tokens::read(text)?.0);
+    let mut cursor = Cursor::of(text)?;
     let parsed = parse(&mut cursor)?;
     if cursor.at_end() { Ok(parsed) } else { Err(Error::unsupported(format!("the type {text}"))) }
 }
@@ -59,9 +58,8 @@ fn field(cursor: &mut Cursor, name: &Ident, field_type: Type, defaults: &mut Def
             }
             defaults.0.push(cursor.operand()?);
             field.id = defaults.0.len().try_into().unwrap_or(i32::MAX);
-        } else if cursor.accept("COMMENT") {
-            cursor.accept_token(&Token::Eq);
-            field.doc = Some(cursor.string()?);
+        } else if let Some(text) = cursor.string_after("COMMENT")? {
+            field.doc = Some(text);
         } else if !cursor.accept("NULL") {
             return match cursor.word(0).filter(|word| !matches!(word.as_str(), "FIRST" | "AFTER" | "LAST")) {
                 Some(option) => Err(Error::Unsupported(format!("{option} on column {name}"))),
@@ -144,7 +142,7 @@ impl TypeParser<'_> {
 
     /// `GEOMETRY(crs)` or `GEOGRAPHY(crs, algorithm)`. A number is an SRID.
     fn spatial(&mut self, name: &str) -> Result<P> {
-        let given = if self.cursor.at_token(&Token::LParen) { self.cursor.list(Cursor::value)? } else { Vec::new() };
+        let given = self.cursor.optional_list(Cursor::value)?;
         let invalid = |reason| Err(Error::option(format!("{name}({})", given.join(", ")), reason));
         let crs = match given.first().map(|crs| crs.trim()) {
             None | Some("4326" | DEFAULT_CRS) => None,
@@ -169,8 +167,7 @@ impl TypeParser<'_> {
     fn primitive(&mut self, name: &str) -> Result<P> {
         let _ = (name == "DOUBLE" && self.cursor.accept("PRECISION"))
             || (name.starts_with("CHAR") && self.cursor.accept("VARYING"));
-        let sizes: Vec<u32> =
-            if self.cursor.at_token(&Token::LParen) { self.cursor.list(Cursor::number)? } else { Vec::new() };
+        let sizes: Vec<u32> = self.cursor.optional_list(Cursor::number)?;
         let name = match name {
             "TIMESTAMP" if self.cursor.accept("WITH TIME ZONE") || self.cursor.accept("WITH LOCAL TIME ZONE") => {
                 "TIMESTAMPTZ"

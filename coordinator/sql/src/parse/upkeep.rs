@@ -78,10 +78,8 @@ impl Arguments {
     /// Each is `name => value`, or a value in the place of its name among `known`.
     fn read(cursor: &mut Cursor, procedure: &str, known: &[&'static str]) -> Result<Self> {
         let mut given = BTreeMap::new();
-        if cursor.at_token(&Token::LParen) && cursor.peek(1) == &Token::RParen {
-            (0..2).for_each(|_| cursor.advance());
-        } else if cursor.at_token(&Token::LParen) {
-            cursor.list(|cursor| {
+        if cursor.at_token(&Token::LParen) {
+            cursor.list_or_empty(|cursor| {
                 let name = match cursor.peek(1) {
                     Token::RArrow | Token::Eq => cursor.ident().inspect(|_| cursor.advance())?.value.to_lowercase(),
                     _ => known

@@ -3,7 +3,6 @@
 use calve_catalog::{CreateMode, Ident};
 use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
 use super::{Kind, Name, tokens};
@@ -26,7 +25,7 @@ pub(crate) enum ViewStatement {
 
 pub(super) fn create(cursor: &mut Cursor, name: Name, mode: CreateMode, is_secure: bool) -> Result<Kind> {
     let column = |cursor: &mut Cursor| Ok((cursor.ident()?, cursor.string_after("COMMENT")?));
-    let columns = if cursor.at_token(&Token::LParen) { cursor.list(column)? } else { Vec::new() };
+    let columns = cursor.optional_list(column)?;
     // A view that is replaced keeps its grants anyway.
     cursor.accept("COPY GRANTS");
     let comment = cursor.string_after("COMMENT")?;

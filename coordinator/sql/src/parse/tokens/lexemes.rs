@@ -6,8 +6,8 @@ use calve_catalog::Ident;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer, Whitespace};
 
-use super::keywords;
-use super::source::Offsets;
+use super::Offsets;
+use crate::parse::keywords;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lexeme {

@@ -3,7 +3,9 @@
 use calve_storage::redact;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
-use super::{string_text, tokens};
+use super::{read, split};
+use crate::parse::given::SECRETS;
+use crate::parse::string_text;
 
 const MOST_RECORDED_BYTES: usize = 16 << 10;
 
@@ -38,22 +40,21 @@ fn is_word(token: &TokenWithSpan, word: &str) -> bool {
 
 fn sets_password(tokens: &[TokenWithSpan]) -> bool {
     let has = |word| tokens.iter().any(|token| is_word(token, word));
-    (tokens.iter().take(4).any(|token| is_word(token, "USER")) && has("PASSWORD"))
-        || super::given::SECRETS.into_iter().any(has)
+    (tokens.iter().take(4).any(|token| is_word(token, "USER")) && has("PASSWORD")) || SECRETS.into_iter().any(has)
 }
 
 /// Whether a script should be kept out of a shell's history.
 pub fn holds_password(script: &str) -> bool {
-    super::split(script).iter().any(|sql| tokens::read(sql).is_ok_and(|(tokens, _)| sets_password(&tokens)))
+    split(script).iter().any(|sql| read(sql).is_ok_and(|(tokens, _)| sets_password(&tokens)))
 }
 
 /// Whether a statement should not be repeated. Of one that has no tokens, nothing tells.
 pub fn holds_secret(sql: &str) -> bool {
     let holds = |tokens: &[_]| sets_password(tokens) || !sql.starts_with(&without_secrets(sql, tokens));
-    tokens::read(sql).map_or(true, |(tokens, _)| holds(&tokens))
+    read(sql).map_or(true, |(tokens, _)| holds(&tokens))
 }
 
-pub(super) fn without_secrets(sql: &str, tokens: &[TokenWithSpan]) -> String {
+pub(crate) fn without_secrets(sql: &str, tokens: &[TokenWithSpan]) -> String {
     let (mut kept, mut copied, mut offsets) = (String::new(), 0, Offsets::new(sql));
     let (hides_all, end) = (sets_password(tokens), sql.floor_char_boundary(MOST_RECORDED_BYTES));
     for token in tokens.iter().take(MOST_RECORDED_BYTES) {

@@ -1,7 +1,9 @@
 //! Divides a script into statements, at the semicolons that are outside strings and comments.
 
 use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use super::Offsets;
 
 /// The tokens up to the first that is malformed, and whether there was none.
 fn tokenize(script: &str) -> (Vec<TokenWithSpan>, bool) {
@@ -17,32 +19,15 @@ fn tokenize(script: &str) -> (Vec<TokenWithSpan>, bool) {
 /// Text that does not end properly, such as an open string, is the last piece: parsing that one names the fault.
 pub fn split(script: &str) -> Vec<&str> {
     let (tokens, whole) = tokenize(script);
-    let mut characters = script.char_indices();
-    let (mut here, mut offset) = (Location::new(1, 1), 0);
-    // The tokenizer counts lines and characters, and slices need bytes.
-    let mut offset_of = |location: Location| {
-        while here < location
-            && let Some((at, character)) = characters.next()
-        {
-            here = if character == '\n' {
-                Location::new(here.line + 1, 1)
-            } else {
-                Location::new(here.line, here.column + 1)
-            };
-            offset = at + character.len_utf8();
-        }
-        offset
-    };
-
-    let mut statements = Vec::new();
+    let (mut offsets, mut statements) = (Offsets::new(script), Vec::new());
     let (mut start, mut end_of_last) = (None, 0);
     for token in &tokens {
         if token.token == Token::SemiColon {
-            let end = offset_of(token.span.start);
+            let end = offsets.of(token.span.start);
             statements.extend(start.take().and_then(|start| script.get(start..end)));
             end_of_last = end + 1;
         } else if start.is_none() {
-            start = Some(offset_of(token.span.start));
+            start = Some(offsets.of(token.span.start));
         }
     }
     statements.extend(start.or((!whole).then_some(end_of_last)).and_then(|start| script.get(start..)));

@@ -1,4 +1,13 @@
-//! The pass over a statement's tokens before parsing: limits, parameter numbers, escapes, and nested types in casts.
+//! What lies beneath the grammar: text as tokens, for the parser and for editors.
+//!
+//! [`read`] is the pass before parsing: limits, parameter numbers, escapes, and nested types in casts.
+
+mod comments;
+mod escapes;
+mod lexemes;
+mod paths;
+mod script;
+mod source;
 
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -6,8 +15,14 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Word};
 
 use super::cursor::Cursor;
-use super::{escapes, types};
+use super::types;
 use crate::{Error, Result};
+
+pub use lexemes::{Class, Lexeme, lexemes};
+pub use script::{is_complete, split};
+pub(crate) use source::Offsets;
+pub(super) use source::without_secrets;
+pub use source::{holds_password, holds_secret};
 
 const MAX_BYTES: usize = 32 << 20;
 const MAX_PARAMETERS: usize = 1 << 20;
@@ -23,7 +38,7 @@ pub(super) fn read(sql: &str) -> Result<(Vec<TokenWithSpan>, usize)> {
             MAX_BYTES >> 20
         )));
     }
-    let (written, sql) = (sql, super::comments::blank(sql));
+    let (written, sql) = (sql, comments::blank(sql));
     let mut tokens = Tokenizer::new(&GenericDialect, &sql).tokenize_with_location().map_err(ParserError::from)?;
     tokens.dedup_by(join_suffix);
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
@@ -34,16 +49,16 @@ pub(super) fn read(sql: &str) -> Result<(Vec<TokenWithSpan>, usize)> {
         tokens = escapes::expand(tokens)?;
         check_depth(&tokens)?;
     }
-    Ok((super::paths::enclose(extend_grammar(tokens)?), parameters))
+    Ok((paths::enclose(extend_grammar(tokens)?), parameters))
 }
 
-/// Makes a string of each path that [`super::comments::blank`] has hidden. Where a stage is read, `$1` is a column.
+/// Makes a string of each path that [`comments::blank`] has hidden. Where a stage is read, `$1` is a column.
 fn quote_paths(sql: &str, tokens: &mut [TokenWithSpan]) {
-    let mut offsets = super::source::Offsets::new(sql);
+    let mut offsets = Offsets::new(sql);
     for token in tokens.iter_mut() {
         if let Token::Word(word) = &token.token
             && word.quote_style.is_none()
-            && word.value.strip_prefix('@').is_some_and(|rest| rest.chars().all(|it| it == super::comments::FILLER))
+            && word.value.strip_prefix('@').is_some_and(|rest| rest.chars().all(|it| it == comments::FILLER))
         {
             token.token =
                 Token::SingleQuotedString(sql[offsets.of(token.span.start)..offsets.of(token.span.end)].to_owned());
