@@ -38,7 +38,7 @@ pub(crate) struct CheckArgs {
 pub(crate) async fn check(args: CheckArgs, io: Handle) -> Result<()> {
     let store = args.home.store(&io, false).await?;
     let options = CatalogOptions { secret_key: secret(SECRET_KEY)?, ..CatalogOptions::default() };
-    let catalog = Catalog::open_existing_with(store, storage(&io), args.home.warehouse(), options).await?;
+    let catalog = Catalog::open_existing(store, storage(&io), args.home.warehouse(), options).await?;
     let (session, view) = (Session::new(Principal::admin()), catalog.view(&Principal::admin()).await?);
     let paths = match args.tables.is_empty() {
         true => all_tables(&view).await?,

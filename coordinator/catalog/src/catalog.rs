@@ -1,18 +1,18 @@
 //! Opens the catalog, and ties its store and its warehouse to each other on first use.
 
-use std::fmt;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
+use std::{fmt, slice};
 
 use calve_proto::store as pb;
-use calve_storage::{Marker, Storage, local_path, redact};
+use calve_storage::{Marker, Removal, Storage, local_path, redact};
 use calve_store::{Outcome, RecentReads, Revision, Store};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::commit::Queues;
-use crate::external::{HeldTables, Parsed};
+use crate::external::LastOpened;
 use crate::files::Files;
 use crate::journal::Journal;
 use crate::lake::Lake;
@@ -64,8 +64,7 @@ pub struct Catalog {
     marker: Marker,
     pub(crate) options: CatalogOptions,
     pub(crate) files: Files,
-    pub(crate) parsed: Parsed,
-    pub(crate) held: HeldTables,
+    pub(crate) opened: LastOpened,
     pub(crate) lake: Lake,
     pub(crate) queues: Queues,
     pub(crate) readers: Arc<Readers>,
@@ -82,11 +81,7 @@ impl Catalog {
     }
 
     /// Fails where [`Catalog::open`] would set up a new catalog. The warehouse is by default the one that it has.
-    pub async fn open_existing(store: Arc<dyn Store>, storage: Storage, warehouse: Option<&str>) -> Result<Arc<Self>> {
-        Self::open_existing_with(store, storage, warehouse, CatalogOptions::default()).await
-    }
-
-    pub async fn open_existing_with(
+    pub async fn open_existing(
         store: Arc<dyn Store>,
         storage: Storage,
         warehouse: Option<&str>,
@@ -118,8 +113,7 @@ impl Catalog {
             warehouse: root.warehouse,
             files: Files::new(storage, options.index_bytes),
             options,
-            parsed: Parsed::default(),
-            held: HeldTables::default(),
+            opened: LastOpened::default(),
             lake: Lake::default(),
             queues: Queues::default(),
             journal: Journal::default(),
@@ -158,6 +152,16 @@ impl Catalog {
             self.superseded.get_or_init(|| error.clone());
         }
         Ok(verdict?)
+    }
+
+    /// Deletes only in the warehouse, and only while that belongs to this store.
+    pub(crate) async fn remove(&self, what: Removal) -> Result<()> {
+        self.remove_within(slice::from_ref(&self.warehouse), what).await
+    }
+
+    /// The same in a table's own folders. Every file that the catalog deletes goes through here.
+    pub(crate) async fn remove_within(&self, folders: &[String], what: Removal) -> Result<()> {
+        Ok(self.storage().remove_within(folders, &self.warehouse, &self.marker, what).await?)
     }
 
     /// A process that was left running through a restore would go on committing to a store that nobody reads.

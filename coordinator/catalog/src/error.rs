@@ -219,16 +219,6 @@ impl Error {
         use calve_storage::Error as Storage;
         use calve_store::Error as Store;
         match self {
-            Self::NotFound(_) | Self::NoSnapshot { .. } => ErrorKind::NotFound,
-            Self::NoTableAt { .. } | Self::NoBranch { .. } => ErrorKind::NotFound,
-            Self::ReadOnly(_) | Self::SeveralNewest { .. } | Self::Projection { .. } => ErrorKind::Invalid,
-            Self::NotDropped(_) | Self::PastRetention(_) | Self::ShortHistory(_) | Self::NoRef { .. } => {
-                ErrorKind::NotFound
-            }
-            Self::NameTaken(_) | Self::RefExists { .. } => ErrorKind::AlreadyExists,
-            Self::NotSwapped { .. } | Self::NotCloned { .. } | Self::SharesFiles(_) => ErrorKind::Invalid,
-            Self::Derived { .. } | Self::DefinitionLength(..) => ErrorKind::Invalid,
-            Self::Replaced { .. } => ErrorKind::Invalid,
             Self::Lake { kind, .. } => *kind,
             Self::Remote(error) => match error.fault {
                 Fault::NotFound => ErrorKind::NotFound,
@@ -243,40 +233,10 @@ impl Error {
             Self::Import(calve_import::Error::Unsupported { .. }) => ErrorKind::Unsupported,
             Self::Import(calve_import::Error::Corrupt { .. }) => ErrorKind::Corrupt,
             Self::Import(_) => ErrorKind::NotFound,
-            Self::BadHint { .. } => ErrorKind::Corrupt,
             Self::Moved { cause, .. } => cause.kind(),
-            Self::AlreadyExists(_) => ErrorKind::AlreadyExists,
-            Self::NotEmpty(_)
-            | Self::AmbiguousName { .. }
-            | Self::NameLength { .. }
-            | Self::ReservedName
-            | Self::CommentLength { .. }
-            | Self::RenameKind { .. }
-            | Self::BaseLocation { .. }
-            | Self::ForeignWarehouse { .. }
-            | Self::ForeignStore { .. }
-            | Self::MarkerMissing { .. }
-            | Self::InvalidToken(_)
-            | Self::InvalidFile { .. }
-            | Self::InvalidCommit(_) => ErrorKind::Invalid,
             Self::Transaction(error) => error.kind(),
             Self::Function(error) => error.kind(),
-            Self::Backup(_) | Self::FilesKept { .. } | Self::Namesake { .. } => ErrorKind::Invalid,
-            Self::TemporaryTablesGone | Self::Temporary { .. } => ErrorKind::Invalid,
-            Self::NoParameter { .. } => ErrorKind::Unsupported,
-            Self::ParameterLevel { .. } | Self::ParameterValue { .. } => ErrorKind::Invalid,
             Self::Access(error) => error.kind(),
-            Self::WrongKind { .. } | Self::InUse { .. } | Self::PropertiesLength(_) => ErrorKind::Invalid,
-            Self::Location { .. } | Self::Unreadable(_) => ErrorKind::Invalid,
-            Self::Dropped(_)
-            | Self::ConcurrentChange { .. }
-            | Self::Swept { .. }
-            | Self::Overtaken
-            | Self::Fenced
-            | Self::Contended { .. }
-            | Self::GuardFailed { .. }
-            | Self::Aborted(_) => ErrorKind::Conflict,
-            Self::OutcomeUnknown { .. } | Self::TokenExpired(_) => ErrorKind::Unknown,
             Self::Table { source, .. } | Self::File { source, .. } if matches!(**source, Format::Unsupported(_)) => {
                 ErrorKind::Unsupported
             }
@@ -288,7 +248,6 @@ impl Error {
                 }
                 _ => ErrorKind::Invalid,
             },
-            Self::File { .. } | Self::MissingFile { .. } | Self::Inconsistent { .. } => ErrorKind::Corrupt,
             Self::Storage(error) => match error {
                 Storage::InvalidLocation { .. }
                 | Storage::NoCredentials { .. }
@@ -310,6 +269,62 @@ impl Error {
                 Store::NewerVersion { .. } => ErrorKind::Unsupported,
                 Store::Corrupt { .. } => ErrorKind::Corrupt,
             },
+            Self::NotFound(_)
+            | Self::NoSnapshot { .. }
+            | Self::NoTableAt { .. }
+            | Self::NoBranch { .. }
+            | Self::NotDropped(_)
+            | Self::PastRetention(_)
+            | Self::ShortHistory(_)
+            | Self::NoRef { .. } => ErrorKind::NotFound,
+            Self::ReadOnly(_)
+            | Self::SeveralNewest { .. }
+            | Self::Projection { .. }
+            | Self::NotSwapped { .. }
+            | Self::NotCloned { .. }
+            | Self::SharesFiles(_)
+            | Self::Derived { .. }
+            | Self::DefinitionLength(..)
+            | Self::Replaced { .. }
+            | Self::NotEmpty(_)
+            | Self::AmbiguousName { .. }
+            | Self::NameLength { .. }
+            | Self::ReservedName
+            | Self::CommentLength { .. }
+            | Self::RenameKind { .. }
+            | Self::BaseLocation { .. }
+            | Self::ForeignWarehouse { .. }
+            | Self::ForeignStore { .. }
+            | Self::MarkerMissing { .. }
+            | Self::InvalidToken(_)
+            | Self::InvalidFile { .. }
+            | Self::InvalidCommit(_)
+            | Self::Backup(_)
+            | Self::FilesKept { .. }
+            | Self::Namesake { .. }
+            | Self::TemporaryTablesGone
+            | Self::Temporary { .. }
+            | Self::ParameterLevel { .. }
+            | Self::ParameterValue { .. }
+            | Self::WrongKind { .. }
+            | Self::InUse { .. }
+            | Self::PropertiesLength(_)
+            | Self::Location { .. }
+            | Self::Unreadable(_) => ErrorKind::Invalid,
+            Self::NameTaken(_) | Self::RefExists { .. } | Self::AlreadyExists(_) => ErrorKind::AlreadyExists,
+            Self::BadHint { .. } | Self::File { .. } | Self::MissingFile { .. } | Self::Inconsistent { .. } => {
+                ErrorKind::Corrupt
+            }
+            Self::NoParameter { .. } => ErrorKind::Unsupported,
+            Self::Dropped(_)
+            | Self::ConcurrentChange { .. }
+            | Self::Swept { .. }
+            | Self::Overtaken
+            | Self::Fenced
+            | Self::Contended { .. }
+            | Self::GuardFailed { .. }
+            | Self::Aborted(_) => ErrorKind::Conflict,
+            Self::OutcomeUnknown { .. } | Self::TokenExpired(_) => ErrorKind::Unknown,
             Self::Task(_) => ErrorKind::Internal,
         }
     }

@@ -28,7 +28,7 @@ const VIEW_BYTES: u64 = 16 << 20;
 const LIST_BYTES: u64 = 32 << 20;
 
 /// Values with the bytes that they take.
-type Weighed<K, V> = Cache<K, (Arc<V>, usize)>;
+pub(crate) type Weighed<K, V> = Cache<K, (Arc<V>, usize)>;
 
 pub(crate) struct Files {
     storage: Storage,
@@ -50,7 +50,7 @@ struct IndexKey {
     first_row_id: Option<i64>,
 }
 
-fn weighed<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static>(bytes: u64) -> Weighed<K, V> {
+pub(crate) fn weighed<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static>(bytes: u64) -> Weighed<K, V> {
     Cache::builder()
         .max_capacity(bytes)
         // The newest file is the one that is wanted, however often its predecessors were.

@@ -5,7 +5,7 @@ use calve_proto::store as pb;
 use calve_store::RecordType;
 
 use crate::objects::table_part;
-use crate::records::{Edit, PINS, Reader, pins_key};
+use crate::records::{Edit, ORIGIN, PINS, Reader, origin_key, pins_key};
 use crate::{Catalog, Error, ObjectPath, Principal, Privileges, Result, Table};
 
 const WITHOUT_READERS: RecordType<pb::TablePins> = RecordType::new("pins", 1);
@@ -41,7 +41,7 @@ impl Catalog {
 
 /// The caller has read the table in this edit, and found the snapshot in it.
 pub(crate) async fn set(edit: &mut Edit, table_id: &str, holder: &str, snapshot_id: Option<i64>) -> Result<()> {
-    let mut record = edit.get(&PINS, &pins_key(table_id)).await?.unwrap_or_default();
+    let mut record = edit.pins(table_id).await?;
     record.pins.retain(|pin| pin.holder != holder);
     record.pins.extend(snapshot_id.map(|snapshot_id| pb::SnapshotPin { holder: holder.to_owned(), snapshot_id }));
     save(edit, table_id, &record);
@@ -56,9 +56,20 @@ pub(crate) fn save(edit: &mut Edit, table_id: &str, record: &pb::TablePins) {
     }
 }
 
+/// The name under which a clone holds its pin.
+pub(crate) fn of_clone(clone_id: &str) -> String {
+    format!("clone/{clone_id}")
+}
+
+/// Releases a table's pin on the one that it was cloned from, and says whether it is a clone.
+pub(crate) async fn release_source(edit: &mut Edit, clone_id: &str) -> Result<bool> {
+    let Some(origin) = edit.get(&ORIGIN, &origin_key(clone_id)).await? else { return Ok(false) };
+    set(edit, &origin.table_id, &of_clone(clone_id), None).await.map(|()| true)
+}
+
 /// Whether a clone reads some of a table's files.
 pub(crate) async fn is_cloned(reader: &Reader, table_id: &str) -> Result<bool> {
-    Ok(reader.get(&PINS, &pins_key(table_id)).await?.is_some_and(|record| !record.pins.is_empty()))
+    Ok(!reader.pins(table_id).await?.pins.is_empty())
 }
 
 /// The snapshots that must stay, for clones and for readers of changes.

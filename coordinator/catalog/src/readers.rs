@@ -150,7 +150,7 @@ impl Catalog {
             }
             if !std::mem::replace(&mut has_asked, true) {
                 let wanted = Op::put(READERS_WANTED_KEY, READERS_WANTED.encode(&pb::ReadersWanted {}));
-                let _: Outcome = self.store().commit(Txn::new([], [wanted])).await?;
+                self.write_keys(vec![wanted]).await?;
             }
             sleep(pause).await;
             pause = (2 * pause).min(NOTICE / 2);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use calve_proto::store as pb;
 use calve_storage::Removal;
-use calve_store::{Compare, Entry, MAX_TXN_OPS, Op, Outcome, RecordType, Txn};
+use calve_store::{Compare, Entry, Op, Outcome, RecordType, Txn};
 use uuid::Uuid;
 
 use crate::records::{NAMES, child_added_key, object_key, pins_key};
@@ -84,7 +84,7 @@ impl Catalog {
         }
         self.sweep_temporary_tables().await;
         let space = Uuid::new_v4();
-        let _: Outcome = self.store().commit(Txn::new([], [used_at(space, self.now_ms())])).await?;
+        self.write_keys(vec![used_at(space, self.now_ms())]).await?;
         Ok(space)
     }
 
@@ -104,7 +104,7 @@ impl Catalog {
     /// For the end of a session.
     pub async fn remove_temporary_tables(&self, principal: &Principal) -> Result<()> {
         let Some(space) = principal.temporary_space() else { return Ok(()) };
-        let _: Outcome = self.store().commit(Txn::new([], [used_at(space, 0)])).await?;
+        self.write_keys(vec![used_at(space, 0)]).await?;
         self.remove_space(space).await
     }
 
@@ -144,13 +144,8 @@ impl Catalog {
         let marks = self.store().list_all(&child_added_key(&space.to_string()), None).await?.entries;
         keys.extend(marks.into_iter().map(|mark| mark.key));
         keys.push(key(space));
-        self.storage()
-            .remove(self.warehouse(), self.marker(), Removal::Folder(folder(self.warehouse(), space)))
-            .await?;
-        for keys in keys.chunks(MAX_TXN_OPS) {
-            let _: Outcome = self.store().commit(Txn::new([], keys.iter().map(Op::delete))).await?;
-        }
-        Ok(())
+        self.remove(Removal::Folder(folder(self.warehouse(), space))).await?;
+        self.delete_keys(keys).await
     }
 }
 

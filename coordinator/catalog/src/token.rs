@@ -79,9 +79,11 @@ impl FromStr for Token {
 }
 
 impl Settled {
-    pub(crate) fn decode(entry: &Entry) -> Result<Self> {
-        let outcome = TOKEN.decode(entry)?;
-        Ok(if outcome.committed { Self::Committed(outcome.into()) } else { Self::Aborted })
+    /// Nothing while the token has no record.
+    pub(crate) async fn read(store: &dyn Store, token: &Token) -> Result<Option<Self>> {
+        let Some(entry) = store.get(&token.key(), None).await? else { return Ok(None) };
+        let outcome = TOKEN.decode(&entry)?;
+        Ok(Some(if outcome.committed { Self::Committed(outcome.into()) } else { Self::Aborted }))
     }
 }
 
@@ -124,7 +126,7 @@ impl Catalog {
     }
 
     pub(crate) async fn outcome(&self, token: &Token) -> Result<Option<Settled>> {
-        self.store().get(&token.key(), None).await?.as_ref().map(Settled::decode).transpose()
+        Settled::read(&**self.store(), token).await
     }
 
     pub(crate) fn note_write(&self) {

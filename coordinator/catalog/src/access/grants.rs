@@ -203,7 +203,7 @@ impl Catalog {
             let changed = self.edit(principal, |mut edit| async move {
                 let mut changed = 0;
                 for id in batch {
-                    let before = edit.get(&ACCESS, &access_key(id)).await?.unwrap_or_default();
+                    let before = edit.access(id).await?;
                     let mut access = before.clone();
                     change(&mut access);
                     if access != before {

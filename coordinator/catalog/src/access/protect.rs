@@ -6,9 +6,7 @@ use calve_proto::store::{self as pb, ColumnName};
 
 use super::{Guard, Principal, Privileges, grants, ids_of, invalid, is_column};
 use crate::objects::refs;
-use crate::records::{
-    ACCESS, CHILD_ADDED, Edit, NAMES, OBJECT, Reader, access_key, child_added_key, object_key, shelf_prefix,
-};
+use crate::records::{CHILD_ADDED, Edit, NAMES, OBJECT, Reader, child_added_key, object_key, shelf_prefix};
 use crate::temporary::is_temporary;
 use crate::{Catalog, Error, ObjectKind, ObjectPath, Result};
 
@@ -91,7 +89,7 @@ impl Catalog {
             for policy in guard.protection(&ids_of(&entries)).await?.policies() {
                 guard.require_apply(policy.id.as_str()).await?;
             }
-            let mut access = edit.get(&ACCESS, &access_key(&object.id)).await?.unwrap_or_default();
+            let mut access = edit.access(&object.id).await?;
             for change in changes {
                 apply(&guard, &mut edit, &mut access, change).await?;
             }

@@ -8,8 +8,8 @@ use calve_proto::store::{self as pb, ColumnName, SqlFunction};
 use futures::future::try_join_all;
 
 use super::Guard;
-use crate::objects::buried;
-use crate::records::{OBJECT, object_key};
+use crate::objects::live_or_buried;
+use crate::records::object_key;
 use crate::{Error, Ident, ObjectId, Result, SchemaPath};
 
 #[derive(Debug, Clone, Default)]
@@ -113,9 +113,6 @@ impl Guard {
 
     /// A policy or tag goes on protecting a table that was dropped before it, and is then restored.
     async fn even_dropped(&self, id: &str) -> Result<pb::CatalogObject> {
-        match self.reader.get(&OBJECT, &object_key(id)).await? {
-            Some(object) => Ok(object),
-            None => Ok(buried(&self.reader, id).await?.ok_or_else(|| Error::Inconsistent { key: object_key(id) })?.0),
-        }
+        Ok(live_or_buried(&self.reader, id).await?.ok_or_else(|| Error::Inconsistent { key: object_key(id) })?.0)
     }
 }

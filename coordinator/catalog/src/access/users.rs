@@ -135,8 +135,7 @@ impl UserSettings {
 impl Catalog {
     /// For the front doors, which have to find out who is calling.
     pub async fn user(&self, name: &str) -> Result<Option<pb::User>> {
-        let stored = self.store().get(&user_key(name), None).await?.map(|entry| USER.decode(&entry)).transpose()?;
-        Ok(stored.or_else(|| is_same_name(name, ADMIN).then(admin)))
+        Ok(self.newest(&USER, &user_key(name)).await?.or_else(|| is_same_name(name, ADMIN).then(admin)))
     }
 
     /// Whether anyone has been given a way to sign in, so that callers must.

@@ -164,12 +164,7 @@ impl Batch<'_> {
                 // These were written under fresh names, and it is certain that they were not committed.
                 let folders: Vec<_> = produced.iter().map(|next| next.metadata.location().to_owned()).collect();
                 let lost = Removal::Files(produced.into_iter().flat_map(|next| next.attempt_files).collect());
-                if let Err(error) = self
-                    .catalog
-                    .storage()
-                    .remove_within(&folders, self.catalog.warehouse(), self.catalog.marker(), lost)
-                    .await
-                {
+                if let Err(error) = self.catalog.remove_within(&folders, lost).await {
                     tracing::debug!(%error, "files of a lost attempt are left behind");
                 }
             }
@@ -184,11 +179,10 @@ async fn verdict(catalog: &Catalog, commit: &Commit) -> Result<Option<Committed>
     let store = catalog.store();
     // The token is read last, because the commit's own records may be what changed a guarded key.
     let guarded = try_join_all(commit.guards.iter().map(|guard| store.get(guard.key(), None))).await?;
-    if let Some(entry) = store.get(&commit.token.key(), None).await? {
-        return match Settled::decode(&entry)? {
-            Settled::Committed(committed) => Ok(Some(committed)),
-            Settled::Aborted => Err(Error::Aborted(commit.token)),
-        };
+    match catalog.outcome(&commit.token).await? {
+        Some(Settled::Committed(committed)) => return Ok(Some(committed)),
+        Some(Settled::Aborted) => return Err(Error::Aborted(commit.token)),
+        None => {}
     }
     let mut guards = commit.guards.iter().zip(guarded);
     match guards.find(|(guard, entry)| guard.expected() != entry.as_ref().map(|entry| entry.revision)) {

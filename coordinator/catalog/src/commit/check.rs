@@ -49,7 +49,10 @@ pub(super) fn against(change: &TableChange, base: &Base) -> Result<()> {
             return Err(Error::ConcurrentChange { table: table(), what: "history" });
         }
     }
-    let is_pinned = |update: &TableUpdate| matches!(update, TableUpdate::RemoveSnapshots { snapshot_ids } if snapshot_ids.iter().any(|id| base.pinned.contains(id)));
+    let is_pinned = |update: &TableUpdate| match update {
+        TableUpdate::RemoveSnapshots { snapshot_ids } => snapshot_ids.iter().any(|id| base.pinned.contains(id)),
+        _ => false,
+    };
     if change.updates.iter().any(is_pinned) && (change.tidying.is_some() || change.target.ties().mirrored().is_none()) {
         return Err(Error::InvalidCommit("it removes a pinned snapshot"));
     } else if change.requirements.is_some() {

@@ -61,10 +61,15 @@ impl Catalog {
             }
         }
         self.note_reads_of(principal, &commit).await?;
-        self.storage().io().spawn(self.clone().commit_and_settle(principal.clone(), commit)).await?
+        self.commit_authorized(principal.clone(), commit).await
     }
 
-    pub(crate) async fn commit_and_settle(self: Arc<Self>, principal: Principal, commit: Commit) -> Result<Committed> {
+    /// Runs in a task of its own, so that a caller who hangs up cannot stop it halfway.
+    pub(crate) async fn commit_authorized(self: &Arc<Self>, principal: Principal, commit: Commit) -> Result<Committed> {
+        self.storage().io().spawn(self.clone().commit_and_count(principal, commit)).await?
+    }
+
+    async fn commit_and_count(self: Arc<Self>, principal: Principal, commit: Commit) -> Result<Committed> {
         let started = Instant::now();
         let result = self.submit_and_settle(principal, commit).await;
         let outcome = match result.as_ref().map_err(Error::kind) {

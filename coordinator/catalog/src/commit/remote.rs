@@ -16,7 +16,7 @@ use super::swap::{Base, Keeper, StoreSwap, Swap};
 use super::{Commit, Target, intent};
 use crate::lake::{Ties, name_of, refuse};
 use crate::objects::{new_object, table_part};
-use crate::records::{Edit, PINS, Reader, Sent, object_key, pins_key};
+use crate::records::{Edit, Reader, Sent, object_key};
 use crate::{Error, ErrorKind, Mark, ObjectPath, Result, Settled};
 
 /// How often a commit is sent while its answers are lost. Its requirements keep it from being applied twice.
@@ -128,19 +128,18 @@ impl Swap for RemoteSwap<'_> {
                 let edit = &mut self.local.edit;
                 let object =
                     edit.before.live_object(table.id.as_str()).await?.ok_or_else(|| Error::Dropped(path.clone()))?;
-                pins = edit.get(&PINS, &pins_key(&object.id)).await?.unwrap_or_default();
+                pins = edit.pins(&object.id).await?;
                 (ties, recorded) = (Ties::of(&object), table_part(&object)?.metadata_location.clone());
                 let loaded = catalog.load_same(&path, &ties).await?;
                 (Some(loaded.clone()), loaded.metadata)
             }
             Target::New(staged) => {
-                let base = match staged.remote.as_ref().and_then(|it| it.replaces.as_ref()) {
-                    Some((location, _)) => {
+                let base = match &staged.replaces_remotely {
+                    Some(location) => {
                         let now = catalog.load_same(&path, &ties).await?;
-                        if now.metadata_location != *location {
-                            return Err(Error::ConcurrentChange { table: path.dotted(), what: "data" });
-                        }
-                        if staged.read.as_ref().is_some_and(|read| !now.metadata.is_tidied(&read.metadata)) {
+                        if now.metadata_location != *location
+                            || staged.read.as_ref().is_some_and(|read| !now.metadata.is_tidied(&read.metadata))
+                        {
                             return Err(Error::ConcurrentChange { table: path.dotted(), what: "data" });
                         }
                         Some(now)
@@ -154,16 +153,8 @@ impl Swap for RemoteSwap<'_> {
         let location = base.as_ref().map(|it| it.metadata_location.clone());
         let step = Step { table, base, next: metadata.clone(), next_location: String::new() };
         self.parts.push(Part { target: target.clone(), recorded, step });
-        Ok(Base {
-            roots: vec![metadata.location().to_owned()],
-            pinned: crate::pins::snapshots(&pins, &metadata),
-            keeper: Keeper::Remote { writes_metadata: self.client.writes_metadata() },
-            location,
-            metadata,
-            swept_ms: 0,
-            private: false,
-            beneath: None,
-        })
+        let keeper = Keeper::Remote { writes_metadata: self.client.writes_metadata() };
+        Ok(Base { location, pinned: crate::pins::snapshots(&pins, &metadata), ..Base::unrecorded(metadata, keeper) })
     }
 
     async fn admit(&mut self, target: &Target, _: &Base, _: &[TableUpdate]) -> Result<()> {

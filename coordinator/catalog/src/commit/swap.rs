@@ -9,8 +9,8 @@ use calve_storage::normalize;
 use calve_store::Txn;
 
 use super::Target;
-use crate::objects::{Newcomer, checked_comment, collects, put, table_part};
-use crate::records::{ACCESS, Edit, OBJECT, PINS, Sent, access_key, object_key, pins_key, schema_of, send};
+use crate::objects::{Newcomer, checked_comment, collects, own_root, put, table_part};
+use crate::records::{ACCESS, Edit, OBJECT, Sent, access_key, object_key, schema_of, send};
 use crate::{
     AccessError, Catalog, Error, Mark, ObjectPath, Principal, Privileges, Result, StagedTable, is_column, pins,
 };
@@ -31,6 +31,14 @@ pub(super) struct Base {
     /// Where this state is itself a transaction's own, the one that the transaction started from.
     pub(super) beneath: Option<Arc<TableMetadata>>,
     pub(super) keeper: Keeper,
+}
+
+impl Base {
+    /// For a table of which the store knows nothing.
+    pub(super) fn unrecorded(metadata: Arc<TableMetadata>, keeper: Keeper) -> Self {
+        let roots = vec![metadata.location().to_owned()];
+        Self { metadata, location: None, roots, pinned: Vec::new(), swept_ms: 0, private: false, beneath: None, keeper }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,7 +99,7 @@ impl<'a> StoreSwap<'a> {
         if staged.needs_claim {
             self.catalog.claim(&mut self.edit, staged.metadata.location(), staged.id.as_str()).await?;
         }
-        let own = pb::TableRoot { location: staged.metadata.location().to_owned(), owned: true, is_adopted: false };
+        let own = own_root(staged.metadata.location());
         let source =
             staged.ties.stored().map(|it| pb::TableRoot { location: it.location.clone(), ..Default::default() });
         let adopted = staged.adopts.clone().map(|location| pb::TableRoot { location, owned: true, is_adopted: true });
@@ -143,11 +151,7 @@ impl<'a> StoreSwap<'a> {
     ) -> Result<pb::TableObject> {
         let is_moved = table.roots.iter().all(|root| normalize(&root.location) != normalize(metadata.location()));
         if is_moved && table.upstream.is_none() {
-            table.roots.push(pb::TableRoot {
-                location: metadata.location().to_owned(),
-                owned: true,
-                is_adopted: false,
-            });
+            table.roots.push(own_root(metadata.location()));
         }
         let wanted = metadata.properties().get(properties::CATALOG_SYNC).filter(|_| !table.roots.is_empty());
         table.catalog_sync = match (wanted, table.catalog_sync) {
@@ -171,7 +175,7 @@ impl Swap for StoreSwap<'_> {
                 let object = store.live_object(id).await?;
                 let object = object.ok_or_else(|| Error::Dropped(ObjectPath::Table(table.path())))?;
                 let record = table_part(&object)?;
-                let pins = store.get(&PINS, &pins_key(id)).await?.unwrap_or_default();
+                let pins = store.pins(id).await?;
                 let (metadata, location) = self.catalog.open_table(&object).await?;
                 let mut roots: Vec<_> =
                     record.roots.iter().filter(|root| root.owned).map(|root| root.location.clone()).collect();
@@ -207,17 +211,7 @@ impl Swap for StoreSwap<'_> {
                         return Err(Error::ConcurrentChange { table: read.path().to_string(), what: "data" });
                     }
                 }
-                let roots = vec![staged.metadata.location().to_owned()];
-                Ok(Base {
-                    metadata: staged.metadata.clone(),
-                    location: None,
-                    roots,
-                    pinned: Vec::new(),
-                    swept_ms: 0,
-                    private: false,
-                    beneath: None,
-                    keeper: Keeper::Store,
-                })
+                Ok(Base::unrecorded(staged.metadata.clone(), Keeper::Store))
             }
         }
     }

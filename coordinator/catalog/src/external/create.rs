@@ -48,9 +48,6 @@ impl Catalog {
             })
             .await
         };
-        match created.await {
-            Err(Error::AlreadyExists(_)) if mode == CreateMode::IfNotExists => Ok(false),
-            other => other,
-        }
+        mode.allow_taken(created.await)
     }
 }

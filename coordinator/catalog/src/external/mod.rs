@@ -1,7 +1,6 @@
 //! Tables at a location, which another system writes and Calve only reads.
 
 mod create;
-mod held;
 mod newest;
 mod open;
 
@@ -11,8 +10,7 @@ use std::sync::Arc;
 use calve_iceberg::{Field, TableMetadata, Version};
 use calve_proto::store as pb;
 use calve_storage::redact;
-pub(crate) use held::HeldTables;
-pub(crate) use open::{Opened, Parsed};
+pub(crate) use open::{LastOpened, Opened};
 
 use crate::{Error, Ident, Paths, Result, TableState};
 

@@ -47,13 +47,13 @@ impl Catalog {
         let moved = batches.iter().map(|batch| Op::delete(&batch.key)).chain([put]);
         if self.store().commit(Txn::new(unchanged, moved)).await? == Outcome::Rejected {
             // Another process has moved them.
-            return Ok(self.storage().remove(self.warehouse(), self.marker(), Removal::Files(vec![location])).await?);
+            return self.remove(Removal::Files(vec![location])).await;
         }
         for entry in self.store().list(ARCHIVES, None, MOST_BATCHES, None).await?.entries {
             let pb::JournalArchive { location, newest_ms } = ARCHIVE.decode(&entry)?;
             if newest_ms < self.ms_ago(RETENTION + GRACE) {
-                self.storage().remove(self.warehouse(), self.marker(), Removal::Files(vec![location])).await?;
-                let _: Outcome = self.store().commit(Txn::new([], [Op::delete(entry.key)])).await?;
+                self.remove(Removal::Files(vec![location])).await?;
+                self.write_keys(vec![Op::delete(entry.key)]).await?;
             }
         }
         Ok(())

@@ -9,13 +9,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use calve_proto::store::{self as pb, JournalEntry};
-use calve_store::{Op, Outcome, RecordType, Txn};
+use calve_store::{Op, RecordType};
 use parking_lot::Mutex;
 use prost::Message;
 pub use recording::{Recording, Trace};
 use uuid::Uuid;
 
-use crate::{Catalog, Result};
+use crate::Catalog;
 
 const BATCHES: &str = "journal/batches/";
 const BATCH: RecordType<pb::JournalBatch> = RecordType::new("journal-batch", 1);
@@ -70,7 +70,8 @@ impl Catalog {
             let count = entries.iter().take_while(fits).count().max(1);
             let rest = entries.split_off(count);
             let batch = pb::JournalBatch { entries };
-            match self.store_batch(&batch).await {
+            let put = Op::put(format!("{BATCHES}{}", Uuid::now_v7()), BATCH.encode(&batch));
+            match self.write_keys(vec![put]).await {
                 // One whose outcome is unknown is not sent again, or it might be there twice.
                 Err(error) if error.kind() == crate::ErrorKind::Unavailable => {
                     tracing::debug!(%error, "the history waits for the store");
@@ -84,11 +85,5 @@ impl Catalog {
         if has_any && let Err(error) = self.archive_when_due().await {
             tracing::warn!(%error, "cannot move the history to the warehouse");
         }
-    }
-
-    async fn store_batch(&self, batch: &pb::JournalBatch) -> Result<()> {
-        let put = Op::put(format!("{BATCHES}{}", Uuid::now_v7()), BATCH.encode(batch));
-        let _: Outcome = self.store().commit(Txn::new([], [put])).await?;
-        Ok(())
     }
 }

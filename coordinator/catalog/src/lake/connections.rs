@@ -135,10 +135,7 @@ impl Catalog {
             let object = new_object(kind, &edit.before.parent_id(path).await?, comment.clone());
             self.enter(&mut edit, principal, Newcomer::new(path, mode, object)).await.map(|()| (edit, true))
         });
-        match created.await {
-            Err(Error::AlreadyExists(_)) if mode == CreateMode::IfNotExists => Ok(false),
-            other => other,
-        }
+        mode.allow_taken(created.await)
     }
 
     /// `change` sees the secrets, and may say why it cannot be made.

@@ -9,9 +9,9 @@ use calve_storage::is_within;
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Current, Ties, mirror, note_ties, refuse, table_mut};
+use super::{Current, Ties, mirror, note_ties, refuse};
 use crate::access::{carry_over, save_access};
-use crate::objects::{is_picked, put, table_part};
+use crate::objects::{is_picked, put, table_mut, table_part};
 use crate::records::{ACCESS, Backoff, Edit, OBJECT, OBJECTS, Reader, TOMBSTONE, TOMBSTONES, access_key};
 use crate::{
     Catalog, CreateMode, Error, Ident, ObjectInfo, ObjectKind, ObjectPath, Principal, Privileges, Result, ScanFilter,

@@ -1,20 +1,14 @@
 //! Prepares a table that is to be created in another catalog.
 
-use super::{Siting, Ties, fail, name_of, refuse};
-use crate::access::Guard;
-use crate::{Catalog, Error, ErrorKind, ObjectKind, ObjectPath, Result, StagedTable, TablePath};
-use calve_iceberg::TableMetadata;
+use std::sync::Arc;
+
 use calve_proto::store as pb;
 use calve_proto::store::upstream::Of;
 use calve_remote::{Fault, TableName};
-use std::sync::Arc;
 
-/// A table that is to be created in another catalog.
-#[derive(Debug, Clone)]
-pub(crate) struct StagedRemote {
-    /// The state that it takes the place of.
-    pub(crate) replaces: Option<(String, Arc<TableMetadata>)>,
-}
+use super::{Siting, Ties, fail, name_of, refuse};
+use crate::access::Guard;
+use crate::{Catalog, Error, ErrorKind, ObjectKind, ObjectPath, Result, StagedTable, TablePath};
 
 impl Catalog {
     /// Where a new table belongs, if that is in another catalog.
@@ -72,7 +66,7 @@ impl Catalog {
             Ok(found) if replaced.map(Ties::of).is_some_and(|it| is_this(&it)) => {
                 let next = found.metadata.replaced_by(&staged.metadata, self.now_ms());
                 staged.metadata = Arc::new(next.map_err(|error| Error::table(&staged.path, error))?);
-                Some((found.metadata_location, found.metadata))
+                Some(found.metadata_location)
             }
             Ok(_) if remote.is_linked => {
                 Box::pin(self.discover_above(&staged.schema_id)).await?;
@@ -90,7 +84,7 @@ impl Catalog {
             }
             Err(error) => return Err(error),
         };
-        staged.remote = Some(StagedRemote { replaces });
+        staged.replaces_remotely = replaces;
         self.check_may_write(&staged.ties, &staged.metadata.metadata_file_location("next"))
     }
 }

@@ -8,9 +8,9 @@ use calve_proto::store::catalog_object::Kind;
 use calve_proto::store::run::State;
 use futures::future::BoxFuture;
 
-use super::{Ties, refuse, table_mut};
+use super::{Ties, refuse};
 use crate::access::ids_of;
-use crate::objects::put;
+use crate::objects::{put, table_mut};
 use crate::records::object_key;
 use crate::{Catalog, Error, ObjectId, ObjectInfo, ObjectPath, Principal, Privileges, Result};
 

@@ -199,7 +199,7 @@ impl Catalog {
             let Some(change) = Box::pin(self.next_of_mirror(&table)).await? else { return Ok(false) };
             let guards = vec![Compare::Revision(object_key(id), table.revision)];
             let commit = Commit { guards, ..Commit::new(Token::random(), vec![change]) };
-            match self.storage().io().spawn(self.clone().commit_and_settle(admin.clone(), commit)).await? {
+            match self.commit_authorized(admin.clone(), commit).await {
                 Err(Error::GuardFailed { .. }) => backoff.pause().await?,
                 committed => break drop(committed?),
             }

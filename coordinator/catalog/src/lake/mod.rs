@@ -23,12 +23,11 @@ use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
 use calve_proto::store::upstream::Of;
 
-use crate::records::{Edit, Reader, object_key};
+use crate::records::{Edit, Reader};
 use crate::{Catalog, Error, ErrorKind, ObjectPath, Result};
 pub use connections::Verified;
 pub(crate) use connections::{note_ties, release_connection};
 pub use convert::Conversion;
-pub(crate) use creation::StagedRemote;
 pub use follow::{Followed, Refresh};
 pub(crate) use link::{check_fits_parent, is_linked, take_new_name};
 pub(crate) use registry::{Connected, Lake};
@@ -85,7 +84,7 @@ impl Ties {
     }
 
     /// For a table whose Iceberg metadata Calve makes from another format.
-    pub fn mirrored(&self) -> Option<&pb::StoredTable> {
+    pub(crate) fn mirrored(&self) -> Option<&pb::StoredTable> {
         self.stored().filter(|it| it.format() != pb::TableFormat::Iceberg)
     }
 
@@ -102,13 +101,6 @@ fn fail<T>(kind: ErrorKind, reason: String) -> Result<T> {
 
 pub(crate) fn refuse<T>(reason: String) -> Result<T> {
     fail(ErrorKind::Invalid, reason)
-}
-
-fn table_mut(object: &mut pb::CatalogObject) -> Result<&mut pb::TableObject> {
-    match &mut object.kind {
-        Some(Kind::Table(table)) => Ok(table),
-        _ => Err(Error::Inconsistent { key: object_key(&object.id) }),
-    }
 }
 
 /// The newest record of a live object, in an edit that is applied only while that stays the newest.

@@ -13,7 +13,7 @@ const HOLDER: RecordType<pb::LocationClaim> = RecordType::new("uuid-holder", 1);
 
 /// Adds the policies and tags that the table lacks. None is taken off.
 pub(super) async fn add(edit: &mut Edit, id: &str, more: pb::Access) -> Result<()> {
-    let before = edit.get(&ACCESS, &access_key(id)).await?.unwrap_or_default();
+    let before = edit.access(id).await?;
     let (mut access, masked) = (before.clone(), |mask: &pb::PolicyUse| mask.columns.first().map(|it| it.field_id));
     access.masks.extend(more.masks.into_iter().filter(|new| before.masks.iter().all(|own| masked(own) != masked(new))));
     let is_same = |a: &pb::TagValue, b: &pb::TagValue| a.tag_id == b.tag_id && a.column == b.column;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use calve_iceberg::TableMetadata;
 use calve_proto::store as pb;
 use calve_remote::{Fault, RemoteCatalog, TableName};
-use calve_store::{Op, Outcome, RecordType, Txn};
+use calve_store::{Op, RecordType};
 use itertools::Itertools;
 
 use super::{Connected, Ties, refuse};
@@ -86,7 +86,7 @@ impl Catalog {
                 continue;
             }
             match withdraw(&*catalog.client(self.storage())?, &record).await {
-                Ok(()) => drop(self.store().commit(Txn::new([], [Op::delete(&entry.key)])).await?),
+                Ok(()) => self.write_keys(vec![Op::delete(&entry.key)]).await?,
                 Err(error) if error.fault == Fault::Unavailable => return Err(error.into()),
                 Err(error) => {
                     tracing::debug!(%error, "a table stays in the catalog that it was published to");
@@ -103,9 +103,8 @@ impl Catalog {
                 continue;
             }
             let (client, key) = (catalog.client(self.storage())?, format!("{prefix}{id}"));
-            let save = async |record: &pb::Published| {
-                self.store().commit(Txn::new([], [Op::put(&key, PUBLISHED.encode(record))])).await
-            };
+            let save =
+                async |record: &pb::Published| self.write_keys(vec![Op::put(&key, PUBLISHED.encode(record))]).await;
             let done = async {
                 let metadata = self.files.metadata(&metadata_location).await?;
                 (record.namespace, record.name, record.uuid) =
@@ -115,7 +114,7 @@ impl Catalog {
                 // Recorded first, so that it is known as Calve's own even if the answer is lost.
                 record.attempted_locations = there.into_iter().chain([metadata_location.clone()]).collect();
                 if !is_sent {
-                    let _: Outcome = save(&record).await?;
+                    save(&record).await?;
                     client.register(&name, &metadata_location).await?;
                 }
                 Ok::<_, Error>(())
@@ -126,7 +125,7 @@ impl Catalog {
             };
             (record.namespace, record.name, record.published_ms) = (name.namespace, name.name, self.now_ms());
             (has_sent, has_faults) = (true, has_faults || record.error.is_some());
-            let _: Outcome = save(&record).await?;
+            save(&record).await?;
         }
         if !has_faults {
             self.lake.published.lock().insert(integration_id.to_owned(), reader.revision());

@@ -10,8 +10,8 @@ use calve_proto::store::upstream::Of;
 use calve_remote::{Loaded, RemoteCatalog, TableName};
 use calve_storage::Renew;
 
-use super::{Connected, Current, Ties, protection, refuse, table_mut};
-use crate::objects::{checked_comment, put, table_part};
+use super::{Connected, Current, Ties, protection, refuse};
+use crate::objects::{checked_comment, put, table_mut, table_part};
 use crate::records::{Backoff, Reader, object_key};
 use crate::{Catalog, Error, ObjectPath, Principal, Privileges, Result, Table, TablePath};
 

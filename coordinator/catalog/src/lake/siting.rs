@@ -111,10 +111,9 @@ impl Catalog {
         binding: &Binding,
         comment: Option<String>,
     ) -> Result<bool> {
-        match Box::pin(self.bind(principal, (path, mode), binding, checked_comment(comment)?)).await {
-            Err(Error::AlreadyExists(_)) if mode == CreateMode::IfNotExists => Ok(false),
-            other => other.map(|()| true),
-        }
+        mode.allow_taken(
+            Box::pin(self.bind(principal, (path, mode), binding, checked_comment(comment)?)).await.map(|()| true),
+        )
     }
 
     async fn bind(

@@ -34,6 +34,7 @@ pub enum Place {
     Beside(String),
 }
 
+#[derive(Default)]
 pub(super) struct Placed {
     pub(super) location: String,
     pub(super) needs_claim: bool,
@@ -154,12 +155,7 @@ impl Catalog {
         if own.is_some_and(|own| own.contains("/.") || own.split('/').any(location::is_a_table)) {
             return refuse(location, TAKEN);
         }
-        for (end, _) in location.match_indices('/') {
-            if reader.entry(&claim_key(&location[..end])).await?.is_some() {
-                return refuse(location, TAKEN);
-            }
-        }
-        if !reader.list(&claim_key(location), Some(1)).await?.is_empty() {
+        if overlaps_claim(reader, location).await? {
             return refuse(location, TAKEN);
         }
         if own.is_some() {
@@ -175,15 +171,10 @@ impl Catalog {
 
     /// Whether reading what lies there could get around the grants on a managed table.
     pub(crate) async fn may_hold_managed(&self, reader: &Reader, location: &str) -> Result<bool> {
-        for (end, _) in location.match_indices('/') {
-            if reader.entry(&claim_key(&location[..end])).await?.is_some() {
-                return Ok(true);
-            }
-        }
         Ok(location::picked_folder(location).is_some()
             || is_within(location, self.warehouse())
             || is_within(self.warehouse(), location)
-            || !reader.list(&claim_key(location), Some(1)).await?.is_empty())
+            || overlaps_claim(reader, location).await?)
     }
 
     /// Lets the table that lies there be registered again, whoever picked its location.
@@ -209,6 +200,16 @@ impl Catalog {
         }
         Ok(())
     }
+}
+
+/// Whether a claim lies around the location, at it or within it.
+async fn overlaps_claim(reader: &Reader, location: &str) -> Result<bool> {
+    for (end, _) in location.match_indices('/') {
+        if reader.entry(&claim_key(&location[..end])).await?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(!reader.list(&claim_key(location), Some(1)).await?.is_empty())
 }
 
 fn absolute(location: &str) -> Result<String> {

@@ -15,17 +15,6 @@ use crate::{
 };
 
 impl Catalog {
-    /// The new database has a schema named `public`.
-    pub async fn create_database(
-        &self,
-        principal: &Principal,
-        name: &Ident,
-        mode: CreateMode,
-        comment: Option<String>,
-    ) -> Result<bool> {
-        self.create_container(principal, &ObjectPath::Database(name.clone()), mode, &Settings::commented(comment)).await
-    }
-
     pub async fn create_schema(
         &self,
         principal: &Principal,
@@ -36,7 +25,7 @@ impl Catalog {
         self.create_container(principal, &ObjectPath::Schema(path.clone()), mode, &Settings::commented(comment)).await
     }
 
-    /// Creates a database or a schema.
+    /// Creates a database or a schema. A new database has a schema named `public`.
     pub async fn create_container(
         &self,
         principal: &Principal,
@@ -83,10 +72,7 @@ impl Catalog {
             self.enter(&mut edit, principal, Newcomer::new(path, mode, object)).await?;
             Ok((edit, Some(id)))
         });
-        match Box::pin(created).await {
-            Err(Error::AlreadyExists(_)) if mode == CreateMode::IfNotExists => Ok(None),
-            other => other,
-        }
+        mode.allow_taken(Box::pin(created).await)
     }
 
     /// Leaves a tombstone and deletes no file. Without `cascade` the object must be empty, which a database is when
@@ -98,7 +84,7 @@ impl Catalog {
         if_exists: bool,
         cascade: bool,
     ) -> Result<bool> {
-        let principal = &self.scope_for(principal, path);
+        let principal = &scope_for(principal, path);
         let is_gone = match Box::pin(self.drop_remotely(principal, path, cascade)).await {
             Err(Error::NotFound(_)) if if_exists => return Ok(false),
             dropped => dropped?,
@@ -128,7 +114,7 @@ impl Catalog {
 
     /// Also moves a table to another schema, or a schema to another database. No file moves.
     pub async fn rename(&self, principal: &Principal, from: &ObjectPath, to: &ObjectPath) -> Result<bool> {
-        let principal = &self.scope_for(principal, from);
+        let principal = &scope_for(principal, from);
         if from.kind() != to.kind() {
             return Err(Error::RenameKind { from: from.to_string(), to: to.to_string() });
         }
@@ -197,10 +183,10 @@ impl Catalog {
         })
         .await
     }
+}
 
-    fn scope_for(&self, principal: &Principal, path: &ObjectPath) -> Principal {
-        if path.kind().is_rule() || path.kind().is_connection() { principal.at_once() } else { principal.clone() }
-    }
+fn scope_for(principal: &Principal, path: &ObjectPath) -> Principal {
+    if path.kind().is_rule() || path.kind().is_connection() { principal.at_once() } else { principal.clone() }
 }
 
 /// A table or schema that left its place would lose the masks of the tags there.

@@ -29,17 +29,16 @@ use calve_store::Revision;
 pub(crate) use claims::LOCATION;
 pub use claims::Place;
 pub use clone::CloneSource;
-pub(crate) use clone::holder as clone_holder;
 pub(crate) use ddl::{SCHEMA, add_first_database, named, new_object};
 pub use functions::FunctionError;
 pub(crate) use location::{folder, is_picked, picked_folder};
-pub(crate) use past::buried;
+pub(crate) use past::{buried, live_or_buried, remove_tombstone};
 pub(crate) use register::collects;
 pub use relations::Relation;
 pub use rules::{Definition, RuleChange};
 pub use saved_views::{NewView, SavedView, ViewChange};
 pub use stage::{StagedTable, TableDefinition};
-pub(crate) use tree::{Newcomer, add, bury, holder_of, link, put, refs, unlink};
+pub(crate) use tree::{Newcomer, add, bury, forget, holder_of, link, put, refs, reserve_id, unlink};
 pub use view::View;
 
 use crate::parameters::Inherited;
@@ -131,6 +130,16 @@ pub enum CreateMode {
     OrReplace,
 }
 
+impl CreateMode {
+    /// Under IF NOT EXISTS, a name that is taken gives `false` or `None` in place of its error.
+    pub(crate) fn allow_taken<T: Default>(self, created: Result<T>) -> Result<T> {
+        match created {
+            Err(Error::AlreadyExists(_)) if self == Self::IfNotExists => Ok(T::default()),
+            other => other,
+        }
+    }
+}
+
 /// A table as one [`View`] saw it. The names are the stored spellings.
 #[derive(Debug, Clone)]
 pub struct Table {
@@ -209,6 +218,18 @@ pub(crate) fn table_part(object: &pb::CatalogObject) -> Result<&pb::TableObject>
         Some(Kind::Table(table)) => Ok(table),
         _ => Err(Error::Inconsistent { key: object_key(&object.id) }),
     }
+}
+
+pub(crate) fn table_mut(object: &mut pb::CatalogObject) -> Result<&mut pb::TableObject> {
+    match &mut object.kind {
+        Some(Kind::Table(table)) => Ok(table),
+        _ => Err(Error::Inconsistent { key: object_key(&object.id) }),
+    }
+}
+
+/// A folder in which a table writes its own files.
+pub(crate) fn own_root(location: &str) -> pb::TableRoot {
+    pb::TableRoot { location: location.to_owned(), owned: true, is_adopted: false }
 }
 
 pub(crate) fn part_of(object: &pb::CatalogObject) -> Option<&Part> {

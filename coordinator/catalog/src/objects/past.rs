@@ -5,7 +5,8 @@ use calve_store::Revision;
 
 use crate::Result;
 use crate::records::{
-    OLD_TOMBSTONES, PAST_NAME, Reader, TOMBSTONE, old_tombstone_key, past_names_prefix, tombstone_key,
+    Edit, OBJECT, OLD_TOMBSTONES, PAST_NAME, Reader, TOMBSTONE, object_key, old_tombstone_key, past_names_prefix,
+    tombstone_key,
 };
 
 pub(super) struct Past {
@@ -43,6 +44,19 @@ pub(crate) async fn buried(reader: &Reader, id: &str) -> Result<Option<(pb::Cata
         found => found,
     };
     Ok(tombstone.and_then(|tombstone| Some((tombstone.object?, tombstone.dropped_ms))))
+}
+
+/// An object that is not purged, and if it was dropped, when.
+pub(crate) async fn live_or_buried(reader: &Reader, id: &str) -> Result<Option<(pb::CatalogObject, Option<i64>)>> {
+    Ok(match reader.get(&OBJECT, &object_key(id)).await? {
+        Some(object) => Some((object, None)),
+        None => buried(reader, id).await?.map(|(object, dropped_ms)| (object, Some(dropped_ms))),
+    })
+}
+
+pub(crate) fn remove_tombstone(edit: &mut Edit, id: &str) {
+    edit.delete(tombstone_key(id));
+    edit.delete(old_tombstone_key(id));
 }
 
 /// The names and ids of a parent's children: now, or at a time. Those that were created after that time are among

@@ -1,4 +1,4 @@
-//! Takes existing tables into the catalog, and lets them go: with their files, or without.
+//! Takes existing tables into the catalog, and lets them go without deleting their files.
 
 use calve_iceberg::TableMetadata;
 use calve_iceberg::properties::GC_ENABLED;
@@ -6,16 +6,13 @@ use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
 use calve_storage::{is_within, normalize, redact};
 
-use super::tree::{Newcomer, bury, bury_keeping, holder_of, unlink};
-use super::{checked_comment, clone, past, table_part};
+use super::tree::{Newcomer, bury_keeping, forget, holder_of};
+use super::{checked_comment, own_root, past, table_part};
 use crate::access::save_access;
-use crate::records::{
-    ACCESS, Edit, OBJECT, ORIGIN, PINS, PURGED, access_key, object_key, old_tombstone_key, origin_key, pins_key,
-    purged_key, tombstone_key,
-};
+use crate::records::{Edit, OBJECT, access_key, object_key, purged_key};
 use crate::{
-    Catalog, CreateMode, Error, ObjectPath, Paths, Principal, Privileges, Result, TablePath, TableState, Ties,
-    parameters, pins,
+    Catalog, CreateMode, Error, ObjectPath, Paths, Principal, Privileges, Result, TablePath, TableState, parameters,
+    pins,
 };
 
 impl Catalog {
@@ -58,7 +55,7 @@ impl Catalog {
                 None => past::buried(&edit.before, id).await?.map(|(object, _)| object),
                 same => same,
             };
-            let pinned = edit.before.get(&PINS, &pins_key(id)).await?.unwrap_or_default().pins;
+            let pinned = edit.before.pins(id).await?.pins;
             if pinned.iter().any(|pin| metadata.snapshot(pin.snapshot_id).is_none()) {
                 return Err(refusal("it lacks a snapshot that a clone of the table needs"));
             }
@@ -70,7 +67,7 @@ impl Catalog {
                 earlier.iter().flat_map(table_part).flat_map(|table| table.roots.clone()).collect::<Vec<_>>();
             if !roots.iter().any(|root| root.owned && normalize(&root.location) == normalize(metadata.location())) {
                 self.claim(&mut edit, metadata.location(), id).await?;
-                roots.push(pb::TableRoot { location: metadata.location().to_owned(), owned: true, is_adopted: false });
+                roots.push(own_root(metadata.location()));
             }
             let object = pb::CatalogObject {
                 id: id.clone(),
@@ -85,15 +82,13 @@ impl Catalog {
                 ..Default::default()
             };
             // What it had before is not handed to a new owner, except what protects it.
-            let pb::Access { tags, masks, row_filter, .. } =
-                edit.get(&ACCESS, &access_key(id)).await?.unwrap_or_default();
+            let pb::Access { tags, masks, row_filter, .. } = edit.access(id).await?;
             edit.delete(access_key(id));
             let (protection, schema) =
                 (pb::Access { tags, masks, row_filter, ..Default::default() }, metadata.current_schema());
             let table = Newcomer { path: target, mode, object, protection, schema: Some(schema) };
             self.enter_again(&mut edit, principal, table, taken.as_ref() == Some(id)).await?;
-            edit.delete(tombstone_key(id));
-            edit.delete(old_tombstone_key(id));
+            past::remove_tombstone(&mut edit, id);
             Ok((edit, ()))
         })
         .await
@@ -130,7 +125,7 @@ impl Catalog {
                 return Err(Error::InvalidCommit("a table that shares files with a clone cannot be unregistered"));
             }
             Self::release(&mut edit, &object)?;
-            self.forget(&mut edit, &object).await?;
+            forget(&mut edit, &object, self.now_ms()).await?;
             Ok((edit, table.metadata_location.clone()))
         })
         .await
@@ -145,54 +140,6 @@ impl Catalog {
             bury_keeping(&mut edit, object, principal, self.now_ms(), true).await.map(|()| (edit, ()))
         })
         .await
-    }
-
-    /// Drops a table for good, and deletes its files. Where a clone reads those, they lie outside the warehouse, or the
-    /// table forbids it, it is only dropped.
-    pub async fn purge_table(&self, principal: &Principal, path: &TablePath) -> Result<()> {
-        let target = &ObjectPath::Table(path.clone());
-        let condemned = self.edit(principal, |mut edit| async move {
-            let guard = self.guard(principal, &edit.before).await?;
-            let object = guard.object(&edit.before, target, Privileges::ADMIN).await?;
-            let roots = table_part(&object).map(|table| table.roots.clone()).unwrap_or_default();
-            let origin = edit.get(&ORIGIN, &origin_key(&object.id)).await?;
-            if roots.iter().all(|root| !root.owned)
-                || roots
-                    .iter()
-                    .any(|root| root.owned && (root.is_adopted || !self.may_delete_in(&Ties::of(&object), root)))
-                || pins::is_cloned(&edit.before, &object.id).await?
-                || (origin.is_none()
-                    && !collects(&*self.files.metadata(&table_part(&object)?.metadata_location).await?))
-            {
-                bury(&mut edit, object, principal, self.now_ms()).await?;
-                return Ok((edit, None));
-            }
-            if let Some(origin) = origin {
-                edit.delete(origin_key(&object.id));
-                pins::set(&mut edit, &origin.table_id, &clone::holder(&object.id), None).await?;
-            }
-            self.forget(&mut edit, &object).await?;
-            let (id, mut object) = (object.id.clone(), object);
-            if let Some(Kind::Table(table)) = &mut object.kind {
-                table.roots.retain(|root| root.owned);
-            }
-            edit.put(&PURGED, purged_key(&id), &pb::Purged { object: Some(object), dropped_ms: self.now_ms() });
-            Ok((edit, Some(id)))
-        });
-        if let Some(id) = condemned.await?
-            && let Err(error) = self.purge_soon(&id).await
-        {
-            tracing::warn!(%error, table = %path, "the files of a purged table are left to upkeep");
-        }
-        Ok(())
-    }
-
-    /// The access record stays, so that no new table takes the id, and with it the location.
-    async fn forget(&self, edit: &mut Edit, object: &pb::CatalogObject) -> Result<()> {
-        let access = edit.get(&ACCESS, &access_key(&object.id)).await?.unwrap_or_default();
-        save_access(edit, &object.id, access)?;
-        edit.delete(object_key(&object.id));
-        unlink(edit, object, self.now_ms(), false).await
     }
 }
 

@@ -86,10 +86,7 @@ impl Catalog {
             self.enter_view(principal, (&target, mode), (&metadata, &file), is_secure, placed.needs_claim).await?;
             Ok(Some(file))
         };
-        match created.await {
-            Err(Error::AlreadyExists(_)) if mode == CreateMode::IfNotExists => Ok(None),
-            other => other,
-        }
+        mode.allow_taken(created.await)
     }
 
     pub async fn register_view(&self, principal: &Principal, path: &TablePath, metadata_location: &str) -> Result<()> {
@@ -103,7 +100,7 @@ impl Catalog {
             return Err(Error::Location { location: redact(metadata_location), reason });
         }
         // A location that Calve picked overlaps none, and a view's files are never changed or deleted.
-        let needs_claim = !metadata.location.rsplit('/').next().is_some_and(location::is_a_table);
+        let needs_claim = !location::is_picked(&metadata.location);
         self.enter_view(principal, (&target, CreateMode::Create), (&metadata, metadata_location), false, needs_claim)
             .await
     }

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::claims::Placed;
 use super::{Place, checked_comment, location};
-use crate::lake::{StagedRemote, refuse};
+use crate::lake::refuse;
 use crate::parameters::{self, Inherited};
 use crate::temporary::Temporary;
 use crate::{
@@ -37,7 +37,8 @@ pub struct StagedTable {
     pub ties: Ties,
     /// The folder of existing files that it takes over.
     pub(crate) adopts: Option<String>,
-    pub(crate) remote: Option<StagedRemote>,
+    /// In another catalog, the metadata file that it takes the place of.
+    pub(crate) replaces_remotely: Option<String>,
     pub(crate) inherited: Inherited,
     pub(crate) schema_id: String,
     pub(crate) mode: CreateMode,
@@ -172,15 +173,14 @@ impl Catalog {
             None if is_placed_there && siting.base_location.is_some() => {
                 return refuse("in another catalog, BASE_LOCATION needs an EXTERNAL_VOLUME".to_owned());
             }
-            None if is_placed_there => Placed { location: String::new(), needs_claim: false, volume_id: String::new() },
+            None if is_placed_there => Placed::default(),
             None => self.place(&guard, &parents, (&name, id), place).await?,
             Some(own) => {
                 let base = siting.base_location.as_deref();
                 let names = [database.name.clone(), parent.name.clone(), name];
                 Placed {
                     location: location::pick(&own.folder(self.warehouse()), &names, base, id)?,
-                    needs_claim: false,
-                    volume_id: String::new(),
+                    ..Placed::default()
                 }
             }
         };
@@ -204,7 +204,7 @@ impl Catalog {
             read: None,
             derivation: None,
             ties: Ties { upstream, volume_id, ..Ties::default() },
-            remote: None,
+            replaces_remotely: None,
             adopts: None,
         };
         match Box::pin(self.stage_remotely(&mut staged, replaced.as_ref())).await {

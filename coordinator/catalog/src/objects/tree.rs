@@ -9,8 +9,8 @@ use calve_proto::store::catalog_object::Kind;
 use super::derivation_of;
 use crate::access::{Guard, carry_over, save_access};
 use crate::records::{
-    ACCESS, CHILD_ADDED, Edit, NAMES, OBJECT, PAST_NAME, access_key, child_added_key, kind_of, names_key,
-    new_past_name_key, object_key, schema_of, tombstone_key, types_for,
+    CHILD_ADDED, Edit, NAMES, OBJECT, PAST_NAME, child_added_key, kind_of, names_key, new_past_name_key, object_key,
+    schema_of, tombstone_key, types_for,
 };
 use crate::temporary::is_temporary;
 use crate::{Catalog, CreateMode, Error, ObjectKind, ObjectPath, Principal, Privileges, Result, lake, pipelines};
@@ -100,6 +100,19 @@ pub(super) async fn bury_keeping(
     Ok(())
 }
 
+/// Takes an object out with no tombstone, so that it cannot be restored.
+pub(crate) async fn forget(edit: &mut Edit, object: &pb::CatalogObject, now_ms: i64) -> Result<()> {
+    reserve_id(edit, &object.id).await?;
+    edit.delete(object_key(&object.id));
+    unlink(edit, object, now_ms, false).await
+}
+
+/// Leaves an access record behind, so that no new table takes the id, and with it the location.
+pub(crate) async fn reserve_id(edit: &mut Edit, id: &str) -> Result<()> {
+    let access = edit.access(id).await?;
+    save_access(edit, id, access)
+}
+
 /// The id of whatever has `path`'s name under `parent_id`.
 pub(crate) async fn holder_of(edit: &Edit, parent_id: &str, path: &ObjectPath) -> Result<Option<String>> {
     let group = edit.get(&NAMES, &names_key(parent_id, &path.name().value)).await?.unwrap_or_default();
@@ -178,7 +191,7 @@ impl Catalog {
         // Only a record that exists is compared, since the store allows few comparisons.
         let mut access = match guard.access(&replaced.id).await? == pb::Access::default() {
             true => pb::Access::default(),
-            false => edit.get(&ACCESS, &access_key(&replaced.id)).await?.unwrap_or_default(),
+            false => edit.access(&replaced.id).await?,
         };
         if access != pb::Access::default() {
             carry_over(&mut access, self.schema_of(replaced).await?.as_deref(), schema)?;

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::past::{self, Past};
 use super::tree::{holder_of, link};
 use crate::access::ids_of;
-use crate::records::{PAST_NAME, Reader, kind_of, new_past_name_key, old_tombstone_key, tombstone_key};
+use crate::records::{PAST_NAME, Reader, kind_of, new_past_name_key};
 use crate::{Catalog, Error, ObjectInfo, ObjectKind, ObjectPath, Principal, Privileges, Result};
 
 const DAY_MS: i64 = 24 * 3600 * 1000;
@@ -28,8 +28,7 @@ impl Catalog {
             let (object, _) = buried.ok_or_else(|| Error::NotDropped(path.clone()))?;
             guard.require(&[ids_of(&parents), vec![&object.id]].concat(), Privileges::ADMIN, path).await?;
             self.check_claims_kept(&edit.before, &object).await?;
-            edit.delete(tombstone_key(&object.id));
-            edit.delete(old_tombstone_key(&object.id));
+            past::remove_tombstone(&mut edit, &object.id);
             let key = key.unwrap_or_else(|| new_past_name_key(&object));
             edit.put(&PAST_NAME, key, &pb::PastName { dropped: false, ..record });
             link(&mut edit, &object, now_ms).await?;

@@ -50,10 +50,7 @@ impl Catalog {
             }
             Ok((edit, true))
         });
-        match created.await {
-            Err(Error::AlreadyExists(_)) if mode == CreateMode::IfNotExists => Ok(false),
-            other => other,
-        }
+        mode.allow_taken(created.await)
     }
 
     /// Changes an object's part, or a table's derivation. ADMIN is not enough for what runs with its owner's rights.

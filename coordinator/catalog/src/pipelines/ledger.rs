@@ -13,8 +13,6 @@ use futures::TryStreamExt;
 use prost::Message;
 use uuid::Uuid;
 
-use crate::parameters::Inherited;
-use crate::records::Reader;
 use crate::{Catalog, Mark, Marked, ObjectId, Result, TOKEN_LIFETIME};
 
 const ENTRIES: RecordType<pb::LedgerEntries> = RecordType::new("ledger-entries", 1);
@@ -108,9 +106,7 @@ impl Ledger {
     /// Deletes the parts that no state has led to since the earlier one.
     async fn sweep(&self, catalog: &Catalog) -> Result<()> {
         let record = self.record();
-        if record.earlier_ms == 0
-            || !Inherited::read(&Reader::newest(catalog.store()).await?, &[]).await?.deletes_files()
-        {
+        if record.earlier_ms == 0 || !catalog.may_delete_files().await? {
             return Ok(());
         }
         let kept: HashSet<&str> =
@@ -122,6 +118,6 @@ impl Ledger {
             ready(Ok((is_old && !is_kept).then_some(file.location)))
         };
         let files = catalog.storage().list(&self.folder).try_filter_map(unused).try_collect().await?;
-        Ok(catalog.storage().remove(catalog.warehouse(), catalog.marker(), Removal::Files(files)).await?)
+        catalog.remove(Removal::Files(files)).await
     }
 }

@@ -91,8 +91,7 @@ impl Catalog {
 
     /// Removes a purged table's load history and channels.
     pub(crate) async fn forget_progress(&self, table_id: &str) -> Result<()> {
-        let marks = self.store().list_all(&marks::prefix(table_id), None).await?.entries;
-        self.storage().remove(self.warehouse(), self.marker(), Removal::Folder(ledger::area(self, table_id))).await?;
-        self.forget_notes(&marks).await
+        self.remove(Removal::Folder(ledger::area(self, table_id))).await?;
+        self.delete_prefix(&marks::prefix(table_id)).await
     }
 }

@@ -3,12 +3,12 @@
 use calve_proto::store as pb;
 
 use crate::objects::table_part;
-use crate::records::{Edit, OBJECT, PINS, Reader, object_key, pins_key};
+use crate::records::{Edit, OBJECT, Reader, object_key};
 use crate::{Catalog, Error, ObjectId, Principal, Result, Table, View, pins};
 
 /// Sets a holder's pin on a table. One that `is_ahead` stands beside its other, until that moves.
 pub(super) async fn hold(edit: &mut Edit, holder_id: &str, hold: &pb::Hold, is_ahead: bool) -> Result<()> {
-    let before = edit.get(&PINS, &pins_key(&hold.table_id)).await?.unwrap_or_default();
+    let before = edit.pins(&hold.table_id).await?;
     let mut record = before.clone();
     let is_held = |pin: &pb::ReaderPin| pin.holder_id == holder_id && pin.snapshot_id == hold.snapshot_id;
     if is_ahead && record.readers.iter().any(is_held) {
@@ -30,7 +30,7 @@ impl Catalog {
     /// Not if the table is gone or another system's. A snapshot that the table has lost meanwhile is a conflict.
     pub(super) async fn can_hold(&self, reader: &Reader, hold: &pb::Hold) -> Result<bool> {
         // One that is pinned cannot go without a change to the pins, and then a busy table need not be compared.
-        let pins = reader.get(&PINS, &pins_key(&hold.table_id)).await?.unwrap_or_default();
+        let pins = reader.pins(&hold.table_id).await?;
         let is_pinned = pins.readers.iter().any(|pin| pin.snapshot_id == hold.snapshot_id);
         let aside = reader.aside();
         let object = if is_pinned { &aside } else { reader }.get(&OBJECT, &object_key(&hold.table_id)).await?;
@@ -50,7 +50,7 @@ impl Catalog {
         let (admin, id) = (Principal::admin(), table.id.as_str());
         let oldest_ms = self.now_ms().saturating_sub(table.inherited.extension_ms(&table.metadata));
         let released = self.edit(&admin, |mut edit| async move {
-            let before = edit.get(&PINS, &pins_key(id)).await?.unwrap_or_default();
+            let before = edit.pins(id).await?;
             let (aside, mut readers) = (edit.before.aside(), Vec::new());
             for mut pin in before.readers.iter().cloned() {
                 pin.behind_ms = pin.behind_ms.or_else(|| table.metadata.behind_since_ms(pin.snapshot_id));
@@ -70,7 +70,7 @@ impl Catalog {
 impl View {
     /// The pin that a stream or a derived table has on a table, unless it has lapsed.
     pub async fn reader_pin(&self, table: &ObjectId, holder: &ObjectId) -> Result<Option<pb::ReaderPin>> {
-        let pins = self.reader().get(&PINS, &pins_key(table.as_str())).await?.unwrap_or_default();
+        let pins = self.reader().pins(table.as_str()).await?;
         Ok(pins.readers.into_iter().find(|pin| pin.holder_id == holder.as_str() && !pin.is_ahead))
     }
 }

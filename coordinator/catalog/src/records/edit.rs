@@ -6,7 +6,7 @@ use std::time::Duration;
 use calve_proto::store as pb;
 use calve_store::{Compare, Entry, Op, Outcome, RecordType, Store, Txn};
 
-use super::{Reader, TOKEN};
+use super::{ACCESS, PINS, Reader, TOKEN, access_key, pins_key};
 use crate::{Catalog, Error, Principal, Result, Settled, Token};
 
 /// How often a transaction is sent while the store does not say how it went.
@@ -36,6 +36,14 @@ impl Edit {
             Some(Op::Delete { .. }) => Ok(None),
             None => self.before.get(kind, key).await,
         }
+    }
+
+    pub(crate) async fn pins(&self, table_id: &str) -> Result<pb::TablePins> {
+        Ok(self.get(&PINS, &pins_key(table_id)).await?.unwrap_or_default())
+    }
+
+    pub(crate) async fn access(&self, id: &str) -> Result<pb::Access> {
+        Ok(self.get(&ACCESS, &access_key(id)).await?.unwrap_or_default())
     }
 
     pub(crate) fn put<M: prost::Message + Default>(&mut self, kind: &RecordType<M>, key: String, record: &M) {

@@ -1,5 +1,6 @@
 //! The catalog's keys in the store, and the record that each holds.
 
+mod direct;
 mod edit;
 mod reader;
 

@@ -9,8 +9,8 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::{
-    NAMES, NO_PARENT, OBJECT, access_key, is_of_kind, kind_among_tables, kind_of, names_key, names_prefix, object_key,
-    schema_of, shelf, tombstone_key,
+    NAMES, NO_PARENT, OBJECT, PINS, access_key, is_of_kind, kind_among_tables, kind_of, names_key, names_prefix,
+    object_key, pins_key, schema_of, shelf, tombstone_key,
 };
 use crate::temporary::Temporary;
 use crate::transaction::{Buffer, Stage};
@@ -157,6 +157,10 @@ impl Reader {
 
     pub(crate) async fn get<M: prost::Message + Default>(&self, kind: &RecordType<M>, key: &str) -> Result<Option<M>> {
         Ok(self.entry(key).await?.map(|entry| kind.decode(&entry)).transpose()?)
+    }
+
+    pub(crate) async fn pins(&self, table_id: &str) -> Result<pb::TablePins> {
+        Ok(self.get(&PINS, &pins_key(table_id)).await?.unwrap_or_default())
     }
 
     /// The record behind a name entry, and the revision that last wrote it.

@@ -40,7 +40,7 @@ impl Catalog {
         let files = steps.into_iter().flat_map(|step| step.tables).map(|table| table.metadata_location);
         let files: Vec<_> = files.filter(|file| file.rsplit('/').nth(1) == Some(PRIVATE_FOLDER)).collect();
         if !files.is_empty()
-            && let Err(error) = self.storage().remove(self.warehouse(), self.marker(), Removal::Files(files)).await
+            && let Err(error) = self.remove(Removal::Files(files)).await
         {
             tracing::debug!(%error, "superseded metadata of a transaction is left behind");
         }

@@ -37,7 +37,7 @@ impl Catalog {
         let old = self.storage().list(&self.private_folder()).try_filter(|file| ready(file.modified_ms < before_ms));
         let old: Vec<_> = old.map_ok(|file| file.location).try_collect().await?;
         if !old.is_empty() {
-            self.storage().remove(self.warehouse(), self.marker(), Removal::Files(old)).await?;
+            self.remove(Removal::Files(old)).await?;
         }
         Ok(())
     }

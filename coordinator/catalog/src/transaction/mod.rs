@@ -118,7 +118,7 @@ pub(crate) fn key(id: Token) -> String {
 
 /// Why a transaction has no record.
 async fn ending(store: &dyn Store, id: Token) -> Result<TransactionError> {
-    Ok(match store.get(&id.key(), None).await?.as_ref().map(Settled::decode).transpose()? {
+    Ok(match Settled::read(store, &id).await? {
         Some(Settled::Committed(_)) => TransactionError::Committed,
         Some(Settled::Aborted) => TransactionError::RolledBack,
         None => TransactionError::Expired,

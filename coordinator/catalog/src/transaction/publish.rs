@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use calve_iceberg::{MAIN_BRANCH, Predicate, RefKind};
 use calve_proto::store as pb;
-use calve_proto::store::catalog_object::Kind;
 use futures::FutureExt;
 
 use super::{Buffer, Stage, TransactionError, ending, filter};
-use crate::objects::table_part;
+use crate::objects::table_mut;
 use crate::records::{OBJECT, Reader, object_key, types_for};
 use crate::{
     Catalog, Commit, Error, ErrorKind, Mark, ObjectId, Principal, Privileges, Result, Settled, Table, TableChange,
@@ -98,7 +97,7 @@ impl Catalog {
         let commit = Commit { guards: Vec::from_iter(buffer.unchanged()), marks, ..Commit::new(buffer.id, changes) };
         // Each statement was authorized when it ran.
         let publisher = principal.at_stage(Stage::Publishing(Arc::new(record)));
-        self.storage().io().spawn(self.clone().commit_and_settle(publisher, commit)).await?.map(drop)
+        self.commit_authorized(publisher, commit).await.map(drop)
     }
 
     /// Takes the transaction's own metadata of a table out of `record`, and gives the change that stands for it.
@@ -110,16 +109,14 @@ impl Catalog {
         base: &pb::TableBase,
     ) -> Result<Option<TableChange>> {
         let (reader, key) = (Reader::within(self.store(), buffer.clone()), object_key(id));
-        let Some(object) = reader.live_object(id).await? else {
+        let Some(mut object) = reader.live_object(id).await? else {
             // It was dropped, and keeps that metadata for UNDROP, which must not lose what others have committed.
             let read = reader.unchanged().into_iter().filter(|read| read.key() == key);
             record.depends_on.extend(read.map(|read| (key.clone(), read.expected().unwrap_or(0))));
             return Ok(None);
         };
-        let mut pointer = table_part(&object)?.clone();
-        let own = std::mem::replace(&mut pointer.metadata_location, base.metadata_location.clone());
+        let own = std::mem::replace(&mut table_mut(&mut object)?.metadata_location, base.metadata_location.clone());
         if record.depends_on.contains_key(&key) {
-            let object = pb::CatalogObject { kind: Some(Kind::Table(pointer)), ..object };
             record.writes.insert(key, pb::BufferedWrite { value: Some(types_for(&object).0.encode(&object).into()) });
         } else {
             record.writes.remove(&key);

@@ -9,15 +9,14 @@ use calve_iceberg::upkeep::{Expiry, Retention};
 use calve_iceberg::{Shortfall, TableMetadata, properties};
 use calve_proto::store::{self as pb, UpkeepRun};
 use calve_storage::FileInfo;
-use calve_store::{Entry, MAX_TXN_OPS, Op, Outcome, RecordType, Txn};
+use calve_store::{Entry, Op, RecordType};
 use futures::TryStreamExt;
 use futures::future::ready;
 use uuid::Uuid;
 
 use super::reach::{Doomed, Found, Gaps, Reach};
 use super::{Holding, Kept, is_metadata, waits_for_readers};
-use crate::objects::clone_holder;
-use crate::records::{ORIGIN, Reader, origin_key};
+use crate::records::Reader;
 use crate::{
     Catalog, Commit, Error, ObjectId, ObjectPath, Paths, Principal, Privileges, Result, Table, TableChange, Tidying,
     Token, pins,
@@ -86,7 +85,7 @@ impl Catalog {
             let change = TableChange { tidying: Some(Tidying::History(expiry, retention)), ..change };
             self.commit(principal, Commit { records: note, ..Commit::new(Token::random(), vec![change]) }).await?;
         } else if !is_foreign && oldest_logged(&table.metadata).is_some() {
-            let _: Outcome = self.store().commit(Txn::new([], note)).await?;
+            self.write_keys(note).await?;
         }
         (run.snapshots_expired, run.refs_expired) = counts;
         Ok(())
@@ -139,14 +138,7 @@ impl Catalog {
             holding.check_may_delete()?;
             self.delete_noted(&holding, &notes, run).await?;
         }
-        self.forget_notes(&notes).await
-    }
-
-    pub(crate) async fn forget_notes(&self, notes: &[Entry]) -> Result<()> {
-        for notes in notes.chunks(MAX_TXN_OPS) {
-            let _: Outcome = self.store().commit(Txn::new([], notes.iter().map(|it| Op::delete(&it.key)))).await?;
-        }
-        Ok(())
+        self.delete_keys(notes.into_iter().map(|note| note.key).collect()).await
     }
 
     async fn delete_noted(&self, table: &Holding, notes: &[Entry], run: &mut UpkeepRun) -> Result<()> {
@@ -212,9 +204,7 @@ impl Catalog {
     async fn release_source(&self, clone_id: &str) -> Result<()> {
         let admin = Principal::admin();
         let released = self.edit(&admin, |mut edit| async move {
-            if let Some(origin) = edit.get(&ORIGIN, &origin_key(clone_id)).await? {
-                pins::set(&mut edit, &origin.table_id, &clone_holder(clone_id), None).await?;
-            }
+            pins::release_source(&mut edit, clone_id).await?;
             Ok((edit, ()))
         });
         released.await

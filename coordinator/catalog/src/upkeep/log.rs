@@ -1,9 +1,9 @@
 //! What upkeep has done to each table, and why it last failed.
 
 use calve_proto::store::{UpkeepLog, UpkeepRun};
-use calve_store::{Compare, Op, Outcome, RecordType, Txn};
+use calve_store::RecordType;
 
-use crate::records::{ACCOUNT_ID, Backoff};
+use crate::records::ACCOUNT_ID;
 use crate::{Catalog, Result};
 
 /// Stands for a table's id in the log of purges.
@@ -18,27 +18,11 @@ pub(super) fn key(table_id: &str) -> String {
 
 impl Catalog {
     pub async fn upkeep_log(&self, table_id: &str) -> Result<UpkeepLog> {
-        Ok(self
-            .store()
-            .get(&key(table_id), None)
-            .await?
-            .map(|entry| LOG.decode(&entry))
-            .transpose()?
-            .unwrap_or_default())
+        Ok(self.newest(&LOG, &key(table_id)).await?.unwrap_or_default())
     }
 
     pub async fn change_upkeep_log(&self, table_id: &str, change: impl Fn(&mut UpkeepLog)) -> Result<()> {
-        let (key, mut backoff) = (key(table_id), Backoff::default());
-        loop {
-            let entry = self.store().get(&key, None).await?;
-            let mut log = entry.as_ref().map(|entry| LOG.decode(entry)).transpose()?.unwrap_or_default();
-            change(&mut log);
-            let txn = Txn::new([Compare::unchanged(&key, entry.as_ref())], [Op::put(&key, LOG.encode(&log))]);
-            match self.store().commit(txn).await? {
-                Outcome::Applied(_) => return Ok(()),
-                Outcome::Rejected => backoff.pause().await?,
-            }
-        }
+        self.change_record(&LOG, &key(table_id), change).await
     }
 
     /// Of a run that `is_idle`, only the time is kept. One that repeats the last one's complaint takes its place.

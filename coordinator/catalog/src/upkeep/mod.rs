@@ -25,9 +25,9 @@ pub use orphans::Orphan;
 use reach::Gaps;
 pub use usage::Usage;
 
-use crate::objects::{buried, collects, is_picked, table_part};
+use crate::objects::{collects, is_picked, live_or_buried, table_part};
 use crate::parameters::Inherited;
-use crate::records::{CLAIM, OBJECT, PINS, Reader, claim_key, object_key, pins_key};
+use crate::records::{CLAIM, Reader, claim_key};
 use crate::{Catalog, Error, Result, Table, Ties, View};
 
 /// The marker is read again after so many deletions.
@@ -94,11 +94,7 @@ impl Holding {
 impl Catalog {
     /// Nothing for a table that was purged or unregistered.
     async fn holding(&self, reader: &Reader, id: &str) -> Result<Option<Holding>> {
-        let found = match reader.get(&OBJECT, &object_key(id)).await? {
-            Some(object) => Some((object, None)),
-            None => buried(reader, id).await?.map(|(object, dropped_ms)| (object, Some(dropped_ms))),
-        };
-        let Some((object, dropped_ms)) = found else { return Ok(None) };
+        let Some((object, dropped_ms)) = live_or_buried(reader, id).await? else { return Ok(None) };
         self.registry_at(&reader.aside()).await?;
         let record = table_part(&object)?;
         let ((metadata, metadata_location), ties) = (self.open_table(&object).await?, Ties::of(&object));
@@ -116,7 +112,7 @@ impl Catalog {
             (record.roots.is_empty(), Kept::Foreign),
             (folders.is_empty(), Kept::Elsewhere),
         ];
-        let pins = reader.get(&PINS, &pins_key(id)).await?.unwrap_or_default();
+        let pins = reader.pins(id).await?;
         Ok(Some(Holding {
             name: object.name.clone(),
             metadata_location,
@@ -151,7 +147,7 @@ impl Catalog {
         for files in stages {
             for batch in files.chunks(BATCH) {
                 let paths = Removal::Files(batch.iter().map(|(path, _)| path.clone()).collect());
-                self.storage().remove_within(folders, self.warehouse(), self.marker(), paths).await?;
+                self.remove_within(folders, paths).await?;
                 run.files_deleted += batch.len() as u64;
                 run.bytes_deleted += batch.iter().map(|(_, size)| size).sum::<u64>();
             }

@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use calve_iceberg::file_name::begun_ms;
 use calve_iceberg::properties;
-use calve_proto::store::catalog_object::Kind;
-use calve_proto::store::{self as pb, UpkeepRun};
+use calve_proto::store::UpkeepRun;
 use calve_storage::{FileInfo, local_path, redact};
 use futures::TryStreamExt;
 
 use super::reach::{Gaps, Reach};
 use super::{Holding, Kept, is_metadata, waits_for_readers};
-use crate::objects::{is_picked, put, table_part};
+use crate::objects::{is_picked, put, table_mut};
 use crate::records::{OBJECT, Reader, object_key};
 use crate::{Catalog, Error, ObjectId, ObjectPath, Principal, Privileges, Result, Table};
 
@@ -138,10 +137,10 @@ impl Catalog {
     async fn mark_swept(&self, id: &ObjectId, begun_ms: i64) -> Result<()> {
         let admin = Principal::admin();
         let marked = self.edit(&admin, |mut edit| async move {
-            if let Some(object) = edit.get(&OBJECT, &object_key(id.as_str())).await? {
-                let table = table_part(&object)?.clone();
-                let table = pb::TableObject { swept_ms: begun_ms.max(table.swept_ms + 1), ..table };
-                put(&mut edit, &pb::CatalogObject { kind: Some(Kind::Table(table)), ..object });
+            if let Some(mut object) = edit.get(&OBJECT, &object_key(id.as_str())).await? {
+                let table = table_mut(&mut object)?;
+                table.swept_ms = begun_ms.max(table.swept_ms + 1);
+                put(&mut edit, &object);
             }
             Ok((edit, ()))
         });

@@ -2,23 +2,25 @@
 
 use std::time::Duration;
 
+use calve_proto::store::catalog_object::Kind;
 use calve_proto::store::pipeline_object::Part;
 use calve_proto::store::{self as pb, UpkeepRun};
 use calve_storage::Removal;
-use calve_store::{Entry, Op, Outcome, Txn};
+use calve_store::Entry;
 use futures::TryStreamExt;
 
 use super::reach::{Doomed, Found, Gaps, Reach};
 use super::{Kept, PATIENCE, expire, log, waits_for_readers};
-use crate::access::save_access;
-use crate::objects::{buried, clone_holder, is_picked, table_part};
+use crate::objects::{buried, bury, collects, forget, is_picked, remove_tombstone, reserve_id, table_mut, table_part};
 use crate::parameters::Inherited;
 use crate::records::{
-    ACCESS, Edit, NAMES, NO_PARENT, OBJECT, OLD_TOMBSTONES, ORIGIN, PURGED, PURGES, Reader, TOMBSTONE, TOMBSTONES,
-    UNFINISHED, UNFINISHED_CLONES, access_key, child_added_key, kind_of, names_prefix, object_key, old_tombstone_key,
-    origin_key, purged_key, shelf, tombstone_key, types_for,
+    Edit, NAMES, NO_PARENT, OBJECT, OLD_TOMBSTONES, ORIGIN, PURGED, PURGES, Reader, TOMBSTONE, TOMBSTONES, UNFINISHED,
+    UNFINISHED_CLONES, child_added_key, kind_of, names_prefix, object_key, origin_key, purged_key, shelf,
+    tombstone_key, types_for,
 };
-use crate::{Catalog, Error, ObjectId, ObjectKind, Principal, Privileges, Result, Ties, pins, pipelines};
+use crate::{
+    Catalog, Error, ObjectId, ObjectKind, ObjectPath, Principal, Privileges, Result, TablePath, Ties, pins, pipelines,
+};
 
 /// No clone takes this long.
 const ABANDONED_MS: i64 = 24 * 3600 * 1000;
@@ -83,13 +85,13 @@ impl Catalog {
                 return Ok((edit, None));
             }
             let is_automatic = match &mut object.kind {
-                Some(pb::catalog_object::Kind::Table(record)) if record.roots.is_empty() => true,
+                Some(Kind::Table(record)) if record.roots.is_empty() => true,
                 // Its volume was dropped after it, so its files are out of reach.
-                Some(pb::catalog_object::Kind::Table(record)) if self.has_lost_volume(record) => {
+                Some(Kind::Table(record)) if self.has_lost_volume(record) => {
                     record.roots.clear();
                     true
                 }
-                Some(pb::catalog_object::Kind::Table(record)) => {
+                Some(Kind::Table(record)) => {
                     // Spark purges a table by dropping it, and then deleting its files.
                     let table = Gaps::PassMissing.allow(self.holding(&edit.before, id).await)?.flatten();
                     let Some(table) = table else { return Ok((edit, None)) };
@@ -101,19 +103,20 @@ impl Catalog {
                     record.roots.retain(|root| table.folders.contains(&root.location));
                     table.inherited.has_upkeep(Some(&table.metadata))
                 }
-                Some(pb::catalog_object::Kind::Schema(_) | pb::catalog_object::Kind::Database(_)) => {
+                Some(Kind::Schema(_) | Kind::Database(_)) => {
                     let mut inherited = Inherited::above(&edit.before, &object).await?;
                     inherited.descend(&object);
                     inherited.has_upkeep(None)
                 }
-                Some(pb::catalog_object::Kind::Pipeline(pb::PipelineObject { part: Some(Part::Stage(_)) })) => {
+                Some(Kind::Pipeline(pb::PipelineObject { part: Some(Part::Stage(_)) })) => {
                     Inherited::above(&edit.before, &object).await?.has_upkeep(None)
                 }
                 _ => return Ok((edit, None)),
             };
             if is_automatic || grace.is_none() {
-                let_go(&mut edit, id).await?;
-                edit.put(&PURGED, purged_key(id), &pb::Purged { object: Some(object), dropped_ms });
+                reserve_id(&mut edit, id).await?;
+                remove_tombstone(&mut edit, id);
+                hand_over(&mut edit, object, dropped_ms).await?;
             }
             Ok((edit, None))
         });
@@ -155,8 +158,40 @@ impl Catalog {
         Ok(())
     }
 
-    /// Deletes the files of a table that a client has asked to purge, or leaves them to [`Self::purge_dropped`].
-    pub(crate) async fn purge_soon(&self, id: &str) -> Result<()> {
+    /// Drops a table for good, and deletes its files. Where a clone reads those, they lie outside the warehouse, or the
+    /// table forbids it, it is only dropped.
+    pub async fn purge_table(&self, principal: &Principal, path: &TablePath) -> Result<()> {
+        let target = &ObjectPath::Table(path.clone());
+        let condemned = self.edit(principal, |mut edit| async move {
+            let guard = self.guard(principal, &edit.before).await?;
+            let mut object = guard.object(&edit.before, target, Privileges::ADMIN).await?;
+            let mut owned = table_part(&object).map(|table| table.roots.clone()).unwrap_or_default();
+            owned.retain(|root| root.owned);
+            let is_clone = edit.get(&ORIGIN, &origin_key(&object.id)).await?.is_some();
+            if owned.is_empty()
+                || owned.iter().any(|root| root.is_adopted || !self.may_delete_in(&Ties::of(&object), root))
+                || pins::is_cloned(&edit.before, &object.id).await?
+                || (!is_clone && !collects(&*self.files.metadata(&table_part(&object)?.metadata_location).await?))
+            {
+                bury(&mut edit, object, principal, self.now_ms()).await?;
+                return Ok((edit, None));
+            }
+            forget(&mut edit, &object, self.now_ms()).await?;
+            table_mut(&mut object)?.roots = owned;
+            let id = object.id.clone();
+            hand_over(&mut edit, object, self.now_ms()).await?;
+            Ok((edit, Some(id)))
+        });
+        if let Some(id) = condemned.await?
+            && let Err(error) = self.purge_soon(&id).await
+        {
+            tracing::warn!(%error, table = %path, "the files of a purged table are left to upkeep");
+        }
+        Ok(())
+    }
+
+    /// What cannot be deleted now is left to [`Self::purge_dropped`].
+    async fn purge_soon(&self, id: &str) -> Result<()> {
         if let Some(entry) = self.store().get(&purged_key(id), None).await?
             && self.may_delete_files().await?
             && self.outwait_readers(entry.revision, PATIENCE).await? >= entry.revision
@@ -166,7 +201,7 @@ impl Catalog {
         Ok(())
     }
 
-    async fn may_delete_files(&self) -> Result<bool> {
+    pub(crate) async fn may_delete_files(&self) -> Result<bool> {
         Ok(Inherited::read(&Reader::newest(self.store()).await?, &[]).await?.deletes_files())
     }
 
@@ -175,18 +210,16 @@ impl Catalog {
         let object = object.ok_or_else(|| Error::Inconsistent { key: entry.key.clone() })?;
         if table_part(&object).is_ok() {
             self.delete_table(&object, run).await?;
-            self.forget_notes(&self.store().list_all(&expire::prefix(&object.id), None).await?.entries).await?;
+            self.delete_prefix(&expire::prefix(&object.id)).await?;
             self.forget_progress(&object.id).await?;
             run.tables_purged += 1;
         } else if kind_of(&object) == ObjectKind::Stage {
             let folder = Removal::Folder(self.stage_folder(&ObjectId(object.id.clone())));
-            self.storage().remove(self.warehouse(), self.marker(), folder).await?;
+            self.remove(folder).await?;
         } else {
             self.drop_children(&object, dropped_ms).await?;
         }
-        let done = [Op::delete(&entry.key), Op::delete(log::key(&object.id))];
-        let _: Outcome = self.store().commit(Txn::new([], done)).await?;
-        Ok(())
+        self.delete_keys(vec![entry.key.clone(), log::key(&object.id)]).await
     }
 
     /// A folder that a user chose may hold other files, so only those that the table names go from there.
@@ -212,9 +245,7 @@ impl Catalog {
         for folder in picked.into_iter().map(|root| &root.location) {
             let count = async |(files, bytes), file: calve_storage::FileInfo| Ok((files + 1, bytes + file.size));
             let (files, bytes) = self.storage().list(folder).try_fold((0, 0), count).await?;
-            self.storage()
-                .remove_within(&[folder], self.warehouse(), self.marker(), Removal::Folder(folder.clone()))
-                .await?;
+            self.remove_within(std::slice::from_ref(folder), Removal::Folder(folder.clone())).await?;
             (run.files_deleted, run.bytes_deleted) = (run.files_deleted + files, run.bytes_deleted + bytes);
         }
         Ok(())
@@ -250,15 +281,11 @@ impl Catalog {
     }
 }
 
-/// The access record stays, so that no new table takes the id, and with it the location.
-async fn let_go(edit: &mut Edit, id: &str) -> Result<()> {
-    let access = edit.get(&ACCESS, &access_key(id)).await?.unwrap_or_default();
-    save_access(edit, id, access)?;
-    edit.delete(tombstone_key(id));
-    edit.delete(old_tombstone_key(id));
-    if let Some(origin) = edit.get(&ORIGIN, &origin_key(id)).await? {
-        edit.delete(origin_key(id));
-        pins::set(edit, &origin.table_id, &clone_holder(id), None).await?;
+/// Leaves an object that has no other record to [`Catalog::purge`]. A clone no longer holds on to its source.
+async fn hand_over(edit: &mut Edit, object: pb::CatalogObject, dropped_ms: i64) -> Result<()> {
+    if pins::release_source(edit, &object.id).await? {
+        edit.delete(origin_key(&object.id));
     }
+    edit.put(&PURGED, purged_key(&object.id), &pb::Purged { object: Some(object), dropped_ms });
     Ok(())
 }

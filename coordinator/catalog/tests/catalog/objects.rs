@@ -1,6 +1,7 @@
 //! Creating, finding, renaming and dropping.
 
 use calve_catalog::CreateMode::{Create, IfNotExists, OrReplace};
+use calve_catalog::parameters::Settings;
 use calve_catalog::{Error, ErrorKind, Ident, ObjectInfo, ObjectPath, Principal, Privileges, SchemaPath};
 
 use crate::fixture::*;
@@ -16,8 +17,10 @@ fn names(objects: Vec<ObjectInfo>) -> Vec<String> {
 #[tokio::test]
 async fn create_modes_and_missing_levels() {
     let f = Fixture::new().await;
-    let create =
-        async |mode| f.catalog.create_database(&admin(), &Ident::unquoted("Shop"), mode, Some("c".into())).await;
+    let create = async |mode| {
+        let settings = Settings { comment: Some(Some("c".into())), ..Settings::default() };
+        f.catalog.create_container(&admin(), &database("Shop"), mode, &settings).await
+    };
     assert!(create(Create).await.unwrap());
     assert_eq!(create(Create).await.unwrap_err().to_string(), "database shop already exists");
     f.create("shop.public.t").await;
@@ -135,7 +138,7 @@ async fn a_user_who_does_not_exist_may_do_nothing() {
     let before = catalog.store().revision().await.unwrap();
     for error in [
         catalog.view(&guest).await.unwrap_err(),
-        catalog.create_database(&guest, &Ident::unquoted("d"), Create, None).await.unwrap_err(),
+        catalog.create_container(&guest, &database("d"), Create, &Settings::default()).await.unwrap_err(),
         catalog.create_schema(&guest, &schema_path("main.s"), Create, None).await.unwrap_err(),
         catalog.stage_table(&guest, &table_path("u"), definition(), Create).await.unwrap_err(),
         catalog.rename(&guest, &table_object("t"), &table_object("u")).await.unwrap_err(),

@@ -1,6 +1,6 @@
 //! First use, and stores and warehouses that do not belong together.
 
-use calve_catalog::{Catalog, Error};
+use calve_catalog::{Catalog, Error, ObjectPath};
 use calve_storage::{Marker, Storage, StorageOptions};
 use calve_tests::S3;
 use futures::future::join_all;
@@ -70,7 +70,9 @@ async fn the_whole_interface_runs_in_a_spawned_task() {
         let catalog = Catalog::open(sqlite(&dir, "db").await, storage(), dir.path().display().to_string()).await?;
         let (me, mode) = (admin(), calve_catalog::CreateMode::Create);
         let (schema, path) = (schema_path("d.s"), table_path("d.s.t"));
-        catalog.create_database(&me, &schema.database, mode, None).await?;
+        catalog
+            .create_container(&me, &ObjectPath::Database(schema.database.clone()), mode, &Default::default())
+            .await?;
         catalog.create_schema(&me, &schema, mode, None).await?;
         let create = creation(catalog.stage_table(&me, &path, definition(), mode).await?.unwrap());
         let committed = catalog.commit(&me, create.clone()).await?;

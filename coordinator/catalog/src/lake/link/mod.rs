@@ -14,6 +14,7 @@ use calve_proto::store::catalog_object::Kind;
 use calve_proto::store::integration::Source;
 
 use super::{Connected, Ties, note_ties, refuse};
+use crate::access::ids_of;
 use crate::objects::put;
 use crate::parameters::Settings;
 use crate::records::{Edit, NO_PARENT, OBJECT, Reader, kind_of, object_key, schema_of};
@@ -188,14 +189,8 @@ impl Catalog {
     /// Makes it an ordinary database, once all of its tables are managed.
     pub(super) async fn unlink_database(&self, id: &str) -> Result<()> {
         let admin = Principal::admin();
-        for schema in Reader::newest(self.store())
-            .await?
-            .children(id, None)
-            .await?
-            .iter()
-            .map(|it| it.object_id.as_str())
-            .chain([id])
-        {
+        let schemas = Reader::newest(self.store()).await?.children(id, None).await?;
+        for schema in ids_of(&schemas).into_iter().chain([id]) {
             let cleared = self.edit(&admin, |mut edit| async move {
                 let mut object = edit.before.object(schema).await?.0;
                 match &mut object.kind {

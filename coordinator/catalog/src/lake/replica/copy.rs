@@ -134,12 +134,8 @@ impl Copying<'_> {
             return Ok(());
         }
         let mut copies = Vec::new();
-        for manifest in self
-            .catalog
-            .manifests(&TableState { snapshot: Some(snapshot.clone()), ..self.source.clone() })
-            .await?
-            .iter()
-        {
+        let state = TableState { snapshot: Some(snapshot.clone()), ..self.source.clone() };
+        for manifest in self.catalog.manifests(&state).await?.iter() {
             let path = self.renaming.path(&manifest.path);
             let is_new = self.checked.as_ref().is_some_and(|checked| checked.lock().insert(path.clone()));
             let own = ManifestFile { path: path.clone(), ..manifest.clone() };

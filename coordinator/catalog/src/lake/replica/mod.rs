@@ -10,9 +10,9 @@ use calve_proto::store as pb;
 use calve_proto::store::catalog_object::Kind;
 use calve_proto::store::upstream::Of;
 
-use super::{Current, Followed, Refresh, Ties, refuse, table_mut};
-use crate::objects::{Newcomer, checked_comment, new_object, put, refs, table_part};
-use crate::records::{Backoff, PINS, pins_key};
+use super::{Current, Followed, Refresh, Ties, refuse};
+use crate::objects::{Newcomer, checked_comment, new_object, own_root, put, refs, table_mut, table_part};
+use crate::records::Backoff;
 use crate::{
     Catalog, CreateMode, Error, Item, ObjectId, ObjectInfo, ObjectKind, ObjectPath, Place, Principal, Privileges,
     Result, Table, TableDefinition, TablePath, View,
@@ -101,11 +101,7 @@ impl Catalog {
         self.files.write(&metadata_location, staged.metadata.to_bytes().map_err(fault)?.into()).await?;
         let kind = Kind::Table(pb::TableObject {
             metadata_location,
-            roots: vec![pb::TableRoot {
-                location: staged.metadata.location().to_owned(),
-                owned: true,
-                is_adopted: false,
-            }],
+            roots: vec![own_root(staged.metadata.location())],
             volume_id: replica.volume_id.clone(),
             upstream: Some(pb::Upstream { of: Some(Of::Replica(replica)), ..Default::default() }),
             ..Default::default()
@@ -141,7 +137,7 @@ impl Catalog {
             let before_location = table_part(&object)?.metadata_location.clone();
             let before = self.files.metadata(&before_location).await?;
             self.check_may_write(&ties, &before_location)?;
-            let pinned = crate::pins::snapshots(&edit.get(&PINS, &pins_key(id)).await?.unwrap_or_default(), &before);
+            let pinned = crate::pins::snapshots(&edit.pins(id).await?, &before);
             let (next, location) =
                 copy::run(self, &source, (&before, &before_location), (&pinned, is_full), &mut followed).await?;
 

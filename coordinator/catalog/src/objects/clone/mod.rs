@@ -15,7 +15,6 @@ use calve_proto::store::catalog_object::Kind;
 use calve_storage::Removal;
 use futures::future::join_all;
 use table::Shared;
-pub(crate) use table::holder;
 use uuid::Uuid;
 
 use super::past;
@@ -24,7 +23,7 @@ use crate::access::{Guard, ids_of};
 use crate::lake::is_linked;
 use crate::objects::{derivation_of, part_of};
 use crate::records::{
-    Edit, OBJECT, Reader, UNFINISHED, access_key, child_added_key, functions_prefix, kind_of, names_key, object_key,
+    Edit, Reader, UNFINISHED, access_key, child_added_key, functions_prefix, kind_of, names_key, object_key,
     purged_key, unfinished_key,
 };
 use crate::temporary::is_temporary;
@@ -140,10 +139,7 @@ impl Catalog {
         let reader = self.reader(principal).await?;
         let cloning =
             Cloning { catalog: self, principal, source, guard: self.guard(principal, &reader).await?, reader };
-        match Box::pin(cloning.run(target, mode)).await {
-            Err(Error::AlreadyExists(_)) if mode == CreateMode::IfNotExists => Ok(false),
-            other => other.map(|()| true),
-        }
+        mode.allow_taken(Box::pin(cloning.run(target, mode)).await.map(|()| true))
     }
 }
 
@@ -204,11 +200,8 @@ impl Cloning<'_> {
         let (mut children, mut taken) = (Vec::new(), HashSet::new());
         for (name, id) in past::children(&self.reader, &parent.object.id, self.source.time()).await? {
             let Some(mut path) = path_of(Ident::exact(&name)) else { continue };
-            let live = self.reader.get(&OBJECT, &object_key(&id)).await?;
-            let object = match &live {
-                Some(object) => Some(object.clone()),
-                None => past::buried(&self.reader, &id).await?.map(|(object, _)| object),
-            };
+            let found = past::live_or_buried(&self.reader, &id).await?;
+            let (is_live, object) = (matches!(found, Some((_, None))), found.map(|(object, _)| object));
             // The copy of a stream or a materialized view would follow the source's tables.
             let follows =
                 |it: &pb::CatalogObject| part_of(it).is_some() || derivation_of(it).is_some_and(|it| it.is_view);
@@ -223,7 +216,7 @@ impl Cloning<'_> {
             if let Some(name) = path.in_schema().filter(|_| is_view) {
                 path = name.of_kind(ObjectKind::View);
             }
-            let is_kept = is_view || live.is_some() || self.catalog.restorable(&self.reader, &id).await?.is_some();
+            let is_kept = is_view || is_live || self.catalog.restorable(&self.reader, &id).await?.is_some();
             let Some(object) = object.filter(|_| is_kept) else {
                 self.pass_over(&path, Error::PastRetention(path.clone()))?;
                 continue;
@@ -394,7 +387,7 @@ impl Cloning<'_> {
         }
         self.delete(&unfinished_key(&root.object.id)).await?;
         let files = Removal::Files(staged.into_iter().chain([root]).flat_map(|clone| clone.files).collect());
-        Ok(self.catalog.storage().remove(self.catalog.warehouse(), self.catalog.marker(), files).await?)
+        self.catalog.remove(files).await
     }
 
     async fn delete(&self, key: &str) -> Result<()> {

@@ -9,9 +9,9 @@ use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
 use super::{Cloning, Original, Prepared};
-use crate::objects::{location, past, table_part};
+use crate::objects::{location, own_root, past, table_part};
 use crate::parameters::{TRANSIENT, is_transient};
-use crate::records::{Edit, OBJECT, ORIGIN, Reader, object_key, origin_key};
+use crate::records::{Edit, ORIGIN, Reader, origin_key};
 use crate::{Catalog, Error, ObjectPath, Paths, Result, pins};
 
 /// The state of another table that a clone starts from.
@@ -71,7 +71,7 @@ impl Cloning<'_> {
 
         let borrowed = table.roots.iter().filter(|_| snapshot.is_some());
         let borrowed = borrowed.map(|root| pb::TableRoot { owned: false, is_adopted: false, ..root.clone() });
-        let roots = [pb::TableRoot { location, owned: true, is_adopted: false }].into_iter().chain(borrowed).collect();
+        let roots = [own_root(&location)].into_iter().chain(borrowed).collect();
         let own = pb::TableObject {
             metadata_location,
             roots,
@@ -108,26 +108,19 @@ impl Cloning<'_> {
     }
 }
 
-pub(crate) fn holder(clone_id: &str) -> String {
-    format!("clone/{clone_id}")
-}
-
 impl Shared {
     /// Pins the snapshot, which leads from the source to the clone, and notes the origin, which leads back.
     pub(super) async fn record(&self, edit: &mut Edit, clone_id: &str) -> Result<()> {
         let Some(snapshot_id) = self.snapshot_id else { return Ok(()) };
         edit.put(&ORIGIN, origin_key(clone_id), &pb::CloneOrigin { table_id: self.table_id.clone(), snapshot_id });
-        pins::set(edit, &self.table_id, &holder(clone_id), Some(snapshot_id)).await
+        pins::set(edit, &self.table_id, &pins::of_clone(clone_id), Some(snapshot_id)).await
     }
 
     /// Whether the pin came in time. Ask in the edit that makes it, or afterwards.
     pub(super) async fn check_kept(&self, catalog: &Catalog, reader: &Reader) -> Result<()> {
         let Some(snapshot_id) = self.snapshot_id else { return Ok(()) };
-        let source = match reader.get(&OBJECT, &object_key(&self.table_id)).await? {
-            None => past::buried(reader, &self.table_id).await?.map(|(object, _)| object),
-            live => live,
-        };
-        let source = source.ok_or_else(|| Error::Dropped(self.path.clone()))?;
+        let source = past::live_or_buried(reader, &self.table_id).await?;
+        let (source, _) = source.ok_or_else(|| Error::Dropped(self.path.clone()))?;
         match catalog.files.metadata(&table_part(&source)?.metadata_location).await?.snapshot(snapshot_id) {
             Some(_) => Ok(()),
             None => Err(Error::ConcurrentChange { table: self.path.name().to_string(), what: "history" }),
@@ -136,7 +129,7 @@ impl Shared {
 
     pub(super) async fn forget(&self, edit: &mut Edit, clone_id: &str) -> Result<()> {
         edit.delete(origin_key(clone_id));
-        pins::set(edit, &self.table_id, &holder(clone_id), None).await
+        pins::set(edit, &self.table_id, &pins::of_clone(clone_id), None).await
     }
 
     /// A clone that replaces its own source must not make rows vanish that were committed since it was prepared.
