@@ -134,11 +134,11 @@ impl<'a> Attempt<'a> {
 
     /// The rows of an analyzed plan.
     pub(crate) async fn start(&self, plan: &LogicalPlan) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        self.place(self.physical(plan).await?, false).await?.start().await
+        self.place(self.physical(plan).await?).await?.start().await
     }
 
     /// Cuts a plan into stages for the workers, if there are any, it needs them, and it can be sent to them.
-    pub(crate) async fn place(&self, plan: Arc<dyn ExecutionPlan>, with_metrics: bool) -> Result<Placed> {
+    pub(crate) async fn place(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Placed> {
         if self.engine.workers.is_none() {
             return self.here(plan);
         }
@@ -154,7 +154,7 @@ impl<'a> Attempt<'a> {
             ..Context::default()
         };
         let mut config = self.state.config().clone();
-        let staged = distribute::distribute(Arc::clone(&plan), &mut config, &self.site, &context, with_metrics).await?;
+        let staged = distribute::distribute(Arc::clone(&plan), &mut config, &self.site, &context).await?;
         let context = Arc::new(TaskContext::from(&self.state).with_session_config(config));
         let is_sent = !Arc::ptr_eq(&staged, &plan) && portable::is_portable(&staged, &context)?;
         if !is_sent {
@@ -207,9 +207,13 @@ impl Placed {
         let batches = catch_panics(execute_stream(plan, Arc::clone(&self.context))?);
         let followed = self.watcher.as_ref().and_then(|principal| self.activity.follow(&self.plan, principal));
         let batches = batches.map_err(move |error| {
-            let _held = (&renewal, &followed);
+            let _held = &renewal;
             runtime.explain(error).into()
         });
-        Ok(fail_when(batches, self.activity.stopped()).boxed())
+        let batches = fail_when(batches, self.activity.stopped());
+        Ok(match followed {
+            Some(followed) => batches.chain(followed.ending()).boxed(),
+            None => batches.boxed(),
+        })
     }
 }

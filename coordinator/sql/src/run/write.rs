@@ -7,7 +7,7 @@ use calve_catalog::Target;
 use calve_iceberg::DataFile;
 use calve_proto::plan::{Action, FileTask, Origin};
 use calve_worker::scan::{Scan, ScanExec};
-use calve_worker::write::{ChangeExec, Layout, Report, Writers};
+use calve_worker::write::{Change, ChangeExec, Layout, Report, Writers};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
@@ -131,7 +131,7 @@ impl Writing {
         actions: Arc<[Action]>,
     ) -> Result<Self> {
         let writers = attempt.writers(&rows)?;
-        let change = Arc::new(ChangeExec::new(rows, Arc::clone(&layout), actions));
+        let change = Arc::new(ChangeExec::new(rows, Change { layout: Arc::clone(&layout), actions }));
         let plan = if change.writes() { calve_worker::write::plan(change, layout, writers)? } else { change };
         Ok(Self { plan, stays_here: false })
     }
@@ -149,7 +149,7 @@ impl Writing {
         report: &(dyn Fn(Progress) + Send + Sync),
         note: &mut (dyn FnMut(Report) -> Result<()> + Send),
     ) -> Result<Vec<DataFile>> {
-        let placed = if self.stays_here { attempt.here(self.plan)? } else { attempt.place(self.plan, false).await? };
+        let placed = if self.stays_here { attempt.here(self.plan)? } else { attempt.place(self.plan).await? };
         let mut batches = placed.start().await?;
         let (mut files, mut progress) = (Vec::new(), Progress::default());
         while let Some(batch) = batches.try_next().await? {

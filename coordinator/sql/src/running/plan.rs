@@ -3,18 +3,27 @@
 //! A step names no expression, and so holds no value of the statement's.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use calve_catalog::Trace;
 use calve_proto::store::PlanStep;
 use calve_worker::SealExec;
 use calve_worker::scan::{Gauge, ScanExec};
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::MetricsSet;
-use datafusion_distributed::{DistributedLeafExec, NetworkBoundaryExt};
+use datafusion_distributed::{
+    DistributedExec, DistributedLeafExec, DistributedMetricsFormat, NetworkBoundaryExt,
+    rewrite_distributed_plan_with_metrics,
+};
+use futures::{FutureExt, Stream, StreamExt, stream};
 use parking_lot::Mutex;
 
 type Plan = Arc<dyn ExecutionPlan>;
+
+/// Workers' metrics have arrived when the rows end, and need only be sorted in. But a task that nobody asked for rows
+/// sends none, and the library would wait for it forever.
+const METRICS_PATIENCE: Duration = Duration::from_millis(20);
 
 /// Whether it scans, and has nothing whose size a policy or a secure view hides.
 pub(crate) fn may_be_shown(plan: &Plan) -> bool {
@@ -28,6 +37,8 @@ pub(crate) struct Followed {
     steps: Mutex<Vec<(PlanStep, Source)>>,
     /// Of the scans that run in this process.
     pub(super) gauges: Vec<Arc<Gauge>>,
+    /// The plan, if it has stages on workers. It holds no rows itself.
+    staged: Option<Plan>,
     trace: Trace,
 }
 
@@ -53,13 +64,30 @@ impl Followed {
                 files_skipped: files.map(|files| files.skipped as u64),
                 ..PlanStep::default()
             };
-            // Workers do not report their steps' rows and time.
             steps.push((step, if is_here { Source::Node(Arc::clone(node)) } else { Source::Metrics(None) }));
             gauges.extend(scan.filter(|_| is_here).map(ScanExec::gauge));
             let below = node.children().into_iter().rev();
             waiting.extend(below.map(|child| (child, depth + 1, is_here && boundary.is_none())));
         }
-        Self { steps: Mutex::new(steps), gauges, trace }
+        let staged = plan.is::<DistributedExec>().then(|| Arc::clone(plan));
+        Self { steps: Mutex::new(steps), gauges, staged, trace }
+    }
+
+    /// An empty stream to follow the plan's rows. It keeps the plan followed until then, and takes the workers' metrics.
+    pub(crate) fn ending<T>(self: Arc<Self>) -> impl Stream<Item = T> {
+        async move {
+            let Some(staged) = self.staged.clone() else { return };
+            let measured = rewrite_distributed_plan_with_metrics(staged, DistributedMetricsFormat::Aggregated);
+            let Ok(Ok(measured)) = tokio::time::timeout(METRICS_PATIENCE, measured).await else { return };
+            let mut steps = self.steps.lock();
+            let mut steps = steps.iter_mut();
+            let _ = measured.apply(|node| {
+                steps.next().into_iter().for_each(|(_, source)| *source = Source::Metrics(node.metrics()));
+                Ok(TreeNodeRecursion::Continue)
+            });
+        }
+        .into_stream()
+        .flat_map(|()| stream::empty())
     }
 
     /// Lets go of the nodes that nothing can start any more, since one may hold a join's table or a scan's deletes.

@@ -241,14 +241,7 @@ async fn write(planner: &Planner<'_>, plan: &LogicalPlan, how: &Unload, is_singl
                 rows = Arc::new(SortExec::new(order, rows).with_preserve_partitioning(true));
             }
             let plan: Arc<dyn ExecutionPlan> = Arc::new(UnloadExec::new(rows, how.clone()));
-            attempt
-                .place(plan, false)
-                .await?
-                .start()
-                .await?
-                .map_ok(|batch| Unloaded::from_batch(&batch))
-                .try_concat()
-                .await
+            attempt.place(plan).await?.start().await?.map_ok(|batch| Unloaded::from_batch(&batch)).try_concat().await
         };
         match written.await {
             Ok(files) => return Ok(files),

@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use calve_catalog::{Trace, View};
 use calve_proto::plan::delivery::{Kind as Report, Part};
-use calve_worker::cluster::DeliverExec;
+use calve_worker::cluster::{Deliver, DeliverExec};
 use datafusion::common::internal_datafusion_err;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::sql::sqlparser::ast::Query;
@@ -107,9 +107,9 @@ async fn start(
 
 async fn try_to_start(attempt: &Attempt<'_>, planned: &Planned) -> Result<Option<Started>> {
     let schema = Arc::clone(&planned.schema);
-    let delivering = DeliverExec::new(attempt.physical(&planned.plan).await?, Arc::clone(&schema));
+    let delivering = DeliverExec::new(attempt.physical(&planned.plan).await?, Deliver { promised: Arc::clone(&schema) });
     // A stage ends beneath this node, so the delivery runs in each of the last stage's tasks.
-    let placed = attempt.place(Arc::new(CoalescePartitionsExec::new(Arc::new(delivering))), false).await?;
+    let placed = attempt.place(Arc::new(CoalescePartitionsExec::new(Arc::new(delivering)))).await?;
     if !placed.plan.is::<DistributedExec>() {
         return Ok(None);
     }
