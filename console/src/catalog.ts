@@ -2,7 +2,7 @@
 
 import { useEffect, useState } from "preact/hooks";
 import { query, type Row } from "./api";
-import { quote } from "./text";
+import { literal, quote } from "./text";
 
 const CHANGED = "calve-catalog-changed";
 const KEPT_MILLISECONDS = 30_000;
@@ -25,12 +25,12 @@ export const databases = async (): Promise<string[]> => names(await list("SHOW D
 export const schemas = async (database: string): Promise<string[]> =>
   names(await list(`SHOW SCHEMAS IN DATABASE ${quote(database)}`));
 
-/** Tables and views, with the columns of `SHOW TABLES`. */
-export async function relations(database: string, schema: string): Promise<Row[]> {
-  const place = `IN SCHEMA ${quote(database, schema)}`;
-  const [tables, views] = await Promise.all([list(`SHOW TABLES ${place}`), list(`SHOW VIEWS ${place}`)]);
-  return [...tables, ...views.map((view) => ({ ...view, kind: "VIEW" }))];
-}
+/** A query of a schema's tables and views, for their `name`, their `kind` and the columns in `more`. */
+export const relationsIn = (database: string, schema: string, more = ""): string =>
+  `SELECT table_name AS name, CASE WHEN is_dynamic = 'YES' THEN 'DYNAMIC' ELSE REPLACE(REPLACE(table_type, 'BASE ', ''), ' TABLE', '') END AS kind${more}
+  FROM ${quote(database)}.information_schema.tables WHERE table_schema = ${literal(schema)}`;
+
+export const relations = (database: string, schema: string): Promise<Row[]> => list(relationsIn(database, schema));
 
 /** `table` is SQL. */
 export const columns = (table: string): Promise<Row[]> => list(`DESCRIBE TABLE ${table}`);

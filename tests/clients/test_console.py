@@ -207,6 +207,15 @@ def test_a_query_is_cancelled(console, con, where):
     until("it to stop", lambda: not is_running())
 
 
+def test_the_console_s_mark_hides_only_lookups(console, con):
+    name = f"t{uuid.uuid4().hex}"
+    for sql in (f"CREATE TABLE {name} AS SELECT 1 AS n", f"DESCRIBE {name}", f"SELECT n FROM {name}"):
+        con.execute(f"{sql} /* console */").fetchall()
+    console.get_by_role("link", name="Queries").click()
+    listed = console.locator(".page").get_by_role("link").filter(has_text=name)
+    expect(listed).to_have_text([re.compile("^SELECT"), re.compile("^CREATE")])
+
+
 def test_names_and_values_stay_text_in_the_page_and_in_a_download(console, con, tmp_path):
     name, values = '<img src=x onerror="throw 1">/\'%', ["<script>throw 2</script>", "=1+1", " @x", 'a,"b"\n', None]
     con.write(calve.quote(name), pa.table({"=<b>": values, "n": [-1, 2**63 - 1, 0, 1, 2]}))

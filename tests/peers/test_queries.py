@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import json
 import random
 import re
 from collections import Counter
@@ -12,6 +13,8 @@ import duckdb
 import pyarrow as pa
 import pytest
 from adbc_driver_flightsql import dbapi
+
+from harness import calve
 
 QUERIES = [
     *(
@@ -257,6 +260,35 @@ def test_explain_names_what_each_worker_read(engines, cluster):
     plan = explain(engines[1]["spread"], "SELECT s, count(*) FROM by_value GROUP BY s")
     for worker in cluster.workers:
         assert re.search(rf"worker {worker.url.removeprefix('grpc://')}, bytes_read=[1-9]", plan), plan
+
+
+def test_a_plan_in_the_history_has_the_rows_and_time_of_the_workers(cluster_db):
+    cluster_db.run("SET distribute = 'always'; CREATE TABLE t AS SELECT value AS id FROM generate_series(1, 5000)")
+    cluster_db.query("INSERT INTO t SELECT id + 5000 FROM t")
+    assert cluster_db.rows("SELECT id % 2, count(*) FROM t GROUP BY 1 ORDER BY 1") == [(0, 5000), (1, 5000)]
+    steps = f"""information_schema.query_plans WHERE query_id IN
+        (SELECT query_id FROM information_schema.query_plans WHERE table_name = '{cluster_db.database}.public.t')"""
+    assert cluster_db.rows(f"SELECT row_count FROM {steps} AND operator = 'Scan' ORDER BY 1") == [(5000,), (10000,)]
+    assert cluster_db.rows(f"SELECT min(compute_time) > 0 FROM {steps} AND operator = 'Aggregate'") == [(True,)]
+    assert cluster_db.rows(f"SELECT count(DISTINCT query_id) FROM {steps} AND tasks > 0") == [(2,)]
+
+
+def test_information_schema_loads_only_the_tables_that_a_query_needs(tmp_path):
+    def rows(sql):
+        with calve.server("serve", "--warehouse", tmp_path / "w", log=tmp_path / "log") as it, it.session() as db:
+            return db.rows(sql)
+
+    rows("CREATE TABLE good AS SELECT 1 AS id")
+    rows("CREATE TABLE broken (id INT)")
+    [(information,)] = rows("SELECT SYSTEM$GET_ICEBERG_TABLE_INFORMATION('broken')")
+    Path(json.loads(information)["metadataLocation"].removeprefix("file://")).unlink()
+    asked = """SELECT (SELECT count(table_name) FROM information_schema.tables),
+        (SELECT sum(row_count) FROM information_schema.tables WHERE upper(table_name) LIKE 'G%'),
+        (SELECT max(column_name) FROM information_schema.columns WHERE table_name IN ('good', 'other')),
+        (SELECT count(data_files) FROM information_schema.table_health WHERE table_schema = 'other')"""
+    assert rows(asked) == [(2, 1, "id", 0)]
+    with pytest.raises(dbapi.Error, match="metadata.json"):
+        rows("SELECT row_count FROM information_schema.tables")
 
 
 @pytest.mark.parametrize("damage", ["missing", "truncated", "zeroed"])

@@ -19,6 +19,10 @@ interface Running {
 
 const MOST_PAST = 500;
 
+/** Anyone can write the mark, so it hides only what changed nothing, read no data and was not refused. */
+const IS_OWN = `ENDSWITH(query_text, ${literal(OWN_MARK)}) AND SPLIT_PART(query_text, ' ', 1) IN ('SELECT', 'SHOW', 'DESCRIBE')
+  AND bytes_scanned = 0 AND execution_status <> 'denied'`;
+
 /** The history is the same in every database, but one must be named. */
 const view = async (name: string): Promise<string> =>
   `${quote((await databases())[0] ?? "main")}.information_schema.${name}`;
@@ -50,7 +54,7 @@ function All({ running }: { running: Loading<Running[]> }) {
     async (signal) =>
       query(
         `SELECT query_id, start_time, total_elapsed_time, user_name, LEFT(query_text, 160) AS text, row_count, execution_status
-        FROM ${await view("query_history")} WHERE (${own === "shown"} OR NOT ENDSWITH(query_text, ${literal(OWN_MARK)}))
+        FROM ${await view("query_history")} WHERE (${own === "shown"} OR NOT (${IS_OWN}))
         AND CONTAINS(LOWER(query_text), LOWER(${literal(search)})) AND STARTSWITH(execution_status, ${literal(status)})
         ORDER BY start_time DESC LIMIT ${MOST_PAST}`,
         signal,

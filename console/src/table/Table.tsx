@@ -1,7 +1,7 @@
 // A table's page, with a tab for each side of it.
 
 import { query, type Row, type Welcome } from "../api";
-import { relations } from "../catalog";
+import { relationsIn } from "../catalog";
 import { Code, Empty, Facts, Listing, Loaded, useLoad } from "../parts";
 import { link, openInEditor } from "../route";
 import { bytes, count, literal, moment, type Path, quote, spell } from "../text";
@@ -12,10 +12,8 @@ import { Files, Partitions } from "./Storage";
 
 export function Table({ path, tab = "columns", server }: { path: Path; tab?: string; server: Welcome }) {
   const found = useLoad(async (signal) => {
-    const place = `LIKE ${literal(path[2].replace(/[\\%_]/g, "_"))} IN SCHEMA ${quote(path[0], path[1])}`;
-    const isIt = (row: Row) => row.name === path[2];
-    const table = (await query(`SHOW TABLES ${place}`, signal)).find(isIt);
-    return table ?? (await relations(path[0], path[1])).find((row) => isIt(row) && row.kind === "VIEW") ?? null;
+    const all = relationsIn(path[0], path[1], ", row_count, bytes, table_owner, created, comment");
+    return (await query(`${all} AND table_name = ${literal(path[2])}`, signal))[0] ?? null;
   }, "");
   return (
     <section class="page">
@@ -68,10 +66,10 @@ function Tabs({ table, path, tab, server }: { table: Row; path: Path; tab: strin
       <Facts
         of={[
           ["Kind", table.kind?.toLowerCase()],
-          ["Rows in data files", count(table.rows)],
+          ["Rows in data files", count(table.row_count)],
           ["Size", bytes(table.bytes)],
-          ["Owner", table.owner],
-          ["Created", moment(table.created_on)],
+          ["Owner", table.table_owner],
+          ["Created", moment(table.created)],
         ]}
       />
       <nav class="tabs" aria-label="Sides of the table">

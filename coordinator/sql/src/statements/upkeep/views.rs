@@ -14,13 +14,14 @@ use futures::{StreamExt, stream};
 use itertools::Itertools;
 
 use crate::Result;
-use crate::statements::information_schema::in_table;
+use crate::statements::information_schema::{in_table, whole};
 use crate::statements::lazy;
-use crate::statements::listing::{self, FoundSchema, FoundTable, Listing};
+use crate::statements::listing::{self, FoundTable, Listing};
+use crate::statements::narrowed::Asked;
 
 /// The managed tables whose size the caller may know.
-async fn tables(view: &View, schemas: &[FoundSchema]) -> Result<Vec<FoundTable>> {
-    let mut tables = listing::tables(view, schemas, |_| true).await?;
+async fn tables(asked: &Asked) -> Result<Vec<FoundTable>> {
+    let mut tables = listing::tables(&asked.view, &asked.schemas, |name| asked.has_table(name)).await?;
     tables.retain(|table| table.shows_size);
     Ok(tables)
 }
@@ -99,8 +100,8 @@ impl Files {
     }
 }
 
-pub(in crate::statements) async fn health(view: &View, schemas: &[FoundSchema]) -> Result<Arc<dyn TableProvider>> {
-    let (view, paths) = (view.clone(), tables(view, schemas).await?.into_iter().map(|table| table.path).collect_vec());
+pub(in crate::statements) async fn health(asked: Asked) -> Result<Arc<dyn TableProvider>> {
+    let (paths, view) = (tables(&asked).await?.into_iter().map(|table| table.path).collect_vec(), asked.view);
     lazy::table(health_rows(&[])?.schema(), move || {
         let each = stream::iter(paths.clone()).zip(stream::repeat(view.clone()));
         each.then(|(path, view)| async move { health_rows(&[Health::of(&view, path).await?]) }).boxed()
@@ -128,15 +129,16 @@ fn health_rows(tables: &[Health]) -> Result<RecordBatch> {
 
 type Stored = (TablePath, ObjectInfo, Option<Usage>);
 
-pub(in crate::statements) async fn storage(view: &View, schemas: &[FoundSchema]) -> Result<Arc<dyn TableProvider>> {
-    let mut all = tables(view, schemas).await?.into_iter().map(|table| (table.path, table.info)).collect_vec();
+pub(in crate::statements) async fn storage(asked: Asked) -> Result<Arc<dyn TableProvider>> {
+    let view = asked.view.clone();
+    let mut all = tables(&asked).await?.into_iter().map(|table| (table.path, table.info)).collect_vec();
     // What protects a dropped table is not looked up, so those are for who monitors all.
-    for schema in if view.monitors_account().await? { schemas } else { &[] } {
+    for schema in if view.monitors_account().await? { &asked.schemas[..] } else { &[] } {
         let dropped = view.unpurged(ObjectPath::Schema(schema.path())).await?;
         let managed = dropped.into_iter().filter(|info| info.external.is_none() && info.kind == ObjectKind::Table);
-        all.extend(managed.map(|info| (schema.path().table(Ident::exact(&info.name)), info)));
+        let wanted = managed.filter(|info| asked.has_table(&info.name));
+        all.extend(wanted.map(|info| (schema.path().table(Ident::exact(&info.name)), info)));
     }
-    let view = view.clone();
     lazy::table(storage_rows(&[])?.schema(), move || {
         let each = stream::iter(all.clone()).zip(stream::repeat(view.clone()));
         let row = |((path, info), view): ((TablePath, ObjectInfo), View)| async move {
@@ -164,9 +166,10 @@ fn storage_rows(tables: &[Stored]) -> Result<RecordBatch> {
         .finish()
 }
 
-pub(in crate::statements) async fn history(view: &View, schemas: &[FoundSchema]) -> Result<RecordBatch> {
+pub(in crate::statements) async fn history(asked: Asked) -> Result<Arc<dyn TableProvider>> {
+    let view = &asked.view;
     let mut runs: Vec<(Option<TablePath>, UpkeepRun)> = Vec::new();
-    for found in tables(view, schemas).await? {
+    for found in tables(&asked).await? {
         let table = view.table_for(&found.path, Privileges::ANY).await?;
         for run in view.catalog().upkeep_log(table.id.as_str()).await?.runs {
             let error = run.error.as_ref().map(|error| shown(&table, error));
@@ -177,7 +180,7 @@ pub(in crate::statements) async fn history(view: &View, schemas: &[FoundSchema])
         runs.extend(view.catalog().upkeep_log(ACCOUNT_LOG).await?.runs.into_iter().map(|run| (None, run)));
     }
     runs.sort_by_key(|(_, run)| run.started_ms);
-    Listing::of(&runs)
+    let rows = Listing::of(&runs)
         .maybe_text("table_catalog", |(path, _)| Some(&path.as_ref()?.database.value))
         .maybe_text("table_schema", |(path, _)| Some(&path.as_ref()?.schema.value))
         .maybe_text("table_name", |(path, _)| Some(&path.as_ref()?.table.value))
@@ -196,6 +199,6 @@ pub(in crate::statements) async fn history(view: &View, schemas: &[FoundSchema])
         .count("columns_analyzed", |(_, run)| Some(run.columns_analyzed))
         .count("tables_purged", |(_, run)| Some(run.tables_purged))
         .maybe_text("note", |(_, run)| run.note.as_ref())
-        .maybe_text("error_message", |(_, run)| run.error.as_ref())
-        .finish()
+        .maybe_text("error_message", |(_, run)| run.error.as_ref());
+    whole(rows.finish()?)
 }
