@@ -5,10 +5,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayData, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, make_array};
+use arrow::array::{ArrayData, ArrayRef, AsArray, RecordBatch, UInt32Array, make_array};
 use arrow::compute::take;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
+
+use crate::batch_of;
 
 const VIEW_BYTES: usize = 16;
 /// So much waste is not worth a copy.
@@ -49,5 +51,5 @@ pub(crate) fn trimmed(batch: RecordBatch) -> Result<RecordBatch, ArrowError> {
         compact_views(take(&column, &UInt32Array::from_iter_values(0..rows as u32), None)?)
     };
     let columns = columns.into_iter().map(trim).collect::<Result<_, _>>()?;
-    RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows)))
+    batch_of(schema, columns, rows)
 }

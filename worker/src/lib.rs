@@ -39,6 +39,9 @@ pub use runtime::{Limits, Runtime};
 pub use seal::SealExec;
 pub use unary::{Operator, UnaryExec};
 
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 
 /// The last step for a plan that is about to run in this process. It can no longer be sent to another.
@@ -50,4 +53,9 @@ pub fn ready_to_run(plan: stand_in::Plan) -> datafusion::common::Result<stand_in
 /// Passes on an error of Calve's own. In one process its type survives; between two, its text does.
 fn external(error: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {
     DataFusionError::External(Box::new(error))
+}
+
+/// A batch that has its `rows` even with no columns, as one for `COUNT(*)` does.
+fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch, ArrowError> {
+    RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows)))
 }

@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayData, MutableArrayData, RecordBatch, RecordBatchOptions, make_array};
+use arrow::array::{ArrayData, MutableArrayData, make_array};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -12,6 +12,8 @@ use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
 use futures::StreamExt;
+
+use crate::batch_of;
 
 /// Passes its input on. What makes it a seal is what it leaves out: by default a node lets no filter or projection by.
 #[derive(Debug)]
@@ -61,8 +63,7 @@ impl ExecutionPlan for SealExec {
         let batches = self.0.execute(partition, context)?.map(|batch| {
             let (schema, columns, rows) = batch?.into_parts();
             let columns = columns.into_iter().map(|it| Ok(blanked(&it.to_data())?.map_or(it, make_array)));
-            let rows = RecordBatchOptions::new().with_row_count(Some(rows));
-            Ok(RecordBatch::try_new_with_options(schema, columns.collect::<Result<_>>()?, &rows)?)
+            Ok(batch_of(schema, columns.collect::<Result<_>>()?, rows)?)
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, RecordBatch};
 use arrow::compute::interleave;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::StreamReader;
@@ -25,7 +25,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Rows, TABLE_BYTES_PER_ROW, rows};
 use crate::compact::compact_views;
-use crate::external;
+use crate::{batch_of, external};
 
 pub(super) const BUCKETS: usize = 64;
 /// So that a piece of evenly spread rows is no longer than a usual batch.
@@ -99,9 +99,8 @@ impl Buckets {
         for (bucket, places) in places.iter().enumerate().filter(|(_, places)| !places.is_empty()) {
             let taken = columns.iter().map(|parts| compact_views(interleave(parts, places)?));
             let taken = taken.collect::<Result<_, _>>()?;
-            let count = RecordBatchOptions::new().with_row_count(Some(places.len()));
             let mut writer = StreamWriter::try_new(Vec::new(), &self.schema)?;
-            writer.write(&RecordBatch::try_new_with_options(Arc::clone(&self.schema), taken, &count)?)?;
+            writer.write(&batch_of(Arc::clone(&self.schema), taken, places.len())?)?;
             let bytes = writer.into_inner()?;
             self.file.write_all_at(&bytes, self.size).map_err(|error| division.failed(error))?;
             self.pieces[bucket].push(Piece { offset: self.size, bytes: bytes.len(), rows: places.len() });

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Fields, SchemaRef};
 use calve_iceberg::arrow::{field_id, initial_default, sql_field, with_mapped_ids};
 use calve_iceberg::{Field, MappedField, NameMapping, Type, reserved};
@@ -20,7 +20,7 @@ use super::adapt::{Adapt, How};
 use super::formats::has_nanoseconds;
 use super::nan;
 use super::parts::{IsEmpty, Leaf, Needs, Part, is_group};
-use crate::external;
+use crate::{batch_of, external};
 
 type Expr = Arc<dyn PhysicalExpr>;
 
@@ -140,8 +140,7 @@ impl FileColumns {
         let rows = batch.num_rows();
         let column = |expr: &Expr| expr.evaluate(batch)?.into_array(rows).map(nan::unified);
         let columns = self.from_batch.iter().map(column).try_collect()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?)
+        Ok(batch_of(Arc::clone(&self.schema), columns, rows)?)
     }
 }
 

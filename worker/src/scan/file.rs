@@ -4,7 +4,7 @@ use std::error::Error;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow::array::{BooleanArray, Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field as ArrowField, SchemaBuilder};
 use calve_proto::plan::TableFormat;
@@ -21,7 +21,7 @@ use super::columns::{FileColumns, POSITION, Wanted};
 use super::deletes::DeletedRows;
 use super::formats::{self, Group, Object, OnDecoded, ParquetFile, Run, Selection, Sequential};
 use super::meter::Meter;
-use crate::{Runtime, catch_panics, external};
+use crate::{Runtime, batch_of, catch_panics, external};
 
 pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -200,8 +200,7 @@ fn with_positions(batch: RecordBatch, positions: &Range<u64>) -> Result<RecordBa
     let mut schema = SchemaBuilder::from(schema.fields());
     schema.push(ArrowField::new(POSITION, DataType::Int64, false));
     columns.push(Arc::new(Int64Array::from_iter_values(positions.clone().map(|position| position as i64))));
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(Arc::new(schema.finish()), columns, &options)?)
+    Ok(batch_of(Arc::new(schema.finish()), columns, rows)?)
 }
 
 fn agree(found: u64, recorded: &RangeInclusive<u64>) -> Result<()> {

@@ -6,7 +6,7 @@ mod cache;
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use calve_proto::plan::{TableFile, TableFormat};
 use datafusion::common::Result;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
@@ -22,7 +22,7 @@ use super::packed::Packed;
 use super::parts::Part;
 use super::reader::{DataFile, Reader};
 use crate::integers::Picked;
-use crate::{Runtime, external};
+use crate::{Runtime, batch_of, external};
 
 /// A remote task is read in up to so many parts, so that the next can be fetched while one is decoded.
 const MOST_PARTS: usize = 32;
@@ -150,8 +150,7 @@ impl Hot {
             return Ok(None);
         }
         let arrays = columns.iter().flatten().map(|column| column.pieces[piece].unpack(&picked)).try_collect()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(picked.count()));
-        Ok(Some(RecordBatch::try_new_with_options(Arc::clone(&self.data.schema), arrays, &options)?))
+        Ok(Some(batch_of(Arc::clone(&self.data.schema), arrays, picked.count())?))
     }
 
     /// Decodes and keeps those of the `wanted` columns that are missing. Says whether there was room.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::Result;
@@ -14,6 +14,7 @@ use datafusion::physical_expr::{conjunction, split_conjunction};
 use datafusion::physical_plan::PhysicalExpr;
 use itertools::Itertools;
 
+use crate::batch_of;
 use crate::expressions::{may_fail, rewritten, widens};
 use crate::integers::{Picked, is_integral, nearest, number};
 use crate::keys::{AmongKeys, KeySet};
@@ -138,8 +139,7 @@ impl Test {
 }
 
 fn passing(expr: &Expr, schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<BooleanBuffer> {
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    let batch = RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?;
+    let batch = batch_of(Arc::clone(schema), columns, rows)?;
     let answers = expr.evaluate(&batch)?.into_array(rows)?;
     Ok(match (answers.as_boolean_opt(), answers.nulls()) {
         (Some(answers), Some(known)) => answers.values() & known.inner(),

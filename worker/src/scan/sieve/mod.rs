@@ -8,7 +8,7 @@ mod condition;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::physical_expr::{DynamicFilterTracking, conjunction_opt};
@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 pub(super) use self::condition::Piece;
 use self::condition::{Cost, Test, tests_of};
 use super::packed::Packed;
+use crate::batch_of;
 use crate::integers::Picked;
 
 /// Shares of rows are kept in thousandths.
@@ -103,8 +104,7 @@ impl Sieve {
         let columns = columns.into_iter().map(Packed::Plain).collect_vec();
         let picked = self.pick(&columns.iter().map(Some).collect_vec(), rows, false)?;
         let columns = columns.iter().map(|column| column.unpack(&picked)).try_collect()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(picked.count()));
-        Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
+        Ok(batch_of(schema, columns, picked.count())?)
     }
 
     /// The rows of a piece that are to go on. Leaving one out saves more while the columns are still `packed`.

@@ -12,9 +12,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, ListArray, MapArray, NullArray, RecordBatch, RecordBatchOptions, StructArray,
-};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, NullArray, RecordBatch, StructArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
@@ -27,6 +25,7 @@ use self::container::{Container, Records};
 use self::schema::{Translation, plain_name};
 use super::input::{Input, corrupt, decode};
 use super::{Object, Run, Sequential};
+use crate::batch_of;
 
 struct AvroFile {
     container: Container,
@@ -91,8 +90,7 @@ impl AvroFile {
         let arrays =
             batch.columns().iter().zip(schema.fields()).map(|(array, field)| reshape(array, field.data_type()));
         let arrays = arrays.collect::<Result<_, _>>().map_err(corrupt)?;
-        let options = RecordBatchOptions::new().with_row_count(Some(records.count));
-        Ok(RecordBatch::try_new_with_options(schema, arrays, &options)?)
+        Ok(batch_of(schema, arrays, records.count)?)
     }
 }
 

@@ -16,7 +16,6 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Fields, Schema};
 use datafusion::common::Result;
 use futures::stream::{self, BoxStream};
@@ -30,6 +29,7 @@ use self::streams::Streams;
 use self::tail::{Stripe, Tail};
 use super::input::{Input, corrupt};
 use super::{Object, Run, Sequential};
+use crate::batch_of;
 
 struct OrcFile {
     input: Input,
@@ -87,8 +87,7 @@ impl OrcFile {
         let runs = stripe.rows.step_by(batch_size).map(move |position| {
             let rows = (end - position).min(batch_size as u64) as usize;
             let arrays = readers.iter_mut().map(|reader| reader.next(rows, None)).collect::<Result<_>>()?;
-            let options = RecordBatchOptions::new().with_row_count(Some(rows));
-            Ok(Run { position, batch: RecordBatch::try_new_with_options(Arc::clone(&schema), arrays, &options)? })
+            Ok(Run { position, batch: batch_of(Arc::clone(&schema), arrays, rows)? })
         });
         Ok(stream::iter(runs).boxed())
     }
