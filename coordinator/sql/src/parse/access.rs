@@ -6,6 +6,7 @@ use calve_catalog::{CreateMode, GranteeName, Ident, NewToken, ObjectKind, Passwo
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
+use super::options::once;
 use super::{Name, objects};
 use crate::{Error, Result};
 
@@ -187,21 +188,21 @@ fn alter_user(cursor: &mut Cursor) -> Result<AccessStatement> {
 }
 
 fn token(cursor: &mut Cursor) -> Result<NewToken> {
-    let mut token = NewToken { name: single(cursor)?, lifetime: DAY * USUAL_TOKEN_DAYS, role: None, comment: None };
+    let (name, mut lifetime, mut role, mut comment) = (single(cursor)?, None, None, None);
     while !cursor.at_end() {
         let option = cursor.word(0).ok_or_else(|| cursor.expected("an option"))?;
         cursor.advance();
         cursor.accept_token(&Token::Eq);
         match option.as_str() {
-            "DAYS_TO_EXPIRY" => token.lifetime = DAY * cursor.number()?,
-            "SECONDS_TO_EXPIRY" => token.lifetime = Duration::from_secs(cursor.number()?),
-            "ROLE_RESTRICTION" => token.role = Some(single(cursor)?),
-            "COMMENT" => token.comment = Some(cursor.string()?),
+            "DAYS_TO_EXPIRY" => once("the token's expiry", &mut lifetime, DAY * cursor.number::<u32>()?)?,
+            "SECONDS_TO_EXPIRY" => once("the token's expiry", &mut lifetime, Duration::from_secs(cursor.number()?))?,
+            "ROLE_RESTRICTION" => once(&option, &mut role, single(cursor)?)?,
+            "COMMENT" => once(&option, &mut comment, cursor.string()?)?,
             _ => return Err(Error::Unsupported(format!("the token option {option}"))),
         }
         cursor.accept_token(&Token::Comma);
     }
-    Ok(token)
+    Ok(NewToken { name, lifetime: lifetime.unwrap_or(DAY * USUAL_TOKEN_DAYS), role, comment })
 }
 
 pub(super) fn grantee(cursor: &mut Cursor) -> Result<GranteeName> {

@@ -129,6 +129,9 @@ pub(super) fn create(cursor: &mut Cursor, kind: ObjectKind, name: Name, mode: Cr
                 }
             }
             ObjectKind::Task if cursor.accept("AFTER") => body.after.extend(cursor.separated(Cursor::name)?),
+            ObjectKind::Task if cursor.at("WHEN") && !body.condition.is_empty() => {
+                return Err(Error::Repeated("WHEN".to_owned()));
+            }
             ObjectKind::Task if cursor.accept("WHEN") => body.condition = cursor.text_of(Parser::parse_expr)?,
             ObjectKind::Task if cursor.accept("AS") => body.sql = stored_statement(cursor, super::statement)?,
             ObjectKind::Pipe if cursor.accept("AS") => {
