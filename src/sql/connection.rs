@@ -11,7 +11,7 @@ use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
 use arrow_flight::{Action, FlightDescriptor};
 use calve_catalog::Principal;
 use calve_proto::v1::stages_client::StagesClient;
-use calve_sql::{Control, Engine, Headway, Outcome, Session, Statement};
+use calve_sql::{Answer, Control, Engine, Headway, Rows, Session, Statement};
 use futures::FutureExt;
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use prost::Message;
@@ -43,9 +43,9 @@ pub(crate) enum Reply {
     Done(String),
 }
 
-impl From<RecordBatch> for Reply {
-    fn from(rows: RecordBatch) -> Self {
-        Self::Rows { schema: rows.schema(), batches: futures::stream::iter([Ok(rows)]).boxed() }
+impl From<Rows> for Reply {
+    fn from(Rows { schema, batches }: Rows) -> Self {
+        Self::Rows { schema, batches: batches.err_into().boxed() }
     }
 }
 
@@ -96,19 +96,15 @@ impl Connection {
     pub(crate) async fn execute(&mut self, sql: &str) -> Result<Reply> {
         let statement = Statement::parse(sql).ok();
         if let Some(put) = statement.as_ref().and_then(Statement::put) {
-            return super::put::run(self, put).await.map(Reply::from);
+            return Ok(Rows::from(super::put::run(self, put).await?).into());
         }
         match &mut self.link {
             Link::Embedded(engine, session) => {
-                let statement = engine.parse(session, sql)?;
-                Ok(match engine.execute(session, &statement, None).await? {
-                    Outcome::Rows(rows) => {
-                        Reply::Rows { schema: rows.schema, batches: rows.batches.err_into().boxed() }
-                    }
-                    Outcome::Done { message, .. } => Reply::Done(message),
-                    Outcome::Merged(counts) => Reply::Done(counts.to_string()),
-                    Outcome::Token(token) => token.to_row()?.into(),
-                    Outcome::Report(report, _) => report.into(),
+                // The engine puts a text that does not parse in the history, and words the error.
+                let statement = statement.map_or_else(|| engine.parse(session, sql), Ok)?;
+                Ok(match engine.execute(session, &statement, None).await?.answer()? {
+                    Answer::Rows(rows) => rows.into(),
+                    Answer::Message(message) => Reply::Done(message),
                 })
             }
             Link::Remote { client, in_transaction, .. } => {

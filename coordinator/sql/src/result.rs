@@ -18,8 +18,8 @@ use calve_worker::functions::{is_uuid, uuid_field};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
-use crate::Result;
 use crate::statements::listing;
+use crate::{Outcome, Result};
 
 pub struct Rows {
     pub schema: SchemaRef,
@@ -29,6 +29,24 @@ pub struct Rows {
 impl From<RecordBatch> for Rows {
     fn from(batch: RecordBatch) -> Self {
         Self { schema: batch.schema(), batches: stream::iter([Ok(batch)]).boxed() }
+    }
+}
+
+/// An outcome as a person is shown it.
+pub enum Answer {
+    Rows(Rows),
+    Message(String),
+}
+
+impl Outcome {
+    pub fn answer(self) -> Result<Answer> {
+        Ok(match self {
+            Self::Rows(rows) => Answer::Rows(rows),
+            Self::Report(report, _) => Answer::Rows(report.into()),
+            Self::Token(token) => Answer::Rows(token.to_row()?.into()),
+            Self::Done { message, .. } => Answer::Message(message),
+            Self::Merged(counts) => Answer::Message(counts.to_string()),
+        })
     }
 }
 
