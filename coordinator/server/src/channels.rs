@@ -18,7 +18,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::MAX_MESSAGE_BYTES;
 use crate::flight::decode;
-use crate::gate::Caller;
+use crate::session::Caller;
 use crate::status::{OrStatus, invalid};
 
 pub(crate) fn service(engine: Arc<Engine>, jobs: Arc<Jobs>) -> ChannelsServer<Service> {
@@ -34,7 +34,8 @@ type Statuses = BoxStream<'static, Result<ChannelStatus, Status>>;
 
 /// The channel runs whether or not its client reads the statuses, of which a slow one gets only the newest.
 pub(crate) async fn write(
-    (engine, jobs): (&Arc<Engine>, &Jobs),
+    engine: &Arc<Engine>,
+    jobs: &Jobs,
     session: &Session,
     open: &OpenChannel,
     messages: impl Stream<Item = Result<Sent, Status>> + Send + 'static,
@@ -78,24 +79,17 @@ impl channels_server::Channels for Service {
         let Some(Part::Open(open)) = messages.message().await?.and_then(|first| first.part) else {
             return Err(invalid("the stream must start with `open`"));
         };
-        write((&self.engine, &self.jobs), &caller.session, &open, messages.map(|next| sent(next?)))
-            .await
-            .map(Response::new)
+        let messages = messages.map(|next| sent(next?));
+        write(&self.engine, &self.jobs, &caller.session, &open, messages).await.map(Response::new)
     }
 
     async fn get_channel(&self, request: Request<ChannelName>) -> Result<Response<ChannelStatus>, Status> {
-        self.engine
-            .channel_status(&Caller::of(&request)?.session, request.get_ref(), false)
-            .await
-            .or_status()
-            .map(Response::new)
+        let session = Caller::of(&request)?.session;
+        self.engine.channel_status(&session, request.get_ref(), false).await.or_status().map(Response::new)
     }
 
     async fn drop_channel(&self, request: Request<ChannelName>) -> Result<Response<ChannelStatus>, Status> {
-        self.engine
-            .channel_status(&Caller::of(&request)?.session, request.get_ref(), true)
-            .await
-            .or_status()
-            .map(Response::new)
+        let session = Caller::of(&request)?.session;
+        self.engine.channel_status(&session, request.get_ref(), true).await.or_status().map(Response::new)
     }
 }

@@ -14,8 +14,9 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::session::Caller;
 use crate::status::{OrStatus, unsupported};
-use crate::{Caller, MAX_MESSAGE_BYTES, upload};
+use crate::{MAX_MESSAGE_BYTES, upload};
 
 pub(crate) fn service(jobs: Arc<Jobs>) -> JobsServer<Service> {
     JobsServer::new(Service(jobs)).max_decoding_message_size(MAX_MESSAGE_BYTES)
@@ -26,8 +27,7 @@ pub(crate) struct Service(Arc<Jobs>);
 type Reply<T> = Result<Response<T>, Status>;
 
 fn open<T>(request: Request<T>) -> Result<(Session, T), Status> {
-    let session = Caller::of(&request)?.session.clone();
-    Ok((session, request.into_inner()))
+    Ok((Caller::of(&request)?.session, request.into_inner()))
 }
 
 fn open_to_submit<T>(request: Request<T>) -> Result<(Session, T), Status> {

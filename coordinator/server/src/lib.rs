@@ -3,8 +3,6 @@
 mod channels;
 mod console;
 mod flight;
-mod gate;
-mod gather;
 mod http;
 mod jobs;
 mod listen;
@@ -13,7 +11,6 @@ mod session;
 mod sites;
 mod stages;
 mod status;
-mod tls;
 mod upload;
 
 use std::sync::{Arc, Weak};
@@ -27,15 +24,14 @@ use tonic::service::Routes;
 
 pub use self::flight::serve_parts;
 pub use self::http::web;
-pub use self::listen::{CONNECTION_WINDOW, Error, KEEP_ALIVE, Listeners, STREAM_WINDOW};
+pub use self::listen::{CONNECTION_WINDOW, Error, KEEP_ALIVE, Listeners, STREAM_WINDOW, Tls};
 pub use self::monitoring::Monitor;
-pub use self::tls::Tls;
 
 use self::flight::FlightSql;
-use self::gate::{Caller, Gate};
+use self::session::Gate;
 
 /// The largest gRPC message that is accepted. Drivers send a record batch as one message, however large it is.
-pub const MAX_MESSAGE_BYTES: usize = 512 << 20;
+const MAX_MESSAGE_BYTES: usize = 512 << 20;
 
 /// A coordinator's gRPC services.
 pub async fn services(

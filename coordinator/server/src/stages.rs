@@ -9,7 +9,7 @@ use calve_sql::Engine;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::MAX_MESSAGE_BYTES;
-use crate::gate::Caller;
+use crate::session::Caller;
 use crate::status::{OrStatus, invalid};
 use crate::upload::next;
 

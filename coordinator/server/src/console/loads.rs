@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tonic::Status;
 
 use super::{Console, Reply};
-use crate::gate::Caller;
+use crate::session::Caller;
 use crate::status::{OrStatus, invalid};
 
 const MOST_JOBS: usize = 500;

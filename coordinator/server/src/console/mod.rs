@@ -18,7 +18,7 @@ use http::{HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 use tonic::{Code, Status};
 
-use crate::gate::{Caller, Gate};
+use crate::session::{Caller, Gate};
 use crate::status::{OrStatus, invalid};
 
 /// A page of another site cannot send it without asking first, and is never allowed to.

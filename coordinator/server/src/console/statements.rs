@@ -7,18 +7,17 @@ use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use axum::body::Body;
 use axum::extract::{Query, State};
-
 use axum::{Extension, Json};
 use calve_catalog::ErrorKind;
 use calve_proto::store::PlanStep;
-use calve_sql::{Culprit, Outcome, Rows, Session, holds_secret, type_name};
+use calve_sql::{Answer, Culprit, Outcome, Rows, Session, holds_secret, type_name};
 use calve_worker::render::Values;
 use futures::{StreamExt, stream};
 use http::Uri;
 use serde::Serialize;
 
 use super::{Console, Refusal, Reply, Standing};
-use crate::gate::Caller;
+use crate::session::Caller;
 use crate::status::{OrStatus, invalid};
 
 /// Its places count UTF-16 units, as the browser does.
@@ -98,24 +97,17 @@ pub(super) async fn run(
     let shown = uri.query().map(|_| Query::<Standing>::try_from_uri(&uri)).transpose().map_err(invalid)?;
     if shown.is_some_and(|Query(shown)| shown != Standing::from(&caller.session)) {
         let message = "nothing was run: the session is no longer in the transaction or the schema that the page showed";
-        return Ok(ending(
-            &sql,
-            &caller.session,
-            Err(calve_sql::Error::Job { kind: ErrorKind::Conflict, message: message.into() }),
-        )
-        .into());
+        let refusal = calve_sql::Error::Job { kind: ErrorKind::Conflict, message: message.into() };
+        return Ok(ending(&sql, &caller.session, Err(refusal)).into());
     }
     let (session, outcome) = match console.engine.parse(&caller.session, &sql) {
-        Ok(statement) => crate::flight::execute(&console.engine, &caller, None, &statement, None).await?,
+        Ok(statement) => caller.execute(&console.engine, None, &statement, None).await?,
         Err(error) => (caller.session, Err(error)),
     };
     let whole = |outcome| Ok(ending(&sql, &session, outcome).into());
-    let Rows { schema, batches } = match outcome {
-        Ok(Outcome::Rows(rows)) => rows,
-        Ok(Outcome::Report(report, _)) => report.into(),
-        Ok(Outcome::Token(token)) => token.to_row().or_status()?.into(),
-        Ok(Outcome::Done { message, .. }) => return whole(Ok(Some(message))),
-        Ok(Outcome::Merged(counts)) => return whole(Ok(Some(counts.to_string()))),
+    let Rows { schema, batches } = match outcome.and_then(Outcome::answer) {
+        Ok(Answer::Rows(rows)) => rows,
+        Ok(Answer::Message(message)) => return whole(Ok(Some(message))),
         Err(error) => return whole(Err(error)),
     };
     let columns = schema.fields().iter().map(|field| Column {

@@ -11,7 +11,7 @@ use prost::Message;
 use super::client::{Arrival, Client};
 use super::handle::Bound;
 use super::{FlightSql, Result, columns, decode, encode, options};
-use crate::Caller;
+use crate::session::Caller;
 use crate::status::{invalid, unsupported};
 
 pub(super) fn list() -> impl Iterator<Item = ActionType> {

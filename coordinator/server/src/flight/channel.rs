@@ -9,7 +9,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::{FlightSql, Replies, Result, decode};
 use crate::channels;
-use crate::gate::Caller;
+use crate::session::Caller;
 use crate::status::{invalid, unsupported};
 
 /// `channel`, the table, the channel's name, and then options as `name=value`.
@@ -59,7 +59,7 @@ impl FlightSql {
         });
         let messages =
             messages.try_filter(|sent| std::future::ready(sent.rows.is_some() || sent.offset_token.is_some()));
-        let statuses = channels::write((&self.engine, &self.jobs), &caller.session, &open(path)?, messages).await?;
+        let statuses = channels::write(&self.engine, &self.jobs, &caller.session, &open(path)?, messages).await?;
         Ok(statuses.map_ok(|status| PutResult { app_metadata: status.offset_token.unwrap_or_default().into() }).boxed())
     }
 }

@@ -9,7 +9,7 @@ use calve_sql::Session;
 use tonic::Request;
 
 use super::{Result, resolve};
-use crate::Caller;
+use crate::session::Caller;
 use crate::status::{OrStatus, invalid};
 
 const CLIENT: &str = "calve-client";

@@ -9,7 +9,7 @@ use futures::{Stream, TryStreamExt};
 use tonic::metadata::MetadataMap;
 
 use super::{FlightSql, Result, decode, resolve};
-use crate::Caller;
+use crate::session::Caller;
 use crate::status::{OrStatus, invalid, unsupported};
 
 /// ADBC cannot fill the command's options, but can send a header. It holds them as a URL's query does.

@@ -42,9 +42,9 @@ use self::cancel::Cancellations;
 use self::client::{Arrival, Client};
 use self::handle::Bound;
 pub use self::parts::serve_parts;
-pub(crate) use self::statement::execute;
+use crate::MAX_MESSAGE_BYTES;
+use crate::session::Caller;
 use crate::status::{OrStatus, invalid, unsupported};
-use crate::{Caller, MAX_MESSAGE_BYTES};
 
 type Result<T, E = Status> = std::result::Result<T, E>;
 type Replies<T> = BoxStream<'static, Result<T>>;

@@ -10,7 +10,7 @@ use tonic::Code;
 
 use super::client::Arrival;
 use super::{Result, decode, resolve};
-use crate::Caller;
+use crate::session::Caller;
 use crate::status::OrStatus;
 
 const CATALOG: &str = "catalog";

@@ -8,9 +8,8 @@ use arrow::datatypes::Schema;
 use arrow::ipc::writer::StreamWriter;
 use arrow_flight::FlightInfo;
 use arrow_flight::sql::Command;
-use calve_catalog::Token;
 use calve_proto::store::statement_ticket::{IssuedToken, Merged, Query, Report, Result as Ticket};
-use calve_sql::{Control, Counts, Description, Engine, Outcome, Session, Statement};
+use calve_sql::{Counts, Description, Outcome, Statement};
 use futures::{StreamExt, TryStreamExt};
 use tonic::Status;
 use uuid::Uuid;
@@ -18,14 +17,14 @@ use uuid::Uuid;
 use super::client::Client;
 use super::encode::Message;
 use super::handle::{Bound, write_ticket};
-use super::{FlightSql, Replies, Result, columns, decode, encode, flight_info, transaction};
+use super::{FlightSql, Replies, Result, columns, decode, encode, flight_info};
+use crate::session::{self, Caller};
 use crate::status::{OrStatus, invalid};
-use crate::{Caller, session};
 
 impl FlightSql {
     pub(super) async fn describe(&self, caller: &Caller, bound: &Bound) -> Result<Description> {
         let statement = self.engine.parse(&caller.session, &bound.sql).or_status()?;
-        let session = transaction::session(caller, bound.transaction)?;
+        let session = caller.session_in(bound.transaction)?;
         self.engine.describe(&session, &statement, bound.parameters.as_ref()).await.or_status()
     }
 
@@ -49,7 +48,7 @@ impl FlightSql {
     pub(super) async fn start(&self, caller: &Caller, client: Client, bound: Bound) -> Result<FlightInfo> {
         let statement = self.engine.parse(&caller.session, &bound.sql).or_status()?;
         if statement.returns_rows() {
-            let (session, parameters) = (transaction::session(caller, bound.transaction)?, bound.parameters.as_ref());
+            let (session, parameters) = (caller.session_in(bound.transaction)?, bound.parameters.as_ref());
             if let Some(delivery) = self.engine.deliver(&session, &statement, parameters).await.or_status()? {
                 return self.hand_out(client, delivery);
             }
@@ -80,7 +79,7 @@ impl FlightSql {
     /// Runs a statement to its end, and gives its message and the ticket that holds its outcome.
     async fn run(&self, caller: &Caller, statement: &Statement, bound: Bound) -> Result<(String, Ticket)> {
         let (_, outcome) =
-            execute(&self.engine, caller, bound.transaction, statement, bound.parameters.as_ref()).await?;
+            caller.execute(&self.engine, bound.transaction, statement, bound.parameters.as_ref()).await?;
         match outcome.or_status()? {
             Outcome::Done { message, rows: Some(rows) } => Ok((message, Ticket::RowsAffected(rows.cast_signed()))),
             Outcome::Done { message, rows: None } => Ok((message.clone(), Ticket::Status(message))),
@@ -94,13 +93,8 @@ impl FlightSql {
             Outcome::Report(report, rows) => {
                 let mut writer = StreamWriter::try_new(Vec::new(), &report.schema()).or_status()?;
                 writer.write(&report).or_status()?;
-                Ok((
-                    String::new(),
-                    Ticket::Report(Report {
-                        rows: writer.into_inner().or_status()?,
-                        rows_affected: rows.cast_signed(),
-                    }),
-                ))
+                let report = Report { rows: writer.into_inner().or_status()?, rows_affected: rows.cast_signed() };
+                Ok((String::new(), Ticket::Report(report)))
             }
             Outcome::Rows(mut rows) => {
                 while rows.batches.try_next().await.or_status()?.is_some() {}
@@ -146,29 +140,6 @@ impl FlightSql {
         let messages = columns::rows(client, rows.schema, rows.batches.map(OrStatus::or_status))?;
         Ok(self.cancellations.until_cancelled(&query.id, messages))
     }
-}
-
-/// Runs a statement in the caller's session, or in the transaction that a driver names, and keeps what it did to the session.
-pub(crate) async fn execute(
-    engine: &Arc<Engine>,
-    caller: &Caller,
-    named: Option<Token>,
-    statement: &Statement,
-    parameters: Option<&RecordBatch>,
-) -> Result<(Session, calve_sql::Result<Outcome>)> {
-    let mut session = transaction::session(caller, named)?;
-    let before = session.clone();
-    let outcome = engine.execute(&mut session, statement, parameters).await;
-    let is_as_before = Session { commit_failed: session.commit_failed, ..before } == session;
-    match transaction::save(caller, named, session.clone()).await {
-        // An error would have the client run again what it has just committed.
-        Err(status) if statement.control() == Some(Control::Commit) => {
-            tracing::warn!(%status, "a session is left in a transaction that has ended");
-        }
-        Err(status) if is_as_before => tracing::warn!(%status, "a session still remembers a failed COMMIT"),
-        saved => saved?,
-    }
-    Ok((session, outcome))
 }
 
 fn digest(schema: &Schema) -> Result<Vec<u8>> {

@@ -10,8 +10,7 @@ use calve_catalog::{Reach, Token};
 use calve_sql::Session;
 
 use super::{FlightSql, Result};
-use crate::Caller;
-use crate::session::DriverTransaction;
+use crate::session::{Caller, DriverTransaction};
 use crate::status::{OrStatus, invalid};
 
 /// The transaction that a message names, if any.
@@ -21,45 +20,14 @@ pub(super) fn named(id: Option<&[u8]>) -> Result<Option<Token>> {
     given.map(|id| parse(id).ok_or_else(|| invalid("the transaction_id is not from BeginTransaction"))).transpose()
 }
 
-/// The session in which a call runs that names the transaction `id`.
-pub(super) fn session(caller: &Caller, id: Option<Token>) -> Result<Session> {
-    let Some(id) = id else { return Ok(caller.session.clone()) };
-    refuse_nesting(caller).map(|()| within(caller, id))
-}
-
-/// Keeps what a statement that named the transaction `id` has done to its session. If it was a COMMIT or a ROLLBACK,
-/// the driver does not know that, so its id goes on to stand for a new transaction.
-pub(super) async fn save(caller: &Caller, id: Option<Token>, mut session: Session) -> Result<()> {
-    let mut driver = caller.driver_transaction;
-    if let Some(id) = id {
-        if let Some(driver) = driver.as_mut().filter(|driver| driver.named == id) {
-            driver.current = session.principal.transaction().unwrap_or_else(Token::random);
-        }
-        session.principal = session.principal.with_transaction(None);
-    }
-    caller.save_with(&session, driver).await
-}
-
-fn within(caller: &Caller, id: Token) -> Session {
-    let current = caller.driver_transaction.filter(|driver| driver.named == id).map_or(id, |driver| driver.current);
-    Session { principal: caller.session.principal.with_transaction(Some(current)), ..caller.session.clone() }
-}
-
 /// The id of the driver's open transaction, unless the session has gone on to one that BEGIN started.
 fn latest(caller: &Caller) -> Option<Token> {
-    caller.driver_transaction.filter(|_| !caller.session.principal.in_transaction()).map(|driver| driver.named)
-}
-
-fn refuse_nesting(caller: &Caller) -> Result<()> {
-    match caller.session.principal.in_transaction() {
-        true => Err(invalid("the session is in a transaction that BEGIN started; COMMIT or ROLLBACK first")),
-        false => Ok(()),
-    }
+    caller.driver_transaction().filter(|_| !caller.session.principal.in_transaction()).map(|driver| driver.named)
 }
 
 impl FlightSql {
     pub(super) async fn begin_transaction(&self, caller: &Caller) -> Result<ActionBeginTransactionResult> {
-        refuse_nesting(caller)?;
+        caller.refuse_nesting()?;
         let id = Token::random();
         caller.save_with(&caller.session, Some(DriverTransaction { named: id, current: id })).await?;
         Ok(ActionBeginTransactionResult { transaction_id: id.to_string().into() })
@@ -68,7 +36,7 @@ impl FlightSql {
     pub(super) async fn end_transaction(&self, caller: &Caller, request: ActionEndTransactionRequest) -> Result<()> {
         let id =
             named(Some(&request.transaction_id))?.ok_or_else(|| invalid("EndTransaction needs a transaction_id"))?;
-        let mut session = within(caller, id);
+        let mut session = caller.within(id);
         match request.action() {
             EndTransaction::Commit => self.engine.commit(&mut session).await.or_status()?,
             EndTransaction::Rollback => self.engine.rollback(&mut session).await.or_status()?,
@@ -77,7 +45,7 @@ impl FlightSql {
             }
         }
         // An error would have the client run again what it has just committed.
-        let driver = caller.driver_transaction.filter(|driver| driver.named != id);
+        let driver = caller.driver_transaction().filter(|driver| driver.named != id);
         if let Err(status) = caller.save_with(&caller.session, driver).await {
             tracing::warn!(%status, "a session is left in a transaction that has ended");
         }
@@ -102,7 +70,7 @@ impl FlightSql {
         caller: &Caller,
         command: &CommandStatementIngest,
     ) -> Result<Session> {
-        let mut session = session(caller, named(command.transaction_id.as_deref())?.or(latest(caller)))?;
+        let mut session = caller.session_in(named(command.transaction_id.as_deref())?.or(latest(caller)))?;
         if command.temporary {
             let mut kept = caller.session.clone();
             let creating = self.engine.for_temporary_tables(&mut kept, Reach::Only).await.or_status()?;
@@ -114,7 +82,7 @@ impl FlightSql {
 
     /// The session for a call that cannot name a transaction, such as a listing. It sees what the driver's has done.
     pub(super) async fn session_for_metadata(&self, caller: &Caller) -> Result<Session> {
-        if let Some(session) = latest(caller).map(|id| within(caller, id))
+        if let Some(session) = latest(caller).map(|id| caller.within(id))
             && self.engine.catalog().transaction_is_running(&session.principal).await.or_status()?
         {
             return Ok(session);

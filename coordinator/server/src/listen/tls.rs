@@ -15,7 +15,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, crypto};
 use tokio_rustls::server::TlsStream;
 
-use crate::Error;
+use super::Error;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const HANDSHAKES_AT_ONCE: usize = 1024;
@@ -23,8 +23,8 @@ const HANDSHAKES_AT_ONCE: usize = 1024;
 pub struct Tls(ServerConfig);
 
 /// The connections of a port whose handshake has succeeded.
-pub(crate) struct Secured {
-    pub(crate) connections: BoxStream<'static, (TlsStream<TcpStream>, SocketAddr)>,
+pub(super) struct Secured {
+    pub(super) connections: BoxStream<'static, (TlsStream<TcpStream>, SocketAddr)>,
     address: SocketAddr,
 }
 
@@ -47,7 +47,7 @@ impl Tls {
             .map_err(|cause| unusable("--tls-cert with --tls-key", &cause))
     }
 
-    pub(crate) fn secure(&self, listener: TcpListener, address: SocketAddr, protocol: &str) -> Secured {
+    pub(super) fn secure(&self, listener: TcpListener, address: SocketAddr, protocol: &str) -> Secured {
         let mut config = self.0.clone();
         config.alpn_protocols = vec![protocol.into()];
         let acceptor = TlsAcceptor::from(Arc::new(config));

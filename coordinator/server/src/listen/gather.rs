@@ -14,14 +14,14 @@ const FULL_FRAME_BYTES: usize = 16 << 10;
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// Only for h2, which flushes whenever its connection is polled.
-pub(crate) struct Gathered<T> {
+pub(super) struct Gathered<T> {
     connection: BufWriter<T>,
     /// Whether the last write was a full frame, with no flush since.
     expects_more: bool,
 }
 
 impl<T: AsyncWrite> Gathered<T> {
-    pub(crate) fn new(connection: T) -> Self {
+    pub(super) fn new(connection: T) -> Self {
         Self { connection: BufWriter::with_capacity(BUFFER_BYTES, connection), expects_more: false }
     }
 }

@@ -1,5 +1,8 @@
 //! Binds a process's ports, and serves them until it is told to stop.
 
+mod gather;
+mod tls;
+
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -14,8 +17,8 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic_health::ServingStatus;
 
-use crate::Tls;
-use crate::gather::Gathered;
+use self::gather::Gathered;
+pub use self::tls::Tls;
 
 /// HTTP/2's default windows of 64 KiB would stall every record batch for several round trips.
 pub const STREAM_WINDOW: u32 = 8 << 20;

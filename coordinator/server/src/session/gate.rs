@@ -8,7 +8,7 @@ use axum::middleware::{self, Next};
 use axum::response::Response;
 use calve_identity::{Authenticator, Credentials, Identity};
 use calve_proto::store::SessionToken;
-use calve_sql::{Engine, Session};
+use calve_sql::Session;
 use calve_store::Store;
 use futures::TryStreamExt;
 use http::header::{AUTHORIZATION, COOKIE, SET_COOKIE, USER_AGENT};
@@ -17,7 +17,8 @@ use tonic::service::Routes;
 use tonic::{Code, Status};
 use uuid::Uuid;
 
-use crate::session::{self, DriverTransaction, RENEWAL_INTERVAL, Sessions, Stored};
+use super::caller::{Caller, Unchecked};
+use super::{RENEWAL_INTERVAL, Sessions, from_state};
 use crate::status::OrStatus;
 
 const COOKIE_NAME: &str = "arrow_flight_session_id";
@@ -25,83 +26,12 @@ const MAX_UNCHECKED_BYTES: usize = 64 << 10;
 
 pub(crate) struct Gate {
     authenticator: Arc<Authenticator>,
-    sessions: Sessions,
-}
-
-/// Who is calling, and in which session.
-#[derive(Clone)]
-pub(crate) struct Caller {
-    pub(crate) session: Session,
-    pub(crate) driver_transaction: Option<DriverTransaction>,
-    session_id: String,
-    stored: Option<Stored>,
-    /// Whether the client will not come back in this session, so that a change to it would be lost.
-    is_forgotten: bool,
-    gate: Arc<Gate>,
-}
-
-/// In place of a [`Caller`], on a call that was let through though the store could not say who makes it.
-#[derive(Clone)]
-struct Unchecked(Status);
-
-impl Caller {
-    pub(crate) fn of<T>(request: &tonic::Request<T>) -> Result<Self, Status> {
-        request.extensions().get().cloned().ok_or_else(|| match request.extensions().get() {
-            Some(Unchecked(status)) => status.clone(),
-            None => Status::internal("the call was not authenticated"),
-        })
-    }
-
-    /// Makes `session` what later calls see, on every coordinator.
-    pub(crate) async fn save(&self, session: &Session) -> Result<(), Status> {
-        self.save_with(session, self.driver_transaction).await
-    }
-
-    pub(crate) async fn save_with(&self, session: &Session, driver: Option<DriverTransaction>) -> Result<(), Status> {
-        if *session == self.session && driver == self.driver_transaction {
-            return Ok(());
-        }
-        self.store(session, driver).await
-    }
-
-    /// Whether the session has ever changed anything.
-    pub(crate) fn is_stored(&self) -> bool {
-        self.stored.is_some()
-    }
-
-    /// Saves `session` even if it is no change.
-    pub(crate) async fn store(&self, session: &Session, driver: Option<DriverTransaction>) -> Result<(), Status> {
-        if self.is_forgotten {
-            let text = "this connection has no session, since the server was unavailable as it was made; connect again";
-            return Err(Status::failed_precondition(text));
-        }
-        self.gate.sessions.save(&self.session_id, self.stored, Some(session::to_state(session)), driver).await
-    }
-
-    /// Closes the session, rolls back its transaction and removes its temporary tables.
-    pub(crate) async fn end(&self, engine: &Engine) -> Result<(), Status> {
-        self.close().await?;
-        let mut session = self.session.clone();
-        let transaction = session.principal.transaction().or(self.driver_transaction.map(|ids| ids.current));
-        session.principal = session.principal.with_transaction(transaction);
-        // The transaction may have been committed, and whatever else is left expires.
-        if let Err(error) = engine.close(&mut session).await {
-            tracing::debug!(%error, "a closed session is not cleaned up");
-        }
-        Ok(())
-    }
-
-    async fn close(&self) -> Result<(), Status> {
-        if self.stored.is_none() {
-            return Ok(());
-        }
-        self.gate.sessions.save(&self.session_id, self.stored, None, None).await
-    }
+    sessions: Arc<Sessions>,
 }
 
 impl Gate {
     pub(crate) fn new(store: Arc<dyn Store>, authenticator: Arc<Authenticator>) -> Arc<Self> {
-        Arc::new(Self { authenticator, sessions: Sessions::new(store) })
+        Arc::new(Self { authenticator, sessions: Sessions::new(store).into() })
     }
 
     pub(crate) fn sign(&self, token: &SessionToken) -> String {
@@ -125,7 +55,7 @@ impl Gate {
     }
 
     /// The caller, and a token to hand back unless the call came with its session's, and a young one.
-    pub(crate) async fn admit(self: &Arc<Self>, headers: &HeaderMap) -> Result<(Caller, Option<SessionToken>), Status> {
+    pub(crate) async fn admit(&self, headers: &HeaderMap) -> Result<(Caller, Option<SessionToken>), Status> {
         let credentials = Credentials::of(headers).or_status()?;
         let Identity { principal, token } = self.authenticator.authenticate(credentials.as_ref()).await.or_status()?;
         let mut hand_back = token.session_id.is_empty();
@@ -141,14 +71,13 @@ impl Gate {
             }
         }
         let (session, stored) = match found {
-            Some((state, stored)) => (session::from_state(principal, state)?, Some(stored)),
+            Some((state, stored)) => (from_state(principal, state)?, Some(stored)),
             None => (Session::new(principal), None),
         };
-        let driver_transaction = stored.and_then(|stored| stored.driver_transaction);
         let session_id = token.session_id.clone();
         // ADBC ignores the failure of the call that should open its session.
         let is_forgotten = is_new && headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"ADBC"));
-        let caller = Caller { session, driver_transaction, session_id, stored, is_forgotten, gate: self.clone() };
+        let caller = Caller { session, session_id, stored, is_forgotten, sessions: self.sessions.clone() };
         Ok((caller, hand_back.then_some(token)))
     }
 }

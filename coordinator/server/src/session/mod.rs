@@ -4,6 +4,9 @@
 //! apart: a record outlives every token of its session by at least [`IDLE_LIFETIME`], so a younger token without a
 //! record has never had one.
 
+mod caller;
+mod gate;
+
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,27 +18,29 @@ use calve_store::{Compare, LeaseId, Op, Outcome, RecordType, Revision, Store, Tx
 use moka::sync::Cache;
 use tonic::Status;
 
+pub(crate) use self::caller::Caller;
+pub(crate) use self::gate::Gate;
 use crate::status::{OrStatus, invalid};
 
 pub(crate) const VERSION: u32 = 3;
 const IDLE_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 /// How often a session in use gets its lease renewed or, while it has no record, a new token.
-pub(crate) const RENEWAL_INTERVAL: Duration = Duration::from_secs(5 * 60);
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(5 * 60);
 /// The excess covers the time between renewals, and coordinators' clocks that differ.
 const LEASE_TTL: Duration = Duration::from_secs(IDLE_LIFETIME.as_secs() + 3 * RENEWAL_INTERVAL.as_secs());
 const MAX_STATE_BYTES: usize = 64 << 10;
 
-pub(crate) struct Sessions {
+struct Sessions {
     store: Arc<dyn Store>,
     recently_renewed: Cache<i64, ()>,
 }
 
 /// A session's record, as one call read it.
 #[derive(Clone, Copy)]
-pub(crate) struct Stored {
+struct Stored {
     revision: Revision,
     lease: LeaseId,
-    pub(crate) driver_transaction: Option<DriverTransaction>,
+    driver_transaction: Option<DriverTransaction>,
 }
 
 /// A session's latest transaction from Flight's BeginTransaction, until EndTransaction succeeds.
@@ -48,12 +53,12 @@ pub(crate) struct DriverTransaction {
 }
 
 impl Sessions {
-    pub(crate) fn new(store: Arc<dyn Store>) -> Self {
+    fn new(store: Arc<dyn Store>) -> Self {
         Self { store, recently_renewed: Cache::builder().max_capacity(100_000).time_to_live(RENEWAL_INTERVAL).build() }
     }
 
     /// The session's state, unless it has the defaults.
-    pub(crate) async fn load(&self, id: &str, age: Duration) -> Result<Option<(SessionState, Stored)>, Status> {
+    async fn load(&self, id: &str, age: Duration) -> Result<Option<(SessionState, Stored)>, Status> {
         let Some(entry) = self.store.get(&key(id), None).await.or_status()? else {
             return if age < IDLE_LIFETIME { Ok(None) } else { Err(expired()) };
         };
@@ -72,7 +77,7 @@ impl Sessions {
     }
 
     /// Replaces the state that a call read. Without a new one, the session is closed.
-    pub(crate) async fn save(
+    async fn save(
         &self,
         id: &str,
         read: Option<Stored>,
