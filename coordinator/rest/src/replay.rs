@@ -106,7 +106,7 @@ fn remember(reply: &Result<Reply>, record: RestReply) -> Option<RestReply> {
     };
     match reply {
         Ok(Reply::Empty) => Some(with(StatusCode::NO_CONTENT, String::new())),
-        Ok(Reply::Json(value)) if value.get("metadata").is_none() => Some(with(StatusCode::OK, value.to_string())),
+        Ok(Reply::Json(value)) => Some(with(StatusCode::OK, value.to_string())),
         Ok(Reply::Table(table)) => Some(RestReply {
             table_metadata: Some(table.form.metadata_location.clone()),
             forbids_deleting: table.form.forbids_deleting,

@@ -9,10 +9,11 @@ use calve_iceberg::{TableChange, TableMetadata};
 use http::header::{CONTENT_TYPE, ETAG, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 use moka::future::Cache;
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::call::Call;
-use crate::storage::WasVended;
+use crate::storage::{Access, WasVended};
 use crate::{Error, Result};
 
 const RENDERED_BYTES: u64 = 64 << 20;
@@ -21,6 +22,7 @@ pub(crate) enum Reply {
     Empty,
     Json(Value),
     Table(TableReply),
+    Staged(StagedReply),
     /// The view in this metadata file.
     View(String),
     /// What an earlier request with the same idempotency key was told.
@@ -30,8 +32,15 @@ pub(crate) enum Reply {
 pub(crate) struct TableReply {
     pub(crate) form: Form,
     pub(crate) metadata: Arc<TableMetadata>,
-    /// The fields beside those two.
-    pub(crate) more: Map<String, Value>,
+    pub(crate) access: Option<Access>,
+}
+
+/// A table that has no metadata file until its client commits it.
+#[derive(Serialize)]
+pub(crate) struct StagedReply {
+    pub(crate) metadata: Arc<TableMetadata>,
+    #[serde(flatten)]
+    pub(crate) access: Access,
 }
 
 /// All that decides a table's JSON.
@@ -55,10 +64,6 @@ impl Default for Rendered {
 }
 
 impl Form {
-    pub(crate) fn whole(metadata_location: String) -> Self {
-        Self { metadata_location, has_heads_only: false, forbids_deleting: false }
-    }
-
     fn etag(&self) -> String {
         let file = blake3::hash(self.metadata_location.as_bytes()).to_hex();
         format!("\"{}{}{}\"", &file[..32], u8::from(self.has_heads_only), u8::from(self.forbids_deleting))
@@ -105,13 +110,19 @@ impl Reply {
                 )
             }
             Self::Table(table) => table.render(call).await?,
+            Self::Staged(table) => json_response(StatusCode::OK, json!(table).to_string()),
         })
     }
 }
 
+/// The end of an object that is still open: the fields of `access`, and the closing brace.
+fn closing(access: Option<&Access>) -> String {
+    access.map_or_else(|| "}".to_owned(), |access| json!(access).to_string().replacen('{', ",", 1))
+}
+
 impl TableReply {
     async fn render(self, call: &Call) -> Result<Response> {
-        let Self { form, metadata, more } = self;
+        let Self { form, metadata, access } = self;
         let etag = form.etag();
         let is_known = |known: &str| known.trim_start_matches("W/").trim_matches('"') == etag.trim_matches('"');
         let mut response = if call.parts.method == "GET" && call.header("if-none-match").any(is_known) {
@@ -127,11 +138,10 @@ impl TableReply {
                 .await?
             };
             let start = rendered.try_get_with_by_ref(&form, render).await.map_err(Arc::unwrap_or_clone)?;
-            let end: String = more.iter().map(|(name, value)| format!(",{}:{value}", json!(name))).collect();
-            json_response(StatusCode::OK, [&start, end.as_bytes(), b"}"].concat())
+            json_response(StatusCode::OK, [&start[..], closing(access.as_ref()).as_bytes()].concat())
         };
         response.headers_mut().extend(HeaderValue::try_from(etag).map(|etag| (ETAG, etag)));
-        if more.get("config").and_then(Value::as_object).is_some_and(|config| !config.is_empty()) {
+        if access.is_some_and(|access| !access.config.is_empty()) {
             response.extensions_mut().insert(WasVended);
         }
         Ok(response)

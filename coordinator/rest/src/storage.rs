@@ -9,8 +9,8 @@ use calve_storage::{Grant, S3Request, Scope, Sts, Vended};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use moka::Expiry;
 use moka::future::Cache;
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::call::Call;
 use crate::reply::Reply;
@@ -26,6 +26,23 @@ const FAILURE_KEPT_FOR: Duration = Duration::from_secs(30);
 /// Marks a response that holds credentials, or offers signatures.
 #[derive(Clone)]
 pub(crate) struct WasVended;
+
+type Config = BTreeMap<&'static str, String>;
+
+/// What a client is told of how to reach a table's files. With an empty `config`, it is left to its own keys.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) struct Access {
+    pub(crate) config: Config,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) storage_credentials: Option<Vec<Credential>>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Credential {
+    prefix: String,
+    config: Config,
+}
 
 type Outcome = Result<Arc<Vended>, calve_storage::Error>;
 
@@ -99,7 +116,7 @@ impl Loan {
         format!("v1/{database}/namespaces/{schema}/tables/{table}/{last}{}", self.query)
     }
 
-    async fn credentials(&self, call: &Call, scope: &Scope) -> Result<Map<String, Value>, calve_storage::Error> {
+    async fn credentials(&self, call: &Call, scope: &Scope) -> Result<Config, calve_storage::Error> {
         let (lender, user) = (&call.rest.lender, call.principal.name());
         let vend = async {
             let vended = call.catalog().storage().vend(&lender.sts, scope, user).await;
@@ -114,21 +131,18 @@ impl Loan {
             ("s3.session-token-expires-at-ms", expires_ms.to_string()),
             ("client.refresh-credentials-endpoint", self.endpoint("credentials")),
         ];
-        Ok(settings(call, scope).into_iter().chain(own.map(|(name, value)| (name.to_owned(), value.into()))).collect())
+        Ok(settings(call, scope).into_iter().chain(own).collect())
     }
 
-    /// The `config` of a table, with whichever of the two ways that the client asks for can be had. Without either,
-    /// the client is left to its own keys.
-    async fn offer(&self, call: &Call) -> Map<String, Value> {
+    /// Whichever of the two ways that the client asks for can be had.
+    async fn offer(&self, call: &Call) -> Access {
         let asks = |way: &str| call.header("x-iceberg-access-delegation").any(|own| own.replace('_', "-") == way);
-        let mut fields = Map::new();
-        let config = match &self.scope {
+        match &self.scope {
             Some(scope)
                 if asks("vended-credentials")
                     && let Ok(config) = self.credentials(call, scope).await =>
             {
-                fields.insert(STORAGE_CREDENTIALS.to_owned(), by_prefix(scope, &config));
-                config
+                Access { storage_credentials: Some(by_prefix(scope, &config)), config }
             }
             Some(scope) if asks("remote-signing") => {
                 let own = [
@@ -137,45 +151,40 @@ impl Loan {
                     ("s3.signer.endpoint", self.endpoint("sign")),
                     ("signer.endpoint", self.endpoint("sign")),
                 ];
-                settings(call, scope)
-                    .into_iter()
-                    .chain(own.map(|(name, value)| (name.to_owned(), value.into())))
-                    .collect()
+                Access { config: settings(call, scope).into_iter().chain(own).collect(), storage_credentials: None }
             }
-            _ => Map::new(),
-        };
-        fields.insert("config".to_owned(), config.into());
-        fields
+            _ => Access::default(),
+        }
     }
 }
 
 /// Java and Python have different names for the region.
-fn settings(call: &Call, scope: &Scope) -> Map<String, Value> {
+fn settings(call: &Call, scope: &Scope) -> Config {
     let s3 = call.catalog().storage().s3_settings_at(scope.name());
-    let mut all = vec![("s3.region", s3.region.clone()), ("client.region", s3.region)];
+    let mut all = Config::from([("s3.region", s3.region.clone()), ("client.region", s3.region)]);
     if let Some(endpoint) = s3.endpoint {
         all.extend([("s3.endpoint", endpoint), ("s3.path-style-access", s3.is_path_style.to_string())]);
     }
-    all.into_iter().map(|(name, value)| (name.to_owned(), value.into())).collect()
+    all
 }
 
-fn by_prefix(scope: &Scope, config: &Map<String, Value>) -> Value {
-    scope.locations().map(|prefix| json!({"prefix": prefix, "config": config})).collect()
+fn by_prefix(scope: &Scope, config: &Config) -> Vec<Credential> {
+    scope.locations().map(|prefix| Credential { prefix: prefix.to_owned(), config: config.clone() }).collect()
 }
 
-pub(crate) async fn for_table(call: &Call, view: &View, table: &Table) -> Result<Map<String, Value>> {
+pub(crate) async fn for_table(call: &Call, view: &View, table: &Table) -> Result<Access> {
     Ok(Loan::of_table(view, table).await?.offer(call).await)
 }
 
-pub(crate) async fn for_staged(call: &Call, staged: &StagedTable) -> Result<Map<String, Value>> {
-    Ok(Loan::of_staged(staged.path.clone(), staged.id.as_str(), staged.metadata.location()).offer(call).await)
+pub(crate) async fn for_staged(call: &Call, staged: &StagedTable) -> Access {
+    Loan::of_staged(staged.path.clone(), staged.id.as_str(), staged.metadata.location()).offer(call).await
 }
 
 pub(crate) async fn credentials(call: &Call) -> Result<Reply> {
     let loan = Loan::of_call(call).await?;
     let all = match &loan.scope {
         Some(scope) => by_prefix(scope, &loan.credentials(call, scope).await.map_err(calve_catalog::Error::from)?),
-        None => json!([]),
+        None => Vec::new(),
     };
     Ok(Reply::Json(json!({STORAGE_CREDENTIALS: all})))
 }

@@ -6,10 +6,10 @@ use calve_catalog::{
 };
 use calve_iceberg::{FormatVersion, PartitionSpec, Properties, Schema, SortOrder, Transform, properties};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::call::Call;
-use crate::reply::{Form, Reply, TableReply};
+use crate::reply::{Form, Reply, StagedReply, TableReply};
 use crate::{Error, Result, storage};
 
 #[derive(Deserialize)]
@@ -72,15 +72,24 @@ pub(crate) async fn usual_version(view: &View, path: &TablePath) -> Result<Forma
 async fn describe(call: &Call, path: &TablePath, has_heads_only: bool) -> Result<Reply> {
     let view = call.view().await?;
     let table = open(call, &view, path, Privileges::SELECT).await?;
-    let more = storage::for_table(call, &view, &table).await?;
+    let access = Some(storage::for_table(call, &view, &table).await?);
     let forbids_deleting = view.lends_files(&table).await?;
     let form = Form { metadata_location: table.metadata_location, has_heads_only, forbids_deleting };
-    Ok(Reply::Table(TableReply { form, metadata: table.metadata, more }))
+    Ok(Reply::Table(TableReply { form, metadata: table.metadata, access }))
 }
 
 pub(crate) async fn bare(call: &Call, file: String, forbids_deleting: bool) -> Result<Reply> {
     let metadata = call.catalog().table_metadata(&file).await?;
-    Ok(Reply::Table(TableReply { form: Form { forbids_deleting, ..Form::whole(file) }, metadata, more: Map::new() }))
+    let form = Form { metadata_location: file, has_heads_only: false, forbids_deleting };
+    Ok(Reply::Table(TableReply { form, metadata, access: None }))
+}
+
+/// The answer for a table that has just been made from `file`, and stays made even if the caller may not load it.
+async fn made(call: &Call, path: &TablePath, file: String) -> Result<Reply> {
+    match describe(call, path, false).await {
+        Err(_) => bare(call, file, false).await,
+        described => described,
+    }
 }
 
 pub(crate) async fn list(call: &Call) -> Result<Reply> {
@@ -111,17 +120,12 @@ pub(crate) async fn create(call: &Call) -> Result<Reply> {
         if let Some(folder) = calve_storage::local_path(staged.metadata.location()) {
             tokio::fs::create_dir_all(folder.join("metadata")).await.map_err(Error::internal)?;
         }
-        let mut reply = storage::for_staged(call, &staged).await?;
-        reply.insert("metadata".to_owned(), json!(*staged.metadata));
-        return Ok(Reply::Json(reply.into()));
+        let access = storage::for_staged(call, &staged).await;
+        return Ok(Reply::Staged(StagedReply { metadata: staged.metadata, access }));
     }
     let commit = Commit::new(call.token, vec![TableChange::append(Target::New(staged), Vec::new())]);
     let file = call.catalog().commit(&call.principal, commit).await?.tables.pop().map(|table| table.metadata_location);
-    match describe(call, &path, false).await {
-        // It was created all the same.
-        Err(_) => bare(call, file.unwrap_or_default(), false).await,
-        described => described,
-    }
+    made(call, &path, file.unwrap_or_default()).await
 }
 
 /// The client's field ids mean nothing outside its request, so they are assigned anew.
@@ -147,14 +151,11 @@ fn define(request: Create, usual: FormatVersion) -> Result<TableDefinition> {
 
 pub(crate) async fn register(call: &Call) -> Result<Reply> {
     let Register { name, metadata_location, overwrite } = call.json().await?;
-    let (path, mode) = (call.schema().table(Ident::exact(name)), overwrite.filter(|yes| *yes));
+    let path = call.schema().table(Ident::exact(name));
     call.principal.trace.note_table(&path);
-    let mode = mode.map_or(CreateMode::Create, |_| CreateMode::OrReplace);
+    let mode = if overwrite == Some(true) { CreateMode::OrReplace } else { CreateMode::Create };
     call.catalog().register_table(&call.principal, &path, &metadata_location, mode).await?;
-    match describe(call, &path, false).await {
-        Err(_) => bare(call, metadata_location, false).await,
-        described => described,
-    }
+    made(call, &path, metadata_location).await
 }
 
 pub(crate) async fn unregister(call: &Call) -> Result<Reply> {

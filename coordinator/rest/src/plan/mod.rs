@@ -15,7 +15,7 @@ use calve_catalog::{Privileges, ScanPlan, Table, TableState};
 use calve_iceberg::{FileContent, Predicate, Version};
 use moka::future::Cache;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
@@ -97,7 +97,8 @@ pub(crate) async fn submit(call: &Call) -> Result<Reply> {
     let first =
         Task { plan_id: Uuid::new_v4(), table_id: table.id.to_string(), request, schema_id: schema.id(), offset: 0 };
     let mut reply = completed(plan(call, &table, first).await?).await?;
-    reply.extend(storage::for_table(call, &view, &table).await?.remove_entry(STORAGE_CREDENTIALS));
+    let credentials = storage::for_table(call, &view, &table).await?.storage_credentials;
+    reply.extend(credentials.map(|all| (STORAGE_CREDENTIALS.to_owned(), json!(all))));
     Ok(Reply::Json(reply.into()))
 }
 
