@@ -11,7 +11,6 @@ mod output;
 mod remote;
 mod serve;
 mod sql;
-mod stop;
 mod telemetry;
 mod tls;
 

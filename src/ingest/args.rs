@@ -1,24 +1,25 @@
 //! The flags of `calve ingest`.
 
-use calve_proto::v1::{self, ReadOptions};
+use calve_proto::v1::{self, ReadOptions, SubmitRequest};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args as Flags, ValueEnum};
+use uuid::Uuid;
 
 use crate::options::Target;
 
 #[derive(Debug, Flags)]
 pub(crate) struct Args {
     /// The table, named as in SQL
-    pub(super) table: String,
+    table: String,
     /// Files, folders, globs, s3:// locations and http(s):// URLs
     #[arg(value_name = "FILE", required = true, value_parser = NonEmptyStringValueParser::new())]
-    pub(super) sources: Vec<String>,
+    sources: Vec<String>,
     /// Create the table if it does not exist, with the files' columns
     #[arg(long, env = "CALVE_CREATE")]
-    pub(super) create: bool,
+    create: bool,
     /// A name for this load: running it again under the same name never loads twice
     #[arg(long, env = "CALVE_JOB_ID", value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
-    pub(super) job_id: Option<String>,
+    job_id: Option<String>,
     /// What becomes of the rows that the table has
     #[arg(long, env = "CALVE_MODE", default_value = "append", ignore_case = true)]
     mode: Mode,
@@ -27,7 +28,7 @@ pub(crate) struct Args {
     key: Vec<String>,
     /// The branch to load into, which the table must have [default: main]
     #[arg(long, env = "CALVE_BRANCH", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    pub(super) branch: Option<String>,
+    branch: Option<String>,
     #[command(flatten)]
     pub(crate) target: Target,
     #[command(flatten)]
@@ -95,22 +96,30 @@ struct Reading {
 }
 
 impl Args {
-    pub(super) fn mode(&self) -> v1::Mode {
-        match self.mode {
+    pub(super) fn into_request(self) -> SubmitRequest {
+        let mode = match self.mode {
             Mode::Append => v1::Mode::Append,
             Mode::Overwrite => v1::Mode::Overwrite,
             Mode::ReplacePartitions => v1::Mode::ReplacePartitions,
             Mode::Upsert => v1::Mode::Upsert,
+        };
+        SubmitRequest {
+            job_id: self.job_id.unwrap_or_else(|| Uuid::now_v7().to_string()),
+            table: self.table,
+            sources: self.sources,
+            create: self.create,
+            options: Some(self.reading.into_options()),
+            mode: mode.into(),
+            key: self.key.iter().map(|column| column.trim().to_owned()).collect(),
+            branch: self.branch.unwrap_or_default(),
+            more_tables: Vec::new(),
         }
     }
+}
 
-    pub(super) fn key(&self) -> Vec<String> {
-        self.key.iter().map(|column| column.trim().to_owned()).collect()
-    }
-
-    pub(super) fn read_options(&self) -> ReadOptions {
-        let flags = &self.reading;
-        let format = match flags.format {
+impl Reading {
+    fn into_options(self) -> ReadOptions {
+        let format = match self.format {
             None => v1::Format::Unspecified,
             Some(Format::Parquet) => v1::Format::Parquet,
             Some(Format::Csv) => v1::Format::Csv,
@@ -120,18 +129,18 @@ impl Args {
         };
         ReadOptions {
             format: format.into(),
-            delimiter: match flags.delimiter.as_deref() {
+            delimiter: match self.delimiter.as_deref() {
                 Some("tab" | "\\t") => "\t".to_owned(),
                 other => other.unwrap_or_default().to_owned(),
             },
-            skip_rows: flags.skip_rows.unwrap_or(0),
-            header: (flags.header || flags.no_header).then_some(flags.header),
-            nulls: flags.nulls.clone(),
-            date_format: flags.date_format.clone().unwrap_or_default(),
-            decimal_comma: flags.decimal_comma,
-            thousands: flags.thousands.clone().unwrap_or_default(),
-            ignore_folder_names: flags.ignore_folder_names,
-            encoding: flags.encoding.clone().unwrap_or_default(),
+            skip_rows: self.skip_rows.unwrap_or(0),
+            header: (self.header || self.no_header).then_some(self.header),
+            nulls: self.nulls,
+            date_format: self.date_format.unwrap_or_default(),
+            decimal_comma: self.decimal_comma,
+            thousands: self.thousands.unwrap_or_default(),
+            ignore_folder_names: self.ignore_folder_names,
+            encoding: self.encoding.unwrap_or_default(),
         }
     }
 }

@@ -14,7 +14,6 @@ use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tonic::{Code, Status};
-use uuid::Uuid;
 
 use self::client::Client;
 use self::progress::Progress;
@@ -46,19 +45,8 @@ pub(crate) async fn run(args: Args, io: Handle) -> Result<()> {
     let started = Instant::now();
     let client = Client::open(&args.target, &io).await?;
     let interrupt = on_interrupt(&io)?;
-    let request = SubmitRequest {
-        job_id: args.job_id.clone().unwrap_or_else(|| Uuid::now_v7().to_string()),
-        table: args.table.clone(),
-        sources: args.sources.clone(),
-        create: args.create,
-        options: Some(args.read_options()),
-        mode: args.mode().into(),
-        key: args.key(),
-        branch: args.branch.clone().unwrap_or_default(),
-        more_tables: Vec::new(),
-    };
     let progress = Progress::new();
-    let outcome = load(&client, request, &progress, &interrupt).await;
+    let outcome = load(&client, args.into_request(), &progress, &interrupt).await;
     drop(progress);
     client.close().await;
 

@@ -13,7 +13,7 @@ pub enum Error {
     Mode(i32),
     #[error("the job names table {0} twice; give all its sources together")]
     TableTwice(String),
-    #[error("job {0} does not exist; a finished job is kept for {days} days", days = crate::JOB_LIFETIME.as_secs() / 86_400)]
+    #[error("job {0} does not exist; a finished job is kept for {days} days", days = crate::jobs::JOB_LIFETIME.as_secs() / 86_400)]
     NoJob(String),
     #[error("job {0} was submitted before with another table, other input or other options; use a new job id")]
     DifferentRequest(String),

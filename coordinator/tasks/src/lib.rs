@@ -11,6 +11,6 @@ pub use calve_proto::store::JobTarget;
 pub use error::{Error, Result};
 pub use ingest::Placement;
 pub use ingest::local::{LocalFile, LocalFiles};
-pub use jobs::{Desk, JOB_LIFETIME, Jobs, Submission};
+pub use jobs::{Desk, Jobs, Submission};
 pub use pipelines::run_pipelines;
 pub use upkeep::look_after_tables;

@@ -34,7 +34,7 @@ use crate::ingest::load;
 use crate::{Error, JobTarget, LocalFiles, Placement, Result};
 
 /// How long a finished job is kept, and so how long its id protects against loading twice.
-pub const JOB_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
+pub(crate) const JOB_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// How long a job waits for an owner that has died.
 const LEASE_TTL: Duration = Duration::from_secs(10);
@@ -62,10 +62,10 @@ struct Leaving {
 
 impl Jobs {
     /// For a server. Jobs run on the runtime that calls this.
-    pub async fn start(engine: Arc<Engine>, io: Handle) -> Result<Arc<Self>> {
+    pub fn start(engine: Arc<Engine>, io: Handle) -> Arc<Self> {
         let jobs = Self::new(engine, io, true);
         jobs.start_watching();
-        Ok(jobs)
+        jobs
     }
 
     /// For a command, whose jobs end with its process and which runs nobody else's.

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::output::note;
 
 #[derive(Args)]
-pub(crate) struct Drain {
+pub(super) struct Drain {
     /// How long to go on with running work after SIGTERM; a second signal ends the wait
     #[arg(long, env = "CALVE_DRAIN_TIMEOUT", value_name = "SECONDS", default_value_t = 30)]
     drain_timeout: u32,
@@ -21,16 +21,16 @@ pub(crate) struct Drain {
     stop_with_stdin: bool,
 }
 
-pub(crate) struct Stop {
+pub(super) struct Stop {
     /// Fires at the first signal, or at the end of standard input.
-    pub(crate) asked: CancellationToken,
+    pub(super) asked: CancellationToken,
     signals: [Signal; 2],
     timeout: Duration,
 }
 
 impl Drain {
     /// The signals are caught from this call on.
-    pub(crate) fn listen(&self) -> Result<Stop> {
+    pub(super) fn listen(&self) -> Result<Stop> {
         let listen = |kind| signal(kind).map_err(Error::Signals);
         let signals = [listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?];
         let asked = CancellationToken::new();
@@ -45,7 +45,7 @@ impl Drain {
 
 impl Stop {
     /// Runs `serving`, which should end soon after it is asked to, and is dropped if it does not.
-    pub(crate) async fn run(mut self, serving: impl Future<Output = Result<()>>) -> Result<()> {
+    pub(super) async fn run(mut self, serving: impl Future<Output = Result<()>>) -> Result<()> {
         let deadline = async {
             self.asked.clone().run_until_cancelled(self.signalled()).await;
             note("calve: stopping");

@@ -1,29 +1,27 @@
-//! The long-running commands: `serve`, `coordinator` and `worker`.
+//! `calve serve` and `calve coordinator`, which open the same doors on another store.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use calve_identity::{Authenticator, Oidc, Options};
-use calve_server::{Listeners, Monitor, serve_parts};
+use calve_server::Listeners;
 use calve_sql::{Engine, Limits, Schedule};
 use calve_storage::Sts;
-use calve_store::Store;
 use calve_tasks::Jobs;
-use calve_worker::cluster::Outlets;
-use calve_worker::{ClusterKey, Directory, Registration, Runtime, Service};
+use calve_worker::Directory;
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use clap::{Args, value_parser};
-use futures::{FutureExt, TryFutureExt};
+use futures::FutureExt;
 use tokio::runtime::Handle;
 
+use super::monitor::Metrics;
+use super::stop::Drain;
+use super::{Cluster, announce, exposed};
 use crate::error::{Result, Usage};
-use crate::etcd::Etcd;
 use crate::options::{Embedded, Resources, engine, open_catalog, secret};
 use crate::output::note;
-use crate::remote::parse_address;
-use crate::stop::Drain;
-use crate::telemetry::{Metrics, Telemetry};
-use crate::tls::{Certified, Trust};
+use crate::telemetry::Telemetry;
+use crate::tls::Certified;
 
 #[derive(Args)]
 pub(crate) struct ServeArgs {
@@ -44,41 +42,6 @@ pub(crate) struct CoordinatorArgs {
     pub(crate) doors: Doors,
     #[command(flatten)]
     pub(crate) resources: Resources,
-}
-
-#[derive(Args)]
-pub(crate) struct WorkerArgs {
-    #[command(flatten)]
-    cluster: Cluster,
-    /// Where to take work from coordinators and other workers; port 0 is any free one
-    #[arg(long, env = "CALVE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:0")]
-    listen: String,
-    /// The HOST:PORT at which they reach this worker [default: the address that it listens on]
-    #[arg(long, env = "CALVE_ADVERTISE", value_name = "ADDR", value_parser = parse_address)]
-    advertise: Option<String>,
-    /// Where to serve /healthz, /readyz and /metrics [default: nowhere]
-    #[arg(long, env = "CALVE_HTTP", value_name = "ADDR")]
-    http: Option<String>,
-    #[command(flatten)]
-    tls: Certified,
-    /// Listen beyond loopback without TLS
-    #[arg(long, env = "CALVE_INSECURE", value_parser = BoolishValueParser::new())]
-    insecure: bool,
-    #[command(flatten)]
-    pub(crate) resources: Resources,
-    #[command(flatten)]
-    drain: Drain,
-    #[command(flatten)]
-    pub(crate) telemetry: Telemetry,
-}
-
-#[derive(Args)]
-#[command(mut_arg("etcd", |etcd| etcd.required(true)))]
-struct Cluster {
-    #[command(flatten)]
-    etcd: Etcd,
-    #[command(flatten)]
-    trust: Trust,
 }
 
 #[derive(Args)]
@@ -150,6 +113,11 @@ struct Upkeep {
     orphan_age: Option<Duration>,
 }
 
+fn parse_url(text: &str) -> Result<String, &'static str> {
+    let is_web = url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+    if is_web { Ok(text.to_owned()) } else { Err("give an https:// or http:// URL") }
+}
+
 fn parse_pause(text: &str) -> Result<Duration, &'static str> {
     Some(calve_sql::parse_duration(text)?).filter(|it| it.as_millis() >= 100).ok_or("give at least 100ms")
 }
@@ -170,58 +138,10 @@ pub(crate) async fn coordinator(args: CoordinatorArgs, io: Handle) -> Result<()>
     args.doors.serve(open, &io).await
 }
 
-pub(crate) async fn worker(args: WorkerArgs, io: Handle) -> Result<()> {
-    let (tls, metrics) = (args.tls.read()?, Metrics::start(&io)?);
-    metrics::gauge!("calve_worker_tasks").set(0);
-    match exposed(&args.listen, args.http.as_deref()).await?.filter(|_| tls.is_none()) {
-        Some((_, address)) if args.insecure => {
-            note(format_args!(
-                "calve: warning: without TLS, whoever sees the traffic of {address} can use this worker"
-            ));
-        }
-        Some((flag, address)) => return Err(Usage::OpenWorker { flag, address }.into()),
-        None => {}
-    }
-    let listeners = Listeners::bind(&args.listen, args.http.as_deref(), tls).await?;
-    if args.advertise.is_none() && listeners.grpc_address.ip().is_unspecified() {
-        return Err(Usage::NoAdvertisedAddress(args.listen).into());
-    }
-    let address = args.advertise.unwrap_or_else(|| listeners.grpc_address.to_string());
-    let runtime = args.resources.runtime(&io)?;
-    let (store, key) = args.cluster.join(&runtime, &io).await?;
-    if store.get(calve_catalog::ROOT_KEY, None).await?.is_none() {
-        note(format_args!("calve: warning: {store:?} holds no catalog yet; is --etcd-prefix the coordinators'?"));
-    }
-    let outlets = Outlets::new(&key, format!("grpc+{}://{address}", if listeners.has_tls() { "tls" } else { "tcp" }));
-    let (stop, service) = (args.drain.listen()?, Service::new(runtime.clone(), outlets.clone()));
-    let registration =
-        Registration::start(store.clone(), address, listeners.has_tls(), args.resources.threads(), io).await?;
-    let checked = service.clone();
-    let monitor = Monitor {
-        store,
-        storage: Box::new(move || {
-            let service = checked.clone();
-            Box::pin(async move { service.check_storage().await.map_err(|error| error.to_string()) })
-        }),
-        metrics: Box::new(move || metrics.render(&runtime)),
-        stopping: stop.asked.clone(),
-    };
-    announce(&listeners);
-    // It listens until its stages have ended, since their consumers connect only when they want the rows.
-    let asked = stop.asked.clone();
-    let drained = async {
-        asked.cancelled().await;
-        registration.leave().await;
-        service.stages.finished().await;
-    };
-    stop.run(listeners.serve(serve_parts(service.routes(key), outlets), monitor.routes(), drained).err_into()).await
-}
-
 impl Doors {
     /// If it can, it opens the warehouse only once the addresses are known to be usable.
     async fn serve(self, open: impl Future<Output = Result<Arc<Engine>>>, io: &Handle) -> Result<()> {
         let metrics = Metrics::start(io)?;
-        metrics::gauge!("calve_jobs_running").set(0);
         let (admin_password, exposed) =
             (secret("CALVE_ADMIN_PASSWORD")?, exposed(&self.listen, Some(&self.http)).await?);
         let user_claim = self.oidc_user_claim.unwrap_or_else(|| "sub".to_owned());
@@ -253,21 +173,9 @@ impl Doors {
         }
         let sts = Sts { role_arn: self.sts_role_arn, endpoint: self.sts_endpoint };
         let stop = self.drain.listen()?;
-        let (asked, measured, checked, cached) = (stop.asked.clone(), engine.clone(), catalog.clone(), catalog.clone());
-        let monitor = Monitor {
-            store: catalog.store().clone(),
-            storage: Box::new(move || {
-                let catalog = checked.clone();
-                Box::pin(async move { catalog.check_storage().await.map_err(|error| error.to_string()) })
-            }),
-            metrics: Box::new(move || {
-                measured.workers().inspect(|workers| metrics::gauge!("calve_workers").set(workers.count() as f64));
-                metrics::gauge!("calve_metadata_cached_bytes", "cache" => "tables").set(cached.cached_memory() as f64);
-                metrics.render(measured.runtime())
-            }),
-            stopping: asked.clone(),
-        };
-        let jobs = Jobs::start(engine.clone(), io.clone()).await?;
+        let asked = stop.asked.clone();
+        let monitor = metrics.monitor_coordinator(engine.clone(), asked.clone());
+        let jobs = Jobs::start(engine.clone(), io.clone());
         let web =
             calve_server::web(engine.clone(), jobs.clone(), authenticator.clone(), sts, listeners.grpc_address.port());
         let grpc = calve_server::services(engine.clone(), jobs.clone(), authenticator).await?;
@@ -289,11 +197,10 @@ impl Doors {
         let _ = tokio::time::timeout(Duration::from_secs(3), jobs.idle().then(|()| catalog.close())).await;
         Ok(())
     }
-}
 
-impl Doors {
     fn limits(&self) -> Limits {
         let (Self { admission, upkeep, .. }, usual) = (self, Schedule::default());
+        let timeout = admission.statement_timeout.filter(|&seconds| seconds > 0);
         Limits {
             max_queries: admission.max_queries.into(),
             max_bulk: admission.max_bulk.into(),
@@ -303,45 +210,7 @@ impl Doors {
                 delay: upkeep.upkeep_delay.unwrap_or(usual.delay),
                 orphan_age: upkeep.orphan_age.unwrap_or(usual.orphan_age),
             },
-            statement_timeout: admission
-                .statement_timeout
-                .filter(|&seconds| seconds > 0)
-                .map(|it| Duration::from_secs(it.into())),
+            statement_timeout: timeout.map(|seconds| Duration::from_secs(seconds.into())),
         }
     }
-}
-
-impl Cluster {
-    /// Connects to etcd, and lets `runtime` call the workers.
-    async fn join(self, runtime: &Runtime, io: &Handle) -> Result<(Arc<dyn Store>, ClusterKey)> {
-        let trust = self.trust.read()?;
-        let store = self.etcd.connect(io).await?;
-        let key = ClusterKey::read(&*store).await?;
-        runtime.channels().join(key.clone(), trust);
-        Ok((store, key))
-    }
-}
-
-fn parse_url(text: &str) -> Result<String, &'static str> {
-    let is_web = url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
-    if is_web { Ok(text.to_owned()) } else { Err("give an https:// or http:// URL") }
-}
-
-/// The first flag whose address other machines can reach.
-async fn exposed(listen: &str, http: Option<&str>) -> Result<Option<(&'static str, String)>> {
-    for (flag, address) in [("--listen", listen)].into_iter().chain(http.map(|http| ("--http", http))) {
-        if !Listeners::is_loopback(flag, address).await? {
-            return Ok(Some((flag, address.to_owned())));
-        }
-    }
-    Ok(None)
-}
-
-/// Scripts wait for the last line.
-fn announce(listeners: &Listeners) {
-    let (http, grpc) = if listeners.has_tls() { ("https", "grpc+tls") } else { ("http", "grpc") };
-    if let Some(address) = listeners.http_address {
-        note(format_args!("calve: listening on {http}://{address}"));
-    }
-    note(format_args!("calve: listening on {grpc}://{}", listeners.grpc_address));
 }
