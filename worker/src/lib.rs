@@ -6,49 +6,35 @@ pub mod cluster;
 mod codec;
 pub mod compact;
 pub mod expressions;
-mod folder;
 pub mod functions;
 pub mod integers;
-mod interrupt;
-mod join;
 mod keys;
-mod memory;
 mod outage;
-mod pace;
 mod panic;
 pub mod render;
 mod runtime;
 pub mod scan;
 mod seal;
 mod sift;
-mod sort;
 pub mod source;
 mod stand_in;
 pub mod trace;
 mod unary;
 pub mod unload;
-mod window;
 pub mod write;
 
 pub use cluster::{ClusterKey, Directory, Registration, Service};
-pub use interrupt::fail_when;
-pub use join::has_integer_keys;
 pub use outage::Outage;
 pub use panic::catch_panics;
 pub use runtime::{Limits, Runtime};
 pub use seal::SealExec;
+pub use stand_in::{fail_when, has_integer_keys, ready_to_run};
 pub use unary::{Operator, UnaryExec};
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
-
-/// The last step for a plan that is about to run in this process. It can no longer be sent to another.
-pub fn ready_to_run(plan: stand_in::Plan) -> datafusion::common::Result<stand_in::Plan> {
-    let plan = sort::with_bounded_sorts(plan)?;
-    interrupt::with_pauses(window::with_sliced_windows(join::with_spilling_joins(plan)?)?)
-}
 
 /// Passes on an error of Calve's own. In one process its type survives; between two, its text does.
 fn external(error: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {

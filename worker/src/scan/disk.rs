@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
-use crate::folder::OwnFolder;
+use crate::runtime::folder::OwnFolder;
 
 /// Ranges that arrive while so many bytes wait for the disk are not kept.
 const MOST_WAITING_BYTES: usize = 64 << 20;

@@ -14,7 +14,7 @@ use futures::future::OptionFuture;
 use super::files::Files;
 use super::overflow::Overflow;
 use super::{Layout, report};
-use crate::pace::Pace;
+use crate::runtime::pace::Pace;
 use crate::{Operator, Runtime, UnaryExec};
 
 pub type WriteExec = UnaryExec<Write>;

@@ -29,10 +29,10 @@ use futures::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::sync::oneshot;
 
 use self::buckets::Buckets;
+use super::{Plan, StandIn};
 use crate::cluster::Outbox;
 use crate::integers::is_integral;
-use crate::memory::JOIN;
-use crate::stand_in::{Plan, StandIn};
+use crate::runtime::memory::JOIN;
 use crate::{Runtime, external, keys};
 
 type Rows = SendableRecordBatchStream;
@@ -41,7 +41,7 @@ type Held = (Vec<RecordBatch>, MemoryReservation);
 /// What a hash table takes for each row, when it is at its emptiest.
 const TABLE_BYTES_PER_ROW: usize = 44;
 
-pub(crate) fn with_spilling_joins(plan: Plan) -> Result<Plan> {
+pub(super) fn with_spilling_joins(plan: Plan) -> Result<Plan> {
     // NOT IN depends on a null anywhere on the other side, and so cannot be taken apart by key.
     StandIn::wherever(plan, |node| node.downcast_ref::<HashJoinExec>().is_some_and(|join| !join.null_aware), execute)
 }

@@ -11,14 +11,14 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::StreamExt;
 
+use super::{Plan, RECOMPUTE, StandIn};
 use crate::compact::trimmed;
-use crate::stand_in::{Plan, RECOMPUTE, StandIn};
 use crate::{Limits, Runtime};
 
 /// What is allowed for each row that a sort with a `LIMIT` keeps, with its key and the batches that it holds on to.
 const KEPT_ROW_BYTES: usize = 2048;
 
-pub(crate) fn with_bounded_sorts(plan: Plan) -> Result<Plan> {
+pub(super) fn with_bounded_sorts(plan: Plan) -> Result<Plan> {
     StandIn::wherever(plan, |node| node.is::<SortExec>(), execute)
 }
 

@@ -1,5 +1,9 @@
 //! What all statements of a process share: storage, memory, spill space, functions and settings.
 
+pub(crate) mod folder;
+pub(crate) mod memory;
+pub(crate) mod pace;
+
 use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -13,11 +17,11 @@ use datafusion::execution::{SessionStateBuilder, TaskContext};
 use datafusion::prelude::SessionConfig;
 use datafusion_distributed::DistributedExt;
 
+use self::folder::OwnFolder;
+use self::memory::Shares;
+use self::pace::Scans;
 use crate::cluster::Channels;
 use crate::codec::Codec;
-use crate::folder::OwnFolder;
-use crate::memory::Shares;
-use crate::pace::Scans;
 use crate::scan::{ColumnCache, DiskCache, Footers};
 use crate::{Outage, functions};
 

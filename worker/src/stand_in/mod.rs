@@ -1,5 +1,10 @@
 //! Changes how a node of a plan runs, without adding a node: metrics return to the coordinator by position in the plan.
 
+mod interrupt;
+mod join;
+mod sort;
+mod window;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -14,15 +19,24 @@ use datafusion::physical_plan::{
 };
 use parking_lot::Mutex;
 
+pub use interrupt::fail_when;
+pub use join::has_integer_keys;
+
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) const RECOMPUTE: ReplaceChildrenOptions = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute);
 
 type Run = dyn Fn(&StandIn, usize, Arc<TaskContext>) -> Result<SendableRecordBatchStream> + Send + Sync;
 
+/// The last step for a plan that is about to run in this process. It can no longer be sent to another.
+pub fn ready_to_run(plan: Plan) -> Result<Plan> {
+    let plan = sort::with_bounded_sorts(plan)?;
+    interrupt::with_pauses(window::with_sliced_windows(join::with_spilling_joins(plan)?)?)
+}
+
 pub(crate) struct StandIn {
     pub(crate) node: Plan,
     /// Shown with the node's own.
-    pub(crate) metrics: ExecutionPlanMetricsSet,
+    metrics: ExecutionPlanMetricsSet,
     run: Arc<Run>,
     /// Streams that were made before their partitions were asked for.
     ready: Mutex<Vec<Option<SendableRecordBatchStream>>>,
@@ -37,7 +51,7 @@ impl StandIn {
     }
 
     /// Stands in for each of the plan's nodes that `applies` picks.
-    pub(crate) fn wherever(
+    fn wherever(
         plan: Plan,
         applies: impl Fn(&Plan) -> bool,
         run: fn(&Self, usize, Arc<TaskContext>) -> Result<SendableRecordBatchStream>,
@@ -48,7 +62,7 @@ impl StandIn {
     }
 
     /// Gives `streams` as the node's partitions, once.
-    pub(crate) fn giving(node: Plan, streams: Vec<SendableRecordBatchStream>) -> Plan {
+    fn giving(node: Plan, streams: Vec<SendableRecordBatchStream>) -> Plan {
         let streams = Mutex::new(streams);
         Self::around(node, move |this, partition, _| this.take(partition, || Ok(std::mem::take(&mut streams.lock()))))
     }
@@ -59,7 +73,7 @@ impl StandIn {
     }
 
     /// One of the streams that `start` makes for all partitions together.
-    pub(crate) fn take(
+    fn take(
         &self,
         partition: usize,
         start: impl FnOnce() -> Result<Vec<SendableRecordBatchStream>>,

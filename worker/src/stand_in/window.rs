@@ -17,12 +17,12 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::windows::WindowAggExec;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::stand_in::{Plan, RECOMPUTE, StandIn};
+use super::{Plan, RECOMPUTE, StandIn};
 
 /// A slice ends at the first change of partition after so many rows.
 const SLICE_ROWS: usize = 8192;
 
-pub(crate) fn with_sliced_windows(plan: Plan) -> Result<Plan> {
+pub(super) fn with_sliced_windows(plan: Plan) -> Result<Plan> {
     StandIn::wherever(plan, |node| node.is::<WindowAggExec>(), execute)
 }
 

@@ -19,7 +19,7 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt};
 
 use super::buckets::{BUCKETS, Buckets, Division};
 use super::{Join, Rows, holding, rows};
-use crate::memory::{JOIN, least_join_share};
+use crate::runtime::memory::{JOIN, least_join_share};
 use crate::stand_in::{Plan, StandIn};
 
 /// A bucket that is still too large after this many divisions has few keys, and no division will help.

@@ -9,7 +9,7 @@ use datafusion::physical_plan::unnest::UnnestExec;
 use futures::stream::Fuse;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
-use crate::stand_in::{Plan, StandIn};
+use super::{Plan, StandIn};
 
 const TURN: Duration = Duration::from_millis(5);
 
@@ -31,7 +31,7 @@ pub fn fail_when<T, E>(
 
 /// Makes the operators that multiply rows give way to other tasks. DataFusion yields only where a plan reads its input,
 /// which a cross join may not do for hours. Until then it could not be cancelled, and would have its thread to itself.
-pub(crate) fn with_pauses(plan: Plan) -> datafusion::common::Result<Plan> {
+pub(super) fn with_pauses(plan: Plan) -> datafusion::common::Result<Plan> {
     let multiplies = |node: &Plan| {
         node.is::<CrossJoinExec>()
             || node.is::<NestedLoopJoinExec>()
