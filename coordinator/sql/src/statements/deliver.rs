@@ -107,7 +107,8 @@ async fn start(
 
 async fn try_to_start(attempt: &Attempt<'_>, planned: &Planned) -> Result<Option<Started>> {
     let schema = Arc::clone(&planned.schema);
-    let delivering = DeliverExec::new(attempt.physical(&planned.plan).await?, Deliver { promised: Arc::clone(&schema) });
+    let delivering =
+        DeliverExec::new(attempt.physical(&planned.plan).await?, Deliver { promised: Arc::clone(&schema) });
     // A stage ends beneath this node, so the delivery runs in each of the last stage's tasks.
     let placed = attempt.place(Arc::new(CoalescePartitionsExec::new(Arc::new(delivering)))).await?;
     if !placed.plan.is::<DistributedExec>() {
