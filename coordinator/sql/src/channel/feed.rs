@@ -22,8 +22,8 @@ use roaring::RoaringTreemap;
 use super::debezium::{self, Envelope};
 use super::{Sent, blocking};
 use crate::change::{Changing, FILE, POSITION};
-use crate::changes::keys::Keys;
-use crate::changes::weighted::project;
+use crate::diff::keys::Keys;
+use crate::diff::weighted::project;
 use crate::query::Planner;
 use crate::result::present;
 use crate::statements::select;
@@ -264,7 +264,7 @@ impl Feed {
         keys: &RecordBatch,
         events: &mut HashMap<Key, Event>,
     ) -> Result<HashMap<String, RoaringTreemap>> {
-        let (count, own) = (self.key.len(), crate::changes::weighted::columns(&stored));
+        let (count, own) = (self.key.len(), crate::diff::weighted::columns(&stored));
         let like = arrow::datatypes::Schema::new(
             stored.schema().fields()[..count]
                 .iter()

@@ -18,9 +18,9 @@ use super::patch::Patch;
 use super::scope::{self, Scope};
 use super::types::widens;
 use crate::change::{FILE, POSITION};
-use crate::changes::keys::{Keys, is_key_type};
-use crate::changes::weighted::{WEIGHT, filter, fresh_name, project, total, union};
-use crate::changes::{held, weighted};
+use crate::diff::keys::{Keys, is_key_type};
+use crate::diff::weighted::{WEIGHT, filter, fresh_name, project, total, union};
+use crate::diff::{held, weighted};
 use crate::query::Planner;
 use crate::{Result, semantics};
 

@@ -19,10 +19,10 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::rules;
-use crate::changes::keys::{Keys, is_key_type};
-use crate::changes::sides::Side;
-use crate::changes::weighted::{WEIGHT, filter, fresh_name, netted, project, renamed, union, weighed};
-use crate::changes::{held, sides, weighted};
+use crate::diff::keys::{Keys, is_key_type};
+use crate::diff::sides::Side;
+use crate::diff::weighted::{WEIGHT, filter, fresh_name, netted, project, renamed, union, weighed};
+use crate::diff::{held, sides, weighted};
 use crate::query::Planner;
 use crate::{Error, Result, table};
 

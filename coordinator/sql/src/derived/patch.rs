@@ -15,9 +15,9 @@ use super::delta::{Delta, Deltas};
 use super::query::Query;
 use crate::Result;
 use crate::change::{FILE, POSITION};
-use crate::changes::keys::{Keys, is_key_type};
-use crate::changes::weighted::{WEIGHT, digest, filter, project, total, with_number};
-use crate::changes::{held, weighted};
+use crate::diff::keys::{Keys, is_key_type};
+use crate::diff::weighted::{WEIGHT, digest, filter, project, total, with_number};
+use crate::diff::{held, weighted};
 use crate::query::Planner;
 
 #[derive(Default)]

@@ -14,8 +14,8 @@ use itertools::Itertools;
 
 use super::rules;
 use super::scope::Scope;
-use crate::changes::weighted::project;
-use crate::changes::{sides, weighted};
+use crate::diff::weighted::project;
+use crate::diff::{sides, weighted};
 use crate::query::{Planner, StoredQuery};
 use crate::statements::assignment::for_column;
 use crate::{Error, Result, semantics, table};

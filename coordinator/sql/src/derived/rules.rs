@@ -17,9 +17,8 @@ use datafusion::logical_expr::{
 
 use super::scope::Scope;
 use crate::Result;
-use crate::changes::keys::is_key_type;
-use crate::changes::weighted;
-use crate::changes::weighted::digest;
+use crate::diff::keys::is_key_type;
+use crate::diff::weighted::{self, digest};
 
 /// These go by the order of the rows alone.
 const COUNTING: [&str; 4] = ["row_number", "lag", "lead", "ntile"];

@@ -7,8 +7,8 @@ use itertools::Itertools;
 
 use super::rules;
 use crate::Result;
-use crate::changes::keys::{Keys, is_key_type};
-use crate::changes::weighted;
+use crate::diff::keys::{Keys, is_key_type};
+use crate::diff::weighted;
 
 pub(super) struct Scope {
     /// How many nodes lie above the lowest aggregate or window that belongs to it.

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::Planner;
 use super::syntax::{self, arguments_of, text, text_of};
-use crate::changes::stream;
+use crate::diff::stream;
 use crate::load::pipe;
 use crate::parse::Name;
 use crate::statements::lake::Inquiry;

@@ -27,7 +27,7 @@ use super::constant::Constant;
 use super::mention::{self, Request, Target};
 use super::policies::SUBJECT;
 use super::{Planner, Shield};
-use crate::changes::stream;
+use crate::diff::stream;
 use crate::parse::{self, Name};
 use crate::statements::information_schema;
 use crate::table::{self, Pruning, ReadOptions};

@@ -18,7 +18,7 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use uuid::Uuid;
 
-use crate::changes::held;
+use crate::diff::held;
 use crate::parse::Statement;
 use crate::query::{Planner, syntax};
 use crate::{Engine, Error, Outcome, Result, Session, change, parse};

@@ -7,7 +7,7 @@ use calve_proto::store::stream::Mode;
 use datafusion::sql::sqlparser::ast::TableVersion;
 use itertools::Itertools;
 
-use crate::changes::stream;
+use crate::diff::stream;
 use crate::load::pipe;
 use crate::parse::{Given, Kind, Name, PipelineStatement, Step};
 use crate::query::Planner;

@@ -6,8 +6,8 @@ use calve_proto::store as pb;
 use calve_proto::store::pipeline_object::Part;
 
 use super::definition::{integration_name, table_name};
-use crate::changes::stream::Stream;
 use crate::derived::create::lag_text;
+use crate::diff::stream::Stream;
 use crate::load::pipe;
 use crate::parse::format_text;
 use crate::statements::information_schema::in_table;

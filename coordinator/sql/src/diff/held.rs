@@ -14,9 +14,8 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
+use super::weighted::{self, fresh_name, project, renamed};
 use crate::Result;
-use crate::changes::weighted;
-use crate::changes::weighted::{fresh_name, project, renamed};
 use crate::query::Planner;
 use crate::statements::select;
 

@@ -10,8 +10,7 @@ use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, JoinType, Logical
 use itertools::Itertools;
 
 use super::held;
-use crate::changes::weighted;
-use crate::changes::weighted::{filter, fresh_name, project, total};
+use super::weighted::{self, filter, fresh_name, project, total};
 use crate::query::Planner;
 use crate::{Error, Result};
 

@@ -10,8 +10,7 @@ use calve_proto::store::stream::Mode;
 use datafusion::catalog::TableProvider;
 use datafusion::sql::sqlparser::ast::{self, TableVersion};
 
-use super::rows;
-use crate::changes::sides;
+use super::{rows, sides};
 use crate::parse::Name;
 use crate::query::Planner;
 use crate::run::Reads;

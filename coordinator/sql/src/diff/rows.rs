@@ -12,9 +12,8 @@ use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::logical_expr::{LogicalPlanBuilder, cast, ident, lit, when};
 use itertools::Itertools;
 
-use super::weighted;
-use crate::changes::sides::Side;
-use crate::changes::weighted::{WEIGHT, digest, filter, fresh_name, netted, project, union, with_sum};
+use super::sides::Side;
+use super::weighted::{self, WEIGHT, digest, filter, fresh_name, netted, project, union, with_sum};
 use crate::query::{Planner, Shield};
 use crate::session::UTC;
 use crate::table::ReadOptions;
