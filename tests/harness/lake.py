@@ -7,7 +7,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -126,6 +126,8 @@ class Proxy:
     commits: list[str] = field(default_factory=list)
     # After such a commit.
     then_fails_with: int | None = None
+    # Runs before the sender hears that such a commit has failed.
+    meanwhile: Callable[[], object] = lambda: None
     takes_transactions: bool = True
     # Names that listings leave out.
     hidden: set[str] = field(default_factory=set)
@@ -204,6 +206,7 @@ def proxy(target: str) -> Iterator[Proxy]:
             elif self.command == "POST" and ("/tables/" in url.path or is_transaction) and proxy.commits:
                 if proxy.commits.pop(0) == "unanswered":
                     self.forward(self.path, body)
+                proxy.meanwhile()
                 proxy.fails_with = proxy.then_fails_with
                 self.reply(504, b"")
             elif self.command == "GET" and url.path.endswith(("/tables", "/namespaces")):

@@ -133,6 +133,18 @@ def test_a_commit_whose_answer_is_lost_is_applied_once(db, there, proxy, remote,
     assert ids(db, "t") == ids(there, "t") == [1, 2, 3, 4]
 
 
+def test_an_unanswered_commit_is_not_repeated_after_its_snapshot_has_expired(db, there, proxy, remote):
+    proxy.commits = ["unanswered"]
+    proxy.meanwhile = lambda: there.run("""
+        INSERT INTO t VALUES (5, 'c');
+        INSERT INTO t VALUES (6, 'c');
+        ALTER TABLE t EXECUTE expire_snapshots(retention_threshold => '0s');
+    """)
+    with refused("may or may not", remote):
+        db.query("INSERT INTO t VALUES (4, 'b')")
+    assert ids(there, "t") == [1, 2, 3, 4, 5, 6]
+
+
 def test_a_stream_is_consumed_once_though_the_outcome_was_unknown(db, there, proxy, remote):
     db.run("CREATE TABLE source (id INT);\nCREATE STREAM s ON TABLE source;\nINSERT INTO source VALUES (4);")
     consume = "INSERT INTO t SELECT id, 'b' FROM s"

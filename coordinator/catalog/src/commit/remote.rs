@@ -75,7 +75,10 @@ impl<'a> RemoteSwap<'a> {
                 |now: &Loaded| first.base.as_ref().is_some_and(|it| it.metadata_location == now.metadata_location);
             match self.client.load(&first.table).await {
                 Ok(now) if now.metadata.has_had(&change) => return Ok(Some(Some(now).filter(|_| steps.len() == 1))),
-                Ok(now) if first.base.is_some() && !now.metadata.admits(&change) => return Ok(None),
+                Ok(now) if first.base.is_some() && !now.metadata.admits(&change) => {
+                    // If the snapshots that would tell have expired, a new attempt might apply it a second time.
+                    return doubt.filter(|_| !now.metadata.would_show(&change)).map_or(Ok(None), Err);
+                }
                 Ok(now) if first.base.is_some() && doubt.is_none() && (steps.len() > 1 || !is_same(&now)) => {
                     return Ok(None);
                 }
