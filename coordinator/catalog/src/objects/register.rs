@@ -117,16 +117,17 @@ impl Catalog {
         let target = &ObjectPath::Table(path.clone());
         self.edit(principal, |mut edit| async move {
             let guard = self.guard(principal, &edit.before).await?;
-            let object = guard.object(&edit.before, target, Privileges::ADMIN).await?;
+            let mut object = guard.object(&edit.before, target, Privileges::ADMIN).await?;
             let table = table_part(&object).map_err(|_| Error::ReadOnly(path.clone()))?;
             if table.upstream.is_some() {
                 return Err(Error::InvalidCommit("a table that follows another cannot be unregistered"));
             } else if table.roots.iter().any(|root| !root.owned) || pins::is_cloned(&edit.before, &object.id).await? {
                 return Err(Error::InvalidCommit("a table that shares files with a clone cannot be unregistered"));
             }
+            let location = table.metadata_location.clone();
             Self::release(&mut edit, &object)?;
-            forget(&mut edit, &object, self.now_ms()).await?;
-            Ok((edit, table.metadata_location.clone()))
+            forget(&mut edit, &mut object, self.now_ms()).await?;
+            Ok((edit, location))
         })
         .await
     }

@@ -101,8 +101,9 @@ pub(super) async fn bury_keeping(
 }
 
 /// Takes an object out with no tombstone, so that it cannot be restored.
-pub(crate) async fn forget(edit: &mut Edit, object: &pb::CatalogObject, now_ms: i64) -> Result<()> {
+pub(crate) async fn forget(edit: &mut Edit, object: &mut pb::CatalogObject, now_ms: i64) -> Result<()> {
     reserve_id(edit, &object.id).await?;
+    pipelines::retire(edit, object).await?;
     edit.delete(object_key(&object.id));
     unlink(edit, object, now_ms, false).await
 }

@@ -176,7 +176,7 @@ impl Catalog {
                 bury(&mut edit, object, principal, self.now_ms()).await?;
                 return Ok((edit, None));
             }
-            forget(&mut edit, &object, self.now_ms()).await?;
+            forget(&mut edit, &mut object, self.now_ms()).await?;
             table_mut(&mut object)?.roots = owned;
             let id = object.id.clone();
             hand_over(&mut edit, object, self.now_ms()).await?;
