@@ -3,6 +3,8 @@
 export interface Point {
   label: string;
   value: number;
+  /** Its place on a scale, along which the points then lie in order. Without one they are evenly spaced. */
+  at?: number;
 }
 
 const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [900, 280, 64, 12, 28];
@@ -24,10 +26,17 @@ export function Plot({ title, points, kind }: { title: string; points: Point[]; 
   const ticks = ticksOf(points.map((point) => point.value).filter(Number.isFinite));
   const [low = 0, high = 1] = [ticks[0], ticks.at(-1)];
   const band = (WIDTH - LEFT) / points.length;
-  const x = (index: number) => LEFT + (index + 0.5) * band;
+  const place = (index: number) => points[index]?.at ?? index;
+  const span = place(points.length - 1) - place(0);
+  const x = (index: number) => LEFT + band / 2 + (span && (place(index) - place(0)) / span) * (WIDTH - LEFT - band);
   const y = (value: number) => TOP + ((high - value) / (high - low)) * (HEIGHT - TOP - BOTTOM);
   const longest = Math.min(20, Math.max(...points.map((point) => point.label.length)));
-  const stride = Math.ceil((longest * 7 + 10) / band);
+  let free = 0;
+  const hasRoom = points.map((_, index) => {
+    const fits = x(index) >= free;
+    if (fits) free = x(index) + longest * 7 + 10;
+    return fits;
+  });
   const bar = Math.min(64, band * 0.8);
   const segment = ({ value }: Point, index: number) =>
     Number.isFinite(value) ? `${Number.isFinite(points[index - 1]?.value) ? "L" : "M"}${x(index)} ${y(value)}h0` : "";
@@ -49,7 +58,7 @@ export function Plot({ title, points, kind }: { title: string; points: Point[]; 
               <title>{`${label}: ${value}`}</title>
             </rect>
           )}
-          {index % stride === 0 && (
+          {hasRoom[index] && (
             <text x={x(index)} y={HEIGHT - 8} text-anchor="middle">
               {label.length > longest ? `${label.slice(0, longest - 1)}…` : label}
             </text>

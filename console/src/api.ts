@@ -14,6 +14,7 @@ export type Row = Record<string, Cell>;
 export interface Standing {
   database: string;
   schema: string;
+  branch: string;
   inTransaction: boolean;
 }
 
@@ -81,6 +82,7 @@ export class Session {
       new URLSearchParams({
         database: shown.database,
         schema: shown.schema,
+        branch: shown.branch,
         inTransaction: String(shown.inTransaction),
       });
     const body = (await this.call(where ? `sql?${where}` : "sql", sql, signal)).body;

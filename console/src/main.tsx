@@ -7,7 +7,8 @@ import { Queries } from "./activity/Queries";
 import { Work } from "./activity/Work";
 import { browsing, editing, Refusal, SIGNED_OUT, type Standing, type Welcome } from "./api";
 import { forget } from "./catalog";
-import { Load } from "./Load";
+import { takeDrops } from "./load/chosen";
+import { Load } from "./load/Load";
 import { Empty, Problem } from "./parts";
 import { link, useRoute } from "./route";
 import { SignIn } from "./SignIn";
@@ -119,4 +120,5 @@ function switchTheme(): void {
 }
 
 document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
+takeDrops();
 render(<App />, document.body);

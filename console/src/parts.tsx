@@ -81,7 +81,7 @@ export function State({ of }: { of: string | null | undefined }) {
 }
 
 /** A heading, how a row gives its cell, and the cell's class. */
-export type Field<T> = readonly [string, (row: T) => ComponentChildren, ("number" | "code")?];
+export type Field<T> = readonly [string, (row: T) => ComponentChildren, ("number" | "code" | "prose")?];
 
 const STEP = 100;
 

@@ -1,5 +1,6 @@
 """The console, in headless Chromium. With CALVE_SCREENSHOTS, pictures of its pages are saved in that folder."""
 
+import contextlib
 import csv
 import http.client
 import os
@@ -95,7 +96,7 @@ def test_a_user_signs_in_loads_a_file_queries_it_and_opens_its_history(page, gua
     expect(cells(page)).to_have_text(["Oslo", "10.5", "2026-01-01", "Lima", "4.0", "2026-01-02"])
     page.get_by_label("Catalog", exact=True).get_by_role("link", name="taxi_trips").click()
     page.get_by_role("link", name="history").click()
-    expect(page.locator(".timeline li")).to_have_text(re.compile(r"append\+2 rows, 1 new file branch main"))
+    expect(page.locator(".timeline li")).to_have_text(re.compile(r"append\+2 rows, 1 new file branch main\d+"))
     page.get_by_role("link", name="Workers and jobs").click()
     expect(page.get_by_role("row").filter(has_text="taxi_trips")).to_contain_text("succeeded")
     picture(page, "work")
@@ -126,7 +127,7 @@ def test_a_load_is_made_once_and_only_as_its_button_says(console, con):
     console.get_by_role("link", name="Load a file", exact=True).click()
     console.locator("input[type=file]").set_input_files({"name": "t.csv", "mimeType": "", "buffer": b"n\n2\n"})
     console.get_by_label("Its rows").select_option("overwrite")
-    console.get_by_text("How text is read").click()
+    console.get_by_text("How the file is read").click()
     console.get_by_label("Text for null").fill("2")
     console.keyboard.press("Enter")
     expect(console.get_by_role("cell")).to_have_text(["n", "STRING"])
@@ -148,6 +149,66 @@ def test_a_load_is_made_once_and_only_as_its_button_says(console, con):
     assert sums == [[(1,)], [(1,)], [(3,)]]
 
 
+def drop(page, target, *files):
+    make = """files => files.reduce((all, [name, text]) => (all.items.add(new File([text], name)), all),
+        new DataTransfer())"""
+    target.dispatch_event("drop", {"dataTransfer": page.evaluate_handle(make, files)})
+
+
+def test_a_dropped_file_is_loaded_as_its_errors_advise(console, con):
+    drop(console, console.get_by_label("SQL", exact=True), ["a.csv", "n"], ["b.csv", "n"])
+    expect(console.get_by_role("alert")).to_contain_text("2 files")
+    drop(console, console.locator("header"), ["sales.txt", "Sales\n\ncity;fare\nOslo;1.031,5\nLima;4,25\n"])
+    expect(console.get_by_role("alert")).to_contain_text("--format")
+    console.get_by_label("--format").select_option("CSV")
+    expect(console.get_by_role("alert")).to_contain_text("--skip-rows 2")
+    picture(console, "advice")
+    console.get_by_label("--skip-rows").fill("2")
+    console.keyboard.press("Enter")
+    console.get_by_label("Decimals").select_option("true")
+    expect(console.get_by_role("cell")).to_have_text(["city", "STRING", "fare", "DOUBLE"])
+    console.get_by_role("button", name="Create the table").click()
+    expect(console.get_by_role("button", name="Query it")).to_be_focused()
+    assert con.execute("FROM sales ORDER BY 1").fetchall() == [("Lima", 4.25), ("Oslo", 1031.5)]
+
+    drop(console, console.locator("header"), ["sales.csv", "City,tip\nPune,1\n"])
+    expect(console.locator(".page")).to_contain_text(re.compile(r"Not in the table: tip\..*defaults: fare\."))
+    run(console, "SELECT 1")
+    expect(console.get_by_label("SQL", exact=True)).to_have_text("SELECT 1")
+    console.get_by_role("link", name="Load a file", exact=True).click()
+    expect(console.locator(".drop")).to_contain_text("sales.csv")
+
+
+def test_a_line_over_time_is_in_order_and_to_scale(console):
+    days = "('2026-01-11', 3), ('2026-01-01', 1), (NULL, 9), ('2026-01-02', 2)"
+    run(console, f"SELECT d::DATE AS day, n FROM (VALUES {days}) v(d, n)")
+    console.get_by_role("button", name="Chart").click()
+    expect(console.locator(".chart")).to_contain_text("Left out as NULL, NaN or infinite: 1 row.")
+    path = console.locator(".plot path").get_attribute("d")
+    (x1, y1), (x2, y2), (x3, y3) = (map(float, it) for it in re.findall(r"[ML]([\d.]+) ([\d.]+)", path))
+    assert (x3 - x1) / (x2 - x1) == pytest.approx(10)
+    assert y1 > y2 > y3
+
+
+def test_a_failing_pipeline_shows_its_errors(console, con, server, tmp_path):
+    (tmp_path / "bad.csv").write_text("seven\n")
+    con.execute("CREATE TABLE t (n INT)")
+    con.execute(f"CREATE STAGE inbox URL = '{tmp_path.as_uri()}/'")
+    con.execute("CREATE PIPE feed AS COPY INTO t FROM @inbox")
+    con.execute("ALTER PIPE feed REFRESH")
+    con.execute("CREATE TASK keep SCHEDULE = '1 hour' AS INSERT INTO t SELECT 'eight'::INT")
+    con.execute("ALTER TASK keep RESUME")
+    with contextlib.suppress(calve.Error):
+        con.execute("EXECUTE TASK keep")
+    errors = "SELECT count(error_message) FROM information_schema.task_history"
+    until("the task to fail", lambda: con.execute(errors).fetchall() == [(1,)])
+    console.get_by_role("link", name="Pipelines").click()
+    expect(console.locator(".graph .failed")).to_have_text([re.compile("feed"), re.compile("failing.*keep.*ran")])
+    expect(console.locator(".listing tbody tr")).to_have_text([re.compile("seven"), re.compile("eight")])
+    picture(console, "failing")
+    con.execute("DROP TASK keep")
+
+
 def test_the_statement_that_runs_is_the_one_that_was_meant(console, con):
     con.execute("CREATE TABLE t AS SELECT 1 AS n")
     console.get_by_label("SQL", exact=True).fill("DELETE FROM t;\n-- all of them\nFROM t;")
@@ -155,6 +216,8 @@ def test_the_statement_that_runs_is_the_one_that_was_meant(console, con):
     console.keyboard.press("Control+Enter")
     expect(cells(console)).to_have_text(["1"])
 
+    run(console, "SET BRANCH = 'dev';\n")
+    expect(console.get_by_text("branch dev")).to_be_visible()
     run(console, "BEGIN")
     expect(console.get_by_text("transaction open")).to_be_visible()
     # As a duplicate of the tab would.
@@ -338,7 +401,7 @@ def test_a_table_a_plan_and_a_pipeline_are_drawn(console, con, server):
 
     console.evaluate("hash => location.hash = hash", f"#/pipelines/{db.database}")
     nodes = console.locator(".graph section")
-    expect(nodes.filter(has_text="dynamic table")).to_contain_text("behind, of 1 hour")
+    expect(nodes.filter(has_text="dynamic table")).to_contain_text(re.compile(r"target: 1 hour[\d.]+ \w+ behind"))
     fed = [
         " ".join(sorted(text.split("From ")[1].split(", "))) for text in nodes.all_text_contents() if "From " in text
     ]

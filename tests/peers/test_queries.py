@@ -287,7 +287,7 @@ def test_information_schema_loads_only_the_tables_that_a_query_needs(tmp_path):
         (SELECT max(column_name) FROM information_schema.columns WHERE table_name IN ('good', 'other')),
         (SELECT count(data_files) FROM information_schema.table_health WHERE table_schema = 'other')"""
     assert rows(asked) == [(2, 1, "id", 0)]
-    with pytest.raises(dbapi.Error, match="metadata.json"):
+    with pytest.raises(dbapi.Error, match=r"metadata\.json"):
         rows("SELECT row_count FROM information_schema.tables")
 
 

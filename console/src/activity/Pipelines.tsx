@@ -2,30 +2,33 @@
 
 import { query, type Row } from "../api";
 import { databases } from "../catalog";
-import { Choice, Empty, Loaded, State, useLoad } from "../parts";
+import { Choice, Empty, Listing, Loaded, State, useLoad } from "../parts";
 import { link } from "../route";
-import { count, duration, type Path, quote } from "../text";
+import { count, counted, duration, literal, moment, type Path, quote } from "../text";
 
 interface Node {
   kind: string;
   path: Path;
   state?: string | null;
   note?: string;
+  /** What it did last. */
+  lately?: string;
+  failure?: { time?: string | null; message?: string | null };
   inputs: Node[];
   column: number;
   row: number;
 }
 
-const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [184, 76, 36, 18];
+const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [184, 92, 36, 18];
 const MOST_NODES = 500;
 
-const lag = (row: Row) => `${duration(Math.max(0, Date.now() - Date.parse(row.data_timestamp ?? "")))} behind`;
+const since = (time?: string | null): string => duration(Math.max(0, Date.now() - Date.parse(time ?? "")));
 
 /** What to list, and each one's kind, state and note. */
-const KINDS: Record<string, (row: Row) => Pick<Node, "kind" | "state" | "note">> = {
+const KINDS: Record<string, (row: Row) => Pick<Node, "kind" | "state" | "note" | "lately">> = {
   PIPES: (row) => ({
     kind: "pipe",
-    state: row.state,
+    state: row.state?.startsWith("STALLED") ? "failing" : row.state,
     note: row.auto_ingest === "true" ? `looks every ${row.poll_interval_seconds} s` : "by hand",
   }),
   STREAMS: (row) => ({
@@ -37,10 +40,14 @@ const KINDS: Record<string, (row: Row) => Pick<Node, "kind" | "state" | "note">>
   "DYNAMIC TABLES": (row) => ({
     kind: "dynamic table",
     state: row.scheduling_state,
-    note: `${lag(row)}, of ${row.target_lag?.toLowerCase()}`,
+    note: `target: ${row.target_lag?.toLowerCase()}`,
+    lately: `${since(row.data_timestamp)} behind`,
   }),
   "MATERIALIZED VIEWS": (row) => ({ kind: "materialized view", state: row.scheduling_state, note: "never stale" }),
 };
+
+/** Derived tables share their names with plain ones. */
+const keyOf = (kind: string, path: Path): string => link(/table|view/.test(kind) ? "table" : kind, ...path);
 
 async function graphOf(database: string, signal: AbortSignal): Promise<Node[]> {
   const show = (what: string) => query(`SHOW ${what} IN DATABASE ${quote(database)}`, signal);
@@ -51,8 +58,7 @@ async function graphOf(database: string, signal: AbortSignal): Promise<Node[]> {
   const nodes = new Map<string, Node>();
   const node = (kind: string, ...names: (string | null | undefined)[]): Node => {
     const path = names.map((name) => name ?? "") as unknown as Path;
-    // Derived tables share their names with plain ones.
-    const key = link(/table|view/.test(kind) ? "table" : kind, ...path);
+    const key = keyOf(kind, path);
     const found = nodes.get(key) ?? { kind, path, inputs: [], column: 0, row: 0 };
     nodes.set(key, found);
     return found;
@@ -78,7 +84,46 @@ async function graphOf(database: string, signal: AbortSignal): Promise<Node[]> {
     channel.note = last ? `committed ${duration(Math.max(0, Date.now() - last))} ago` : "nothing committed";
     node("table", database, rows[0]?.table_schema, rows[0]?.table_name).inputs.push(channel);
   }
-  return arranged([...nodes.values()]);
+  const all = arranged([...nodes.values()]);
+  const pipes = all.slice(0, MOST_NODES).filter((each) => each.kind === "pipe" && each.state);
+  await Promise.all([addPipeStatus(pipes, signal), addLastRuns(database, all, signal)]);
+  return all;
+}
+
+async function addPipeStatus(pipes: Node[], signal: AbortSignal): Promise<void> {
+  if (pipes.length === 0) return;
+  const asked = pipes.map((pipe, index) => `SYSTEM$PIPE_STATUS(${literal(quote(...pipe.path))}) AS p${index}`);
+  const [answers] = await query(`SELECT ${asked.join(", ")}`, signal);
+  for (const [index, pipe] of pipes.entries()) {
+    const status = JSON.parse(answers?.[`p${index}`] ?? "{}");
+    const loaded = status.lastIngestedTimestamp
+      ? `loaded ${since(status.lastIngestedTimestamp)} ago`
+      : "nothing loaded";
+    pipe.lately = status.pendingFileCount ? `${counted(status.pendingFileCount, "file")} waiting` : loaded;
+    if (status.lastError) pipe.failure = { time: status.lastErrorTimestamp, message: status.lastError };
+  }
+}
+
+/** The last run that has ended, of each task and derived table. */
+async function addLastRuns(database: string, nodes: Node[], signal: AbortSignal): Promise<void> {
+  const last = (kind: string, view: string, end: string) =>
+    `SELECT '${kind}' AS kind, schema_name, name, error_message, ${end} AS ended
+    FROM ${quote(database)}.information_schema.${view} WHERE ${end} IS NOT NULL
+    QUALIFY row_number() OVER (PARTITION BY schema_name, name ORDER BY ${end} DESC) = 1`;
+  const tasks = last("task", "task_history", "completed_time");
+  const runs = await query(
+    `${tasks} UNION ALL ${last("table", "dynamic_table_refresh_history", "refresh_end_time")}`,
+    signal,
+  );
+  const byKey = new Map(nodes.map((node) => [keyOf(node.kind, node.path), node]));
+  for (const run of runs) {
+    const node = byKey.get(keyOf(run.kind ?? "", [database, run.schema_name ?? "", run.name ?? ""]));
+    if (!node) continue;
+    node.lately ??= `ran ${since(run.ended)} ago`;
+    if (!run.error_message) continue;
+    node.failure = { time: run.ended, message: run.error_message };
+    if (node.state === "started") node.state = "failing";
+  }
 }
 
 /** Each node lies right of its inputs, and as near their row as there is room. A circle is cut where it closes. */
@@ -123,7 +168,7 @@ export function Pipelines({ database }: { database: string }) {
             <Graph all={nodes} />
           ) : (
             <Empty>
-              This database has no pipes, channels, streams, tasks or derived tables. Try{" "}
+              This database has no pipes, channels, streams, tasks or derived tables that you may see. Try{" "}
               <code>CREATE DYNAMIC TABLE totals TARGET_LAG = '1 minute' AS SELECT …</code>
             </Empty>
           )
@@ -155,6 +200,7 @@ function Graph({ all }: { all: Node[] }) {
         {nodes.map((node, index) => (
           <section
             key={index}
+            class={node.failure ? "failed" : ""}
             style={{ left: `${x(node)}px`, top: `${y(node)}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` }}
           >
             <small>
@@ -163,13 +209,26 @@ function Graph({ all }: { all: Node[] }) {
             <strong title={node.path[2]}>
               {/table|view/.test(node.kind) ? <a href={link("table", ...node.path)}>{node.path[2]}</a> : node.path[2]}
             </strong>
-            <span class="quiet">{node.note}</span>
+            <span class="quiet" title={node.note}>
+              {node.note}
+            </span>
+            {node.lately && <span class="quiet">{node.lately}</span>}
             {node.inputs.length > 0 && (
               <span class="unseen">From {node.inputs.map((input) => input.path[2]).join(", ")}</span>
             )}
           </section>
         ))}
       </div>
+      <h2>Last errors</h2>
+      <Listing
+        rows={all.filter((node) => node.failure)}
+        empty="There are none that you may see."
+        fields={[
+          ["Of", (node) => `${node.kind} ${node.path[2]}`, "code"],
+          ["When", (node) => <time key="time">{moment(node.failure?.time)}</time>],
+          ["Error", (node) => node.failure?.message, "prose"],
+        ]}
+      />
     </>
   );
 }

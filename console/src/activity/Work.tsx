@@ -78,6 +78,7 @@ export function Work() {
                   ) : (
                     job.error || (job.state === "succeeded" && counted(job.rows, "row"))
                   ),
+                "prose",
               ],
               ["User", (job) => job.user],
               ["Started", (job) => <time key="time">{moment(job.submitted)}</time>],

@@ -13,7 +13,8 @@ export function Grid({ result }: { result: Result }) {
   const [page, setPage] = useState(0);
   const last = Math.max(0, Math.ceil(result.length / size) - 1);
   const turn = (label: string, sign: string, to: number) => (
-    <button type="button" aria-label={label} disabled={to < 0 || to > last || to === page} onClick={() => setPage(to)}>
+    // A disabled button would lose the focus.
+    <button type="button" aria-label={label} aria-disabled={to === page} onClick={() => setPage(to)}>
       {sign}
     </button>
   );
@@ -53,11 +54,11 @@ export function Grid({ result }: { result: Result }) {
       {last > 0 && (
         <nav class="bar" aria-label="Pages of rows">
           {turn("First page", "«", 0)}
-          {turn("Previous page", "‹", page - 1)}
+          {turn("Previous page", "‹", Math.max(0, page - 1))}
           <span>
             Page {count(page + 1)} of {count(last + 1)}
           </span>
-          {turn("Next page", "›", page + 1)}
+          {turn("Next page", "›", Math.min(last, page + 1))}
           {turn("Last page", "»", last)}
         </nav>
       )}

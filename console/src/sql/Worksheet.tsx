@@ -39,10 +39,10 @@ async function chosen(view: EditorView, isAll: boolean): Promise<(Piece & { sql:
     sql: script.slice(piece.from, piece.to),
   }));
   if (!empty || isAll) return pieces;
-  // After a statement's last line, the cursor is before the next one.
+  // After a statement's last line, the cursor is before the next one, if there is one.
   const line = view.state.doc.lineAt(from);
   const last = pieces.findLast((piece) => piece.from <= from);
-  return [(last && last.to >= line.from ? last : pieces.find((piece) => piece.from > from)) ?? []].flat();
+  return [(last && last.to >= line.from ? last : pieces.find((piece) => piece.from > from)) ?? last ?? []].flat();
 }
 
 /** Gives whether it succeeded. */
@@ -67,7 +67,8 @@ async function execute(result: Result, shown: Standing, control: AbortController
     );
   } catch (error) {
     const cause = control.signal.aborted ? "Cancelled." : messageOf(error);
-    result.stopped = result.isFull ? CUT : result.columns || error instanceof Refusal ? cause : `${cause} ${UNKNOWN}`;
+    const changedNothing = result.columns || error instanceof Refusal || /^(select|from|show)\b/i.test(result.sql);
+    result.stopped = result.isFull ? CUT : changedNothing ? cause : `${cause} ${UNKNOWN}`;
   }
   clearInterval(timer);
   clock();
@@ -169,7 +170,7 @@ export function Worksheet({
   }, [isShown]);
 
   const shown = picked ?? results.at(-1);
-  const { database, schema, inTransaction } = standing.current;
+  const { database, schema, branch, inTransaction } = standing.current;
   const isRunning = running.current !== null;
   return (
     // biome-ignore lint/a11y/noStaticElementInteractions: it only adds a key for the Cancel button.
@@ -191,6 +192,7 @@ export function Worksheet({
         </button>
         <span class="summary">
           <span class="quiet">in {spell(database, schema)}</span>{" "}
+          {branch !== "main" && <span class="badge busy">branch {branch}</span>}
           {inTransaction && <span class="badge busy">transaction open</span>}
         </span>
         {results.length > 1 && (
@@ -240,8 +242,8 @@ export function Worksheet({
         <Outcome key={shown} result={shown} />
       ) : (
         <Empty>
-          Ctrl-Enter runs the statement at the cursor, or the selection. No table yet?{" "}
-          <a href={link("load")}>Load a file.</a>
+          Ctrl-Enter runs the statement at the cursor, or the selection. Drop a file anywhere to{" "}
+          <a href={link("load")}>load it</a>.
         </Empty>
       )}
     </div>

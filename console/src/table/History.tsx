@@ -29,6 +29,10 @@ function lanesOf(snapshots: Row[], refs: Row[]): Map<Row, number> {
 
 function changeOf(snapshot: Row): string {
   const summary: Record<string, string> = JSON.parse(snapshot.summary ?? "{}");
+  if (snapshot.operation === "replace") {
+    const files = summary["deleted-data-files"];
+    return `the same rows${files ? `, from ${counted(files, "file")} into ${count(summary["added-data-files"] ?? 0)}` : ""}`;
+  }
   const deleted = ["deleted-records", "added-position-deletes"].reduce(
     (sum, key) => sum + Number(summary[key] ?? 0),
     0,
@@ -92,9 +96,9 @@ function Timeline({ path, snapshots, refs }: { path: Path; snapshots: Row[]; ref
                     </span>
                   ))}
               </span>
+              <code class="quiet">{row.snapshot_id}</code>
               <button
                 type="button"
-                title={`Snapshot ${row.snapshot_id}`}
                 onClick={() =>
                   openInEditor(`SELECT * FROM ${spell(...path)} AT(SNAPSHOT => ${row.snapshot_id}) LIMIT 100;`)
                 }

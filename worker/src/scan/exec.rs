@@ -12,7 +12,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
-use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties, StatisticsArgs,
@@ -176,9 +176,14 @@ impl ExecutionPlan for ScanExec {
             // Waiting for the first batch of each file at once hides the store's latency.
             files.collect::<stream::FuturesOrdered<_>>().flat_map(resumed).chain(done.fuse()).boxed()
         });
-        let batches = read_ahead(packs, ahead).inspect_ok(move |batch| {
+        let busy = MetricBuilder::new(&self.metrics).elapsed_compute(partition);
+        let mut batches = Box::pin(read_ahead(packs, ahead).inspect_ok(move |batch| {
             let _counted_until_dropped = &open;
             output.produced(batch);
+        }));
+        let batches = stream::poll_fn(move |context| {
+            let _timer = busy.timer();
+            batches.poll_next_unpin(context)
         });
         Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches))))
     }

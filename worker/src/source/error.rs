@@ -74,7 +74,9 @@ pub enum Problem {
     Corrupt,
     #[error("the file changed during the load, or a worker sees another file at this path")]
     Changed,
-    #[error("the name does not tell the format: pass --format parquet, csv, json, arrow or avro")]
+    #[error(
+        "the name does not tell the format: pass --format parquet, csv, json, arrow or avro. Save a spreadsheet as CSV"
+    )]
     UnknownFormat,
     #[error("{option} {reason}")]
     Option { option: &'static str, reason: &'static str },

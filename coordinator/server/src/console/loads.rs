@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::{Extension, Json};
-use calve_proto::v1::{self, Mode, ReadOptions, SubmitRequest};
+use calve_proto::v1::{self, Format, Mode, ReadOptions, SubmitRequest};
 use calve_sql::{JobDesk, Session};
 use calve_tasks::Submission;
 use futures::{StreamExt, TryStreamExt};
@@ -18,36 +18,56 @@ use crate::status::{OrStatus, invalid};
 
 const MOST_JOBS: usize = 500;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub(super) struct Upload {
     table: String,
     file: String,
     mode: Keeping,
     /// A load that is sent again under it is not made twice.
     id: String,
+    /// Its name in the protocol.
+    format: Option<String>,
+    delimiter: String,
+    skip_rows: u32,
+    header: Option<bool>,
+    decimal_comma: bool,
+    thousands: String,
     encoding: String,
     date_format: String,
-    nulls: String,
+    null: Option<String>,
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(Default, Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
 enum Keeping {
+    #[default]
     Create,
     Append,
     Overwrite,
 }
 
 async fn receive(console: &Console, session: &Session, upload: Upload, body: Body) -> Result<Submission, Status> {
-    let Upload { table, file, mode, id, encoding, date_format, nulls } = upload;
-    let nulls = Some(nulls).filter(|text| !text.is_empty()).into_iter().collect();
+    let format = upload.format.map_or(Some(Format::Unspecified), |name| Format::from_str_name(&name));
+    let options = ReadOptions {
+        format: format.ok_or_else(|| invalid("there is no such format"))?.into(),
+        delimiter: upload.delimiter,
+        skip_rows: upload.skip_rows,
+        header: upload.header,
+        nulls: upload.null.into_iter().collect(),
+        date_format: upload.date_format,
+        decimal_comma: upload.decimal_comma,
+        thousands: upload.thousands,
+        ignore_folder_names: false,
+        encoding: upload.encoding,
+    };
+    let Upload { table, file, mode, id, .. } = upload;
     let request = SubmitRequest {
         table,
         job_id: id,
         create: mode == Keeping::Create,
         mode: if mode == Keeping::Overwrite { Mode::Overwrite } else { Mode::Append }.into(),
-        options: Some(ReadOptions { encoding, date_format, nulls, ..ReadOptions::default() }),
+        options: Some(options),
         ..SubmitRequest::default()
     };
     let mut chunks = body.into_data_stream();

@@ -115,12 +115,18 @@ async fn admit(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) 
 struct Standing {
     database: String,
     schema: String,
+    branch: String,
     in_transaction: bool,
 }
 
 impl From<&Session> for Standing {
-    fn from(Session { database, schema, principal, .. }: &Session) -> Self {
-        Self { database: database.clone(), schema: schema.clone(), in_transaction: principal.in_transaction() }
+    fn from(session: &Session) -> Self {
+        Self {
+            database: session.database.clone(),
+            schema: session.schema.clone(),
+            branch: session.wanted_branch().to_owned(),
+            in_transaction: session.principal.in_transaction(),
+        }
     }
 }
 

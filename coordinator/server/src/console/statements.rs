@@ -96,7 +96,8 @@ pub(super) async fn run(
 ) -> Result<Body, Refusal> {
     let shown = uri.query().map(|_| Query::<Standing>::try_from_uri(&uri)).transpose().map_err(invalid)?;
     if shown.is_some_and(|Query(shown)| shown != Standing::from(&caller.session)) {
-        let message = "nothing was run: the session is no longer in the transaction or the schema that the page showed";
+        let message =
+            "nothing was run: the session is no longer in the transaction, schema or branch that the page showed";
         let refusal = calve_sql::Error::Job { kind: ErrorKind::Conflict, message: message.into() };
         return Ok(ending(&sql, &caller.session, Err(refusal)).into());
     }

@@ -49,6 +49,7 @@ pub(super) fn encoding(label: &str) -> Option<&'static Encoding> {
         ("windows1", "windows-1"),
         ("windows8", "windows-8"),
         ("utf16", "utf-16"),
+        ("latin-1", "latin1"),
         ("shiftjis", "shift_jis"),
         ("eucjp", "euc-jp"),
         ("euckr", "euc-kr"),

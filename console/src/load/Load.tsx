@@ -1,12 +1,14 @@
 // Loads a file into a new table or an existing one, after showing the types that it has.
 
 import { useState } from "preact/hooks";
-import { type Job, Progress } from "./activity/Work";
-import { browsing } from "./api";
-import { databases, forget, relations, schemas } from "./catalog";
-import { Choice, Listing, Loaded, Problem, useLoad } from "./parts";
-import { link, openInEditor } from "./route";
-import { bytes, counted, messageOf, type Path, quote, spell } from "./text";
+import { type Job, Progress } from "../activity/Work";
+import { browsing } from "../api";
+import { columns, databases, forget, relations, schemas } from "../catalog";
+import { Choice, Listing, Loaded, Problem, useLoad } from "../parts";
+import { link, openInEditor } from "../route";
+import { bytes, counted, messageOf, type Path, quote, spell } from "../text";
+import { choose, release, useChosen } from "./chosen";
+import { type Options, Reading, Start } from "./Reading";
 
 /** Twice what the server looks at to choose the types of a text file. */
 const SAMPLE_BYTES = 16 << 20;
@@ -14,48 +16,30 @@ const PLAIN_TEXT = /\.(csv|tsv|json|jsonl|ndjson)$/i;
 
 const newId = (): string => `console-${crypto.getRandomValues(new BigUint64Array(2)).join("-")}`;
 
+const focus = (button: HTMLElement | null) => button?.focus();
+
 function tableFor(file: File): string {
   const stem = file.name.replace(/(\.\w+)?(\.(gz|zst|bz2|xz))?$/i, "").toLowerCase();
   return stem.replace(/[^\p{L}\p{N}]+/gu, "_").replace(/^_|_$/g, "") || "loaded";
 }
 
 export function Load({ place }: { place: readonly [string, string, string | undefined] }) {
-  const [chosen, setChosen] = useState<{ file: File; number: number }>();
-  const [isOver, setOver] = useState(false);
-  const choose = (file?: File) => {
-    // Whether the table exists must be known as of now.
-    forget();
-    if (file) setChosen({ file, number: (chosen?.number ?? 0) + 1 });
-  };
+  const { files, number } = useChosen();
+  const file = files.length === 1 ? files[0] : undefined;
   return (
     <section class="page">
       <h1>Load a file</h1>
-      <label
-        class={`drop ${isOver ? "over" : ""}`}
-        onDragOver={(event) => {
-          event.preventDefault();
-          setOver(true);
-        }}
-        onDragLeave={() => setOver(false)}
-        onDrop={(event) => {
-          event.preventDefault();
-          setOver(false);
-          choose(event.dataTransfer?.files[0]);
-        }}
-      >
-        <strong>
-          {chosen ? `${chosen.file.name}, ${bytes(chosen.file.size)}` : "Drop a file here, or choose one"}
-        </strong>
+      <label class="drop">
+        <strong>{file ? `${file.name}, ${bytes(file.size)}` : "Drop a file here, or choose one"}</strong>
         <span class="quiet">CSV, JSON, Parquet, Avro or Arrow. The table gets every row, or none.</span>
-        <input type="file" onChange={(event) => choose(event.currentTarget.files?.[0])} />
+        <input type="file" onChange={(event) => choose(event.currentTarget.files)} />
       </label>
-      {chosen && (
-        <Target
-          key={chosen.number}
-          file={chosen.file}
-          first={[place[0], place[1], place[2] ?? tableFor(chosen.file)]}
-        />
+      {files.length > 1 && (
+        <Problem>
+          That was {files.length} files. Drop one at a time, or load them together with <code>calve ingest</code>.
+        </Problem>
       )}
+      {file && <Target key={number} file={file} first={[place[0], place[1], place[2] ?? tableFor(file)]} />}
     </section>
   );
 }
@@ -66,7 +50,7 @@ function Target({ file, first }: { file: File; first: Path }) {
   const setPath = (path: Path) => setAim({ path, mode: "append" });
   // It stays until its job is known to have failed, so that a lost answer leads to no second load.
   const [id, setId] = useState(newId);
-  const [reading, setReading] = useState({ encoding: "", date_format: "", nulls: "" });
+  const [reading, setReading] = useState<Options>({});
   const [upload, setUpload] = useState<{ job?: Job; problem?: string }>();
   const [database, schema, table] = path;
   const places = useLoad(
@@ -83,32 +67,22 @@ function Target({ file, first }: { file: File; first: Path }) {
   const sample = PLAIN_TEXT.test(file.name) ? file.slice(0, SAMPLE_BYTES) : file;
   const preview = useLoad(
     (signal) => browsing.json<{ name: string; type: string }[]>(route("preview"), sample, signal),
-    link(database, schema, String(!existing), ...Object.values(reading)),
+    link(database, schema, String(!existing), JSON.stringify(reading)),
   );
   const load = () => {
     setUpload({});
+    release();
     browsing.json<Job>(route("load"), file).then(
       (job) => setUpload({ job }),
       (error) => setUpload({ problem: messageOf(error) }),
     );
   };
-  const option = (name: keyof typeof reading, label: string, example: string) => (
-    <label>
-      {label}
-      <input
-        placeholder={example}
-        // As part of no form, Enter applies it and loads nothing.
-        form="none"
-        value={reading[name]}
-        onChange={(event) => setReading({ ...reading, [name]: event.currentTarget.value })}
-      />
-    </label>
-  );
   if (upload && !upload.problem) {
     return upload.job ? (
       <Following
         first={upload.job}
         path={path}
+        replaces={existing !== undefined && mode === "overwrite"}
         back={() => {
           forget();
           places.reload();
@@ -161,14 +135,7 @@ function Target({ file, first }: { file: File; first: Path }) {
           {!existing ? "Create the table" : mode === "append" ? `Add to ${table}` : `Replace all rows of ${table}`}
         </button>
       </div>
-      <details>
-        <summary>How text is read</summary>
-        <div class="fields">
-          {option("encoding", "Encoding", "utf-8")}
-          {option("date_format", "Dates", "%d/%m/%Y")}
-          {option("nulls", "Text for null", "NA")}
-        </div>
-      </details>
+      <Reading options={reading} onChange={setReading} isNeeded={/--\w/.test(preview.error ?? "")} />
       {upload?.problem && <Problem>{upload.problem}</Problem>}
       <h2>The file's columns</h2>
       <Loaded of={preview}>
@@ -183,7 +150,7 @@ function Target({ file, first }: { file: File; first: Path }) {
               ]}
             />
             {existing ? (
-              <p class="quiet">They are matched by name, and take the types that the table has.</p>
+              <Matching names={columns.map((column) => column.name)} path={path} />
             ) : (
               <button
                 type="button"
@@ -199,11 +166,27 @@ function Target({ file, first }: { file: File; first: Path }) {
           </>
         )}
       </Loaded>
+      <Start file={file} />
     </form>
   );
 }
 
-function Following({ first, path, back }: { first: Job; path: Path; back(): void }) {
+/** Where the file's columns and the table's differ. */
+function Matching({ names, path }: { names: string[]; path: Path }) {
+  const table = useLoad(() => columns(quote(...path)), link(...path)).value?.map((row) => row.name ?? "") ?? names;
+  const only = (these: string[], others: string[]) =>
+    these.filter((name) => !others.some((other) => other.toLowerCase() === name.toLowerCase())).join(", ");
+  const [extra, missing] = [only(names, table), only(table, names)];
+  return (
+    <>
+      <p class="quiet">They are matched by name, and take the types that the table has.</p>
+      {extra && <p class="bad">Not in the table: {extra}.</p>}
+      {missing && <p>Not in the file, and so left null or at their defaults: {missing}.</p>}
+    </>
+  );
+}
+
+function Following({ first, path, replaces, back }: { first: Job; path: Path; replaces: boolean; back(): void }) {
   const [ended, setEnded] = useState<Job>();
   const followed = useLoad(
     async (signal) => {
@@ -229,8 +212,14 @@ function Following({ first, path, back }: { first: Job; path: Path; back(): void
     return <Problem retry={back}>Nothing was loaded: {job.error || "the job was cancelled"}</Problem>;
   return (
     <p class="done" role="status">
-      Loaded {counted(job.rows, "row")} into <a href={link("table", ...path)}>{spell(...path)}</a>.{" "}
-      <button type="button" class="primary" onClick={() => openInEditor(`SELECT * FROM ${spell(...path)} LIMIT 100;`)}>
+      Loaded {counted(job.rows, "row")} into <a href={link("table", ...path)}>{spell(...path)}</a>
+      {replaces && ", in place of those that it had. Its history still has them"}.{" "}
+      <button
+        type="button"
+        class="primary"
+        ref={focus}
+        onClick={() => openInEditor(`SELECT * FROM ${spell(...path)} LIMIT 100;`)}
+      >
         Query it
       </button>
     </p>
