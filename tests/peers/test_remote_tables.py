@@ -1,6 +1,7 @@
 """Tables of another catalog: a second Calve behind a proxy that fails and pages, SeaweedFS, and Glue's emulator."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pyarrow as pa
 import pytest
@@ -133,16 +134,27 @@ def test_a_commit_whose_answer_is_lost_is_applied_once(db, there, proxy, remote,
     assert ids(db, "t") == ids(there, "t") == [1, 2, 3, 4]
 
 
-def test_an_unanswered_commit_is_not_repeated_after_its_snapshot_has_expired(db, there, proxy, remote):
-    proxy.commits = ["unanswered"]
-    proxy.meanwhile = lambda: there.run("""
-        INSERT INTO t VALUES (5, 'c');
-        INSERT INTO t VALUES (6, 'c');
-        ALTER TABLE t EXECUTE expire_snapshots(retention_threshold => '0s');
-    """)
+@pytest.mark.parametrize(
+    "before", ["", "ALTER TABLE t CREATE TAG kept", "CREATE OR REPLACE TABLE t (id INT, note STRING)"]
+)
+def test_an_unanswered_commit_is_not_repeated_after_its_snapshot_has_expired(db, there, proxy, remote, before):
+    def meanwhile():
+        there.run("INSERT INTO t VALUES (5, 'c');\nINSERT INTO t VALUES (6, 'c');\nALTER TABLE t EXECUTE optimize;")
+        table = RestCatalog("there", uri=proxy.url, warehouse=there.database).load_table("public.t")
+        table.maintenance.expire_snapshots().older_than(datetime.now(UTC)).commit()
+
+    there.query(before or "SELECT 1")
+    earlier = ids(there, "t")
+    proxy.commits, proxy.meanwhile = ["unanswered"], meanwhile
     with refused("may or may not", remote):
         db.query("INSERT INTO t VALUES (4, 'b')")
-    assert ids(there, "t") == [1, 2, 3, 4, 5, 6]
+    assert ids(there, "t") == [*earlier, 4, 5, 6]
+
+
+def test_a_lost_commit_is_made_after_a_rival_s(db, there, proxy, remote):
+    proxy.commits, proxy.meanwhile = ["lost"], lambda: there.query("INSERT INTO t VALUES (5, 'c')")
+    db.query("INSERT INTO t VALUES (4, 'b')")
+    assert ids(there, "t") == [1, 2, 3, 4, 5]
 
 
 def test_a_stream_is_consumed_once_though_the_outcome_was_unknown(db, there, proxy, remote):

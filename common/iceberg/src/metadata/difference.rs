@@ -111,12 +111,22 @@ impl TableMetadata {
         self.apply(&again, None, 0).is_ok_and(|next| self.change_to(&next).updates.is_empty())
     }
 
-    /// Whether this state would still show a change that it [has had](Self::has_had). After an expiry it may not.
+    /// Whether this state would still show a change that it [has had](Self::has_had). After an expiry it may not: its
+    /// branch must lead back, without a gap, to where the change began. A tag on that snapshot tells nothing.
     pub fn would_show(&self, change: &TableChange) -> bool {
+        let first = change.updates.iter().find_map(|update| match update {
+            TableUpdate::AddSnapshot { snapshot } => Some(snapshot),
+            _ => None,
+        });
+        let Some(first) = first else { return true };
+        let is_start = |it: &super::Snapshot| match first.parent_snapshot_id {
+            Some(parent) => it.snapshot_id == parent || it.parent_snapshot_id == Some(parent),
+            // PyIceberg clears the parent of a snapshot when that expires.
+            None => it.parent_snapshot_id.is_none() && it.sequence_number <= first.sequence_number,
+        };
         change.updates.iter().all(|update| match update {
-            TableUpdate::AddSnapshot { snapshot } => {
-                let parent = snapshot.parent_snapshot_id;
-                self.snapshots.iter().any(|it| Some(it.snapshot_id) == parent || it.parent_snapshot_id == parent)
+            TableUpdate::SetSnapshotRef { ref_name, .. } => {
+                self.refs.get(ref_name).is_none_or(|head| self.line_of(head.snapshot_id).any(|it| is_start(it)))
             }
             _ => true,
         })
