@@ -43,6 +43,9 @@ export function forget(): void {
   dispatchEvent(new Event(CHANGED));
 }
 
+// Whoever comes back to the page may have changed the catalog elsewhere.
+addEventListener("focus", forget);
+
 /** A number that changes with each `forget`. */
 export function useCatalogVersion(): number {
   const [, setSeen] = useState(version);

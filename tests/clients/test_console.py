@@ -246,8 +246,9 @@ def test_grants_hold_and_a_disabled_user_is_signed_out(page, guarded):
         page.get_by_role("link", name="Load a file", exact=True).click()
         page.locator("input[type=file]").set_input_files({"name": "a.csv", "mimeType": "", "buffer": b"n\n1\n"})
         expect(page.locator(".page").get_by_role("alert")).to_contain_text("denied")
+        run(page, "SELECT 1", keys="End")
         admin.query("ALTER USER viewer SET DISABLED = TRUE")
-        run(page, "SELECT 1")
+        page.keyboard.press("Control+Enter")
         expect(page.get_by_label("Password or token")).to_be_visible()
 
 

@@ -263,7 +263,7 @@ def test_explain_names_what_each_worker_read(engines, cluster):
 
 
 def test_a_plan_in_the_history_has_the_rows_and_time_of_the_workers(cluster_db):
-    cluster_db.run("SET distribute = 'always'; CREATE TABLE t AS SELECT value AS id FROM generate_series(1, 5000)")
+    cluster_db.run("SET distribute = 'always';\nCREATE TABLE t AS SELECT value AS id FROM generate_series(1, 5000)")
     cluster_db.query("INSERT INTO t SELECT id + 5000 FROM t")
     assert cluster_db.rows("SELECT id % 2, count(*) FROM t GROUP BY 1 ORDER BY 1") == [(0, 5000), (1, 5000)]
     steps = f"""information_schema.query_plans WHERE query_id IN

@@ -19,7 +19,7 @@ interface Node {
   row: number;
 }
 
-const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [184, 92, 36, 18];
+const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [166, 92, 28, 18];
 const MOST_NODES = 500;
 
 const since = (time?: string | null): string => duration(Math.max(0, Date.now() - Date.parse(time ?? "")));
@@ -100,7 +100,9 @@ async function addPipeStatus(pipes: Node[], signal: AbortSignal): Promise<void> 
       ? `loaded ${since(status.lastIngestedTimestamp)} ago`
       : "nothing loaded";
     pipe.lately = status.pendingFileCount ? `${counted(status.pendingFileCount, "file")} waiting` : loaded;
-    if (status.lastError) pipe.failure = { time: status.lastErrorTimestamp, message: status.lastError };
+    const hasRecovered = Date.parse(status.lastIngestedTimestamp) > Date.parse(status.lastErrorTimestamp);
+    if (status.lastError && !hasRecovered)
+      pipe.failure = { time: status.lastErrorTimestamp, message: status.lastError };
   }
 }
 

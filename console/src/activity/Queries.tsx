@@ -19,7 +19,7 @@ interface Running {
 
 const MOST_PAST = 500;
 
-/** Anyone can write the mark, so it hides only what changed nothing, read no data and was not refused. */
+/** Anyone can write the mark, so it hides only what changed nothing, opened no data file and was not refused. */
 const IS_OWN = `ENDSWITH(query_text, ${literal(OWN_MARK)}) AND SPLIT_PART(query_text, ' ', 1) IN ('SELECT', 'SHOW', 'DESCRIBE')
   AND bytes_scanned = 0 AND execution_status <> 'denied'`;
 

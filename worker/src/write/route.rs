@@ -82,3 +82,29 @@ fn route(layout: &Layout, schema: &SchemaRef, sent: &mut [u64], batch: &RecordBa
     }
     with_keys(batch.columns(), keys)
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{AsArray, Int32Array};
+    use arrow::datatypes::UInt64Type;
+
+    use super::*;
+    use crate::write::tests::table;
+
+    #[test]
+    fn a_hot_partition_changes_its_key_and_a_cold_one_keeps_it() {
+        let layout = Layout::of(&table("/t", true, &[]), Default::default()).unwrap();
+        let schema = Route(layout.clone()).schema(&layout.stored);
+        let values = Arc::new(Int32Array::from_iter_values((0..600_000).map(|row| i32::from(row == 0))));
+        let batch = RecordBatch::try_new(layout.stored.clone(), vec![values.clone(), values]).unwrap();
+        let mut sent = vec![0; SLOTS];
+        let [first, second, third] = [(); 3].map(|()| {
+            let routed = route(&layout, &schema, &mut sent, &batch).unwrap();
+            let keys = routed.column(2).as_primitive::<UInt64Type>();
+            (keys.value(0), keys.value(1))
+        });
+        assert_eq!(first, second);
+        assert_eq!(first.0, third.0);
+        assert_ne!(first.1, third.1);
+    }
+}

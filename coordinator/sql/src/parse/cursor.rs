@@ -103,6 +103,11 @@ impl Cursor {
         matches!(self.peek(0), Token::EOF | Token::SemiColon)
     }
 
+    /// For a text that is no statement, and so cannot have another after it.
+    pub(super) fn is_spent(&self) -> bool {
+        self.at_end() && *self.peek(1) == Token::EOF
+    }
+
     /// Refuses any further clause of the statement.
     pub(super) fn finish(&self, statement: &str) -> Result<()> {
         match self.at_end() {

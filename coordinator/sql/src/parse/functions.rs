@@ -36,7 +36,7 @@ impl Signature {
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let mut cursor = Cursor::of(text)?;
         let signature = signature(&mut cursor)?;
-        if cursor.at_end() { Ok(signature) } else { Err(cursor.expected("the end of the function's signature")) }
+        if cursor.is_spent() { Ok(signature) } else { Err(cursor.expected("the end of the function's signature")) }
     }
 }
 

@@ -44,7 +44,11 @@ pub(super) fn keys<T>(cursor: &mut Cursor, mut key: impl FnMut(&mut Cursor) -> R
 pub(crate) fn parse_keys(text: &str) -> Result<Vec<SortKey>> {
     let cursor = &mut Cursor::of(text)?;
     let keys = cursor.separated(|cursor| keys(cursor, |cursor| sort_key(cursor, Nulls::Highest)))?;
-    if cursor.at_end() { Ok(keys.into_iter().flatten().collect()) } else { Err(cursor.expected("the end of the keys")) }
+    if cursor.is_spent() {
+        Ok(keys.into_iter().flatten().collect())
+    } else {
+        Err(cursor.expected("the end of the keys"))
+    }
 }
 
 pub(super) fn partition_key(cursor: &mut Cursor) -> Result<PartitionKey> {

@@ -4,7 +4,6 @@ use std::fmt;
 
 use calve_catalog::{Ident, SchemaPath};
 use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::tokenizer::Token;
 use itertools::Itertools;
 
 use super::cursor::Cursor;
@@ -22,7 +21,7 @@ impl Name {
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let whole = || {
             let mut cursor = Cursor::of(text).ok()?;
-            cursor.dotted().ok().filter(|_| cursor.at_end() && *cursor.peek(1) == Token::EOF)
+            cursor.dotted().ok().filter(|_| cursor.is_spent())
         };
         let hint = "put a part with special characters in double quotes";
         whole().ok_or_else(|| Error::Syntax(format!("'{text}' is not a name; {hint}")))

@@ -15,7 +15,7 @@ const EDGES: [&str; 5] = ["spherical", "vincenty", "thomas", "andoyer", "karney"
 pub(crate) fn parse_type(text: &str) -> Result<Type> {
     let mut cursor = Cursor::of(text)?;
     let parsed = parse(&mut cursor)?;
-    if cursor.at_end() { Ok(parsed) } else { Err(Error::unsupported(format!("the type {text}"))) }
+    if cursor.is_spent() { Ok(parsed) } else { Err(Error::unsupported(format!("the type {text}"))) }
 }
 
 /// The `DEFAULT` expressions of a statement. A field that has one holds its number, from 1, in place of an id.

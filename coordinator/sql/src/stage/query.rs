@@ -1,7 +1,6 @@
 //! A stage as a table of a query, and `INFER_SCHEMA`.
 
 use std::hash::Hash;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, SchemaRef};
@@ -28,7 +27,7 @@ use crate::parse::{Given, Location, type_text};
 use crate::query::{Planner, syntax};
 use crate::run::Site;
 use crate::statements::listing::Listing;
-use crate::{Error, Result, table};
+use crate::{Error, Result, table, walk};
 
 pub(crate) const INFER_SCHEMA: &str = "infer_schema";
 const MOST_FIELDS: usize = 10_000;
@@ -45,7 +44,7 @@ pub(crate) struct Named {
 impl Named {
     pub(crate) fn in_query(query: &impl Visit) -> Self {
         let (mut named, about) = (Self::default(), source::file_columns());
-        let _ = ast::visit_expressions(query, |expr| {
+        walk::each_expr(query, |expr| {
             let parts = match expr {
                 ast::Expr::Identifier(name) => std::slice::from_ref(name),
                 ast::Expr::CompoundIdentifier(parts) => parts,
@@ -59,7 +58,6 @@ impl Named {
                     named.about.push(name);
                 }
             }
-            ControlFlow::<()>::Continue(())
         });
         named
     }

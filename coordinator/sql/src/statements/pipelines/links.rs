@@ -1,17 +1,16 @@
 //! `information_schema.pipeline_links`: which object feeds which, among those that the caller may see.
 
-use std::ops::ControlFlow;
-
 use arrow::array::RecordBatch;
 use calve_catalog::{ErrorKind, Ident, Item, ObjectKind, ObjectPath, Principal, Privileges, View};
 use calve_proto::store as pb;
 use calve_proto::store::pipeline_object::Part;
-use datafusion::sql::sqlparser::ast::{Visit, visit_relations};
+use datafusion::sql::sqlparser::ast::Visit;
 use itertools::Itertools;
 
 use crate::parse::{FileStatement, Kind, Location, Name, Rows};
 use crate::session::UTC;
 use crate::statements::listing::{FoundSchema, Listing};
+use crate::walk::{Seen, search};
 use crate::{Result, Session, Statement};
 
 /// Without a kind, a name is of a table, a view or a stream.
@@ -69,9 +68,11 @@ async fn ends(view: &View, item: &Item) -> Result<(Vec<ObjectPath>, Option<Objec
 fn named_in(sql: &str) -> (Vec<Named>, Option<Name>) {
     fn relations(part: &impl Visit) -> Vec<Named> {
         let mut names = Vec::new();
-        let _ = visit_relations(part, |name| {
-            names.extend(Name::of(name).ok().map(|name| (None, name)));
-            ControlFlow::<()>::Continue(())
+        search(part, |seen| {
+            if let Seen::Relation(name) = seen {
+                names.extend(Name::of(name).ok().map(|name| (None, name)));
+            }
+            false
         });
         names
     }
