@@ -153,7 +153,7 @@ STATEMENTS = [
     ("Subject::CreateTable", READER, "SHOW CREATE TABLE ~{t}"),
     ("Subject::CreateView", READER, "SHOW CREATE VIEW ~{view}"),
     ("Subject::Parameters", READER, "SHOW PARAMETERS IN TABLE ~{t}"),
-    ("Subject::Rule", OWNER, "DESCRIBE MASKING POLICY ~{mask}"),
+    ("Subject::Object", OWNER, "DESCRIBE MASKING POLICY ~{mask}"),
     ("Subject::Workers", ADMIN, "SHOW WORKERS"),
     ("Subject::Queries", NOBODY, "SHOW QUERIES"),
     ("Subject::Jobs", OWNER, listing("SHOW JOBS LIKE '{job}'")),

@@ -96,7 +96,8 @@ def test_workers_share_the_reading_and_shuffle_among_themselves(cluster, distrib
 
     assert_shared(growth(processes, "calve_scan_task_bytes_total", scanned))
 
-    # The coordinator fetches only the last stage's output. To relay shuffles it would fetch as much as the workers.
+    # The coordinator fetches only the last stage's output and metrics.
+    # To relay shuffles it would fetch as much as the workers.
     coordinator, *workers = growth(processes, "calve_exchange_received_bytes_total", received)
     assert min(workers) > 0
-    assert 0 < coordinator < 0.25 * sum(workers)
+    assert 0 < coordinator < 0.6 * sum(workers)

@@ -30,7 +30,6 @@ use uuid::Uuid;
 
 use super::{Site, relayed};
 use crate::Result;
-use crate::running::plan::may_be_shown;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -40,12 +39,12 @@ pub(super) async fn distribute(
     config: &mut SessionConfig,
     site: &Arc<Site>,
     context: &Context,
+    with_metrics: bool,
 ) -> Result<Plan> {
     if !plan.exists(|node| Ok(node.is::<ScanExec>() || node.is::<WriteExec>()))? {
         return Ok(plan);
     }
     site.check_has_workers()?;
-    let with_metrics = may_be_shown(&plan);
     let state = SessionStateBuilder::new()
         .with_config(config.clone())
         .with_query_planner(Arc::new(Ready(plan)))

@@ -25,7 +25,7 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use itertools::Itertools;
 
 use self::lending::Lending;
-use crate::running::plan::may_be_shown;
+use crate::running::plan::{is_worth_measuring, may_be_shown};
 use crate::running::{Activity, Lane};
 use crate::{Engine, Error, Result, Session};
 
@@ -55,6 +55,8 @@ pub(crate) struct Attempt<'a> {
     number: usize,
     /// The ids of the workers that stopped answering in earlier attempts.
     lost: Vec<String>,
+    /// Whether workers report their metrics whatever that costs.
+    pub(crate) is_analyzed: bool,
 }
 
 impl<'a> Attempt<'a> {
@@ -73,7 +75,8 @@ impl<'a> Attempt<'a> {
         if let Ok(distributed) = DistributedConfig::from_config_options_mut(options) {
             distributed.max_tasks_per_stage = site.workers().len();
         }
-        Self { engine, session, state, site, activity: engine.running.activity(session), number: 1, lost: Vec::new() }
+        let activity = engine.running.activity(session);
+        Self { engine, session, state, site, activity, number: 1, lost: Vec::new(), is_analyzed: false }
     }
 
     /// The next attempt, if this one failed because a worker died or a connection broke. Otherwise the error.
@@ -154,7 +157,8 @@ impl<'a> Attempt<'a> {
             ..Context::default()
         };
         let mut config = self.state.config().clone();
-        let staged = distribute::distribute(Arc::clone(&plan), &mut config, &self.site, &context).await?;
+        let with_metrics = self.is_analyzed || is_worth_measuring(&plan, self.site.total_threads());
+        let staged = distribute::distribute(Arc::clone(&plan), &mut config, &self.site, &context, with_metrics).await?;
         let context = Arc::new(TaskContext::from(&self.state).with_session_config(config));
         let is_sent = !Arc::ptr_eq(&staged, &plan) && portable::is_portable(&staged, &context)?;
         if !is_sent {

@@ -31,6 +31,16 @@ pub(crate) fn may_be_shown(plan: &Plan) -> bool {
     has(|node| node.is::<ScanExec>()) && !has(|node| node.is::<SealExec>())
 }
 
+/// Whether workers with so many threads in all should report their metrics. A shuffle has one for each pair of threads,
+/// so they take the coordinator a time that only a small cluster or a long scan makes up for.
+pub(crate) fn is_worth_measuring(plan: &Plan, threads: usize) -> bool {
+    fn scanned(node: &Plan) -> u64 {
+        let own = node.downcast_ref::<ScanExec>().map_or(0, |exec| exec.scan().bytes());
+        node.children().into_iter().map(scanned).fold(own, u64::saturating_add)
+    }
+    may_be_shown(plan) && (threads <= 16 || (threads <= 128 && scanned(plan) / threads as u64 >= 256 << 20))
+}
+
 /// Puts a plan's steps in the history when it is dropped, which is when the plan has ended.
 pub(crate) struct Followed {
     /// From the top down.

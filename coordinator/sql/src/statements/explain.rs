@@ -57,10 +57,11 @@ pub(crate) async fn run(
     let started = Instant::now();
     let planner = Planner::new(engine, session).await?;
     let planned = planner.plan(&planner.bind(query).await?, parameters.map(|batch| (batch, 0)))?;
-    let attempt = Attempt::first(engine, session, planner.state.clone()).await?;
+    let mut attempt = Attempt::first(engine, session, planner.state.clone()).await?;
     if seal::has_seal(&planned.plan)? {
         return sealed(&attempt, &planned.plan, analyze).await;
     }
+    attempt.is_analyzed = analyze;
     let placed = attempt.place(attempt.physical(&planned.plan).await?).await?;
     let planning = started.elapsed();
 
