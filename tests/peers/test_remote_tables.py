@@ -134,21 +134,23 @@ def test_a_commit_whose_answer_is_lost_is_applied_once(db, there, proxy, remote,
     assert ids(db, "t") == ids(there, "t") == [1, 2, 3, 4]
 
 
-@pytest.mark.parametrize(
-    "before", ["", "ALTER TABLE t CREATE TAG kept", "CREATE OR REPLACE TABLE t (id INT, note STRING)"]
-)
-def test_an_unanswered_commit_is_not_repeated_after_its_snapshot_has_expired(db, there, proxy, remote, before):
+@pytest.mark.parametrize(("earlier", "is_tagged"), [([], False), ([1], False), ([1], True)])
+def test_an_unanswered_commit_is_not_repeated_once_expired(db, there, proxy, remote, earlier, is_tagged):
     def meanwhile():
-        there.run("INSERT INTO t VALUES (5, 'c');\nINSERT INTO t VALUES (6, 'c');\nALTER TABLE t EXECUTE optimize;")
-        table = RestCatalog("there", uri=proxy.url, warehouse=there.database).load_table("public.t")
+        there.run("INSERT INTO u VALUES (5);\nINSERT INTO u VALUES (6);\nALTER TABLE u EXECUTE optimize;")
+        table = RestCatalog("there", uri=proxy.url, warehouse=there.database).load_table("public.u")
         table.maintenance.expire_snapshots().older_than(datetime.now(UTC)).commit()
 
-    there.query(before or "SELECT 1")
-    earlier = ids(there, "t")
+    there.query("CREATE TABLE u (id INT)")
+    for each in earlier:
+        there.query(f"INSERT INTO u VALUES ({each})")
+    if is_tagged:
+        there.query("ALTER TABLE u CREATE TAG kept")
+    db.query(f"CREATE ICEBERG TABLE u CATALOG = '{remote}' CATALOG_TABLE_NAME = 'u'")
     proxy.commits, proxy.meanwhile = ["unanswered"], meanwhile
     with refused("may or may not", remote):
-        db.query("INSERT INTO t VALUES (4, 'b')")
-    assert ids(there, "t") == [*earlier, 4, 5, 6]
+        db.query("INSERT INTO u VALUES (4)")
+    assert ids(there, "u") == [*earlier, 4, 5, 6]
 
 
 def test_a_lost_commit_is_made_after_a_rival_s(db, there, proxy, remote):
