@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use calve_catalog::{Ident, ObjectKind, ObjectPath, TablePath, View};
+use calve_catalog::{ObjectKind, ObjectPath, TablePath, View};
 use calve_iceberg::{Field, PrimitiveType};
 use datafusion::catalog::{MemTable, TableProvider};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::listing::{self, CONCURRENT_LOADS, FoundSchema, FoundTable, Listing};
+use super::listing::{self, CONCURRENT_LOADS, FoundTable, Listing};
 use super::narrowed::{self, Asked};
 use super::upkeep::views as upkeep;
 use super::{pipelines, protection, query_history, views};
@@ -62,24 +62,12 @@ pub(super) fn whole(rows: RecordBatch) -> Result<Arc<dyn TableProvider>> {
 /// The tables, and then the views. Tables are loaded only for a query that reads what their metadata says.
 async fn relations(asked: &Asked) -> Result<Vec<FoundTable>> {
     let Asked { view, schemas, .. } = asked;
-    let (mut all, kinds) = match asked.has_any_column(&["row_count", "bytes", "last_altered"]) {
-        true => (listing::tables(view, schemas, |name| asked.has_table(name)).await?, &[ObjectKind::View][..]),
-        false => (Vec::new(), &[ObjectKind::Table, ObjectKind::View][..]),
+    let wanted = |name: &str| asked.has_table(name);
+    let mut all = match asked.has_any_column(&["row_count", "bytes", "last_altered"]) {
+        true => listing::tables(view, schemas, wanted).await?,
+        false => listing::named(view, schemas, ObjectKind::Table, wanted).await?,
     };
-    for &kind in kinds {
-        for schema in schemas.iter().map(FoundSchema::path) {
-            let found = match kind {
-                ObjectKind::Table => view.tables(&schema).await?,
-                _ => view.list(&ObjectPath::Schema(schema.clone()), kind).await?,
-            };
-            all.extend(found.into_iter().filter(|info| asked.has_table(&info.name)).map(|info| FoundTable {
-                path: schema.table(Ident::exact(&info.name)),
-                info,
-                metadata: None,
-                shows_size: false,
-            }));
-        }
-    }
+    all.extend(listing::named(view, schemas, ObjectKind::View, wanted).await?);
     Ok(all)
 }
 

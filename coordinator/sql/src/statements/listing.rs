@@ -105,13 +105,26 @@ pub(crate) struct FoundTable {
     /// In the stored spellings.
     pub(crate) path: TablePath,
     pub(crate) info: ObjectInfo,
-    /// None for an external table or one of another catalog, whose location may be slow or gone.
+    /// None until it is loaded, and for an external table or one of another catalog, whose location may be slow or gone.
     pub(crate) metadata: Option<Arc<TableMetadata>>,
     /// Whether the caller may know how much it holds.
     pub(crate) shows_size: bool,
 }
 
 impl FoundTable {
+    pub(crate) async fn loaded(self, view: &View) -> Result<Self> {
+        if self.info.external.is_some() || self.info.ties.remote().is_some() {
+            return Ok(self);
+        }
+        let table = match view.table_for(&self.path, Privileges::ANY).await {
+            Err(_) if is_outside(&self.info) => return Ok(self),
+            table => table?,
+        };
+        let shows_size =
+            table.protection.row_filter.is_none() && table.held.intersects(Privileges::SELECT | Privileges::MONITOR);
+        Ok(Self { metadata: Some(table.metadata), shows_size, ..self })
+    }
+
     /// One of the totals in the current snapshot's summary.
     pub(crate) fn total(&self, key: &str) -> Option<i64> {
         let metadata = self.metadata.as_ref().filter(|_| self.shows_size)?;
@@ -181,34 +194,35 @@ pub(super) async fn schemas_in(view: &View, session: &Session, scope: &Scope) ->
     Ok(vec![FoundSchema::at(view, &path).await?])
 }
 
+/// The tables, or the views, of these schemas whose names are `wanted`. None is loaded.
+pub(crate) async fn named(
+    view: &View,
+    schemas: &[FoundSchema],
+    kind: ObjectKind,
+    wanted: impl Fn(&str) -> bool,
+) -> Result<Vec<FoundTable>> {
+    let mut found = Vec::new();
+    for schema in schemas.iter().map(FoundSchema::path) {
+        let all = match kind {
+            ObjectKind::Table => view.tables(&schema).await?,
+            _ => view.list(&ObjectPath::Schema(schema.clone()), kind).await?,
+        };
+        for info in all.into_iter().filter(|info| wanted(&info.name)) {
+            let path = schema.table(Ident::exact(&info.name));
+            found.push(FoundTable { path, info, metadata: None, shows_size: false });
+        }
+    }
+    Ok(found)
+}
+
 /// Loads the tables of these schemas whose names are `wanted`.
 pub(crate) async fn tables(
     view: &View,
     schemas: &[FoundSchema],
     wanted: impl Fn(&str) -> bool,
 ) -> Result<Vec<FoundTable>> {
-    let mut loads = Vec::new();
-    for schema in schemas {
-        let path = schema.path();
-        for info in view.tables(&path).await?.into_iter().filter(|info| wanted(&info.name)) {
-            let path = path.table(Ident::exact(&info.name));
-            loads.push(async move {
-                let table = match info.external.is_some() || info.ties.remote().is_some() {
-                    true => None,
-                    false => view
-                        .table_for(&path, Privileges::ANY)
-                        .await
-                        .map(Some)
-                        .or_else(|error| if is_outside(&info) { Ok(None) } else { Err(error) })?,
-                };
-                let shows_size = table.as_ref().is_some_and(|table| {
-                    table.protection.row_filter.is_none()
-                        && table.held.intersects(Privileges::SELECT | Privileges::MONITOR)
-                });
-                Ok(FoundTable { path, info, metadata: table.map(|table| table.metadata), shows_size })
-            });
-        }
-    }
+    let found = named(view, schemas, ObjectKind::Table, wanted).await?;
+    let loads: Vec<_> = found.into_iter().map(|found| found.loaded(view)).collect();
     stream::iter(loads).buffered(CONCURRENT_LOADS).try_collect().await
 }
 
@@ -218,13 +232,8 @@ pub(crate) async fn views(
     wanted: impl Fn(&str) -> bool,
 ) -> Result<Vec<FoundView>> {
     let mut loads = Vec::new();
-    for schema in schemas {
-        for info in view.list(&ObjectPath::Schema(schema.path()), ObjectKind::View).await? {
-            let (path, is_wanted) = (schema.path().table(Ident::exact(&info.name)), wanted(&info.name));
-            loads.extend(is_wanted.then_some(async move {
-                Ok(FoundView { view: view.saved_view(&path, Privileges::ANY).await?, path, info })
-            }));
-        }
+    for FoundTable { path, info, .. } in named(view, schemas, ObjectKind::View, wanted).await? {
+        loads.push(async move { Ok(FoundView { view: view.saved_view(&path, Privileges::ANY).await?, path, info }) });
     }
     stream::iter(loads).buffered(CONCURRENT_LOADS).try_collect().await
 }

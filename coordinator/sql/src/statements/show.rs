@@ -49,7 +49,7 @@ pub(crate) async fn run(engine: &Engine, session: &Session, show: &Show) -> Resu
             lake::show::describe(&view.info(&session.object(*kind, name)?, Privileges::ANY).await?)
         }
         Subject::ExternalTables(scope) => {
-            let mut found = listing::tables(&view, &schemas(scope).await?, wanted).await?;
+            let mut found = listing::named(&view, &schemas(scope).await?, ObjectKind::Table, wanted).await?;
             found.retain(|found| found.info.external.is_some());
             tables(&found).finish()
         }

@@ -12,7 +12,7 @@ use crate::load::pipe;
 use crate::parse::format_text;
 use crate::statements::information_schema::in_table;
 use crate::statements::listing;
-use crate::statements::listing::{FoundSchema, Listing};
+use crate::statements::listing::{FoundSchema, FoundTable, Listing};
 use crate::{Error, Result};
 
 /// The columns that all have.
@@ -148,10 +148,15 @@ pub(crate) async fn channels(
     wanted: impl Fn(&str) -> bool,
 ) -> Result<RecordBatch> {
     let mut rows = Vec::new();
-    for found in listing::tables(view, schemas, |_| true).await?.into_iter().filter(|found| found.metadata.is_some()) {
-        if found.shows_size || view.table_for(&found.path, Privileges::ANY).await?.held.contains(Privileges::INSERT) {
-            let all = view.all_marked::<pb::Channel>(&found.info.id).await?;
-            rows.extend(all.into_iter().filter(|it| wanted(&it.name)).map(|it| (found.path.clone(), it)));
+    for found in listing::named(view, schemas, ObjectKind::Table, |_| true).await? {
+        let mut channels = view.all_marked::<pb::Channel>(&found.info.id).await?;
+        channels.retain(|it| wanted(&it.name));
+        if channels.is_empty() {
+            continue;
+        }
+        let FoundTable { path, metadata: Some(_), shows_size, .. } = found.loaded(view).await? else { continue };
+        if shows_size || view.table_for(&path, Privileges::ANY).await?.held.contains(Privileges::INSERT) {
+            rows.extend(channels.into_iter().map(|it| (path.clone(), it)));
         }
     }
     in_table(Listing::of(&rows).text("name", |(_, it)| &it.name), |(path, _)| path)
