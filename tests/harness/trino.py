@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import trino.dbapi
+import trino.exceptions
 
 from harness.process import TOOLS, Command, service
+from harness.waiting import until
 
 PREFIX = TOOLS / "trino"
 HOME = PREFIX / "opt" / "trino-server"
@@ -46,6 +48,8 @@ def connect(
             "http-server.log.enabled": "false",
             "discovery.uri": f"http://127.0.0.1:{ports[0]}",
             "plugin.dir": str(folder / "plugin"),
+            # Otherwise a node has a catalog only once it has announced that, some time after it has started.
+            "catalog.management": "dynamic",
             "catalog.config-dir": str(folder / "catalog"),
         }
         _write_properties(folder / "config.properties", config)
@@ -58,8 +62,19 @@ def connect(
             "127.0.0.1", running.ports[0], "test", catalog="iceberg", schema="peers", timezone="UTC"
         ) as client,
     ):
+        until("Trino to find its own node", lambda: _has_node(client))
         client.cursor().execute("CREATE SCHEMA peers").fetchall()
         yield client
+
+
+def _has_node(connection: Any) -> bool:
+    """A server that has started learns of itself only at its next look at the discovery service."""
+    try:
+        return bool(connection.cursor().execute("SELECT * FROM system.runtime.nodes WHERE state = 'active'").fetchall())
+    except trino.exceptions.TrinoQueryError as error:
+        if error.error_name != "NO_NODES_AVAILABLE":
+            raise
+        return False
 
 
 def release(connection: Any) -> str:
