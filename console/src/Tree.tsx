@@ -89,6 +89,11 @@ function Schemas({ database, filter, here }: Shown & { database: string }) {
 
 function Relations({ place, filter, here }: Shown & { place: [string, string] }) {
   const all = useNames(() => relations(...place), link(...place));
+  // A link may lead to a table that someone else has made since the names were listed.
+  const unlisted = all.value?.every((row) => row.name !== here[2]) ? here[2] : undefined;
+  useEffect(() => {
+    if (unlisted) forget();
+  }, [unlisted]);
   const fitting = all.value?.filter((row) => row.name?.toLowerCase().includes(filter)) ?? [];
   const [rows, more] = useFirst<Row>(fitting);
   return (

@@ -378,6 +378,8 @@ def test_a_table_a_plan_and_a_pipeline_are_drawn(console, con, server):
     picture(console, "chart")
 
     console.evaluate("hash => location.hash = hash", f"#/table/{db.database}/public/trips")
+    # The tree was listed before another client made this table.
+    expect(console.get_by_label("Catalog", exact=True).locator("[aria-current=page]")).to_have_text("trips")
     for tab, text in {
         "columns": "BIGINT NOT NULL",
         "partitions": '{"city":"Oslo"}1,000',
