@@ -59,7 +59,7 @@ pub(crate) async fn of(view: &View, session: &Session, kind: &str, name: &Name) 
     for schema in &schemas {
         let name = format!("{}.{}", Ident::exact(&schema.database), Ident::exact(&schema.info.name));
         statements.push(container_text("SCHEMA", &name, &schema.info));
-        for found in listing::tables(view, std::slice::from_ref(schema), |_| true).await? {
+        for found in listing::named(view, std::slice::from_ref(schema), ObjectKind::Table, |_| true).await? {
             if !found.info.temporary {
                 let (create, more) = table_text(view, &found.path.to_string(), &found.path, &found.info).await?;
                 if found.info.derivation.is_some() {
