@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import trino.dbapi
-import trino.exceptions
 
 from harness.process import TOOLS, Command, service
-from harness.waiting import until
 
 PREFIX = TOOLS / "trino"
 HOME = PREFIX / "opt" / "trino-server"
@@ -62,19 +60,8 @@ def connect(
             "127.0.0.1", running.ports[0], "test", catalog="iceberg", schema="peers", timezone="UTC"
         ) as client,
     ):
-        until("Trino to find its own node", lambda: _has_node(client))
         client.cursor().execute("CREATE SCHEMA peers").fetchall()
         yield client
-
-
-def _has_node(connection: Any) -> bool:
-    """A server that has started learns of itself only at its next look at the discovery service."""
-    try:
-        return bool(connection.cursor().execute("SELECT * FROM system.runtime.nodes WHERE state = 'active'").fetchall())
-    except trino.exceptions.TrinoQueryError as error:
-        if error.error_name != "NO_NODES_AVAILABLE":
-            raise
-        return False
 
 
 def release(connection: Any) -> str:
